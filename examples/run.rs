@@ -1,0 +1,274 @@
+//! Runs a kernel on files.
+//!
+//! ```text
+//! cargo run --release --example run -- 'y[i] += A[i,j] * x[j]' A=graph.mtx x=x.npy --out y=y.npy
+//! ```
+
+use std::error::Error;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::{CommandFactory, Parser, ValueEnum};
+use redpoll::{Backend, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io};
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Runs a Redpoll kernel on .npy and .mtx files.
+#[derive(Parser)]
+#[command(name = "run")]
+struct Cli {
+    /// The kernel's text, or @FILE
+    program: String,
+    /// A number, or a .npy or .mtx file. A name that the program also assigns is in-out
+    #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+    arguments: Vec<(String, String)>,
+    /// Write a result: .npy dense, .mtx sparse. Without this, the last result is printed
+    #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
+    out: Vec<(String, String)>,
+    /// The storage of an input or output: dense or csr
+    #[arg(long, value_name = "NAME=FORMAT", value_parser = format)]
+    format: Vec<(String, Format)>,
+    /// The number of threads [default: all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Print the kernel at a stage of its compilation
+    #[arg(long, value_name = "STAGE")]
+    show: Vec<Shown>,
+    /// End with a line of JSON: compile_us and run_ns
+    #[arg(long)]
+    time: bool,
+    /// Use Cranelift alone, with 128-bit vectors
+    #[arg(long)]
+    portable: bool,
+    /// Compute floats exactly as written
+    #[arg(long)]
+    strict: bool,
+    /// Compile each statement to its own scalar loops
+    #[arg(long)]
+    no_optimize: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Dense,
+    Csr,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Shown {
+    #[value(alias = "ir")]
+    Typed,
+    Transformed,
+    Loops,
+    Machine,
+    #[value(alias = "clif")]
+    Cranelift,
+    #[value(alias = "asm")]
+    Assembly,
+}
+
+impl From<Shown> for Stage {
+    fn from(shown: Shown) -> Stage {
+        match shown {
+            Shown::Typed => Stage::Typed,
+            Shown::Transformed => Stage::Transformed,
+            Shown::Loops => Stage::Loops,
+            Shown::Machine => Stage::Machine,
+            Shown::Cranelift => Stage::Cranelift,
+            Shown::Assembly => Stage::Assembly,
+        }
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String)> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, value)| !name.is_empty() && !value.is_empty())
+        .ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+fn format(text: &str) -> Result<(String, Format)> {
+    let (name, format) = pair(text)?;
+    match format.as_str() {
+        "csr" | "dense,compressed" => Ok((name, Format::Csr)),
+        _ if format.split(',').all(|level| level == "dense") => Ok((name, Format::Dense)),
+        _ => Err("the formats are dense and csr".into()),
+    }
+}
+
+/// A kernel's arguments. Each output comes with whether it is in-out.
+#[derive(Clone)]
+struct Call {
+    inputs: Vec<Tensor>,
+    outputs: Vec<(Tensor, bool)>,
+}
+
+impl Call {
+    fn with<T>(&mut self, body: impl FnOnce(&[Tensor], &mut [&mut dyn Output]) -> T) -> T {
+        let (mut in_outs, mut plain) = (Vec::new(), Vec::new());
+        let order: Vec<_> = self.outputs.iter().map(|output| output.1).collect();
+        for (tensor, in_out) in &mut self.outputs {
+            if *in_out { in_outs.push(InOut(tensor)) } else { plain.push(tensor) }
+        }
+        let mut in_outs = in_outs.iter_mut().map(|output| output as &mut dyn Output);
+        let mut plain = plain.into_iter().map(|output| output as &mut dyn Output);
+        let next = |in_out| if in_out { in_outs.next() } else { plain.next() };
+        body(&self.inputs, &mut order.into_iter().filter_map(next).collect::<Vec<_>>())
+    }
+}
+
+impl Cli {
+    fn in_format(&self, name: &str, tensor: Tensor) -> Result<Tensor> {
+        let converted = match self.format.iter().rfind(|entry| entry.0 == name) {
+            Some((_, Format::Dense)) if tensor.view().is_sparse() => tensor.view().to_dense(),
+            Some((_, Format::Csr)) if !tensor.view().is_sparse() => tensor.view().to_csr(),
+            _ => Ok(tensor),
+        };
+        Ok(converted.map_err(|error| format!("--format {name}: {error}"))?)
+    }
+
+    /// The options, and the files that the arguments name. Numbers become constants.
+    fn options(&self, jit: &Jit, text: &str) -> Result<(Options, Vec<(&str, Tensor)>)> {
+        let backend = if self.portable { Backend::Portable } else { Backend::Tuned };
+        let mut options =
+            Options::new().backend(backend).strict(self.strict).optimize(!self.no_optimize);
+        let mut files = Vec::new();
+        for (name, value) in &self.arguments {
+            match value.parse::<Literal>() {
+                Ok(number) => options = options.constant(name, number),
+                Err(_) => files.push((name.as_str(), self.in_format(name, io::load(value)?)?)),
+            }
+        }
+        options = options.inputs(files.iter().map(|file| file.0));
+        let mut outputs: Vec<_> = self.out.iter().map(|out| out.0.clone()).collect();
+        if outputs.is_empty() {
+            outputs.extend(jit.kernel_with(text, &options)?.outputs().map(String::from));
+        }
+        outputs.sort();
+        outputs.dedup();
+        Ok((options.outputs(outputs), files))
+    }
+
+    fn run(&self) -> Result<()> {
+        let text = match self.program.strip_prefix('@') {
+            Some(path) => {
+                std::fs::read_to_string(path).map_err(|cause| format!("{path}: {cause}"))?
+            }
+            None => self.program.clone(),
+        };
+        let jit = Jit::new()?;
+        let (options, files) = self.options(&jit, &text)?;
+        let kernel = jit.kernel_with(&text, &options)?;
+        if let Some((name, _)) = self
+            .format
+            .iter()
+            .find(|entry| !kernel.inputs().chain(kernel.outputs()).any(|name| name == entry.0))
+        {
+            return Err(
+                format!("--format {name}: it is neither an input file nor an output").into()
+            );
+        }
+        let file = |name: &str| files.iter().find(|file| file.0 == name).map(|file| file.1.clone());
+        let mut call = Call {
+            inputs: kernel
+                .inputs()
+                .filter(|name| kernel.outputs().all(|output| output != *name))
+                .filter_map(file)
+                .collect(),
+            outputs: kernel
+                .outputs()
+                .map(|name| file(name).map_or((Tensor::default(), false), |start| (start, true)))
+                .collect(),
+        };
+        let fresh = call.clone();
+
+        let mut stdout = std::io::stdout().lock();
+        for &stage in &self.show {
+            writeln!(
+                stdout,
+                "{}",
+                call.with(|inputs, outputs| kernel.show(stage.into(), inputs, outputs))?
+            )?;
+        }
+        call.with(|inputs, outputs| kernel.run(inputs, outputs))?;
+        let results = kernel
+            .outputs()
+            .zip(call.outputs)
+            .map(|(name, (result, _))| Ok((name, self.in_format(name, result)?)));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let times = self.time.then(|| times(&text, &options, &kernel, fresh)).transpose()?;
+
+        let view = |name: &str| {
+            results.iter().find(|result| result.0 == name).map(|result| result.1.view())
+        };
+        io::save(
+            &self
+                .out
+                .iter()
+                .filter_map(|(name, path)| Some((path, view(name)?)))
+                .collect::<Vec<_>>(),
+        )?;
+        for (name, result) in results.iter().filter(|_| self.out.is_empty()) {
+            writeln!(stdout, "{name}: {} {:?}\n{result}", result.dtype(), result.shape())?;
+        }
+        if let Some((compile, run)) = times {
+            writeln!(
+                stdout,
+                r#"{{"compile_us": {:.1}, "run_ns": {:.1}}}"#,
+                compile * 1e6,
+                run * 1e9
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// The seconds that an uncached compile takes, as a median, and that a warm call takes at best.
+fn times(text: &str, options: &Options, kernel: &Kernel, mut call: Call) -> Result<(f64, f64)> {
+    let mut compiles = Vec::new();
+    for _ in 0..9 {
+        let jit = Jit::new()?;
+        compiles.push(call.with(|inputs, outputs| {
+            let start = Instant::now();
+            jit.kernel_with(text, options)?.compile(inputs, outputs)?;
+            Ok::<_, redpoll::Error>(start.elapsed())
+        })?);
+    }
+    compiles.sort();
+    call.with(|inputs, outputs| {
+        let (mut best, mut batch, begun) = (f64::INFINITY, 1u32, Instant::now());
+        kernel.run(inputs, &mut *outputs)?;
+        while best.is_infinite() || begun.elapsed() < Duration::from_millis(300) {
+            let start = Instant::now();
+            (0..batch).try_for_each(|_| kernel.run(inputs, &mut *outputs))?;
+            let elapsed = start.elapsed();
+            best = best.min(elapsed.as_secs_f64() / f64::from(batch));
+            batch *= if elapsed < Duration::from_millis(5) { 2 } else { 1 };
+        }
+        Ok((compiles[compiles.len() / 2].as_secs_f64(), best))
+    })
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    for (at, (name, _)) in cli.arguments.iter().enumerate() {
+        if cli.arguments[..at].iter().any(|earlier| earlier.0 == *name) {
+            Cli::command()
+                .error(clap::error::ErrorKind::ArgumentConflict, format!("`{name}` is given twice"))
+                .exit();
+        }
+    }
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(cli.threads.map_or(0, usize::from))
+        .use_current_thread()
+        .build_global();
+    match pool.map_err(Into::into).and_then(|()| cli.run()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The state that all clones of a kernel share: its world, and the code that it has used there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::{Cache, Entry, Program, enlist};
+use crate::error::Result;
+use crate::stage::Signature;
+use crate::world::World;
+
+pub(crate) struct Handle {
+    /// One entry for each signature, all valid in `world`. Changed only while that is locked.
+    pub entries: ArcSwap<Vec<Arc<Entry>>>,
+    /// Advances whenever an entry leaves, for callers that hold code of their own.
+    pub generation: AtomicU64,
+    pub program: Program,
+    world: Mutex<Arc<World>>,
+    cache: Arc<Cache>,
+}
+
+impl Handle {
+    /// A handle in the latest world.
+    pub fn new(cache: &Arc<Cache>, program: Program) -> Arc<Handle> {
+        let mut handles = cache.handles.lock();
+        let handle = Arc::new(Handle {
+            entries: ArcSwap::default(),
+            generation: AtomicU64::new(0),
+            program,
+            world: Mutex::new(cache.latest.load_full()),
+            cache: cache.clone(),
+        });
+        enlist(&mut handles, &handle);
+        handle
+    }
+
+    pub fn world(&self) -> Arc<World> {
+        self.world.lock().clone()
+    }
+
+    /// Code for a signature, valid in the world that the handle was in when this began. The
+    /// handle keeps it, unless a refresh or an eviction came between, which `false` then says.
+    #[cold]
+    pub fn fetch(self: &Arc<Self>, signature: &Signature) -> Result<(Arc<Entry>, bool)> {
+        let find = || self.entries.load().iter().find(|entry| entry.key.1 == *signature).cloned();
+        if let Some(entry) = find() {
+            return Ok((entry, true));
+        }
+        let started_in = self.world();
+        let entry = self.cache.fetch(&self.program, signature, &started_in)?;
+        let kept = {
+            let world = self.world.lock();
+            match find() {
+                Some(other) => Arc::ptr_eq(&other, &entry),
+                None => {
+                    (Arc::ptr_eq(&world, &started_in) || entry.is_valid_in(&world))
+                        && self.keep(&entry)
+                }
+            }
+        };
+        self.cache.evict();
+        Ok((entry, kept))
+    }
+
+    fn keep(self: &Arc<Self>, entry: &Arc<Entry>) -> bool {
+        let mut holders = entry.holders.lock();
+        if entry.retired.load(Ordering::Relaxed) {
+            return false;
+        }
+        enlist(&mut holders, self);
+        self.entries.store(Arc::new(self.entries.load().iter().chain([entry]).cloned().collect()));
+        true
+    }
+
+    /// Drops entries. The world must be locked.
+    fn retain(&self, keeps: impl Fn(&Arc<Entry>) -> bool) -> Vec<Arc<Entry>> {
+        let entries = self.entries.load();
+        if entries.iter().all(&keeps) {
+            return Vec::new();
+        }
+        let (kept, dropped) = entries.iter().cloned().partition(keeps);
+        self.entries.store(Arc::new(kept));
+        self.generation.fetch_add(1, Ordering::Release);
+        dropped
+    }
+
+    pub(super) fn release(&self, entry: &Arc<Entry>) {
+        let _world = self.world.lock();
+        self.retain(|other| !Arc::ptr_eq(other, entry));
+    }
+
+    /// Moves to `world`, and drops the entries that are not valid there. Returns them and the
+    /// old world, to be freed once no lock is held: they may own a user's closures.
+    pub(super) fn advance(
+        &self,
+        world: &Arc<World>,
+        is_valid: impl Fn(&Arc<Entry>) -> bool,
+    ) -> (Arc<World>, Vec<Arc<Entry>>) {
+        let mut own = self.world.lock();
+        (std::mem::replace(&mut own, world.clone()), self.retain(is_valid))
+    }
+}

@@ -1,0 +1,218 @@
+//! The cache of compiled code, and the handles that draw on it.
+//!
+//! Code is filed under its program and signature. The worlds in which it is valid are those in
+//! which its look-ups hold. A warm call never comes here: each handle has its own short list of
+//! code, which the cache changes on a miss, a refresh or an eviction.
+//!
+//! Locks are taken in this order: a slot's `compiling`, `handles`, a handle's world, a shard of
+//! `slots`, `clock`. Only `compiling` is held while compiling.
+
+mod evict;
+mod handle;
+mod refresh;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use parking_lot::{Mutex, ReentrantMutex};
+use rustc_hash::FxBuildHasher;
+
+pub(crate) use handle::Handle;
+pub use refresh::{Report, Stale};
+
+use crate::compile::Spec;
+use crate::error::Result;
+use crate::runtime::Executable;
+use crate::stage::Signature;
+use crate::world::{Lookup, World};
+
+const DEFAULT_BUDGET: usize = 64 << 20;
+
+/// Counters of a [`Jit`](crate::Jit)'s cache. A warm call changes none of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// How many times code was compiled.
+    pub compiles: u64,
+    /// How many times a handle lacked code that the cache had.
+    pub hits: u64,
+    /// How many entries a refresh found stale.
+    pub invalidations: u64,
+    /// How many entries were dropped to stay within the budget.
+    pub evictions: u64,
+    /// The entries held now, one for each program, signature and set of definitions.
+    pub entries: usize,
+    /// The memory that they take.
+    pub bytes: usize,
+    /// The most memory that they may take.
+    pub budget: usize,
+}
+
+/// A program with its options. Two that have the same `identity` share their code.
+pub(crate) struct Program {
+    pub spec: Spec,
+    /// What reports call it.
+    pub label: Arc<str>,
+    /// The text and options that it was made from, or something unique.
+    pub identity: Arc<str>,
+}
+
+type SlotKey = (Arc<str>, Signature);
+
+/// The code for one program and signature, in each world that needs its own.
+#[derive(Default)]
+struct Slot {
+    /// Held while compiling, so that threads which miss together compile once.
+    compiling: Arc<ReentrantMutex<()>>,
+    entries: Vec<Arc<Entry>>,
+}
+
+pub(crate) struct Entry {
+    pub executable: Arc<Executable>,
+    /// The number of the compile that made it.
+    serial: u64,
+    key: SlotKey,
+    label: Arc<str>,
+    lookups: Vec<Lookup>,
+    bytes: usize,
+    /// Set by each call, and cleared by the eviction clock.
+    used: AtomicBool,
+    /// Set once it has left the cache, after which no handle may take it.
+    retired: AtomicBool,
+    holders: Mutex<Vec<Weak<Handle>>>,
+}
+
+impl Entry {
+    fn is_valid_in(&self, world: &World) -> bool {
+        self.lookups.iter().all(|lookup| lookup.holds_in(world))
+    }
+
+    /// Writes only after the clock has passed, so that threads do not fight over the cache line.
+    #[inline]
+    pub fn touch(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+    }
+}
+
+pub(crate) struct Cache {
+    /// The world that new handles belong to.
+    pub latest: ArcSwap<World>,
+    slots: DashMap<SlotKey, Slot, FxBuildHasher>,
+    /// Held throughout a refresh, so that no handle is made in an older world and then missed.
+    handles: Mutex<Vec<Weak<Handle>>>,
+    clock: Mutex<evict::Clock>,
+    budget: AtomicUsize,
+    compiles: AtomicU64,
+    hits: AtomicU64,
+    invalidations: AtomicU64,
+    evictions: AtomicU64,
+}
+
+/// Adds to a list of weak references. The dead ones go whenever it would have to grow.
+fn enlist<T>(list: &mut Vec<Weak<T>>, item: &Arc<T>) {
+    if list.len() == list.capacity() {
+        list.retain(|other| other.strong_count() > 0);
+        list.reserve(list.len());
+    }
+    list.push(Arc::downgrade(item));
+}
+
+impl Cache {
+    pub fn new(world: World) -> Cache {
+        Cache {
+            latest: ArcSwap::from_pointee(world),
+            slots: DashMap::default(),
+            handles: Mutex::default(),
+            clock: Mutex::default(),
+            budget: AtomicUsize::new(DEFAULT_BUDGET),
+            compiles: AtomicU64::new(0),
+            hits: AtomicU64::new(0),
+            invalidations: AtomicU64::new(0),
+            evictions: AtomicU64::new(0),
+        }
+    }
+
+    pub fn stats(&self) -> CacheStats {
+        let clock = self.clock.lock();
+        CacheStats {
+            compiles: self.compiles.load(Relaxed),
+            hits: self.hits.load(Relaxed),
+            invalidations: self.invalidations.load(Relaxed),
+            evictions: self.evictions.load(Relaxed),
+            entries: clock.entries.len(),
+            bytes: clock.bytes,
+            budget: self.budget.load(Relaxed),
+        }
+    }
+
+    /// Code that is valid in `world`, compiled if need be.
+    fn fetch(&self, program: &Program, signature: &Signature, world: &World) -> Result<Arc<Entry>> {
+        let key = (program.identity.clone(), signature.clone());
+        let compiling = self.slots.entry(key.clone()).or_default().compiling.clone();
+        let result = {
+            let _turn = compiling.lock();
+            let cached = self.slots.get(&key).and_then(|slot| {
+                slot.entries.iter().find(|entry| entry.is_valid_in(world)).cloned()
+            });
+            match cached {
+                Some(entry) => {
+                    self.hits.fetch_add(1, Relaxed);
+                    Ok(entry)
+                }
+                None => self.compile(program, &key, world),
+            }
+        };
+        drop(compiling);
+        self.drop_slot_if_idle(&key);
+        result
+    }
+
+    fn compile(&self, program: &Program, key: &SlotKey, world: &World) -> Result<Arc<Entry>> {
+        let (executable, lookups) = program.spec.compile(&key.1, world)?;
+        let entry = Arc::new(Entry {
+            serial: self.compiles.fetch_add(1, Relaxed),
+            bytes: executable.bytes()
+                + size_of_val(&lookups[..])
+                + 2 * key.0.len()
+                + size_of::<Entry>(),
+            executable: Arc::new(executable),
+            key: key.clone(),
+            label: program.label.clone(),
+            lookups,
+            used: AtomicBool::new(false),
+            retired: AtomicBool::new(false),
+            holders: Mutex::default(),
+        });
+        let mut slot = self.slots.entry(key.clone()).or_default();
+        slot.entries.push(entry.clone());
+        self.clock.lock().admit(&entry);
+        Ok(entry)
+    }
+
+    fn drop_slot_if_idle(&self, key: &SlotKey) {
+        self.slots.remove_if(key, |_, slot| {
+            slot.entries.is_empty() && Arc::strong_count(&slot.compiling) == 1
+        });
+    }
+
+    /// Takes an entry that has left the clock out of its slot and out of every handle. Its code
+    /// is freed when the calls that are running in it end.
+    fn retire(&self, entry: &Arc<Entry>) {
+        if let Some(mut slot) = self.slots.get_mut(&entry.key) {
+            slot.entries.retain(|other| !Arc::ptr_eq(other, entry));
+        }
+        self.drop_slot_if_idle(&entry.key);
+        let holders = {
+            let mut holders = entry.holders.lock();
+            entry.retired.store(true, Relaxed);
+            std::mem::take(&mut *holders)
+        };
+        for handle in holders.iter().filter_map(Weak::upgrade) {
+            handle.release(entry);
+        }
+    }
+}

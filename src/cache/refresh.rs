@@ -1,0 +1,93 @@
+//! Moves every handle to the latest world, and drops exactly the code that is not valid there.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::{Cache, Entry};
+use crate::error::list;
+use crate::world::{Cause, World, WorldId};
+
+/// What [`Jit::refresh`](crate::Jit::refresh) did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The world that all handles are now in.
+    pub world: WorldId,
+    /// The code that was dropped, and will be compiled again when next called.
+    pub stale: Vec<Stale>,
+}
+
+/// One kernel, for one signature, whose code was dropped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stale {
+    /// The kernel's name if it was given one, or else its text.
+    pub kernel: String,
+    /// The types of the inputs that it was compiled for.
+    pub signature: String,
+    /// The operators that made it stale.
+    pub causes: Vec<Cause>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} stale", self.world, self.stale.len())?;
+        let line = |Stale { kernel, signature, causes }: &Stale| {
+            write!(f, "\n  {kernel}  for ({signature}): {}", list(causes))
+        };
+        self.stale.iter().try_for_each(line)
+    }
+}
+
+impl Stale {
+    fn new(entry: &Entry, world: &World) -> Stale {
+        let mut causes = Vec::new();
+        for cause in entry.lookups.iter().filter_map(|lookup| lookup.cause_in(world)) {
+            if !causes.contains(&cause) {
+                causes.push(cause);
+            }
+        }
+        let signature = &entry.key.1;
+        let read =
+            signature.inputs.iter().chain(signature.outputs.iter().filter(|key| key.is_in_out()));
+        Stale {
+            kernel: entry.label.to_string(),
+            signature: list(read.map(|key| key.tensor_type())),
+            causes,
+        }
+    }
+}
+
+impl Cache {
+    pub fn refresh(&self) -> Report {
+        let mut list = self.handles.lock();
+        let world = self.latest.load_full();
+        list.retain(|handle| handle.strong_count() > 0);
+        let handles: Vec<_> = list.iter().filter_map(Weak::upgrade).collect();
+
+        // Handles and the clock hold the same entries, so each is judged once.
+        let verdicts =
+            RefCell::new(FxHashMap::with_capacity_and_hasher(handles.len(), Default::default()));
+        let is_valid = |entry: &Entry| {
+            *verdicts.borrow_mut().entry(entry.serial).or_insert_with(|| entry.is_valid_in(&world))
+        };
+        let left_behind: Vec<_> = handles
+            .iter()
+            .map(|handle| handle.advance(&world, |entry: &Arc<Entry>| is_valid(entry)))
+            .collect();
+        let stale = self.clock.lock().extract(|entry| !is_valid(entry));
+        drop(list);
+        drop(left_behind);
+
+        self.invalidations.fetch_add(stale.len() as u64, Relaxed);
+        stale.iter().for_each(|entry| self.retire(entry));
+        Report {
+            world: world.id(),
+            stale: stale.iter().map(|entry| Stale::new(entry, &world)).collect(),
+        }
+    }
+}

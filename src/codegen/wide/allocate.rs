@@ -1,0 +1,201 @@
+//! Gives each value one place for its whole life, by linear scan.
+//!
+//! x86 takes an operand from memory at little cost, so a value that loses its register is not
+//! split or reloaded: it simply lives in the frame.
+
+use cranelift_entity::SecondaryMap;
+use iced_x86::Register::{self, *};
+
+use super::liveness::{Class, Liveness};
+use crate::machine::{Function, Value};
+use crate::tensor::Scalar;
+
+/// The bytes of a slot in the frame.
+pub(super) const SLOT: usize = 32;
+
+/// Those that need no saving come first.
+const GENERAL: [Register; 12] = [RDI, RSI, RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15];
+const VECTOR: [Register; 14] =
+    [YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10, YMM11, YMM12, YMM13];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Location {
+    Register(Register),
+    /// An offset from `rsp`.
+    Frame(usize),
+    /// An offset among the constants.
+    Pool(usize),
+    /// A small integer, which is also in the pool for instructions that take no immediate.
+    Immediate {
+        value: i32,
+        pool: usize,
+    },
+}
+
+pub(super) struct Allocation {
+    liveness: Liveness,
+    locations: SecondaryMap<Value, Option<Location>>,
+    pub pool: Vec<u8>,
+    /// The offset in the pool of each `Iota`.
+    pub iotas: SecondaryMap<Value, usize>,
+    /// Constants that are loaded once into registers that nothing else wants.
+    pub resident_constants: Vec<(Register, usize)>,
+    pub used: Vec<Register>,
+    /// For each call in order, the registers whose values outlive it.
+    pub live_across_calls: Vec<Vec<Register>>,
+    pub save_area: usize,
+    pub frame_bytes: usize,
+}
+
+impl Allocation {
+    /// `None` for a parameter that nothing uses.
+    pub fn location(&self, value: Value) -> Option<Location> {
+        self.locations[self.liveness.leader(value)]
+    }
+
+    pub fn is_alias(&self, value: Value) -> bool {
+        self.liveness.aliases[value]
+    }
+
+    fn scan(&mut self, function: &Function, values: &[Value]) {
+        let intervals = &self.liveness.intervals;
+        // A short-lived value cannot be left in memory as cheaply as one that is only read.
+        let priority = |value: Value| {
+            intervals[value].weight * if intervals[value].spans_loop { 1.0 } else { 4.0 }
+        };
+        let mut active: Vec<(Value, Register)> = Vec::new();
+        for &value in values {
+            let (interval, class) = (&intervals[value], Class::of(function.ty(value)));
+            active.retain(|&(other, _)| intervals[other].end > interval.start);
+            let registers: &[Register] = if class == Class::General { &GENERAL } else { &VECTOR };
+            let hinted =
+                match interval.hint.and_then(|hint| self.locations[self.liveness.leader(hint)]) {
+                    Some(Location::Register(register)) if registers.contains(&register) => {
+                        Some(register)
+                    }
+                    _ => Option::None,
+                };
+            let is_free = |register: &Register| active.iter().all(|entry| entry.1 != *register);
+            let register =
+                hinted.into_iter().chain(registers.iter().copied()).find(is_free).or_else(|| {
+                    let rivals = (0..active.len()).filter(|&at| registers.contains(&active[at].1));
+                    let weakest = rivals
+                        .min_by(|&a, &b| priority(active[a].0).total_cmp(&priority(active[b].0)))?;
+                    (priority(active[weakest].0) <= priority(value)).then(|| {
+                        let (evicted, register) = active.remove(weakest);
+                        self.locations[evicted] = Option::None;
+                        register
+                    })
+                });
+            if let Some(register) = register {
+                self.locations[value] = Some(Location::Register(register));
+                active.push((value, register));
+                if !self.used.contains(&register) {
+                    self.used.push(register);
+                }
+            }
+        }
+    }
+
+    fn spill(&mut self, values: &[Value]) {
+        let mut slots = std::collections::BinaryHeap::new();
+        for &value in values {
+            if self.locations[value].is_some() {
+                continue;
+            }
+            let interval = &self.liveness.intervals[value];
+            let offset = match slots.peek() {
+                Some(&std::cmp::Reverse((end, offset))) if end <= interval.start => {
+                    slots.pop().map_or(0, |_| offset)
+                }
+                _ => {
+                    self.frame_bytes += SLOT;
+                    self.frame_bytes - SLOT
+                }
+            };
+            slots.push(std::cmp::Reverse((interval.end, offset)));
+            self.locations[value] = Some(Location::Frame(offset));
+        }
+    }
+
+    fn place_constants(&mut self, function: &Function) {
+        for &iota in &self.liveness.iotas {
+            let ty = function.ty(iota);
+            self.iotas[iota] = self.pool.len();
+            self.pool
+                .extend(function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, lane as i128)));
+        }
+        let weight = |value: Value| self.liveness.intervals[value].weight;
+        let mut constants: Vec<_> = (function.values.iter())
+            .filter_map(|(value, data)| {
+                Some((value, data.constant.filter(|_| weight(value) > 0.0)?))
+            })
+            .collect();
+        // Vectors come first, and so stay aligned.
+        constants.sort_by(|a, b| {
+            let is_general = |value| Class::of(function.ty(value)) == Class::General;
+            is_general(a.0).cmp(&is_general(b.0)).then(weight(b.0).total_cmp(&weight(a.0)))
+        });
+        let mut spare = VECTOR.into_iter().filter(|register| !self.used.contains(register));
+        for (value, scalar) in constants {
+            let (ty, pool) = (function.ty(value), self.pool.len());
+            self.locations[value] = Some(if Class::of(ty) == Class::General {
+                self.pool.extend(scalar.to_bits().to_le_bytes());
+                i32::try_from(scalar.to_bits() as i64)
+                    .map_or(Location::Pool(pool), |value| Location::Immediate { value, pool })
+            } else {
+                self.pool.extend(function.vector_image(ty, |_| scalar));
+                let register = (weight(value) > 4.0).then(|| spare.next()).flatten();
+                self.resident_constants.extend(register.map(|register| (register, pool)));
+                register.map_or(Location::Pool(pool), Location::Register)
+            });
+        }
+        self.pool.resize(self.pool.len().next_multiple_of(SLOT), 0);
+    }
+}
+
+pub(super) fn allocate(function: &Function) -> Allocation {
+    let liveness = Liveness::of(function);
+    let is_unused_param =
+        |value| function.params.contains(&value) && liveness.intervals[value].weight == 0.0;
+    let values: Vec<_> = liveness
+        .defined
+        .iter()
+        .copied()
+        .filter(|&value| liveness.leader(value) == value && !is_unused_param(value))
+        .collect();
+    let mut allocation = Allocation {
+        liveness,
+        locations: SecondaryMap::new(),
+        pool: Vec::new(),
+        iotas: SecondaryMap::new(),
+        resident_constants: Vec::new(),
+        used: Vec::new(),
+        live_across_calls: Vec::new(),
+        save_area: 0,
+        frame_bytes: function.stack_bytes.next_multiple_of(SLOT),
+    };
+    allocation.scan(function, &values);
+    allocation.spill(&values);
+    allocation.place_constants(function);
+
+    let calls = &allocation.liveness.calls;
+    let resident: Vec<_> =
+        allocation.resident_constants.iter().map(|constant| constant.0).collect();
+    allocation.live_across_calls = vec![resident; calls.len()];
+    for &value in &values {
+        let (Some(Location::Register(register)), interval) =
+            (allocation.locations[value], &allocation.liveness.intervals[value])
+        else {
+            continue;
+        };
+        let crossed = calls.partition_point(|&call| call <= interval.start)
+            ..calls.partition_point(|&call| call < interval.end);
+        crossed.for_each(|call| allocation.live_across_calls[call].push(register));
+    }
+    allocation.save_area = allocation.frame_bytes;
+    if !calls.is_empty() {
+        allocation.frame_bytes += SLOT * (GENERAL.len() + VECTOR.len());
+    }
+    allocation
+}

@@ -1,0 +1,276 @@
+//! The wide emitter: machine IR to x86-64 with AVX2, FMA and BMI2, for the System V ABI.
+//!
+//! | registers | use |
+//! |---|---|
+//! | `rdi rsi rdx rcx` | parameters; `eax` returns the status |
+//! | `rax rdx`, `ymm14 ymm15` | scratch within one operation |
+//! | `rbp` | the frame pointer, so that `rsp` can be aligned to 32 bytes |
+//! | the rest | values: floats and vectors in `ymm`, others in general registers |
+//!
+//! The frame holds, from `rsp` up: the IR's stack memory, the spill slots, and, in a function
+//! that calls, a slot to save each register. The constants lie just before the code.
+
+mod allocate;
+mod assembler;
+mod liveness;
+mod scalar;
+mod vector;
+
+use iced_x86::Code::*;
+use iced_x86::Register::{
+    self, EAX, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, YMM14, YMM15,
+};
+use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
+
+use self::allocate::{Allocation, Location, SLOT};
+use self::assembler::{Assembler, Operand, is_vector, memory};
+use self::liveness::Class;
+use crate::error::Result;
+use crate::machine::{Block, Function, Inst, Join, Op, Value};
+
+const PARAMETERS: [Register; 4] = [RDI, RSI, RDX, RCX];
+const CALLEE_SAVED: [Register; 5] = [RBX, R12, R13, R14, R15];
+const PAGE: usize = 4096;
+
+/// Appends the function's constants and code, and returns the length of the constants.
+pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
+    let allocation = allocate::allocate(function);
+    let start = allocation.pool.len();
+    let mut emitter = Emitter {
+        function,
+        asm: Assembler::new(allocation.pool.clone()),
+        allocation,
+        calls: 0,
+        exits: Vec::new(),
+    };
+    emitter.function();
+    bytes.append(&mut emitter.asm.finish()?);
+    Ok(start)
+}
+
+pub(super) fn listing(function: &Function) -> Result<String> {
+    let (mut bytes, mut text, mut formatter) = (Vec::new(), String::new(), IntelFormatter::new());
+    let start = emit(function, &mut bytes)?;
+    formatter.options_mut().set_branch_leading_zeros(false);
+    for instruction in Decoder::with_ip(64, &bytes[start..], start as u64, DecoderOptions::NONE) {
+        text += &format!("{:6X}  ", instruction.ip());
+        formatter.format(&instruction, &mut text);
+        text.push('\n');
+    }
+    Ok(text)
+}
+
+struct Emitter<'a> {
+    function: &'a Function,
+    allocation: Allocation,
+    asm: Assembler,
+    /// How many calls have been emitted.
+    calls: usize,
+    /// The jumps to the epilogue.
+    exits: Vec<usize>,
+}
+
+impl Emitter<'_> {
+    fn function(&mut self) {
+        let saved: Vec<_> = CALLEE_SAVED
+            .into_iter()
+            .filter(|register| self.allocation.used.contains(register))
+            .collect();
+        let frame = self.allocation.frame_bytes;
+        saved.iter().for_each(|&register| self.asm.op(Push_r64, &[register.into()]));
+        if frame > 0 {
+            self.asm.op(Push_r64, &[RBP.into()]);
+            self.asm.op(Mov_r64_rm64, &[RBP.into(), RSP.into()]);
+            self.asm.op(And_rm64_imm32, &[RSP.into(), Operand::Immediate(-(SLOT as i64))]);
+            for done in (0..frame).step_by(PAGE) {
+                self.asm.op(
+                    Sub_rm64_imm32,
+                    &[RSP.into(), Operand::Immediate((frame - done).min(PAGE) as i64)],
+                );
+                // Each page is touched in turn, so that the stack's guard page is not jumped over.
+                self.asm.op(Mov_rm64_r64, &[memory(RSP, 0), RAX.into()]);
+            }
+        }
+        let params = self.function.params.iter().zip(PARAMETERS);
+        self.parallel_move(
+            params
+                .filter_map(|(&param, from)| {
+                    Some((
+                        self.allocation.location(param)?,
+                        Location::Register(from),
+                        Class::General,
+                    ))
+                })
+                .collect(),
+        );
+        for (register, offset) in self.allocation.resident_constants.clone() {
+            self.copy(Location::Register(register), Location::Pool(offset), Class::Vector);
+        }
+        self.block(&self.function.body, true);
+        std::mem::take(&mut self.exits).into_iter().for_each(|jump| self.asm.land(jump));
+        if frame > 0 {
+            self.asm.op(Leaveq, &[]);
+        }
+        saved.iter().rev().for_each(|&register| self.asm.op(Pop_r64, &[register.into()]));
+        self.asm.op(VEX_Vzeroupper, &[]);
+        self.asm.op(Retnq, &[]);
+    }
+
+    fn block(&mut self, block: &Block, is_outermost: bool) {
+        for inst in block {
+            match inst {
+                Inst::Let { value, op: Op::Call, args } => self.call(*value, args),
+                Inst::Let { value, op, args } => self.operation(*value, *op, args),
+                Inst::Store { access, args } => self.store(*access, args),
+                Inst::Loop { joins, test, body } => {
+                    self.join(joins, 0);
+                    self.compare(test[0], test[1]);
+                    let (skip, top) = (self.asm.jump(Jge_rel32_64), self.asm.here());
+                    self.block(body, false);
+                    self.join(joins, 1);
+                    self.compare(test[0], test[1]);
+                    self.asm.jump_back(Jl_rel32_64, top);
+                    self.asm.land(skip);
+                }
+                Inst::If { test, arms, joins, .. } => {
+                    self.test(*test);
+                    let mut skip = self.asm.jump(Je_rel32_64);
+                    self.block(&arms[0], false);
+                    self.join(joins, 0);
+                    if !arms[1].is_empty() || !joins.is_empty() {
+                        let over = self.asm.jump(Jmp_rel32_64);
+                        self.asm.land(std::mem::replace(&mut skip, over));
+                        self.block(&arms[1], false);
+                        self.join(joins, 1);
+                    }
+                    self.asm.land(skip);
+                }
+                Inst::Return(status) => {
+                    self.copy(Location::Register(RAX), self.location(*status), Class::General);
+                    if !is_outermost {
+                        self.exits.push(self.asm.jump(Jmp_rel32_64));
+                    }
+                }
+            }
+        }
+    }
+
+    fn location(&self, value: Value) -> Location {
+        self.allocation.location(value).expect("a value that is used has a location")
+    }
+
+    fn operation(&mut self, value: Value, op: Op, args: &[Value]) {
+        if self.allocation.is_alias(value) {
+            return;
+        }
+        let (location, class) = (self.location(value), Class::of(self.function.ty(value)));
+        let register = match (location, class) {
+            (Location::Register(register), _) => register,
+            (_, Class::General) => RAX,
+            (_, Class::Vector) => YMM14,
+        };
+        let result = match class {
+            Class::General => self.general_operation(register, value, op, args),
+            Class::Vector => self.vector_operation(register, value, op, args),
+        };
+        self.copy(location, Location::Register(result), class);
+    }
+
+    /// Copies a value. Between two places in memory it goes through `rdx` or `ymm15`.
+    fn copy(&mut self, to: Location, from: Location, class: Class) {
+        let [load, store] = match class {
+            Class::General => [Mov_r64_rm64, Mov_rm64_r64],
+            Class::Vector => [VEX_Vmovups_ymm_ymmm256, VEX_Vmovups_ymmm256_ymm],
+        };
+        match (to, from) {
+            _ if to == from => {}
+            (Location::Register(_), Location::Immediate { .. }) => {
+                self.asm.op(Mov_rm64_imm32, &[to.into(), from.into()])
+            }
+            (Location::Register(_), _) => self.asm.op(load, &[to.into(), from.into()]),
+            (_, Location::Register(_)) => self.asm.op(store, &[to.into(), from.into()]),
+            _ => {
+                let scratch = Location::Register(if class == Class::General { RDX } else { YMM15 });
+                self.copy(scratch, from, class);
+                self.copy(to, scratch, class);
+            }
+        }
+    }
+
+    /// The value in a register: its own, or `scratch`.
+    fn in_register(&mut self, value: Value, scratch: Register) -> Register {
+        if let Location::Register(register) = self.location(value) {
+            return register;
+        }
+        self.copy(
+            Location::Register(scratch),
+            self.location(value),
+            Class::of(self.function.ty(value)),
+        );
+        scratch
+    }
+
+    fn join(&mut self, joins: &[Join], side: usize) {
+        let copy = |join: &Join| {
+            (
+                self.location(join.value),
+                self.location(join.from[side]),
+                Class::of(self.function.ty(join.value)),
+            )
+        };
+        self.parallel_move(joins.iter().map(copy).collect());
+    }
+
+    /// Makes `(to, from, class)` copies as if all at once.
+    fn parallel_move(&mut self, mut moves: Vec<(Location, Location, Class)>) {
+        moves.retain(|(to, from, _)| to != from);
+        while let Some(&(first, _, class)) = moves.first() {
+            match moves.iter().position(|(to, ..)| moves.iter().all(|(_, from, _)| from != to)) {
+                Some(free) => {
+                    let (to, from, class) = moves.remove(free);
+                    self.copy(to, from, class);
+                }
+                None => {
+                    let scratch =
+                        Location::Register(if class == Class::General { RAX } else { YMM14 });
+                    self.copy(scratch, first, class);
+                    moves
+                        .iter_mut()
+                        .filter(|(_, from, _)| *from == first)
+                        .for_each(|(_, from, _)| *from = scratch);
+                }
+            }
+        }
+    }
+
+    /// Saves the live registers around a call. Calls are rare in these functions, so the
+    /// allocator takes no notice of them.
+    fn call(&mut self, status: Value, args: &[Value]) {
+        let live = self.allocation.live_across_calls[self.calls].clone();
+        self.calls += 1;
+        let saves =
+            live.into_iter().filter(|register| !CALLEE_SAVED.contains(register)).enumerate().map(
+                |(at, register)| {
+                    let class = if is_vector(register) { Class::Vector } else { Class::General };
+                    (
+                        Location::Frame(self.allocation.save_area + at * SLOT),
+                        Location::Register(register),
+                        class,
+                    )
+                },
+            );
+        let saves: Vec<_> = saves.collect();
+        saves.iter().for_each(|&(slot, register, class)| self.copy(slot, register, class));
+        let operands = args.iter().zip([R11].into_iter().chain(PARAMETERS));
+        self.parallel_move(
+            operands
+                .map(|(&arg, to)| (Location::Register(to), self.location(arg), Class::General))
+                .collect(),
+        );
+        self.asm.op(VEX_Vzeroupper, &[]);
+        self.asm.op(Call_rm64, &[R11.into()]);
+        saves.iter().for_each(|&(slot, register, class)| self.copy(register, slot, class));
+        self.asm.op(Mov_r32_rm32, &[EAX.into(), EAX.into()]);
+        self.copy(self.location(status), Location::Register(RAX), Class::General);
+    }
+}

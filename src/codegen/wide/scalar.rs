@@ -1,0 +1,222 @@
+//! Operations whose result is in a general register, and addressing.
+//!
+//! Each takes the register `to`, which may also hold an operand, and returns the register in
+//! which it left the result. The bits of a 32-bit value above its own are always zero.
+
+use iced_x86::Code::{self, *};
+use iced_x86::Register::{self, RAX, RDX, RSP, YMM14};
+
+use super::Emitter;
+use super::allocate::Location;
+use super::assembler::{Operand, memory};
+use super::liveness::Class;
+use crate::machine::{Access, Op, Value};
+use crate::tensor::DType;
+use crate::world::Prim;
+
+/// An operation in 32 and in 64 bits: with a register or memory operand, then with an immediate.
+type Forms = [[Code; 2]; 2];
+
+const COMPARE: Forms = [[Cmp_r32_rm32, Cmp_r64_rm64], [Cmp_rm32_imm32, Cmp_rm64_imm32]];
+
+impl Emitter<'_> {
+    /// Picks the 32-bit or the 64-bit one, by the size of a value.
+    pub(super) fn sized(&self, codes: [Code; 2], value: Value) -> Code {
+        codes[usize::from(self.function.ty(value).dtype.size() == 8)]
+    }
+
+    /// The value as a register or memory operand.
+    pub(super) fn operand(&self, value: Value) -> Operand {
+        match self.location(value) {
+            Location::Immediate { pool, .. } => Location::Pool(pool).into(),
+            location => location.into(),
+        }
+    }
+
+    fn two_address(&mut self, forms: Forms, first: Register, second: Value) {
+        let location = self.location(second);
+        let code =
+            self.sized(forms[usize::from(matches!(location, Location::Immediate { .. }))], second);
+        self.asm.op(code, &[first.into(), location.into()]);
+    }
+
+    pub(super) fn compare(&mut self, a: Value, b: Value) {
+        let a = self.in_register(a, RAX);
+        self.two_address(COMPARE, a, b);
+    }
+
+    /// Sets the zero flag if a `bool` is false.
+    pub(super) fn test(&mut self, value: Value) {
+        let register = self.in_register(value, RAX);
+        self.asm.op(Test_rm32_r32, &[register.into(), register.into()]);
+    }
+
+    /// An element's address. It may use `rax`, but leaves `rdx` free.
+    pub(super) fn address(
+        &mut self,
+        access: Access,
+        scale: usize,
+        base: Value,
+        index: Value,
+    ) -> Operand {
+        let offset = access.offset.into();
+        if self.function.integer(index) == Some(0) {
+            return memory(self.in_register(base, RAX), offset);
+        }
+        if let Location::Register(index) = self.location(index) {
+            return Operand::Memory { base: self.in_register(base, RAX), index, scale, offset };
+        }
+        let (base, index) = (self.in_register(base, RAX), self.in_register(index, RDX));
+        self.asm.op(Lea_r64_m, &[RAX.into(), Operand::Memory { base, index, scale, offset }]);
+        memory(RAX, 0)
+    }
+
+    pub(super) fn store(&mut self, access: Access, args: &[Value]) {
+        let ty = self.function.ty(args[0]);
+        let address = self.address(access, access.element_size(ty), args[1], args[2]);
+        if Class::of(ty) == Class::Vector {
+            return self.vector_store(access, address, args[0], args.get(3).copied());
+        }
+        let code = if access.bytes {
+            Mov_rm8_r8
+        } else {
+            self.sized([Mov_rm32_r32, Mov_rm64_r64], args[0])
+        };
+        let value = self.in_register(args[0], RDX);
+        self.asm.op(code, &[address, value.into()]);
+    }
+
+    pub(super) fn general_operation(
+        &mut self,
+        to: Register,
+        value: Value,
+        op: Op,
+        args: &[Value],
+    ) -> Register {
+        let ty = self.function.ty(value);
+        let from = args.first().map_or(ty, |&first| self.function.ty(first));
+        match op {
+            Op::Prim(prim) if from.dtype.is_float() => {
+                self.float_compare(YMM14, prim, args);
+                self.first_lane(to, value, YMM14);
+            }
+            Op::Prim(prim) if prim.is_comparison() => {
+                self.compare(args[0], args[1]);
+                let code = match (prim, from.dtype.is_signed()) {
+                    (Prim::Eq, _) => Sete_rm8,
+                    (Prim::Ne, _) => Setne_rm8,
+                    (Prim::Lt, true) => Setl_rm8,
+                    (Prim::Lt, false) => Setb_rm8,
+                    (_, true) => Setle_rm8,
+                    (_, false) => Setbe_rm8,
+                };
+                self.asm.op(code, &[RAX.into()]);
+                self.asm.op(Movzx_r32_rm8, &[to.into(), RAX.into()]);
+            }
+            Op::Prim(prim) => return self.integer_prim(to, prim, args[0], args[1]),
+            Op::Select => {
+                self.test(args[0]);
+                self.copy(Location::Register(RAX), self.location(args[2]), Class::General);
+                self.asm.op(Cmovne_r64_rm64, &[RAX.into(), self.operand(args[1])]);
+                return RAX;
+            }
+            Op::Convert => {
+                let code =
+                    match from.dtype {
+                        DType::F32 => self
+                            .sized([VEX_Vcvttss2si_r32_xmmm32, VEX_Vcvttss2si_r64_xmmm32], value),
+                        DType::F64 => self
+                            .sized([VEX_Vcvttsd2si_r32_xmmm64, VEX_Vcvttsd2si_r64_xmmm64], value),
+                        DType::I32 if ty.dtype.size() == 8 => Movsxd_r64_rm32,
+                        _ => Mov_r32_rm32,
+                    };
+                self.asm.op(code, &[to.into(), self.operand(args[0])]);
+            }
+            Op::Bitcast | Op::First => {
+                let source = self.in_register(args[0], YMM14);
+                self.first_lane(to, value, source);
+            }
+            Op::Any => {
+                let mask = self.in_register(args[0], YMM14);
+                self.asm.op(VEX_Vtestps_ymm_ymmm256, &[mask.into(), mask.into()]);
+                self.asm.op(Setne_rm8, &[RAX.into()]);
+                self.asm.op(Movzx_r32_rm8, &[to.into(), RAX.into()]);
+            }
+            Op::Stack(offset) => self.asm.op(Lea_r64_m, &[to.into(), memory(RSP, offset as i64)]),
+            Op::Load(access) => {
+                let address = self.address(access, access.element_size(ty), args[0], args[1]);
+                let code = if access.bytes {
+                    Movzx_r32_rm8
+                } else {
+                    self.sized([Mov_r32_rm32, Mov_r64_rm64], value)
+                };
+                self.asm.op(code, &[to.into(), address]);
+            }
+            _ => unreachable!("{op:?} gives no scalar integer"),
+        }
+        to
+    }
+
+    fn first_lane(&mut self, to: Register, value: Value, vector: Register) {
+        self.asm.op(
+            self.sized([VEX_Vmovd_rm32_xmm, VEX_Vmovq_rm64_xmm], value),
+            &[to.into(), vector.into()],
+        );
+        if self.function.ty(value).dtype == DType::Bool {
+            self.asm.op(And_rm32_imm32, &[to.into(), Operand::Immediate(1)]);
+        }
+    }
+
+    fn integer_prim(&mut self, to: Register, prim: Prim, mut a: Value, mut b: Value) -> Register {
+        let signed = self.function.ty(a).dtype.is_signed();
+        let forms: Forms = match prim {
+            Prim::Add => [[Add_r32_rm32, Add_r64_rm64], [Add_rm32_imm32, Add_rm64_imm32]],
+            Prim::Sub => [[Sub_r32_rm32, Sub_r64_rm64], [Sub_rm32_imm32, Sub_rm64_imm32]],
+            Prim::And => [[And_r32_rm32, And_r64_rm64], [And_rm32_imm32, And_rm64_imm32]],
+            Prim::Or => [[Or_r32_rm32, Or_r64_rm64], [Or_rm32_imm32, Or_rm64_imm32]],
+            Prim::Xor => [[Xor_r32_rm32, Xor_r64_rm64], [Xor_rm32_imm32, Xor_rm64_imm32]],
+            Prim::Mul => {
+                if let Location::Immediate { value, .. } = self.location(b) {
+                    let code = self.sized([Imul_r32_rm32_imm32, Imul_r64_rm64_imm32], a);
+                    self.asm
+                        .op(code, &[to.into(), self.operand(a), Operand::Immediate(value.into())]);
+                    return to;
+                }
+                [[Imul_r32_rm32, Imul_r64_rm64]; 2]
+            }
+            Prim::Shl | Prim::Shr => {
+                let codes = match (prim, signed) {
+                    (Prim::Shl, _) => [VEX_Shlx_r32_rm32_r32, VEX_Shlx_r64_rm64_r64],
+                    (_, true) => [VEX_Sarx_r32_rm32_r32, VEX_Sarx_r64_rm64_r64],
+                    (_, false) => [VEX_Shrx_r32_rm32_r32, VEX_Shrx_r64_rm64_r64],
+                };
+                let count = self.in_register(b, RDX);
+                self.asm.op(self.sized(codes, a), &[to.into(), self.operand(a), count.into()]);
+                return to;
+            }
+            _ => {
+                self.copy(Location::Register(RAX), self.location(a), Class::General);
+                match signed {
+                    true => self.asm.op(self.sized([Cdq, Cqo], a), &[]),
+                    false => self.asm.op(Xor_r32_rm32, &[RDX.into(), RDX.into()]),
+                }
+                self.asm.op(
+                    self.sized(
+                        if signed { [Idiv_rm32, Idiv_rm64] } else { [Div_rm32, Div_rm64] },
+                        a,
+                    ),
+                    &[self.operand(b)],
+                );
+                return if prim == Prim::Div { RAX } else { RDX };
+            }
+        };
+        let holds = |this: &Self, value| this.location(value) == Location::Register(to);
+        if prim != Prim::Sub && holds(self, b) {
+            (a, b) = (b, a);
+        }
+        let to = if holds(self, b) && !holds(self, a) { RAX } else { to };
+        self.copy(Location::Register(to), self.location(a), Class::General);
+        self.two_address(forms, to, b);
+        to
+    }
+}

@@ -1,0 +1,115 @@
+//! The whole pipeline, from a kernel's source to executable code.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::codegen::{self, Backend, Isa};
+use crate::error::{Error, ErrorKind, Result};
+use crate::generate::{Module, generate};
+use crate::ir::{Program, verify};
+use crate::lower::lower;
+use crate::runtime::Executable;
+use crate::stage::{Interface, Pins, Signature, Source, stage};
+use crate::tensor::DType;
+use crate::transform::{Freedom, transform};
+use crate::world::{Lookup, World};
+
+/// A stage of compilation, for [`Kernel::show`](crate::Kernel::show).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The typed tensor IR as staged, which the interpreter runs.
+    Typed,
+    /// The tensor IR after inlining and the other transforms.
+    Transformed,
+    /// The loop IR: buffers, and loops with their marks.
+    Loops,
+    /// The machine IR, after vectorising and unrolling.
+    Machine,
+    /// Cranelift's IR, for the functions that go through it.
+    Cranelift,
+    /// The instructions.
+    Assembly,
+}
+
+/// Everything but the world and the signature that decides a kernel's code.
+pub(crate) struct Spec {
+    pub source: Source,
+    pub interface: Interface,
+    pub pins: Pins,
+    pub freedom: Freedom,
+    pub backend: Backend,
+    pub parallel: bool,
+}
+
+/// How far [`Spec::pipeline`] got.
+enum Product {
+    Text(String),
+    Module(Module, Vec<Lookup>),
+}
+
+/// A bug in the compiler must not take the host program down.
+pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+        Err(Error::from_panic(ErrorKind::Internal, "the compiler", payload))
+    })
+}
+
+impl Spec {
+    pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Vec<Lookup>)> {
+        let (program, lookups) =
+            stage(&self.source, &self.interface, &self.pins, signature, world)?;
+        if cfg!(debug_assertions) || matches!(self.source, Source::Built(_)) {
+            verify(&program)?;
+        }
+        Ok((program, lookups))
+    }
+
+    fn pipeline(
+        &self,
+        signature: &Signature,
+        world: &World,
+        until: Option<Stage>,
+    ) -> Result<Product> {
+        macro_rules! shown {
+            ($stage:ident, $text:expr) => {
+                if until == Some(Stage::$stage) {
+                    return Ok(Product::Text($text.to_string()));
+                }
+            };
+        }
+        let isa = Isa::get(self.backend)?;
+        let (mut program, lookups) = self.stage(signature, world)?;
+        shown!(Typed, program);
+        transform(&mut program, self.freedom)?;
+        shown!(Transformed, program);
+        let plan = lower(program, &signature.outputs, self.freedom);
+        shown!(Loops, plan);
+        let module = generate(&plan, signature, isa.target, self.freedom.regroups(DType::F64))?;
+        shown!(Machine, module);
+        shown!(Cranelift, codegen::clif_text(&module, isa));
+        shown!(Assembly, codegen::assembly_text(&module, isa)?);
+        Ok(Product::Module(module, lookups))
+    }
+
+    pub fn compile(
+        &self,
+        signature: &Signature,
+        world: &World,
+    ) -> Result<(Executable, Vec<Lookup>)> {
+        contained(|| {
+            let Product::Module(module, lookups) = self.pipeline(signature, world, None)? else {
+                unreachable!("no stage was asked for")
+            };
+            let isa = Isa::get(self.backend)?;
+            let object = codegen::emit(&module, isa)?;
+            Ok((Executable::new(module, &object, signature.clone(), isa, self.parallel)?, lookups))
+        })
+    }
+
+    pub fn show(&self, stage: Stage, signature: &Signature, world: &World) -> Result<String> {
+        contained(|| match self.pipeline(signature, world, Some(stage))? {
+            Product::Text(text) => Ok(text),
+            Product::Module(..) => unreachable!("every stage is shown"),
+        })
+    }
+}

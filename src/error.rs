@@ -1,0 +1,205 @@
+//! The one error type, and the places that errors point at.
+
+use std::fmt;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The text is not in the language.
+    Syntax,
+    /// Types or ranks do not fit together, or a literal does not fit its type.
+    Type,
+    /// No operator has this name.
+    UnknownOperator,
+    /// A change to the operators conflicts with the definitions that exist.
+    Definition,
+    /// A declared property is false, or a reducer lacks one that it needs.
+    Property,
+    /// Extents disagree, or nothing determines one.
+    Extent,
+    /// A subscript lies outside its tensor.
+    OutOfRange,
+    /// An integer was divided by zero, or raised to a negative power.
+    Arithmetic,
+    /// An operator written in Rust panicked.
+    Panic,
+    /// A call's arguments do not match the kernel's inputs and outputs.
+    Argument,
+    /// A tensor's arrays, or a file's contents, are inconsistent.
+    Malformed,
+    /// The input is valid, but Redpoll does not handle it.
+    Unsupported,
+    /// Reading or writing failed.
+    Io,
+    /// A stated limit was exceeded.
+    Limit,
+    /// Memory could not be allocated.
+    OutOfMemory,
+    /// A bug in Redpoll, never the caller's mistake.
+    Internal,
+}
+
+/// A failure, with its cause and its place.
+///
+/// `Display` quotes the offending line and underlines the place. So does `Debug`, because
+/// that is what `unwrap` and a `main` that returns an error print.
+#[derive(Clone, thiserror::Error)]
+#[error("{}", .0.render())]
+pub struct Error(Box<Report>);
+
+#[derive(Clone)]
+struct Report {
+    kind: ErrorKind,
+    message: String,
+    place: Place,
+    /// The calls through which the place was reached, innermost first.
+    callers: Vec<(Place, String)>,
+    help: Option<String>,
+}
+
+/// Builds an [`Error`] from a kind and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+pub(crate) use error;
+
+impl Error {
+    /// How many enclosing calls a message shows.
+    const MAX_CALLERS: usize = 6;
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+        let (place, callers, help) = (Place::Unknown, Vec::new(), None);
+        Self(Box::new(Report { kind, message, place, callers, help }))
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause in one line, without the quoted source.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The line and column of the place in its text, both counted from 1.
+    pub fn position(&self) -> Option<(usize, usize)> {
+        let Place::Text(text, span) = &self.0.place else { return None };
+        let before = &text[..span.start];
+        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+        Some((before.matches('\n').count() + 1, before[line_start..].chars().count() + 1))
+    }
+
+    /// Sets the place, unless a more precise one is already known.
+    pub(crate) fn at(mut self, place: &Place) -> Self {
+        if matches!(self.0.place, Place::Unknown) {
+            self.0.place = place.clone();
+        }
+        self
+    }
+
+    pub(crate) fn called_from(mut self, place: &Place, label: String) -> Self {
+        if self.0.callers.len() < Self::MAX_CALLERS {
+            self.0.callers.push((place.clone(), label));
+        }
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Puts the name of what was being read or written before the message.
+    pub(crate) fn context(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// The error for a caught panic.
+    pub(crate) fn from_panic(
+        kind: ErrorKind,
+        subject: &str,
+        payload: Box<dyn std::any::Any + Send>,
+    ) -> Self {
+        let text = (payload.downcast_ref::<&str>().copied())
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+            .unwrap_or("no message");
+        Self::new(kind, format!("{subject} panicked: {text}"))
+    }
+}
+
+impl Report {
+    fn render(&self) -> String {
+        let mut group = Group::with_title(Level::ERROR.no_name().primary_title(&self.message));
+        group = self.place.quote(group, AnnotationKind::Primary, None);
+        for (place, label) in &self.callers {
+            group = place.quote(group, AnnotationKind::Context, Some(label));
+        }
+        if let Some(help) = &self.help {
+            group = group.element(Level::HELP.message(help));
+        }
+        Renderer::plain().render(&[group])
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        error!(Io, "{cause}")
+    }
+}
+
+/// Where a piece of a program was written.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Place {
+    #[default]
+    Unknown,
+    /// A range of bytes in a kernel's or an operator's text.
+    Text(Arc<str>, Range<usize>),
+    /// A call to the IR builder.
+    Rust(&'static Location<'static>),
+}
+
+impl Place {
+    #[track_caller]
+    pub fn caller() -> Self {
+        Place::Rust(Location::caller())
+    }
+
+    fn quote<'a>(
+        &'a self,
+        group: Group<'a>,
+        kind: AnnotationKind,
+        label: Option<&'a String>,
+    ) -> Group<'a> {
+        match self {
+            Place::Unknown => group,
+            Place::Text(text, span) => group
+                .element(Snippet::source(&**text).annotation(kind.span(span.clone()).label(label))),
+            Place::Rust(location) => group.element(Level::NOTE.message(format!("at {location}"))),
+        }
+    }
+}
+
+/// Joins items with commas, for messages and listings.
+pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,223 @@
+//! Generates a kernel's entry function, which takes the arrays of input and output descriptors.
+
+use std::mem::offset_of;
+
+use super::expr::{Evaluation, Facts, Point};
+use super::level::array_count;
+use super::{Generator, Held};
+use crate::error::Place;
+use crate::ir::{Argument, Fault, Range, TensorId};
+use crate::limits::MAX_EXTENT;
+use crate::loops::{Action, Home};
+use crate::machine::abi::Host;
+use crate::machine::{Motion, Type, Value, Values};
+use crate::stage::Signature;
+use crate::tensor::{DType, Descriptor, Key, Passing, Scalar};
+
+/// Where an argument is: an array, and the offset of its descriptor or word.
+type Slot = (Value, usize);
+
+impl Generator<'_> {
+    pub(super) fn entry(&mut self, signature: &Signature, contracts: bool) {
+        let (plan, program) = (self.plan, self.program);
+        for &(tensor, argument) in &program.inputs {
+            let (slot, key) = self.argument(signature, argument);
+            let mut held = match key.passing() {
+                Passing::Word => Held::scalar(self.load_scalar(slot, key.dtype())),
+                _ => self.described(tensor, slot, None),
+            };
+            if held.shape.is_empty() && key.passing() != Passing::Word {
+                held.data = self.load_scalar((held.data, 0), key.dtype());
+            }
+            self.tensors.insert(tensor, held);
+        }
+        for action in &plan.actions {
+            match action {
+                Action::Require(requirement) => {
+                    let extents = requirement.extents.map(|extent| self.invariant(extent));
+                    let differ = self.b.ne(extents[0], extents[1]);
+                    self.fail_if(
+                        differ,
+                        Some(requirement.fault.clone()),
+                        &extents,
+                        &requirement.place,
+                    );
+                }
+                Action::Limit(range, place) => self.limit(*range, place),
+                Action::Acquire(tensor, place) => self.acquire(signature, *tensor, place),
+                Action::Scalar(tensor, value) => {
+                    let facts = Facts::new(program, *value, None, contracts);
+                    let value =
+                        self.eval(&mut Evaluation::new(&facts, &Point::default(), &[]), *value);
+                    self.tensors.insert(*tensor, Held::scalar(value));
+                }
+                Action::Run(nests) => self.run(nests),
+            }
+        }
+        for (position, &tensor) in program.outputs.iter().enumerate() {
+            if program.tensors[tensor].ty.rank() == 0 {
+                self.write_scalar(signature, position, tensor);
+            }
+        }
+    }
+
+    fn argument(&self, signature: &Signature, argument: Argument) -> (Slot, Key) {
+        let [_, inputs, outputs, _] = self.b.function.params;
+        let (array, position, key) = match argument {
+            Argument::Input(position) => (inputs, position, signature.inputs[position]),
+            Argument::Output(position) => (outputs, position, signature.outputs[position]),
+        };
+        let size = if key.passing() == Passing::Word { 8 } else { size_of::<Descriptor>() };
+        ((array, position * size), key)
+    }
+
+    fn load_scalar(&mut self, (base, offset): Slot, dtype: DType) -> Value {
+        let address = self.b.at(base, offset);
+        self.b.load(Type::scalar(dtype), address, None, Motion::Volatile)
+    }
+
+    fn field(&mut self, (array, offset): Slot, field: usize) -> Value {
+        self.b.load_word(array, offset + field, Motion::Volatile)
+    }
+
+    fn described_shape(&mut self, slot: Slot, rank: usize) -> Values {
+        let extents = self.field(slot, offset_of!(Descriptor, shape));
+        let extent = |axis| match axis {
+            0 => self.field(slot, offset_of!(Descriptor, first_extent)),
+            _ => self.field((extents, 0), 8 * axis),
+        };
+        (0..rank).map(extent).collect()
+    }
+
+    /// Reads a descriptor. Loads that turn out to be unused are dropped later.
+    fn described(&mut self, tensor: TensorId, slot: Slot, shape: Option<Values>) -> Held {
+        let ty = &self.program.tensors[tensor].ty;
+        let [data, strides, arrays] = [
+            offset_of!(Descriptor, data),
+            offset_of!(Descriptor, strides),
+            offset_of!(Descriptor, arrays),
+        ]
+        .map(|field| self.field(slot, field));
+        let stride = |axis| match ty.unit_axis == Some(axis) || ty.is_sparse() {
+            true => self.b.word(1),
+            false => self.field((strides, 0), 8 * axis),
+        };
+        let strides = (0..ty.rank()).map(stride).collect();
+        let count = ty.levels.iter().map(|&level| array_count(level)).sum::<usize>()
+            + usize::from(ty.is_sparse());
+        let arrays = (0..count).map(|at| self.field((arrays, 0), 8 * at)).collect();
+        Held {
+            data,
+            shape: shape.unwrap_or_else(|| self.described_shape(slot, ty.rank())),
+            strides,
+            arrays,
+        }
+    }
+
+    fn limit(&mut self, range: Range, place: &Place) {
+        for bound in [range.start, range.end] {
+            let bound = self.invariant(bound);
+            let (shifted, span) =
+                (self.b.offset(bound, MAX_EXTENT), self.b.word(2 * MAX_EXTENT + 1));
+            let within = self.b.within(shifted, span);
+            let (outside, index) = (self.b.not(within), self.program.indices[range.index].clone());
+            self.fail_if(outside, Some(Fault::HugeRange { index }), &[bound], place);
+        }
+    }
+
+    fn acquire(&mut self, signature: &Signature, tensor: TensorId, place: &Place) {
+        let shape: Values = self.program.tensors[tensor]
+            .shape
+            .iter()
+            .map(|&extent| self.invariant(extent))
+            .collect();
+        let held = match self.plan.homes[&tensor] {
+            Home::InPlace(old) => self.tensors[&old].clone(),
+            Home::Scratch(slot) => self.scratch(tensor, slot, shape, place),
+            // The group's function finds the memory. Until then, only the shape counts.
+            Home::Tile { .. } => Held { shape, ..Held::scalar(self.b.word(0)) },
+            Home::Output(position) => {
+                let slot = self.fit(signature, position, tensor, &shape, place);
+                self.described(tensor, slot, Some(shape))
+            }
+        };
+        self.tensors.insert(tensor, held);
+    }
+
+    pub(super) fn scratch(
+        &mut self,
+        tensor: TensorId,
+        slot: usize,
+        shape: Values,
+        place: &Place,
+    ) -> Held {
+        let size = self.program.tensors[tensor].ty.dtype.size();
+        let words = [slot, size, shape.len()].map(|word| self.b.word(word as i64));
+        let data = self.host(Host::Scratch, &[&words[..], &shape].concat(), DType::I64, place);
+        let mut strides: Values = shape.iter().map(|_| self.b.word(1)).collect();
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
+        }
+        Held { data, shape, strides, arrays: Values::new() }
+    }
+
+    /// Has the host fit an output to the result, unless it fits already.
+    fn fit(
+        &mut self,
+        signature: &Signature,
+        position: usize,
+        tensor: TensorId,
+        shape: &[Value],
+        place: &Place,
+    ) -> Slot {
+        let (slot, key) = self.argument(signature, Argument::Output(position));
+        let dtype = self.program.tensors[tensor].ty.dtype;
+        let other_shape = |this: &mut Self| {
+            let own = this.described_shape(slot, shape.len());
+            own.iter().zip(shape).fold(
+                this.b.constant(Scalar::Bool(false)),
+                |differ, (&own, &wanted)| {
+                    let differs = this.b.ne(own, wanted);
+                    this.b.or(differ, differs)
+                },
+            )
+        };
+        let mut other_type = self.b.constant(Scalar::Bool(false));
+        if key.passing() == Passing::Owned {
+            let wanted = self.b.word(Key::row_major(dtype, shape.len()).bits() as i64);
+            let current = self.field(slot, offset_of!(Descriptor, current));
+            other_type = self.b.ne(current, wanted);
+        }
+        // The extents past the first can be read only once the rank is known to be right.
+        let misfits = match shape.len() {
+            0 | 1 => {
+                let differs = other_shape(self);
+                self.b.or(other_type, differs)
+            }
+            _ => self.branch(other_type, true, |this, other| {
+                vec![if other { other_type } else { other_shape(this) }]
+            })[0],
+        };
+        self.when(misfits, true, |this| {
+            let words =
+                [position, dtype as usize, shape.len()].map(|word| this.b.word(word as i64));
+            this.host(Host::Fit, &[&words[..], shape].concat(), DType::I64, place);
+        });
+        slot
+    }
+
+    fn write_scalar(&mut self, signature: &Signature, position: usize, tensor: TensorId) {
+        let (mut slot, key) = self.argument(signature, Argument::Output(position));
+        if key.passing() != Passing::Word {
+            self.fit(signature, position, tensor, &[], &Place::Unknown);
+            slot = (self.field(slot, offset_of!(Descriptor, data)), 0);
+        }
+        let address = self.b.at(slot.0, slot.1);
+        self.b.store(
+            self.program.tensors[tensor].ty.dtype,
+            self.tensors[&tensor].data,
+            address,
+            None,
+        );
+    }
+}

@@ -1,0 +1,305 @@
+//! Evaluates an expression at one point, or at one vector of points.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::Generator;
+use super::level::Sum;
+use crate::ir::{Expr, IndexId, Op, Program};
+use crate::limits::MAX_NODES;
+use crate::loops::{Bound, Bounds};
+use crate::machine::{self, Motion, Type, Value, Values};
+use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
+
+/// The values of the indices.
+#[derive(Clone, Default)]
+pub(super) struct Point {
+    /// Each index is a value plus a constant. For the vector index, that is lane 0.
+    pub indices: SmallVec<[(IndexId, Value, i64); 4]>,
+    /// The positions that loops over stored entries have reached, by read and axis.
+    pub positions: Vec<(Expr, usize, Sum)>,
+    pub lanes: Option<Lanes>,
+    /// Whether every [`Bound::Edge`] is known to hold.
+    pub interior: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    pub index: IndexId,
+    pub count: usize,
+    /// How many lanes are in range, and their mask unless all are.
+    pub active: Value,
+    pub mask: Option<Value>,
+}
+
+impl Point {
+    pub fn with(&self, index: IndexId, value: Value, offset: i64) -> Point {
+        let mut point = self.clone();
+        point.indices.retain(|entry| entry.0 != index);
+        point.indices.push((index, value, offset));
+        point
+    }
+
+    pub fn get(&self, index: IndexId) -> Option<(Value, i64)> {
+        self.indices.iter().find(|entry| entry.0 == index).map(|entry| (entry.1, entry.2))
+    }
+}
+
+/// What holds for a set of expressions wherever they are evaluated.
+pub(super) struct Facts<'a> {
+    /// `None` outside a nest, where every subscript is tested and memory may change.
+    pub bounds: Option<&'a FxHashMap<Expr, Bounds>>,
+    /// The multiplications that are part of the addition that uses them.
+    fused: FxHashSet<Expr>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(
+        program: &Program,
+        root: Expr,
+        bounds: Option<&'a FxHashMap<Expr, Bounds>>,
+        contracts: bool,
+    ) -> Self {
+        let mut fused = FxHashSet::default();
+        let order = if contracts { program.post_order([root]) } else { Vec::new() };
+        let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
+        for &arg in order.iter().flat_map(|&expr| &program.graph[expr].args) {
+            *uses.entry(arg).or_default() += 1;
+        }
+        for node in order.iter().map(|&expr| &program.graph[expr]) {
+            if matches!(node.op, Op::Prim(Prim::Add | Prim::Sub)) && node.dtype.is_float() {
+                // A product that is shared, or that an outer loop can compute, stays as it is.
+                let fuses = |&&arg: &&Expr| {
+                    let product = &program.graph[arg];
+                    product.op == Op::Prim(Prim::Mul)
+                        && uses[&arg] == 1
+                        && product.indices == node.indices
+                };
+                fused.extend(node.args.iter().rfind(fuses));
+            }
+        }
+        Facts { bounds, fused }
+    }
+
+    pub fn plain() -> Self {
+        Facts { bounds: None, fused: FxHashSet::default() }
+    }
+
+    pub fn bound(&self, access: Expr, axis: usize, point: &Point) -> Bound {
+        match self.bounds.map_or(Bound::Each, |bounds| bounds[&access][axis]) {
+            Bound::Edge if point.interior => Bound::Hoisted,
+            Bound::Edge => Bound::Each,
+            bound => bound,
+        }
+    }
+}
+
+/// One evaluation in progress.
+#[derive(Clone)]
+pub(super) struct Evaluation<'a> {
+    pub facts: &'a Facts<'a>,
+    pub point: Point,
+    params: Values,
+    known: FxHashMap<Expr, Value>,
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn new(facts: &'a Facts<'a>, point: &Point, params: &[Value]) -> Self {
+        Evaluation {
+            facts,
+            point: point.clone(),
+            params: params.into(),
+            known: FxHashMap::default(),
+        }
+    }
+}
+
+impl Generator<'_> {
+    /// Evaluates an expression that uses no index.
+    pub(super) fn invariant(&mut self, expr: Expr) -> Value {
+        self.eval(&mut Evaluation::new(&Facts::plain(), &Point::default(), &[]), expr)
+    }
+
+    /// Uses an explicit stack, and recurses only into subscripts and the arms of branches.
+    pub(super) fn eval(&mut self, state: &mut Evaluation<'_>, root: Expr) -> Value {
+        let program = self.program;
+        self.module.overflowed |= self.b.function.values.len() > MAX_NODES;
+        if self.module.overflowed {
+            return self.b.constant(Scalar::zero(program.dtype(root)));
+        }
+        let mut pending: SmallVec<[Expr; 16]> = SmallVec::from_slice(&[root]);
+        let mut selects = FxHashSet::default();
+        while let Some(&expr) = pending.last() {
+            let node = &program.graph[expr];
+            let is_known = |arg: &Expr| state.known.contains_key(arg);
+            if is_known(&expr) {
+                pending.pop();
+                continue;
+            }
+            if node.op == Op::If
+                && is_known(&node.args[0])
+                && !selects.contains(&expr)
+                && self.is_harmless(state, &node.args[1..])
+            {
+                selects.insert(expr);
+            }
+            let mut operands: SmallVec<[Expr; 4]> = match node.op {
+                Op::If if !selects.contains(&expr) => node.args[..1].into(),
+                Op::Padded(_) => node.args[node.args.len() - 1..].into(),
+                Op::Read(_) | Op::Stored(_) => SmallVec::new(),
+                _ => node.args.clone(),
+            };
+            let product = operands.iter().position(|arg| state.facts.fused.contains(arg));
+            if let Some(at) = product {
+                let product = operands.remove(at);
+                operands.insert_from_slice(at, &program.graph[product].args);
+            }
+            if let Some(&missing) = operands.iter().find(|arg| !is_known(arg)) {
+                pending.push(missing);
+                continue;
+            }
+            let args: Values = operands.iter().map(|arg| state.known[arg]).collect();
+            let value = match product {
+                Some(at) => self.fused(node.op == Op::Prim(Prim::Sub), at == 0, &args),
+                None => self.apply(state, expr, &args),
+            };
+            state.known.insert(expr, value);
+        }
+        state.known[&root]
+    }
+
+    /// The sum or difference of a product, whose factors are first or last in `args`, and a value.
+    fn fused(&mut self, subtracts: bool, product_first: bool, args: &[Value]) -> Value {
+        let [mut a, b, mut c] =
+            if product_first { [args[0], args[1], args[2]] } else { [args[1], args[2], args[0]] };
+        if subtracts {
+            let negated = if product_first { &mut c } else { &mut a };
+            *negated = self.negate(*negated);
+        }
+        self.b.mul_add(a, b, c)
+    }
+
+    /// Whether what is left to evaluate of `arms` can be evaluated even if it is not wanted.
+    fn is_harmless(&self, state: &Evaluation<'_>, arms: &[Expr]) -> bool {
+        let program = self.program;
+        let remaining = program.post_order_by(arms.iter().copied(), |expr, node| {
+            if state.known.contains_key(&expr) { &[] } else { &node.args }
+        });
+        remaining.into_iter().filter(|expr| !state.known.contains_key(expr)).all(|expr| {
+            let node = &program.graph[expr];
+            match node.op {
+                Op::Native(_) => false,
+                Op::Prim(prim) => !prim.can_fail(
+                    node.dtype,
+                    node.args.last().and_then(|&last| program.as_const(last)),
+                ),
+                Op::Read(tensor) | Op::Stored(tensor) => {
+                    !program.tensors[tensor].ty.is_sparse()
+                        && (0..node.args.len())
+                            .all(|axis| state.facts.bound(expr, axis, &state.point) != Bound::Each)
+                }
+                _ => true,
+            }
+        })
+    }
+
+    fn apply(&mut self, state: &mut Evaluation<'_>, expr: Expr, args: &[Value]) -> Value {
+        let program = self.program;
+        let (node, place) = (&program.graph[expr], program.graph.place(expr));
+        let scalar = |this: &mut Self, args: &[Value]| match node.op {
+            Op::Cast(dtype) => this.cast(args[0], program.dtype(node.args[0]), dtype),
+            Op::Prim(prim) => this.arithmetic(prim, program.dtype(node.args[0]), args, place),
+            Op::Native(native) => this.native(&program.natives[native], args, place),
+            _ => unreachable!("calls are inlined"),
+        };
+        match node.op {
+            Op::Const(value) => self.b.constant(value),
+            Op::Param(at, _) => state.params[at],
+            Op::Extent(tensor, axis) => self.tensors[&tensor].shape[axis],
+            Op::Index(index) => self.index_value(&state.point, index),
+            Op::Read(tensor) if node.args.is_empty() => self.tensors[&tensor].data,
+            Op::Read(_) | Op::Padded(_) | Op::Stored(_) => {
+                self.read(state, expr, args.first().copied())
+            }
+            Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),
+            Op::If if self.b.ty(args[0]).is_vector() => self.by_lanes(state, expr),
+            Op::If => self.lazy_branch(state, args[0], [node.args[1], node.args[2]]),
+            _ if self.b.lanes(args) == 1
+                || super::lanes::has_vector_form(program, expr, self.b.unit()) =>
+            {
+                scalar(self, args)
+            }
+            _ => {
+                let lanes = self.b.lanes(args);
+                let active = state
+                    .point
+                    .lanes
+                    .map_or_else(|| self.b.word(lanes as i64), |lanes| lanes.active);
+                self.each_lane(lanes, active, args, |this, _, parts| Some(scalar(this, parts)))
+                    .expect("the lanes give values")
+            }
+        }
+    }
+
+    fn index_value(&mut self, point: &Point, index: IndexId) -> Value {
+        let (value, offset) = point.get(index).expect("the index's loop is open");
+        let first = self.b.offset(value, offset);
+        let Some(lanes) = point.lanes.filter(|lanes| lanes.index == index) else { return first };
+        let steps = self.b.emit(
+            machine::Op::Iota,
+            Type { dtype: DType::I64, lanes: lanes.count },
+            &[],
+            Motion::Free,
+        );
+        self.b.add(first, steps)
+    }
+
+    fn lazy_branch(&mut self, state: &mut Evaluation<'_>, test: Value, arms: [Expr; 2]) -> Value {
+        // What both arms need comes first. Otherwise nested branches would repeat it exponentially.
+        let [first, second] = arms.map(|arm| {
+            self.program.post_order_by([arm], |expr, node| match node.op.accessed() {
+                None if !state.known.contains_key(&expr) => node.strict_args(),
+                _ => &[],
+            })
+        });
+        let first: FxHashSet<_> = first.into_iter().collect();
+        for shared in second.into_iter().filter(|expr| first.contains(expr)) {
+            self.eval(state, shared);
+        }
+        self.branch(test, false, |this, taken| {
+            vec![this.eval(&mut state.clone(), arms[usize::from(!taken)])]
+        })[0]
+    }
+
+    /// Runs `body` for each active lane, with the evaluation narrowed to that lane. It also gets
+    /// that lane of `extra`.
+    pub(super) fn each_point(
+        &mut self,
+        state: &Evaluation<'_>,
+        extra: &[Value],
+        body: impl FnOnce(&mut Self, &mut Evaluation<'_>, &[Value]) -> Option<Value>,
+    ) -> Option<Value> {
+        let args = [&state.params[..], extra].concat();
+        let (count, active) = match state.point.lanes {
+            Some(lanes) => (lanes.count, lanes.active),
+            None => (self.b.lanes(&args), self.b.word(self.b.lanes(&args) as i64)),
+        };
+        self.each_lane(count, active, &args, |this, lane, parts| {
+            let (params, extra) = parts.split_at(state.params.len());
+            let mut narrowed = Evaluation { params: params.into(), ..state.clone() };
+            narrowed.known.retain(|_, &mut value| !this.b.ty(value).is_vector());
+            if let Some(Lanes { index, .. }) = narrowed.point.lanes.take() {
+                let (first, offset) = state.point.get(index).expect("the vector loop is open");
+                narrowed.point = narrowed.point.with(index, this.b.add(first, lane), offset);
+            }
+            body(this, &mut narrowed, extra)
+        })
+    }
+
+    /// Evaluates `expr` one lane at a time.
+    pub(super) fn by_lanes(&mut self, state: &Evaluation<'_>, expr: Expr) -> Value {
+        self.each_point(state, &[], |this, narrowed, _| Some(this.eval(narrowed, expr)))
+            .expect("the lanes give values")
+    }
+}

@@ -1,0 +1,373 @@
+//! Runs nests from the entry function: checks them, gives each a function of its own, and calls
+//! that directly, tile by tile, or on several threads.
+
+use std::mem::offset_of;
+
+use super::expr::Point;
+use super::{Generator, Held};
+use crate::ir::{IndexId, MatrixProduct, Op, TensorId};
+use crate::loops::{Bound, Home, LoopKind, Nest};
+use crate::machine::abi::{Header, Host, Import, MAX_SHARES};
+use crate::machine::{self, Address, Inst, Motion, Type, Unit, Value};
+use crate::tensor::{DType, Scalar};
+
+/// The work, in points times their cost, from which waking other threads pays: about 50 µs.
+const PARALLEL_WORK: i64 = 1 << 21;
+/// The bytes that one tile of all of a group's results should fill: a first-level cache.
+const TILE_BYTES: i64 = 32 << 10;
+/// A matrix product goes to the library from this many multiplications, if no side is shorter
+/// than [`PRODUCT_SIDE`]. Below that, packing the operands costs more than it saves.
+const PRODUCT_WORK: i64 = 1 << 18;
+const PRODUCT_SIDE: i64 = 16;
+
+/// A function, and the stack memory that holds the values it takes from its caller.
+#[derive(Clone, Copy)]
+struct Closure {
+    function: Value,
+    environment: Value,
+}
+
+impl Generator<'_> {
+    pub(super) fn run(&mut self, nests: &[Nest]) {
+        let first = &nests[0];
+        let mut has_points = self.b.constant(Scalar::Bool(true));
+        for nest in nests {
+            has_points = self.prepare(nest);
+        }
+        match (first.target.is_empty(), first.product) {
+            (true, _) => self.reduce_to_scalar(first),
+            (_, Some(product)) => self.multiply(first, product),
+            _ if first.needs_points => self.when(has_points, false, |this| this.launch(nests)),
+            _ => self.launch(nests),
+        }
+    }
+
+    /// Evaluates a nest's ranges and makes its hoisted checks. Returns whether it has any point.
+    fn prepare(&mut self, nest: &Nest) -> Value {
+        let program = self.program;
+        let mut has_points = self.b.constant(Scalar::Bool(true));
+        for range in &nest.ranges {
+            let bounds = [range.start, range.end].map(|bound| self.invariant(bound));
+            self.ranges.insert(range.index, bounds);
+            let filled = self.b.lt(bounds[0], bounds[1]);
+            has_points = self.b.and(has_points, filled);
+        }
+        let reads = program
+            .accesses(nest.target.iter().copied().chain([nest.body]))
+            .into_iter()
+            .map(|(access, tensor)| {
+                (
+                    tensor,
+                    program.graph[access].subscripts(),
+                    &nest.bounds[&access],
+                    program.graph.place(access),
+                )
+            });
+        let accesses =
+            reads.chain([(nest.tensor, &nest.target[..], &nest.target_bounds, &nest.place)]);
+        let hoisted: Vec<_> =
+            accesses.filter(|access| access.2.contains(&Bound::Hoisted)).collect();
+        if !hoisted.is_empty() {
+            self.when(has_points, false, |this| {
+                for (tensor, subscripts, bounds, place) in hoisted {
+                    for axis in (0..bounds.len()).filter(|&axis| bounds[axis] == Bound::Hoisted) {
+                        let affine = program
+                            .affine(subscripts[axis])
+                            .expect("a hoisted subscript is affine");
+                        for extreme in this.extremes(&affine, &Point::default(), None) {
+                            this.check_subscript(tensor, axis, extreme, place);
+                        }
+                    }
+                }
+            });
+        }
+        has_points
+    }
+
+    /// Generates a function from `body`, which gets the bounds that it is called with and its
+    /// copy of `extra`. It sees the tensors and ranges that `nests` use.
+    fn outline(
+        &mut self,
+        name: String,
+        unit: Unit,
+        nests: &[Nest],
+        extra: &[Value],
+        body: impl FnOnce(&mut Generator<'_>, [Value; 2], &[Value]),
+    ) -> Closure {
+        let program = self.program;
+        let mut child = Generator::new(self.plan, self.module, self.target, unit);
+        let [_, environment, start, end] = child.b.function.params;
+        let mut captured: Vec<Value> = Vec::new();
+        let mut slots = rustc_hash::FxHashMap::default();
+        let mut capture =
+            |child: &mut Generator<'_>, value: Value| match self.b.function.constant(value) {
+                Some(constant) => child.b.constant(constant),
+                None => {
+                    let slot = *slots.entry(value).or_insert_with(|| {
+                        captured.push(value);
+                        captured.len() - 1
+                    });
+                    let address = child.b.at(environment, 8 * slot);
+                    child.b.load(self.b.ty(value), address, None, Motion::Free)
+                }
+            };
+        let used =
+            program.post_order(nests.iter().flat_map(Nest::roots)).into_iter().filter_map(|expr| {
+                match program.graph[expr].op {
+                    Op::Extent(tensor, _) => Some(tensor),
+                    op => op.accessed(),
+                }
+            });
+        for tensor in used.chain(nests.iter().map(|nest| nest.tensor)) {
+            let Some(mut held) = self.tensors.get(&tensor).cloned() else { continue };
+            for value in [&mut held.data]
+                .into_iter()
+                .chain(&mut held.shape)
+                .chain(&mut held.strides)
+                .chain(&mut held.arrays)
+            {
+                *value = capture(&mut child, *value);
+            }
+            child.tensors.insert(tensor, held);
+        }
+        for range in nests.iter().flat_map(|nest| &nest.ranges) {
+            let bounds = self.ranges[&range.index].map(|bound| capture(&mut child, bound));
+            child.ranges.insert(range.index, bounds);
+        }
+        let extra: Vec<_> = extra.iter().map(|&value| capture(&mut child, value)).collect();
+        body(&mut child, [start, end], &extra);
+        let function = child.b.finish();
+
+        // Only the values that the function turned out to need are stored.
+        let (memory, _) = self.b.reserve(8 * captured.len());
+        for inst in &function.body {
+            if let Inst::Let { op: machine::Op::Load(access), args, .. } = inst
+                && args[0] == environment
+            {
+                self.b.store_at(
+                    captured[access.offset as usize / 8],
+                    memory,
+                    access.offset as usize,
+                );
+            }
+        }
+        self.module.functions.push((name, function));
+        Closure {
+            function: self.import(Import::Function(self.module.functions.len() - 1)),
+            environment: memory,
+        }
+    }
+
+    /// The function of one nest. A scalar result goes into the word of `results` for its share.
+    fn outline_nest(&mut self, nest: &Nest, results: Option<Value>) -> Closure {
+        let lanes = super::lanes::lane_count(self.program, nest, self.target.vector);
+        let unit = if lanes > 1 { self.target.vector } else { self.target.scalar };
+        let name = self.program.tensor_label(nest.tensor);
+        self.outline(
+            name,
+            unit,
+            std::slice::from_ref(nest),
+            results.as_slice(),
+            |child, share, results| {
+                child.ranges.extend(nest.split.map(|index| (index, share)));
+                if let Some(result) = child.nest(nest, lanes) {
+                    let share = child.b.load_word(
+                        child.b.function.params[0],
+                        offset_of!(Header, share),
+                        Motion::Volatile,
+                    );
+                    let word = child.b.scale(share, 8);
+                    let word = child.b.add(results[0], word);
+                    child.b.store_at(result, word, 0);
+                }
+            },
+        )
+    }
+
+    fn call(&mut self, closure: Closure, [start, end]: [Value; 2]) -> Value {
+        self.b.call(closure.function, &[closure.environment, start, end])
+    }
+
+    /// Calls a closure on the range of the first nest's split index, in shares if there is enough
+    /// work. Returns the number of shares.
+    fn dispatch(&mut self, closure: Closure, nests: &[Nest]) -> Value {
+        let (first, one) = (&nests[0], self.b.word(1));
+        let Some(index) = first.split else {
+            let status = self.call(closure, [one; 2]);
+            self.propagate(status);
+            return one;
+        };
+        let work = nests.iter().fold(self.b.word(0), |sum, nest| {
+            let work = self.work(nest);
+            self.b.add(sum, work)
+        });
+        let (range, threshold) = (self.ranges[&index], self.b.word(PARALLEL_WORK));
+        let is_large = self.b.le(threshold, work);
+        // Shares keep register tiles whole, and rows of vectors long enough to stream.
+        let grain = if first.vector_index() == Some(index) { 256 } else { 4 };
+        let results = self.branch(is_large, true, |this, is_large| {
+            if !is_large {
+                return vec![this.call(closure, range), one];
+            }
+            let [grain, apart] =
+                [grain, first.target.is_empty().into()].map(|value| this.b.word(value));
+            let words = [closure.function, closure.environment, range[0], range[1], grain, apart];
+            let (status, shares) = this.host_call(Host::Parallel, &words, DType::I64);
+            vec![status, shares]
+        });
+        self.propagate(results[0]);
+        results[1]
+    }
+
+    /// An estimate of a nest's instructions. It may wrap, which only costs speed.
+    fn work(&mut self, nest: &Nest) -> Value {
+        let driver = nest.loops.iter().find_map(|each| match each.kind {
+            LoopKind::Stored { read, .. } => Some(&self.program.graph[read]),
+            _ => None,
+        });
+        let mut work = self.b.word(nest.cost.into());
+        if let Some(tensor) = driver.and_then(|read| read.op.accessed()) {
+            // Scalar code with indirect loads does about as much in a step as a whole vector.
+            let entries = self.b.scale(self.tensors[&tensor].arrays[0], 4);
+            work = self.b.mul(work, entries);
+        }
+        for range in nest
+            .ranges
+            .iter()
+            .filter(|range| driver.is_none_or(|read| !read.indices.contains(&range.index)))
+        {
+            let length = self.length(range.index);
+            work = self.b.mul(work, length);
+        }
+        work
+    }
+
+    fn length(&mut self, index: IndexId) -> Value {
+        let [start, end] = self.ranges[&index];
+        self.b.sub(end, start)
+    }
+
+    fn launch(&mut self, nests: &[Nest]) {
+        let (_, mark) = self.b.reserve(0);
+        let closure = match nests {
+            [nest] => self.outline_nest(nest, None),
+            _ => self.outline("tiles".into(), self.target.scalar, nests, &[], |child, share, _| {
+                child.tiles(nests, share)
+            }),
+        };
+        self.dispatch(closure, nests);
+        self.b.release(mark);
+    }
+
+    fn reduce_to_scalar(&mut self, nest: &Nest) {
+        let (results, mark) = self.b.reserve(8 * MAX_SHARES);
+        let closure = self.outline_nest(nest, Some(results));
+        let shares = self.dispatch(closure, std::slice::from_ref(nest));
+        let ty = Type::scalar(self.program.dtype(nest.body));
+        let result = |this: &mut Self, share| {
+            let index = this.b.scale(share, (8 / ty.dtype.size()) as i64);
+            this.b.load(ty, Address { base: results, index, offset: 0 }, None, Motion::Volatile)
+        };
+        let [zero, one] = [0, 1].map(|value| self.b.word(value));
+        let value = match nest.reduction.as_ref().filter(|_| nest.split.is_some()) {
+            None => result(self, zero),
+            Some(reduction) => {
+                let start = self.invariant(reduction.start.expect("a scalar starts from a value"));
+                let join = |this: &mut Self, share, total: &[Value]| {
+                    let partial = result(this, share);
+                    vec![this.combine(reduction.combine, total[0], partial)]
+                };
+                self.count([zero, shares], one, &[start], join).1[0]
+            }
+        };
+        self.b.release(mark);
+        self.tensors.insert(nest.tensor, Held::scalar(value));
+    }
+
+    /// The body of a group's function.
+    fn tiles(&mut self, nests: &[Nest], share: [Value; 2]) {
+        let program = self.program;
+        let mut row_bytes = self.b.word(0);
+        for nest in nests {
+            let mut bytes = self.b.word(program.dtype(nest.body).size() as i64);
+            for axis in (0..nest.target.len())
+                .filter(|&axis| program.as_index(nest.target[axis]) != nest.split)
+            {
+                bytes = self.b.mul(bytes, self.tensors[&nest.tensor].shape[axis]);
+            }
+            row_bytes = self.b.add(row_bytes, bytes);
+        }
+        let [one, four, multiple, budget] = [1, 4, !3, TILE_BYTES].map(|value| self.b.word(value));
+        let row_bytes = self.b.max(row_bytes, one);
+        let rows = self.b.div(budget, row_bytes);
+        let rows = self.b.and(rows, multiple);
+        let (rows, length) = (self.b.max(rows, four), self.b.sub(share[1], share[0]));
+        let rows = self.b.min(rows, length);
+
+        let mut tiles: Vec<(TensorId, Held, usize)> = Vec::new();
+        for nest in nests {
+            if let Home::Tile { slot, axis } = self.plan.homes[&nest.tensor] {
+                let mut shape = self.tensors[&nest.tensor].shape.clone();
+                shape[axis] = rows;
+                tiles.push((
+                    nest.tensor,
+                    self.scratch(nest.tensor, slot, shape, &nest.place),
+                    axis,
+                ));
+            }
+        }
+        self.count(share, rows, &[], |this, start, _| {
+            let full = this.b.add(start, rows);
+            let tile = [start, this.b.min(full, share[1])];
+            for nest in nests {
+                if let Some((_, held, axis)) = tiles.iter().find(|entry| entry.0 == nest.tensor) {
+                    // The address is moved back, so that subscripts keep their meaning.
+                    let skipped = this.b.mul(start, held.strides[*axis]);
+                    let skipped = this.b.scale(skipped, program.dtype(nest.body).size() as i64);
+                    let (data, shape) =
+                        (this.b.sub(held.data, skipped), this.tensors[&nest.tensor].shape.clone());
+                    this.tensors.insert(nest.tensor, Held { data, shape, ..held.clone() });
+                } else if let Home::InPlace(old) = this.plan.homes[&nest.tensor]
+                    && let Some(held) = this.tensors.get(&old).cloned()
+                {
+                    this.tensors.insert(nest.tensor, held);
+                }
+                let (_, mark) = this.b.reserve(0);
+                let closure = this.outline_nest(nest, None);
+                let status = this.call(closure, tile);
+                this.propagate(status);
+                this.b.release(mark);
+            }
+            Vec::new()
+        });
+    }
+
+    fn multiply(&mut self, nest: &Nest, product: MatrixProduct) {
+        let sides = [product.row, product.column, product.depth].map(|index| self.length(index));
+        let shortest = self.b.min(sides[0], sides[1]);
+        let (shortest, area) = (self.b.min(shortest, sides[2]), self.b.mul(sides[0], sides[1]));
+        let volume = self.b.mul(area, sides[2]);
+        let [side, work] = [PRODUCT_SIDE, PRODUCT_WORK].map(|value| self.b.word(value));
+        let (is_thick, is_long) = (self.b.le(side, shortest), self.b.le(work, volume));
+        let is_large = self.b.and(is_thick, is_long);
+        self.branch(is_large, false, |this, is_large| {
+            if !is_large {
+                this.launch(std::slice::from_ref(nest));
+                return Vec::new();
+            }
+            let adds = nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none());
+            let [size, adds] = [this.program.dtype(nest.body).size() as i64, adds.into()]
+                .map(|value| this.b.word(value));
+            let mut words = vec![size, sides[0], sides[1], sides[2], adds];
+            let [(_, left, left_depth), (_, right, right_depth)] = product.operands;
+            for (tensor, row_axis) in
+                [(nest.tensor, 0), (left, 1 - left_depth), (right, right_depth)]
+            {
+                let held = &this.tensors[&tensor];
+                words.extend([held.data, held.strides[row_axis], held.strides[1 - row_axis]]);
+            }
+            this.host(Host::MatrixProduct, &words, DType::I64, &nest.place);
+            Vec::new()
+        });
+    }
+}

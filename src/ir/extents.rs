@@ -1,0 +1,126 @@
+//! What is known about extents at one step of a program, and the proofs that follow from it.
+
+use rustc_hash::FxHashMap;
+
+use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement};
+use crate::limits::MAX_EXTENT;
+use crate::world::Prim;
+
+/// The equalities that the requirements passed so far have established.
+#[derive(Clone, Default)]
+pub(crate) struct Extents {
+    /// A union-find forest, in which the smaller expression is the parent.
+    parent: FxHashMap<Expr, Expr>,
+}
+
+impl Extents {
+    fn find(&self, mut expr: Expr) -> Expr {
+        while let Some(&parent) = self.parent.get(&expr) {
+            expr = parent;
+        }
+        expr
+    }
+
+    pub fn learn(&mut self, requirement: &Requirement) {
+        let [a, b] = requirement.extents.map(|extent| self.find(extent));
+        if a != b {
+            self.parent.insert(a.max(b), a.min(b));
+        }
+    }
+
+    fn canonical(&self, form: &Linear) -> Linear {
+        let mut canonical = Linear::constant(form.constant);
+        for &(term, coefficient) in &form.terms {
+            canonical.add_term(self.find(term), coefficient);
+        }
+        canonical
+    }
+
+    /// `a - b`, if it is a constant too small for either side to have wrapped.
+    pub fn difference(&self, program: &Program, a: Expr, b: Expr) -> Option<i64> {
+        if self.find(a) == self.find(b) {
+            return Some(0);
+        }
+        let difference = self.canonical(&program.linear(a).plus(-1, &program.linear(b)));
+        difference.as_constant().filter(|value| value.unsigned_abs() <= MAX_EXTENT as u64)
+    }
+
+    pub fn equal(&self, program: &Program, a: Expr, b: Expr) -> bool {
+        self.difference(program, a, b) == Some(0)
+    }
+
+    /// Whether the range is exactly `0..extent`.
+    pub fn covers(&self, program: &Program, range: Range, extent: Expr) -> bool {
+        program.as_int(range.start) == Some(0) && self.equal(program, range.end, extent)
+    }
+
+    /// Whether a subscript is below `extent` and not negative, wherever its index is in range.
+    /// Only a shifted index can be proven; anything else is left to a check.
+    pub fn in_range(
+        &self,
+        program: &Program,
+        statement: &Statement,
+        subscript: &Affine,
+        extent: Expr,
+    ) -> bool {
+        let ([(index, 1)], Some(shift)) = (&subscript.terms[..], subscript.offset.as_constant())
+        else {
+            return false;
+        };
+        let range = statement.range(*index);
+        if !program.as_int(range.start).is_some_and(|start| start >= 0 && start >= -shift) {
+            return false;
+        }
+        // The range is not empty and starts at 0 or above, so `max(bound, 0)` is `bound`.
+        let mut bounds = vec![range.end];
+        for _ in 0..64 {
+            let Some(bound) = bounds.pop() else { break };
+            if self.difference(program, bound, extent).is_some_and(|excess| excess + shift <= 0) {
+                return true;
+            }
+            let node = &program.graph[bound];
+            match node.op {
+                Op::Prim(Prim::Min) => bounds.extend(&node.args),
+                Op::Prim(Prim::Max) if program.as_int(node.args[1]) == Some(0) => {
+                    bounds.push(node.args[0])
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+}
+
+impl Program {
+    /// Whether an expression is certain to be within the limit on extents, in magnitude. The
+    /// bound of a range for which this fails is checked when the statement runs.
+    pub fn within_limit(&self, root: Expr) -> bool {
+        let (mut pending, mut visited) = (vec![root], 0);
+        while let Some(expr) = pending.pop() {
+            visited += 1;
+            let node = &self.graph[expr];
+            let form = self.linear(expr);
+            match (node.op, &form.terms[..]) {
+                _ if visited > 64 => return false,
+                (Op::Prim(Prim::Min | Prim::Max), _) => pending.extend(&node.args),
+                (_, []) if form.constant.unsigned_abs() <= MAX_EXTENT as u64 => {}
+                (_, &[(term, 1)])
+                    if matches!(self.graph[term].op, Op::Extent(..))
+                        && (-MAX_EXTENT..=0).contains(&form.constant) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// `max(expr, 0)`, or `expr` itself where it cannot be negative.
+    pub fn at_least_zero(&mut self, expr: Expr) -> Expr {
+        let zero = self.int(0);
+        let node = &self.graph[expr];
+        match node.op {
+            Op::Extent(..) => expr,
+            Op::Prim(Prim::Max) if node.args[1] == zero => expr,
+            _ => self.prim(Prim::Max, &[expr, zero]),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The ways in which a well-typed program can fail, worded once for every back end.
+
+use crate::error::{Error, error};
+use crate::limits::MAX_EXTENT;
+use crate::syntax::Name;
+use crate::tensor::{DType, Scalar};
+use crate::world::ArithmeticFault;
+
+/// A failure whose values are known only at run time. Each variant says which two it takes.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    /// The two extents. `sources` describe where they come from.
+    Disagree { index: Name, sources: [String; 2] },
+    /// The subscript and the extent.
+    OutOfRange { tensor: Name, axis: usize },
+    /// The bits of the dividend.
+    DivisionByZero(DType),
+    /// A bound of the range.
+    HugeRange { index: Name },
+}
+
+impl Fault {
+    #[cold]
+    pub fn error(&self, [a, b]: [i64; 2]) -> Error {
+        match self {
+            Fault::Disagree { index, sources: [first, second] } => {
+                error!(
+                    Extent,
+                    "the extents of `{index}` disagree: {a} from {first}, but {b} from {second}"
+                )
+            }
+            Fault::OutOfRange { tensor, axis } => {
+                error!(
+                    OutOfRange,
+                    "index {a} is out of range for axis {axis} of `{tensor}`, whose extent is {b}"
+                )
+            }
+            Fault::DivisionByZero(dtype) => {
+                ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as u64) }
+                    .into()
+            }
+            Fault::HugeRange { index } => {
+                error!(Limit, "the range of `{index}` reaches {a}, past the limit of {MAX_EXTENT}")
+            }
+        }
+    }
+}

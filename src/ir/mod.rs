@@ -1,0 +1,214 @@
+//! The tensor IR: typed, pure and in SSA form.
+//!
+//! A [`Program`] is a list of steps. Each either defines a tensor by one index statement, or
+//! requires something of extents. Scalar expressions form one shared graph, in which operands
+//! always precede their users. Every read is bounds-checked as far as meaning goes; it is for
+//! lowering to prove checks away.
+
+mod expr;
+mod extents;
+mod fault;
+mod linear;
+mod print;
+mod product;
+mod verify;
+mod walk;
+
+use std::sync::Arc;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use smallvec::SmallVec;
+
+pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op};
+pub(crate) use extents::Extents;
+pub(crate) use fault::Fault;
+pub(crate) use linear::{Affine, Linear};
+pub(crate) use product::MatrixProduct;
+pub(crate) use verify::verify;
+
+use crate::error::Place;
+use crate::syntax::Name;
+use crate::tensor::{DType, Scalar, TensorType};
+use crate::world::{DefinitionId, Laws, Native};
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub(crate) struct $name(u32);
+        entity_impl!($name, $prefix);
+    )*};
+}
+
+handles! {
+    TensorId "t";
+    IndexId "i";
+    FunctionId "f";
+    NativeId "n";
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Program {
+    pub graph: Graph,
+    pub tensors: PrimaryMap<TensorId, TensorData>,
+    pub indices: PrimaryMap<IndexId, Name>,
+    pub functions: PrimaryMap<FunctionId, Function>,
+    pub natives: PrimaryMap<NativeId, Arc<Native>>,
+    pub inputs: Vec<(TensorId, Argument)>,
+    pub steps: Vec<Step>,
+    /// Distinct tensors that statements define, one for each output of a call.
+    pub outputs: Vec<TensorId>,
+}
+
+/// The argument of a call that an input comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Argument {
+    Input(usize),
+    /// An in-out argument, by its position among the outputs.
+    Output(usize),
+}
+
+#[derive(Clone)]
+pub(crate) struct TensorData {
+    pub name: Name,
+    pub ty: TensorType,
+    /// Expressions that cannot fail, are not negative, and read only scalars and inputs' extents.
+    pub shape: SmallVec<[Expr; 4]>,
+}
+
+/// An operator at fixed types.
+#[derive(Clone)]
+pub(crate) struct Function {
+    pub name: Name,
+    pub definition: DefinitionId,
+    pub params: SmallVec<[DType; 3]>,
+    /// An expression in [`Op::Param`].
+    pub body: Expr,
+    pub laws: Laws,
+}
+
+#[derive(Clone)]
+pub(crate) enum Step {
+    Define(Statement),
+    Require(Requirement),
+}
+
+/// Defines `tensor` as `base`, updated once for each point of `ranges` in lexicographic order:
+/// the element at `target` becomes `body`, or is combined with it by `reducer`.
+#[derive(Clone)]
+pub(crate) struct Statement {
+    pub tensor: TensorId,
+    pub base: Base,
+    pub ranges: Vec<Range>,
+    pub target: Args,
+    pub reducer: Option<FunctionId>,
+    pub body: Expr,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Base {
+    Fill(Scalar),
+    /// A tensor of the same type and shape.
+    Tensor(TensorId),
+}
+
+/// `index in start..end`, whose bounds are expressions of the kind that shapes are.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Range {
+    pub index: IndexId,
+    pub start: Expr,
+    pub end: Expr,
+}
+
+/// Two extents that must be equal, or the call fails.
+#[derive(Clone)]
+pub(crate) struct Requirement {
+    pub extents: [Expr; 2],
+    pub fault: Fault,
+    pub place: Place,
+}
+
+impl Statement {
+    pub fn range(&self, index: IndexId) -> Range {
+        *self.ranges.iter().find(|range| range.index == index).expect("the index has a range")
+    }
+
+    /// The expressions evaluated at each point.
+    pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
+        self.target.iter().copied().chain([self.body])
+    }
+}
+
+impl Program {
+    pub fn dtype(&self, expr: Expr) -> DType {
+        self.graph[expr].dtype
+    }
+
+    pub fn statements(&self) -> impl DoubleEndedIterator<Item = &Statement> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Define(statement) => Some(statement),
+            Step::Require(_) => None,
+        })
+    }
+
+    /// The index of each axis, if the statement writes every element of its tensor exactly at
+    /// its own coordinates.
+    pub fn plain_target(&self, statement: &Statement, extents: &Extents) -> Option<IndexSet> {
+        let mut indices = IndexSet::new();
+        for (&subscript, &extent) in
+            statement.target.iter().zip(&self.tensors[statement.tensor].shape)
+        {
+            let index = self.as_index(subscript).filter(|index| !indices.contains(index))?;
+            extents.covers(self, statement.range(index), extent).then(|| indices.push(index))?;
+        }
+        Some(indices)
+    }
+
+    /// Declares a dense row-major tensor.
+    pub fn temporary(&mut self, name: Name, dtype: DType, shape: SmallVec<[Expr; 4]>) -> TensorId {
+        self.tensors.push(TensorData { name, ty: TensorType::row_major(dtype, shape.len()), shape })
+    }
+
+    /// A statement that defines a new tensor with one axis for each of `axes`, whose ranges
+    /// start at 0. `ranges` holds those, and the indices to reduce.
+    pub fn define(
+        &mut self,
+        name: Name,
+        axes: &[IndexId],
+        ranges: Vec<Range>,
+        reducer: Option<FunctionId>,
+        body: Expr,
+    ) -> Statement {
+        let end = |&index| ranges.iter().find(|range| range.index == index).map(|range| range.end);
+        let dtype = self.dtype(body);
+        let identity = reducer.and_then(|reducer| self.functions[reducer].laws.identity);
+        Statement {
+            tensor: self.temporary(name, dtype, axes.iter().filter_map(end).collect()),
+            base: Base::Fill(identity.unwrap_or(Scalar::zero(dtype))),
+            target: axes.iter().map(|&index| self.index(index)).collect(),
+            place: self.graph.place(body).clone(),
+            ranges,
+            reducer,
+            body,
+        }
+    }
+
+    /// A statement that copies a tensor, cast to `dtype`.
+    pub fn copy(&mut self, source: TensorId, dtype: DType) -> Statement {
+        let TensorData { name, shape, .. } = self.tensors[source].clone();
+        let start = self.int(0);
+        let ranges: Vec<_> = (shape.iter().enumerate())
+            .map(|(axis, &end)| Range {
+                index: self.indices.push(format!("a{axis}").into()),
+                start,
+                end,
+            })
+            .collect();
+        let axes: IndexSet = ranges.iter().map(|range| range.index).collect();
+        let subscripts: Args = axes.iter().map(|&index| self.index(index)).collect();
+        let read = self.add(Op::Read(source), &subscripts, &Place::Unknown);
+        let body = self.cast(read, dtype);
+        self.define(name, &axes, ranges, None, body)
+    }
+}

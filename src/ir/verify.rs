@@ -1,0 +1,192 @@
+//! Checks the invariants that every pass may assume and must keep.
+//!
+//! 1. A tensor is an input or is defined once, before any use.
+//! 2. Operands have the types and the number that their operation takes.
+//! 3. A statement uses only the indices that it gives a range, and no parameter.
+//! 4. A function's body uses only its parameters, and calls only earlier functions.
+//! 5. Shapes, ranges and requirements are `i64`, use no index, read only scalars, and cannot fail.
+//! 6. A statement's target has its tensor's rank. Its body, base and reducer have its type.
+//! 7. The outputs are distinct, and statements define them.
+
+use rustc_hash::FxHashSet;
+
+use super::{Base, Expr, Function, Op, Program, Statement, Step, TensorId};
+use crate::error::{Result, error};
+use crate::tensor::DType;
+
+macro_rules! ensure {
+    ($test:expr, $($message:tt)+) => {
+        if !$test {
+            return Err(error!(Internal, "invalid IR: {}", format!($($message)+)));
+        }
+    };
+}
+
+pub(crate) fn verify(program: &Program) -> Result<()> {
+    let mut verifier =
+        Verifier { program, defined: program.inputs.iter().map(|input| input.0).collect() };
+    for (id, function) in program.functions.iter() {
+        for expr in program.post_order([function.body]) {
+            verifier.node(expr, Some(function))?;
+            ensure!(
+                !matches!(program.graph[expr].op, Op::Call(callee) if callee >= id),
+                "{id} recurses"
+            );
+        }
+    }
+    for step in &program.steps {
+        for expr in program.post_order(program.step_roots(step)) {
+            verifier.node(expr, None)?;
+        }
+        match step {
+            Step::Require(requirement) => verifier.extents(requirement.extents)?,
+            Step::Define(statement) => verifier.statement(statement)?,
+        }
+    }
+    for (input, _) in &program.inputs {
+        verifier.defined.remove(input);
+    }
+    for output in &program.outputs {
+        ensure!(verifier.defined.remove(output), "output {output} needs a statement of its own");
+    }
+    Ok(())
+}
+
+struct Verifier<'a> {
+    program: &'a Program,
+    defined: FxHashSet<TensorId>,
+}
+
+impl Verifier<'_> {
+    fn extents(&self, extents: impl IntoIterator<Item = Expr>) -> Result<()> {
+        for expr in extents {
+            let node = &self.program.graph[expr];
+            let is_extent = node.dtype == DType::I64
+                && node.indices.is_empty()
+                && !node.reads
+                && !node.can_fail;
+            ensure!(is_extent, "{expr} cannot be an extent");
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<()> {
+        let program = self.program;
+        let id = statement.tensor;
+        let (tensor, dtype) = (&program.tensors[id], program.tensors[id].ty.dtype);
+        self.extents(statement.ranges.iter().flat_map(|range| [range.start, range.end]))?;
+        self.extents(tensor.shape.iter().copied())?;
+        let indices: FxHashSet<_> = statement.ranges.iter().map(|range| range.index).collect();
+        ensure!(indices.len() == statement.ranges.len(), "{id} gives an index two ranges");
+        let ranged = |root| program.graph[root].indices.iter().all(|index| indices.contains(index));
+        ensure!(statement.roots().all(ranged), "{id} uses an index that has no range");
+        let target = statement.target.iter().map(|&subscript| program.dtype(subscript));
+        ensure!(target.eq(tensor.shape.iter().map(|_| DType::I64)), "{id} has a wrong target");
+        ensure!(program.dtype(statement.body) == dtype, "{id} and its body differ in type");
+        let base_fits = match statement.base {
+            Base::Fill(value) => value.dtype() == dtype,
+            Base::Tensor(base) => {
+                let data = &program.tensors[base];
+                self.defined.contains(&base) && data.ty.dtype == dtype && data.shape == tensor.shape
+            }
+        };
+        ensure!(base_fits, "{id} has a wrong base");
+        if let Some(reducer) = statement.reducer.map(|reducer| &program.functions[reducer]) {
+            let fits = reducer.params[..] == [dtype; 2] && program.dtype(reducer.body) == dtype;
+            ensure!(fits, "{id} has a reducer of another type");
+        }
+        ensure!(self.defined.insert(id), "{id} is defined twice");
+        Ok(())
+    }
+
+    fn node(&self, expr: Expr, function: Option<&Function>) -> Result<()> {
+        let program = self.program;
+        let node = &program.graph[expr];
+        let operands: Vec<_> = node.args.iter().map(|&arg| program.dtype(arg)).collect();
+        let expected = match node.op {
+            Op::Const(_) => vec![],
+            Op::Param(at, dtype) => {
+                ensure!(
+                    function.and_then(|function| function.params.get(at)) == Some(&dtype),
+                    "{expr} is unbound"
+                );
+                vec![]
+            }
+            Op::Index(_) => {
+                ensure!(function.is_none(), "{expr} is an index in a function");
+                vec![]
+            }
+            Op::Extent(tensor, axis) => {
+                let is_input = program.inputs.iter().any(|input| input.0 == tensor);
+                ensure!(
+                    is_input && axis < program.tensors[tensor].ty.rank(),
+                    "{expr} is no input's extent"
+                );
+                vec![]
+            }
+            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor) => {
+                ensure!(
+                    function.is_none() && self.defined.contains(&tensor),
+                    "{expr} reads {tensor} too early"
+                );
+                let pad = matches!(node.op, Op::Padded(_)).then_some(node.dtype);
+                program.tensors[tensor].shape.iter().map(|_| DType::I64).chain(pad).collect()
+            }
+            Op::Cast(_) => vec![operands.first().copied().unwrap_or(node.dtype)],
+            Op::Prim(prim) => vec![operands[0]; prim.arity()],
+            Op::Call(callee) => program.functions[callee].params.to_vec(),
+            Op::Native(native) => program.natives[native].params.clone(),
+            Op::If => vec![DType::Bool, node.dtype, node.dtype],
+        };
+        ensure!(operands == expected, "{expr} takes {expected:?}, not {operands:?}");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Place;
+    use crate::ir::Range;
+    use crate::tensor::Scalar;
+    use crate::world::Prim;
+
+    /// `t[i] = i for i in 0..3`, after `damage`.
+    fn verdict(damage: impl FnOnce(&mut Program, &mut Statement)) -> Result<()> {
+        let mut program = Program::default();
+        let index = program.indices.push("i".into());
+        let range = Range { index, start: program.int(0), end: program.int(3) };
+        let body = program.index(index);
+        let mut statement = program.define("t".into(), &[index], vec![range], None, body);
+        program.outputs.push(statement.tensor);
+        damage(&mut program, &mut statement);
+        program.steps.push(Step::Define(statement));
+        verify(&program)
+    }
+
+    #[test]
+    fn each_broken_invariant_is_named() {
+        type Damage = fn(&mut Program, &mut Statement);
+        let cases: [(Damage, &str); 8] = [
+            (|p, s| s.body = p.add(Op::Read(s.tensor), &[s.body], &Place::Unknown), "too early"),
+            (|p, s| p.steps.push(Step::Define(s.clone())), "defined twice"),
+            (
+                |p, s| {
+                    let half = p.constant(Scalar::F64(0.5));
+                    s.body = p.add(Op::Prim(Prim::Add), &[s.body, half], &Place::Unknown);
+                },
+                "takes [I64, I64]",
+            ),
+            (|_, s| s.ranges.clear(), "has no range"),
+            (|p, s| s.body = p.param(0, DType::I64), "unbound"),
+            (|_, s| s.ranges[0].end = s.body, "cannot be an extent"),
+            (|_, s| s.base = Base::Fill(Scalar::F32(0.0)), "wrong base"),
+            (|p, s| p.outputs.push(s.tensor), "statement of its own"),
+        ];
+        verdict(|_, _| ()).unwrap();
+        for (damage, expected) in cases {
+            let error = verdict(damage).unwrap_err();
+            assert!(error.message().contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Traversals of the expression graph. None recurses, and each visits a shared node once.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::expr::Node;
+use super::{Args, Base, Expr, Op, Program, Step, TensorId};
+
+impl Program {
+    /// The nodes reachable from `roots` through the operands that `operands` gives, each after them.
+    pub fn post_order_by<'a>(
+        &'a self,
+        roots: impl IntoIterator<Item = Expr>,
+        mut operands: impl FnMut(Expr, &'a Node) -> &'a [Expr],
+    ) -> Vec<Expr> {
+        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut stack: Vec<(Expr, &[Expr])> = Vec::new();
+        for root in roots {
+            let mut next = Some(root);
+            loop {
+                if let Some(expr) = next.take().filter(|&expr| seen.insert(expr)) {
+                    stack.push((expr, operands(expr, &self.graph[expr])));
+                }
+                let Some((expr, rest)) = stack.last_mut() else { break };
+                next = rest.split_off_first().copied();
+                if next.is_none() {
+                    order.push(*expr);
+                    stack.pop();
+                }
+            }
+        }
+        order
+    }
+
+    /// All nodes reachable from `roots`, each after its operands.
+    pub fn post_order(&self, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+        self.post_order_by(roots, |_, node| &node.args)
+    }
+
+    /// The nodes that are evaluated whenever `roots` are, whichever branches are taken.
+    pub fn unconditional(&self, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+        self.post_order_by(roots, |_, node| node.strict_args())
+    }
+
+    /// The accesses below `roots`, each with its tensor.
+    pub fn accesses(&self, roots: impl IntoIterator<Item = Expr>) -> Vec<(Expr, TensorId)> {
+        let access = |expr| Some((expr, self.graph[expr].op.accessed()?));
+        self.post_order(roots).into_iter().filter_map(access).collect()
+    }
+
+    /// Rebuilds `root` from the leaves up. `replace` sees each node with its new operands, and
+    /// may give what stands for it; otherwise it is folded.
+    pub fn rewrite(
+        &mut self,
+        root: Expr,
+        mut replace: impl FnMut(&mut Program, Expr, &[Expr]) -> Option<Expr>,
+    ) -> Expr {
+        let mut new = FxHashMap::default();
+        for expr in self.post_order([root]) {
+            let args: Args = self.graph[expr].args.iter().map(|arg| new[arg]).collect();
+            let result = replace(self, expr, &args).unwrap_or_else(|| self.with_args(expr, &args));
+            new.insert(expr, result);
+        }
+        new[&root]
+    }
+
+    /// The operation of `expr` on other operands, folded.
+    pub fn with_args(&mut self, expr: Expr, args: &[Expr]) -> Expr {
+        if args.is_empty() {
+            return expr;
+        }
+        let place = self.graph.place(expr).clone();
+        self.fold(self.graph[expr].op, args, &place)
+    }
+
+    /// Replaces, all at once, the nodes for which `replacement` gives something.
+    pub fn substitute(
+        &mut self,
+        root: Expr,
+        replacement: impl Fn(Expr, Op) -> Option<Expr>,
+    ) -> Expr {
+        self.rewrite(root, |program, expr, _| replacement(expr, program.graph[expr].op))
+    }
+
+    /// Replaces the parameters in `body`.
+    pub fn bind(&mut self, body: Expr, args: &[Expr]) -> Expr {
+        self.substitute(body, |_, op| if let Op::Param(at, _) = op { Some(args[at]) } else { None })
+    }
+
+    /// Roughly the number of instructions that evaluating `root` takes.
+    pub fn cost(&self, root: Expr) -> u32 {
+        let cost = |expr| match self.graph[expr].op {
+            Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) => 0,
+            Op::Prim(prim) => prim.cost(),
+            Op::Native(_) | Op::Call(_) => 100,
+            _ => 1,
+        };
+        // Subscripts that read nothing are address arithmetic, which is nearly free.
+        let nodes = self.post_order_by([root], |_, node| match node.op.accessed() {
+            Some(_) if node.args.iter().all(|&arg| !self.graph[arg].reads) => &[],
+            _ => &node.args,
+        });
+        nodes.into_iter().map(cost).sum()
+    }
+
+    /// Every expression that a step evaluates.
+    pub fn step_roots(&self, step: &Step) -> Vec<Expr> {
+        match step {
+            Step::Require(requirement) => requirement.extents.to_vec(),
+            Step::Define(statement) => {
+                let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
+                let shape = self.tensors[statement.tensor].shape.iter().copied();
+                statement.roots().chain(bounds).chain(shape).collect()
+            }
+        }
+    }
+
+    /// The tensors whose elements a step needs. One may be listed several times.
+    pub fn step_operands(&self, step: &Step) -> Vec<TensorId> {
+        let mut operands: Vec<_> =
+            self.accesses(self.step_roots(step)).into_iter().map(|read| read.1).collect();
+        if let Step::Define(statement) = step
+            && let Base::Tensor(base) = statement.base
+        {
+            operands.push(base);
+        }
+        operands
+    }
+}

@@ -1,0 +1,141 @@
+//! The typed handle of a scalar formula.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crate::cache::Handle;
+use crate::error::Result;
+use crate::runtime::{WordArray, WordCaller};
+use crate::stage::Signature;
+use crate::tensor::{DType, Element, Key, Passing};
+use crate::world::WorldId;
+
+/// The arguments of a [`Formula`]: one [`Element`], a tuple of up to 12, or an array.
+pub trait Arguments: Sealed {}
+
+impl<T: Sealed> Arguments for T {}
+
+pub trait Sealed {
+    type Words: WordArray;
+    fn dtypes() -> Vec<DType>;
+    fn into_words(self) -> Self::Words;
+}
+
+impl<T: Element> Sealed for T {
+    type Words = [u64; 1];
+
+    fn dtypes() -> Vec<DType> {
+        vec![T::DTYPE]
+    }
+
+    #[inline]
+    fn into_words(self) -> Self::Words {
+        [self.to_word()]
+    }
+}
+
+impl<T: Element, const N: usize> Sealed for [T; N] {
+    type Words = [u64; N];
+
+    fn dtypes() -> Vec<DType> {
+        vec![T::DTYPE; N]
+    }
+
+    #[inline]
+    fn into_words(self) -> Self::Words {
+        self.map(T::to_word)
+    }
+}
+
+macro_rules! tuples {
+    ([$($type:ident $field:tt)*] $count:tt $($next:ident $($rest:tt)*)?) => {
+        impl<$($type: Element),*> Sealed for ($($type,)*) {
+            type Words = [u64; $count];
+
+            fn dtypes() -> Vec<DType> {
+                vec![$($type::DTYPE),*]
+            }
+
+            #[inline]
+            fn into_words(self) -> Self::Words {
+                [$(self.$field.to_word()),*]
+            }
+        }
+
+        tuples!(@next [$($type $field)*] $count $($next $($rest)*)?);
+    };
+    (@next [$($done:tt)*] $count:tt) => {};
+    (@next [$($done:tt)*] $count:tt $next:ident $($rest:tt)*) => {
+        tuples!([$($done)* $next $count] $($rest)*);
+    };
+}
+
+tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L 12);
+
+/// A compiled scalar formula from `A` to `R`. See [`Jit::formula`](crate::Jit::formula).
+///
+/// It owns its code and checks one counter for each call, which is why calling takes `&mut self`.
+/// Give each thread a clone. After a refresh, each clone lets go of stale code at its next call.
+pub struct Formula<A: Arguments, R> {
+    /// The handle's generation when `caller` was fetched.
+    generation: u64,
+    caller: WordCaller<A::Words>,
+    handle: Arc<Handle>,
+    types: PhantomData<fn(A) -> R>,
+}
+
+impl<A: Arguments, R: Element> Formula<A, R> {
+    pub(super) fn new(handle: Arc<Handle>) -> Result<Self> {
+        let key = |dtype| Key::row_major(dtype, 0).passed(Passing::Word);
+        let signature = Signature {
+            inputs: A::dtypes().into_iter().map(key).collect(),
+            outputs: [key(R::DTYPE)][..].into(),
+        };
+        // The generation is read first, so that a refresh during the fetch is noticed.
+        let generation = handle.generation.load(Ordering::Acquire);
+        let (entry, kept) = handle.fetch(&signature)?;
+        entry.touch();
+        let generation = if kept { generation } else { generation.wrapping_sub(1) };
+        Ok(Formula {
+            generation,
+            caller: WordCaller::new(entry.executable.clone())?,
+            handle,
+            types: PhantomData,
+        })
+    }
+
+    /// Evaluates the formula.
+    #[inline]
+    pub fn call(&mut self, arguments: A) -> Result<R> {
+        if self.handle.generation.load(Ordering::Acquire) != self.generation {
+            self.reload()?;
+        }
+        self.caller.call(arguments.into_words()).map(R::from_word)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reload(&mut self) -> Result<()> {
+        *self = Formula::new(self.handle.clone())?;
+        Ok(())
+    }
+
+    /// The world whose operators the formula uses.
+    pub fn world(&self) -> WorldId {
+        self.handle.world().id()
+    }
+}
+
+impl<A: Arguments, R> Clone for Formula<A, R> {
+    fn clone(&self) -> Self {
+        Formula { caller: self.caller.duplicate(), handle: self.handle.clone(), ..*self }
+    }
+}
+
+impl<A: Arguments, R> fmt::Debug for Formula<A, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Formula").field(&self.handle.program.label).finish()
+    }
+}

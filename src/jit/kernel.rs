@@ -1,0 +1,181 @@
+//! The handle of a tensor kernel.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::cache::Handle;
+use crate::compile::{Stage, contained};
+use crate::error::{Result, error, list};
+use crate::interp;
+use crate::ir::Argument;
+use crate::runtime::Executable;
+use crate::stage::{Interface, Signature};
+use crate::tensor::{Input, Inputs, Outputs, Tensor};
+use crate::world::WorldId;
+
+/// A kernel, which is compiled for each combination of argument types that it is called with.
+///
+/// Clones are the same handle: they share their code, and move to a new world together.
+///
+/// ```
+/// use redpoll::{Jit, View};
+///
+/// let product = Jit::new()?.kernel("y[i] += A[i,j] * x[j]")?;
+/// let a = View::new(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let mut y = [0.0; 2];
+/// product.run((&a, &[1.0, 1.0]), &mut y)?;
+/// assert_eq!(y, [3.0, 7.0]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Kernel {
+    handle: Arc<Handle>,
+}
+
+fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
+    Ok(Signature {
+        inputs: inputs.descriptors().as_ref().iter().map(|input| input.key).collect(),
+        outputs: outputs.descriptors()?.as_mut().iter().map(|output| output.key).collect(),
+    })
+}
+
+impl Kernel {
+    pub(super) fn new(handle: Arc<Handle>) -> Kernel {
+        Kernel { handle }
+    }
+
+    fn interface(&self) -> &Interface {
+        &self.handle.program.spec.interface
+    }
+
+    /// The names of the inputs, in the order in which calls pass them.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.interface().inputs.iter().map(|name| &**name)
+    }
+
+    /// The names of the outputs, in the order in which calls pass them.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.interface().outputs.iter().map(|name| &**name)
+    }
+
+    /// The world whose operators the kernel uses.
+    pub fn world(&self) -> WorldId {
+        self.handle.world().id()
+    }
+
+    /// Runs the kernel into the caller's outputs, compiling it first if need be.
+    ///
+    /// After an error, the outputs hold valid but unspecified values.
+    #[inline]
+    pub fn run(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        {
+            let entries = self.handle.entries.load();
+            let code = entries.iter().map(|entry| &*entry.executable);
+            if let Some(result) =
+                Executable::run(code, &inputs, &mut outputs, |chosen| entries[chosen].touch())
+            {
+                return result;
+            }
+        }
+        self.run_cold(&inputs, &mut outputs)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn run_cold(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
+        let (entry, _) = self.handle.fetch(&signature(inputs, outputs)?)?;
+        Executable::run([&*entry.executable], inputs, outputs, |_| ())
+            .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+    }
+
+    /// Like [`run`](Self::run), with the inputs given by name, in any order.
+    pub fn run_named(
+        &self,
+        inputs: &[(&str, &dyn Input)],
+        mut outputs: impl Outputs,
+    ) -> Result<()> {
+        let keys = signature(&(), &mut outputs)?.outputs;
+        let expected = || self.interface().passed_inputs(&keys);
+        let find = |name: &str| inputs.iter().find(|input| input.0 == name).map(|input| input.1);
+        let ordered: SmallVec<[&dyn Input; 16]> =
+            expected().filter_map(|name| find(name)).collect();
+        if ordered.len() != inputs.len() || ordered.len() != expected().count() {
+            let given = list(inputs.iter().map(|input| input.0));
+            return Err(error!(
+                Argument,
+                "the kernel's inputs are ({}), but the call names ({given})",
+                list(expected())
+            ));
+        }
+        self.run(&ordered[..], outputs)
+    }
+
+    /// Runs a kernel that has one output, and returns it. For several, pass [`run`](Self::run) a
+    /// [`Tensor`] for each.
+    pub fn eval(&self, inputs: impl Inputs) -> Result<Tensor> {
+        let mut result = Tensor::default();
+        self.run(inputs, &mut result)?;
+        Ok(result)
+    }
+
+    /// Compiles the kernel for arguments of these types, without running it.
+    pub fn compile(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        self.handle.fetch(&signature(&inputs, &mut outputs)?).map(drop)
+    }
+
+    /// The kernel at a stage of its compilation for arguments of these types. The text is for
+    /// people, and its form may change.
+    pub fn show(
+        &self,
+        stage: Stage,
+        inputs: impl Inputs,
+        mut outputs: impl Outputs,
+    ) -> Result<String> {
+        self.handle.program.spec.show(
+            stage,
+            &signature(&inputs, &mut outputs)?,
+            &self.handle.world(),
+        )
+    }
+
+    /// Like [`run`](Self::run), but by the reference interpreter, which is slow and does
+    /// everything in the order written.
+    pub fn interpret(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        let signature = signature(&inputs, &mut outputs)?;
+        let missing = || error!(Internal, "an output is missing");
+        contained(|| {
+            let (program, _) = self.handle.program.spec.stage(&signature, &self.handle.world())?;
+            let mut starts = vec![Tensor::default(); signature.outputs.len()];
+            for (position, start) in starts
+                .iter_mut()
+                .enumerate()
+                .filter(|(position, _)| signature.outputs[*position].is_in_out())
+            {
+                *start =
+                    outputs.sink(position).ok_or_else(missing)?.as_view_mut().view().to_dense()?;
+            }
+            let given = inputs.views();
+            let view = |input: &(_, Argument)| match input.1 {
+                Argument::Input(position) => given[position].clone(),
+                Argument::Output(position) => starts[position].view(),
+            };
+            let results =
+                interp::run(&program, &program.inputs.iter().map(view).collect::<Vec<_>>())?;
+            for (position, result) in results.iter().enumerate() {
+                let (sink, result) = (outputs.sink(position).ok_or_else(missing)?, result.view());
+                sink.fit(result.dtype(), result.shape())?;
+                let mut target = sink.as_view_mut();
+                result.for_each_stored(|at, value| target.set(at, value));
+            }
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.handle.program.label).field(&self.world()).finish()
+    }
+}

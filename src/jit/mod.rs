@@ -1,0 +1,185 @@
+//! The entry point: a [`Jit`], and the handles that it makes.
+
+mod batch;
+mod formula;
+mod kernel;
+mod options;
+mod trial;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use batch::Batch;
+pub use formula::{Arguments, Formula};
+pub use kernel::Kernel;
+pub use options::Options;
+
+use crate::cache::{Cache, CacheStats, Handle, Report};
+use crate::codegen::{Backend, Isa};
+use crate::compile::contained;
+use crate::error::Result;
+use crate::stage::Builder;
+use crate::syntax::{parse_formula, parse_kernel};
+use crate::tensor::Element;
+use crate::world::{NativeFn, Property, World, WorldId};
+
+/// A compiler, with its own operators and its own cache.
+///
+/// Clones refer to the same `Jit`, and any thread may use one. Two that were made apart share
+/// nothing. See [the manual](crate::manual::worlds) for how changes reach kernels.
+#[derive(Clone)]
+pub struct Jit {
+    cache: Arc<Cache>,
+    /// Held while a batch is applied, so that no change is lost to another.
+    writer: Arc<Mutex<()>>,
+}
+
+impl Jit {
+    /// A `Jit` with the built-in operators. It fails if Cranelift does not support the CPU.
+    pub fn new() -> Result<Jit> {
+        Isa::get(Backend::default())?;
+        Ok(Jit { cache: Arc::new(Cache::new(World::builtin().clone())), writer: Arc::default() })
+    }
+
+    /// Parses a kernel. It is compiled at its first call, for the types of the arguments.
+    pub fn kernel(&self, text: &str) -> Result<Kernel> {
+        self.kernel_with(text, &Options::new())
+    }
+
+    /// Like [`kernel`](Self::kernel), with options.
+    pub fn kernel_with(&self, text: &str, options: &Options) -> Result<Kernel> {
+        Ok(Kernel::new(Handle::new(&self.cache, options.program(text, parse_kernel(text)?)?)))
+    }
+
+    /// Makes a kernel from a closure that builds its IR.
+    ///
+    /// The closure runs now, and again for each compile, so it must build the same program each
+    /// time. It names the inputs and outputs itself, so `options` must not.
+    ///
+    /// ```
+    /// use redpoll::{DType, Jit, Options};
+    ///
+    /// let squares = Jit::new()?.build(&Options::new(), |b| {
+    ///     let (x, i) = (b.input("x", DType::F64, 1)?, b.index("i"));
+    ///     let element = b.read(x, &[i])?;
+    ///     let square = b.call("mul", &[element, element])?;
+    ///     let sum = b.define("s", &[], Some("add"), square)?;
+    ///     b.output(sum)
+    /// })?;
+    /// let mut sum = 0.0;
+    /// squares.run(&[3.0, 4.0], &mut sum)?;
+    /// assert_eq!(sum, 25.0);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn build(
+        &self,
+        options: &Options,
+        recipe: impl Fn(&mut Builder<'_, '_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Kernel> {
+        let program = options.built_program(Box::new(recipe), &self.cache.latest.load_full())?;
+        Ok(Kernel::new(Handle::new(&self.cache, program)))
+    }
+
+    /// Compiles a scalar formula, to be called like a Rust function from `A` to `R`.
+    ///
+    /// The text is an expression, or statements of which the last gives the result. The arguments
+    /// are its inputs in order of first appearance.
+    ///
+    /// ```
+    /// let mut norm = redpoll::Jit::new()?.formula::<(f64, f64), f64>("sqrt(x*x + y*y)")?;
+    /// assert_eq!(norm.call((3.0, 4.0))?, 5.0);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn formula<A: Arguments, R: Element>(&self, text: &str) -> Result<Formula<A, R>> {
+        self.formula_with(text, &Options::new())
+    }
+
+    /// Like [`formula`](Self::formula), with options. [`Options::inputs`] fixes the order of the
+    /// arguments, which matters when the text comes from a user.
+    pub fn formula_with<A: Arguments, R: Element>(
+        &self,
+        text: &str,
+        options: &Options,
+    ) -> Result<Formula<A, R>> {
+        Formula::new(Handle::new(&self.cache, options.program(text, parse_formula(text)?)?))
+    }
+
+    /// Applies changes to the operators as one new world, or fails and changes nothing.
+    pub fn apply(&self, batch: Batch) -> Result<WorldId> {
+        let writer = self.writer.lock();
+        let world = contained(|| batch.applied_to(&self.cache.latest.load_full()))?;
+        let id = world.id();
+        let old = self.cache.latest.swap(Arc::new(world));
+        // The old world may own closures, whose destructors may call back.
+        drop(writer);
+        drop(old);
+        Ok(id)
+    }
+
+    /// Applies [`Batch::define`] alone.
+    pub fn define(&self, text: &str) -> Result<WorldId> {
+        self.apply(Batch::new().define(text))
+    }
+
+    /// Applies [`Batch::redefine`] alone.
+    pub fn redefine(&self, text: &str) -> Result<WorldId> {
+        self.apply(Batch::new().redefine(text))
+    }
+
+    /// Applies [`Batch::define_fn`] alone.
+    pub fn define_fn<Args>(&self, name: &str, function: impl NativeFn<Args>) -> Result<WorldId> {
+        self.apply(Batch::new().define_fn(name, function))
+    }
+
+    /// Applies [`Batch::redefine_fn`] alone.
+    pub fn redefine_fn<Args>(&self, name: &str, function: impl NativeFn<Args>) -> Result<WorldId> {
+        self.apply(Batch::new().redefine_fn(name, function))
+    }
+
+    /// Applies [`Batch::declare`] alone.
+    pub fn declare(
+        &self,
+        name: &str,
+        properties: impl IntoIterator<Item = Property>,
+    ) -> Result<WorldId> {
+        self.apply(Batch::new().declare(name, properties))
+    }
+
+    /// Applies [`Batch::remove`] alone.
+    pub fn remove(&self, name: &str) -> Result<WorldId> {
+        self.apply(Batch::new().remove(name))
+    }
+
+    /// The latest world, which new handles belong to.
+    pub fn world(&self) -> WorldId {
+        self.cache.latest.load().id()
+    }
+
+    /// Moves every handle to the latest world, and drops the code that the changes affect.
+    /// Calls that are running finish in the world that they began in.
+    pub fn refresh(&self) -> Report {
+        self.cache.refresh()
+    }
+
+    /// The cache's counters.
+    pub fn cache_stats(&self) -> CacheStats {
+        self.cache.stats()
+    }
+
+    /// Limits the memory of cached code, which starts at 64 MiB. Past it, the code that has gone
+    /// longest without a call is dropped, and is compiled again if it is needed.
+    pub fn set_cache_budget(&self, bytes: usize) {
+        self.cache.set_budget(bytes);
+    }
+}
+
+impl fmt::Debug for Jit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jit")
+            .field("world", &self.world())
+            .field("cache", &self.cache_stats())
+            .finish()
+    }
+}

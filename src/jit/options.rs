@@ -1,0 +1,193 @@
+//! A kernel's options, and the program that they make with its source.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::cache::Program;
+use crate::codegen::Backend;
+use crate::compile::Spec;
+use crate::error::{Result, error, list};
+use crate::stage::{Interface, Pins, Recipe, Source, discover};
+use crate::syntax::{Name, Names, Script};
+use crate::tensor::Literal;
+use crate::transform::Freedom;
+use crate::world::World;
+
+/// How a kernel meets its caller, and how it is compiled.
+///
+/// ```
+/// use redpoll::{Jit, Options};
+///
+/// let options = Options::new().outputs(["low", "high"]).constant("scale", 2);
+/// let range = Jit::new()?.kernel_with("low min= scale * x[i]; high max= scale * x[i]", &options)?;
+/// let (mut low, mut high) = (0f32, 0f32);
+/// range.run(&[3f32, -1.0, 2.0], (&mut low, &mut high))?;
+/// assert_eq!((low, high), (-2.0, 6.0));
+/// # Ok::<(), redpoll::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    name: Option<Name>,
+    inputs: Option<Vec<Name>>,
+    outputs: Option<Vec<Name>>,
+    pins: Pins,
+    freedom: Freedom,
+    backend: Backend,
+    parallel: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            name: None,
+            inputs: None,
+            outputs: None,
+            pins: Pins::default(),
+            freedom: Freedom { optimize: true, strict: false },
+            backend: Backend::default(),
+            parallel: true,
+        }
+    }
+}
+
+fn names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Vec<Name>> {
+    Some(names.into_iter().map(|name| name.as_ref().into()).collect())
+}
+
+fn pin<T>(pins: &mut Vec<(Name, T)>, name: &str, value: T) {
+    pins.retain(|pin| *pin.0 != *name);
+    pins.push((name.into(), value));
+}
+
+impl Options {
+    /// The defaults: tuned, optimised and parallel.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// What a [`Report`](crate::Report) calls the kernel, in place of its text.
+    pub fn name(self, name: &str) -> Options {
+        Options { name: Some(name.into()), ..self }
+    }
+
+    /// The inputs, in the order in which calls pass them. By default that is the order of first
+    /// appearance. The list may have names that the kernel does not read.
+    pub fn inputs(self, inputs: impl IntoIterator<Item = impl AsRef<str>>) -> Options {
+        Options { inputs: names(inputs), ..self }
+    }
+
+    /// The outputs, in the order in which calls pass them. By default the only one is the last
+    /// name assigned.
+    pub fn outputs(self, outputs: impl IntoIterator<Item = impl AsRef<str>>) -> Options {
+        Options { outputs: names(outputs), ..self }
+    }
+
+    /// Binds a name to a literal, so that it is no input.
+    pub fn constant(mut self, name: &str, value: impl Into<Literal>) -> Options {
+        pin(&mut self.pins.constants, name, value.into());
+        self
+    }
+
+    /// Compiles for one extent of the indices of this name. A call with another is an error.
+    pub fn extent(mut self, index: &str, extent: usize) -> Options {
+        pin(&mut self.pins.extents, index, extent);
+        self
+    }
+
+    /// Which code generators to use.
+    pub fn backend(self, backend: Backend) -> Options {
+        Options { backend, ..self }
+    }
+
+    /// With `true`, floats are computed exactly as written: nothing is fused or regrouped.
+    pub fn strict(self, strict: bool) -> Options {
+        Options { freedom: Freedom { strict, ..self.freedom }, ..self }
+    }
+
+    /// With `false`, each statement becomes its own scalar loops, as written.
+    pub fn optimize(self, optimize: bool) -> Options {
+        Options { freedom: Freedom { optimize, ..self.freedom }, ..self }
+    }
+
+    /// With `false`, calls stay on the calling thread. The results are the same.
+    pub fn parallel(self, parallel: bool) -> Options {
+        Options { parallel, ..self }
+    }
+
+    fn spec(&self, source: Source, interface: Interface) -> Spec {
+        let Options { freedom, backend, parallel, .. } = *self;
+        Spec { source, interface, pins: self.pins.clone(), freedom, backend, parallel }
+    }
+
+    pub(super) fn program(&self, text: &str, script: Script) -> Result<Program> {
+        let last = script
+            .statements
+            .last()
+            .ok_or_else(|| error!(Syntax, "the kernel has no statement"))?;
+        let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
+        let names = Names::of(&script, &constants, self.inputs.as_deref().unwrap_or_default());
+        let interface = Interface {
+            inputs: self.inputs.clone().unwrap_or_else(|| names.inputs.clone()),
+            outputs: self.outputs.clone().unwrap_or_else(|| vec![last.target.name.clone()]),
+        };
+        self.check(&interface, &names, &constants)?;
+        Ok(Program {
+            spec: self.spec(Source::Text { script, names }, interface),
+            label: self.name.clone().unwrap_or_else(|| text.trim().into()),
+            identity: format!("{self:?}{text}").into(),
+        })
+    }
+
+    fn check(&self, interface: &Interface, names: &Names, constants: &[Name]) -> Result<()> {
+        let Interface { inputs, outputs } = interface;
+        if let Some(name) = outputs.iter().find(|name| !names.assigned.contains(name)) {
+            return Err(error!(Argument, "the output `{name}` is never assigned")
+                .help(format!("the kernel assigns {}", list(&names.assigned))));
+        }
+        if outputs.is_empty() {
+            return Err(error!(Argument, "the kernel has no output"));
+        }
+        if let Some(name) = self
+            .inputs
+            .as_ref()
+            .and_then(|given| names.inputs.iter().find(|name| !given.contains(name)))
+        {
+            return Err(error!(
+                Argument,
+                "the kernel reads `{name}`, which is not among its inputs ({})",
+                list(inputs)
+            ));
+        }
+        for group in [&[&inputs[..], constants].concat(), outputs] {
+            let mut seen = rustc_hash::FxHashSet::default();
+            if let Some(name) = group.iter().find(|&name| !seen.insert(name)) {
+                return Err(error!(Argument, "`{name}` is listed twice"));
+            }
+        }
+        let is_index =
+            |name: &Name| names.indices.iter().flatten().any(|index| index.name == *name);
+        match self.pins.extents.iter().find(|pin| !is_index(&pin.0)) {
+            Some((name, _)) => Err(error!(
+                Argument,
+                "the extent of `{name}` is pinned, but no index has that name"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn built_program(&self, recipe: Box<Recipe>, world: &World) -> Result<Program> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        if self.inputs.is_some() || self.outputs.is_some() || !self.pins.constants.is_empty() {
+            return Err(error!(
+                Argument,
+                "a built kernel declares its inputs, outputs and constants in its closure"
+            ));
+        }
+        let interface = discover(&recipe, &self.pins, world)?;
+        let label = self.name.clone().unwrap_or_else(|| {
+            format!("({}) -> ({})", list(&interface.inputs), list(&interface.outputs)).into()
+        });
+        let identity = NEXT.fetch_add(1, Ordering::Relaxed).to_string().into();
+        Ok(Program { spec: self.spec(Source::Built(recipe), interface), label, identity })
+    }
+}

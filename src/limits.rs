@@ -1,0 +1,21 @@
+//! The fixed bounds on programs and tensors. Going past one is an error that names it.
+
+/// Brackets, calls, branches and operator bodies open at once. Recursion in the compiler
+/// follows this nesting and nothing else, so the bound also bounds its stack.
+pub(crate) const MAX_NESTING: usize = 128;
+
+/// Axes of one tensor, and indices of one statement.
+pub(crate) const MAX_RANK: usize = 32;
+
+/// Parameters of one operator.
+pub(crate) const MAX_PARAMETERS: usize = 64;
+
+/// Elements along one axis, and the magnitude of a range's bound. Together with
+/// [`MAX_COEFFICIENT`] it keeps the span of an affine subscript far from overflow.
+pub(crate) const MAX_EXTENT: i64 = 1 << 40;
+
+/// The sum of the magnitudes of a subscript's coefficients, above which it is a gather.
+pub(crate) const MAX_COEFFICIENT: i64 = 1 << 21;
+
+/// Expressions in a program after inlining, and instructions in one generated function.
+pub(crate) const MAX_NODES: usize = 1 << 20;

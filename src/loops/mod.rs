@@ -1,0 +1,137 @@
+//! The loop IR: where each tensor lives, and the loop nest that computes it.
+//!
+//! Loops are marked with how they may run, but nothing here knows a vector width or a back end.
+//! Actions run in order, and each one ends with a barrier.
+
+mod print;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::error::Place;
+use crate::ir::{Args, Expr, IndexId, MatrixProduct, Program, Range, Requirement, TensorId};
+use crate::tensor::Scalar;
+
+pub(crate) struct Plan {
+    /// The expressions and tensors. Its steps have become `actions`.
+    pub program: Program,
+    /// For each tensor that a statement defines and that has axes. Scalars live in registers.
+    pub homes: FxHashMap<TensorId, Home>,
+    pub actions: Vec<Action>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Home {
+    /// The caller's output at this position.
+    Output(usize),
+    /// A slot of scratch memory, which other tensors use before and after.
+    Scratch(usize),
+    /// A slot that holds only the current tile along `axis`, one for each thread.
+    Tile { slot: usize, axis: usize },
+    /// The memory of a tensor that is no longer needed.
+    InPlace(TensorId),
+}
+
+pub(crate) enum Action {
+    Require(Requirement),
+    /// Checks a range's bounds against the limit on extents.
+    Limit(Range, Place),
+    /// Gives a tensor its memory.
+    Acquire(TensorId, Place),
+    /// Computes a scalar that needs no loop.
+    Scalar(TensorId, Expr),
+    /// Runs one nest, or several tile by tile along their `split` indices.
+    Run(Vec<Nest>),
+}
+
+/// The loops of one statement.
+pub(crate) struct Nest {
+    pub tensor: TensorId,
+    pub ranges: Vec<Range>,
+    /// Outermost first.
+    pub loops: Vec<Loop>,
+    /// The loops from here on only reduce, into an accumulator that is stored after them.
+    pub fold_depth: usize,
+    pub target: Args,
+    /// The value to store. With a reduction, the next accumulator, from the last in parameter 0.
+    pub body: Expr,
+    pub reduction: Option<Reduction>,
+    /// How each axis of each access is kept in range.
+    pub bounds: FxHashMap<Expr, Bounds>,
+    pub target_bounds: Bounds,
+    /// Whether the target's bounds hold only if no range is empty, so that the nest must not
+    /// run otherwise.
+    pub needs_points: bool,
+    /// The index whose range threads may share out. For a scalar, each share gives a partial
+    /// result, and these are combined in order.
+    pub split: Option<IndexId>,
+    /// Set if the library's matrix product can stand in for the loops.
+    pub product: Option<MatrixProduct>,
+    /// Whether a multiplication and an addition may be fused.
+    pub contracts: bool,
+    /// Roughly the instructions for one point.
+    pub cost: u32,
+    pub place: Place,
+}
+
+pub(crate) struct Reduction {
+    /// What the accumulator starts from. `None` is the element already in memory.
+    pub start: Option<Expr>,
+    /// Joins two partial results, which are parameters 0 and 1.
+    pub combine: Expr,
+    /// The identity, if the elements may be regrouped.
+    pub identity: Option<Scalar>,
+    /// Whether long runs are summed in blocks, to keep rounding errors from piling up.
+    pub blocked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Loop {
+    pub index: IndexId,
+    pub kind: LoopKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LoopKind {
+    Serial,
+    /// Steps through blocks of this size, which a later loop over the same index walks. It
+    /// runs at least once.
+    Block(i64),
+    /// Runs this many iterations through the inner loops together.
+    Jam(usize),
+    /// Runs iterations in vector lanes, with this many vectors through the inner loops together.
+    Vector(usize),
+    /// Visits only what one level of a sparse read stores.
+    Stored {
+        read: Expr,
+        axis: usize,
+    },
+}
+
+pub(crate) type Bounds = SmallVec<[Bound; 4]>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Bound {
+    Proven,
+    /// Affine, and checked at its extremes before the nest.
+    Hoisted,
+    /// Affine, and tested at each point outside the interior of the vector loop.
+    Edge,
+    /// Tested at each point.
+    Each,
+}
+
+impl Nest {
+    pub fn vector_index(&self) -> Option<IndexId> {
+        self.loops
+            .iter()
+            .find(|each| matches!(each.kind, LoopKind::Vector(_)))
+            .map(|each| each.index)
+    }
+
+    /// The expressions that the nest evaluates.
+    pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
+        let start = self.reduction.as_ref().and_then(|reduction| reduction.start);
+        self.target.iter().copied().chain([self.body]).chain(start)
+    }
+}

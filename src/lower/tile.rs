@@ -1,0 +1,160 @@
+//! Fuses consecutive statements along a shared axis, so that they run tile by tile.
+//!
+//! Each nest keeps its own loops. What one writes is still in the cache when the next reads it,
+//! and a temporary that nothing else needs shrinks to one tile.
+
+use crate::ir::{Expr, Extents, IndexId, Op, Program, TensorId};
+use crate::loops::{Action, LoopKind, Nest};
+
+/// Bounds the work of checking a newcomer against a group, and the group's generated code.
+const MAX_GROUP: usize = 16;
+
+/// Collects actions in order. The last statements form a group that the next may still join.
+#[derive(Default)]
+pub(super) struct Tiler {
+    actions: Vec<Action>,
+    group: Vec<Nest>,
+    /// The ways to tile the group that are still possible. Each has an axis for each nest.
+    tilings: Vec<Vec<usize>>,
+}
+
+impl Tiler {
+    /// Adds an action that needs only scalars, and so can run before the open group.
+    pub fn push_early(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    pub fn push_scalar(&mut self, program: &Program, tensor: TensorId, value: Expr) {
+        if self.reads_group(program, [value]) {
+            self.close(program);
+        }
+        self.actions.push(Action::Scalar(tensor, value));
+    }
+
+    /// Adds the nests of one statement. `replaces` is the tensor whose memory it takes over.
+    pub fn push_statement(
+        &mut self,
+        program: &Program,
+        extents: &Extents,
+        mut nests: Vec<Nest>,
+        replaces: Option<TensorId>,
+        fuses: bool,
+    ) {
+        let first = &nests[0];
+        let acquire =
+            (!first.target.is_empty()).then(|| Action::Acquire(first.tensor, first.place.clone()));
+        let axes = if fuses && nests.len() == 1 { tile_axes(program, first) } else { Vec::new() };
+        let tilings = self.extended_tilings(program, extents, first, &axes, replaces);
+        if tilings.is_empty() {
+            // A plain copy, such as a packed operand, need not interrupt a group.
+            let is_copy = nests.len() == 1
+                && first.reduction.is_none()
+                && matches!(program.graph[first.body].op, Op::Read(_));
+            if is_copy
+                && replaces.is_none()
+                && !self.group.is_empty()
+                && !self.reads_group(program, first.roots())
+            {
+                self.actions.extend(acquire.into_iter().chain([Action::Run(nests)]));
+                return;
+            }
+            self.close(program);
+        }
+        self.actions.extend(acquire);
+        if axes.is_empty() {
+            self.actions.extend(nests.into_iter().map(|nest| Action::Run(vec![nest])));
+        } else {
+            self.tilings = if tilings.is_empty() {
+                axes.into_iter().map(|axis| vec![axis]).collect()
+            } else {
+                tilings
+            };
+            self.group.append(&mut nests);
+        }
+    }
+
+    pub fn finish(mut self, program: &Program) -> Vec<Action> {
+        self.close(program);
+        self.actions
+    }
+
+    fn member(&self, tensor: TensorId) -> Option<usize> {
+        self.group.iter().position(|nest| nest.tensor == tensor)
+    }
+
+    fn reads_group(&self, program: &Program, roots: impl IntoIterator<Item = Expr>) -> bool {
+        !self.group.is_empty()
+            && program.accesses(roots).iter().any(|read| self.member(read.1).is_some())
+    }
+
+    /// The tilings of the group with `nest` in it. There are none if it cannot join.
+    fn extended_tilings(
+        &self,
+        program: &Program,
+        extents: &Extents,
+        nest: &Nest,
+        axes: &[usize],
+        replaces: Option<TensorId>,
+    ) -> Vec<Vec<usize>> {
+        if self.group.is_empty() || self.group.len() == MAX_GROUP {
+            return Vec::new();
+        }
+        // Each use of a member's result, with its subscripts.
+        let reads = program
+            .accesses(nest.roots())
+            .into_iter()
+            .map(|(read, tensor)| (tensor, program.graph[read].subscripts()));
+        let uses = reads.chain(replaces.map(|old| (old, &nest.target[..])));
+        let uses: Vec<_> = uses
+            .filter_map(|(tensor, subscripts)| Some((self.member(tensor)?, subscripts)))
+            .collect();
+        // A member may read any part of an earlier tensor, so that must not change between tiles.
+        let clobbers = replaces.is_some_and(|old| {
+            self.member(old).is_none()
+                && program
+                    .accesses(self.group.iter().flat_map(Nest::roots))
+                    .iter()
+                    .any(|read| read.1 == old)
+        });
+        if uses.is_empty() || clobbers {
+            return Vec::new();
+        }
+        let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor].shape[axis];
+        let extend = |tiling: &Vec<usize>| {
+            let &axis = axes.iter().find(|&&axis| {
+                extents.equal(program, extent(&self.group[0], tiling[0]), extent(nest, axis))
+                    && uses.iter().all(|&(member, subscripts)| {
+                        subscripts[tiling[member]] == nest.target[axis]
+                    })
+            })?;
+            Some([&tiling[..], &[axis]].concat())
+        };
+        self.tilings.iter().filter_map(extend).collect()
+    }
+
+    fn close(&mut self, program: &Program) {
+        let mut group = std::mem::take(&mut self.group);
+        if group.len() > 1 {
+            for (nest, &axis) in group.iter_mut().zip(&self.tilings[0]) {
+                nest.split = program.as_index(nest.target[axis]);
+            }
+        }
+        self.actions.extend((!group.is_empty()).then_some(Action::Run(group)));
+    }
+}
+
+/// The axes along which a nest can compute any part of its result alone, and at full speed.
+fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
+    if nest.needs_points || nest.product.is_some() {
+        return Vec::new();
+    }
+    let is_outer = |index: IndexId| {
+        let mut dense =
+            nest.loops.iter().take_while(|each| !matches!(each.kind, LoopKind::Stored { .. }));
+        dense.any(|each| each.index == index)
+            && (nest.target.len() == 1 || nest.vector_index() != Some(index))
+    };
+    (0..nest.target.len())
+        .filter(|&axis| program.as_index(nest.target[axis]).is_some_and(is_outer))
+        .collect()
+}

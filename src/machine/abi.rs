@@ -1,0 +1,58 @@
+//! The contract between generated code and the host.
+//!
+//! Generated code holds no address of its own. It finds other functions, its own included, in a
+//! table of imports that the context points to. A function returns 0, or one more than the
+//! number of the [`Site`] at which it failed.
+
+use std::sync::Arc;
+
+use crate::error::Place;
+use crate::ir::Fault;
+use crate::world::Native;
+
+/// The part of the context that generated code touches.
+#[repr(C)]
+pub(crate) struct Header {
+    pub imports: *const usize,
+    /// The values of a [`Fault`].
+    pub fault: [i64; 2],
+    /// Which share of a parallel loop is running.
+    pub share: usize,
+}
+
+/// A parallel loop has at most this many shares. Their bounds depend on its range alone, so that
+/// no result depends on the number of threads.
+pub(crate) const MAX_SHARES: usize = 64;
+
+/// A host function. Each takes the context and an array of words, and writes its result over
+/// the first of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Host {
+    /// The address of a [`Native`], then its arguments. Gives its result.
+    Native,
+    /// Slot, element size, rank, extents. Gives the address of that much scratch memory.
+    Scratch,
+    /// An output's position, element type, rank, extents. Updates that output's descriptor.
+    Fit,
+    /// Function, environment, start, end, a divisor of the shares' length, and 1 if the shares
+    /// must be kept apart even on one thread. Gives the number of shares.
+    Parallel,
+    /// Element size, rows, columns, depth, and 1 to add to the result; then address, row stride
+    /// and column stride of the result, the left and the right operand.
+    MatrixProduct,
+}
+
+#[derive(Clone)]
+pub(crate) enum Import {
+    Host(Host),
+    Native(Arc<Native>),
+    /// One of the kernel's own functions.
+    Function(usize),
+}
+
+/// A place at which generated code can fail.
+pub(crate) struct Site {
+    /// `None` if a host function fails there, and leaves its own error in the context.
+    pub fault: Option<Fault>,
+    pub place: Place,
+}

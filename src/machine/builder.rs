@@ -1,0 +1,448 @@
+//! Builds machine IR, and optimises it on the way: constants fold, equal operations are shared,
+//! and an operation moves out of every loop that it does not depend on.
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::{Access, Block, Function, Inst, Join, Op, Type, Unit, Value, ValueData, Values};
+use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
+
+/// How freely an operation may be moved or shared.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Motion {
+    /// Safe wherever its operands are defined.
+    Free,
+    /// Safe only here, but a later equal operation may reuse it.
+    Pinned,
+    /// Has an effect, or reads memory that changes.
+    Volatile,
+}
+
+/// `base + index × element size + offset`
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    pub base: Value,
+    pub index: Value,
+    pub offset: i32,
+}
+
+type Signature = (Op, Type, Values);
+
+#[derive(Default)]
+struct Scope {
+    block: Block,
+    shared: Vec<Signature>,
+    /// Nothing moves out past the arm of a branch. This is the depth of the innermost one.
+    floor: usize,
+}
+
+pub(crate) struct Builder {
+    pub function: Function,
+    scopes: Vec<Scope>,
+    depths: SecondaryMap<Value, usize>,
+    shared: FxHashMap<Signature, Value>,
+    constants: FxHashMap<(Scalar, usize), Value>,
+    stack_top: usize,
+}
+
+macro_rules! binary {
+    ($($name:ident $prim:ident),*) => {$(
+        pub fn $name(&mut self, a: Value, b: Value) -> Value {
+            self.prim(Prim::$prim, &[a, b])
+        }
+    )*};
+}
+
+impl Builder {
+    pub fn new(unit: Unit) -> Builder {
+        let mut values = PrimaryMap::new();
+        let params = [(); 4].map(|()| values.push(ValueData { ty: Type::WORD, constant: None }));
+        Builder {
+            function: Function { unit, values, params, body: Block::new(), stack_bytes: 0 },
+            scopes: vec![Scope::default()],
+            depths: SecondaryMap::new(),
+            shared: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            stack_top: 0,
+        }
+    }
+
+    /// Ends the function with success, and drops what it does not need.
+    pub fn finish(mut self) -> Function {
+        let success = self.constant(Scalar::U32(0));
+        self.push(Inst::Return(success));
+        self.function.body = std::mem::take(&mut self.scopes[0].block);
+        super::prune::prune(&mut self.function);
+        self.function
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.function.unit
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.function.ty(value)
+    }
+
+    /// How many loops and branches deep the value is defined.
+    pub fn depth(&self, value: Value) -> usize {
+        self.depths[value]
+    }
+
+    pub fn push(&mut self, inst: Inst) {
+        self.scopes.last_mut().expect("the function's scope is open").block.push(inst);
+    }
+
+    fn new_value(&mut self, ty: Type, depth: usize) -> Value {
+        let value = self.function.values.push(ValueData { ty, constant: None });
+        self.depths[value] = depth;
+        value
+    }
+
+    fn constant_lanes(&mut self, scalar: Scalar, lanes: usize) -> Value {
+        let scalar = if scalar.dtype() == DType::U8 { scalar.cast(DType::U32) } else { scalar };
+        let data = ValueData { ty: Type { dtype: scalar.dtype(), lanes }, constant: Some(scalar) };
+        *self.constants.entry((scalar, lanes)).or_insert_with(|| self.function.values.push(data))
+    }
+
+    pub fn constant(&mut self, scalar: Scalar) -> Value {
+        self.constant_lanes(scalar, 1)
+    }
+
+    pub fn word(&mut self, value: i64) -> Value {
+        self.constant(Scalar::I64(value))
+    }
+
+    /// A float constant of the same type as `like`.
+    pub fn float(&mut self, like: Value, value: f64) -> Value {
+        self.constant(Scalar::from_float(self.ty(like).dtype, value))
+    }
+
+    /// A constant of the same type as `like`, from its bits.
+    pub fn bits(&mut self, like: Value, bits: u64) -> Value {
+        self.constant(Scalar::from_bits(self.ty(like).dtype, bits))
+    }
+
+    pub fn emit(&mut self, op: Op, ty: Type, args: &[Value], motion: Motion) -> Value {
+        let signature = (op, ty, Values::from(args));
+        if let Some(&value) = self.shared.get(&signature).filter(|_| motion != Motion::Volatile) {
+            return value;
+        }
+        let innermost = self.scopes.len() - 1;
+        let depth = match motion {
+            Motion::Free => args
+                .iter()
+                .map(|&arg| self.depths[arg])
+                .fold(self.scopes[innermost].floor, usize::max),
+            _ => innermost,
+        };
+        let value = self.new_value(ty, depth);
+        self.scopes[depth].block.push(Inst::Let { value, op, args: args.into() });
+        if motion != Motion::Volatile {
+            self.scopes[depth].shared.push(signature.clone());
+            self.shared.insert(signature, value);
+        }
+        value
+    }
+
+    pub fn splat(&mut self, value: Value, lanes: usize) -> Value {
+        let ty = self.ty(value);
+        match self.function.constant(value) {
+            _ if ty.lanes >= lanes => value,
+            Some(scalar) => self.constant_lanes(scalar, lanes),
+            None => self.emit(Op::Splat, Type { lanes, ..ty }, &[value], Motion::Free),
+        }
+    }
+
+    pub fn lanes(&self, values: &[Value]) -> usize {
+        values.iter().map(|&value| self.ty(value).lanes).max().unwrap_or(1)
+    }
+
+    /// An operation on lanes, for which scalar operands are broadcast.
+    pub fn lanewise(&mut self, op: Op, dtype: DType, args: &[Value]) -> Value {
+        let lanes = self.lanes(args);
+        let args: Values = args.iter().map(|&arg| self.splat(arg, lanes)).collect();
+        self.emit(op, Type { dtype, lanes }, &args, Motion::Free)
+    }
+
+    pub fn prim(&mut self, prim: Prim, args: &[Value]) -> Value {
+        let (ty, last) = (self.ty(args[0]), args[args.len() - 1]);
+        if !ty.dtype.is_float() {
+            if let Some(simpler) = self.simplify_integers(prim, args[0], last) {
+                return self.splat(simpler, self.lanes(args));
+            }
+            match prim {
+                Prim::Div | Prim::Rem => {
+                    return self.emit(Op::Prim(prim), ty, args, Motion::Pinned);
+                }
+                Prim::Shl | Prim::Shr => return self.emit(Op::Prim(prim), ty, args, Motion::Free),
+                _ => {}
+            }
+        }
+        self.lanewise(Op::Prim(prim), prim.result(ty.dtype), args)
+    }
+
+    fn simplify_integers(&mut self, prim: Prim, a: Value, b: Value) -> Option<Value> {
+        if let (Some(x), Some(y)) = (self.function.constant(a), self.function.constant(b)) {
+            return prim.eval(&[x, y]).ok().map(|result| self.constant(result));
+        }
+        let is_bool = self.ty(a).dtype == DType::Bool;
+        match (prim, self.function.integer(a), self.function.integer(b)) {
+            (Prim::Add | Prim::Sub | Prim::Or | Prim::Xor | Prim::Shl | Prim::Shr, _, Some(0))
+            | (Prim::Mul, _, Some(1)) => Some(a),
+            (Prim::Add | Prim::Or | Prim::Xor, Some(0), _) | (Prim::Mul, Some(1), _) => Some(b),
+            (Prim::Mul | Prim::And, _, Some(0)) => Some(b),
+            (Prim::Mul | Prim::And, Some(0), _) => Some(a),
+            (Prim::And, _, Some(1)) if is_bool => Some(a),
+            (Prim::And, Some(1), _) if is_bool => Some(b),
+            (Prim::Eq | Prim::Ne, ..) if a == b => {
+                Some(self.constant(Scalar::Bool(prim == Prim::Eq)))
+            }
+            _ => None,
+        }
+    }
+
+    binary!(add Add, sub Sub, mul Mul, div Div, and And, or Or, xor Xor, eq Eq, ne Ne, lt Lt, le Le);
+
+    pub fn offset(&mut self, word: Value, by: i64) -> Value {
+        let by = self.word(by);
+        self.add(word, by)
+    }
+
+    pub fn scale(&mut self, word: Value, by: i64) -> Value {
+        let by = self.word(by);
+        self.mul(word, by)
+    }
+
+    pub fn shift(&mut self, prim: Prim, value: Value, count: u32) -> Value {
+        let count = self.bits(value, count.into());
+        self.prim(prim, &[value, count])
+    }
+
+    pub fn not(&mut self, test: Value) -> Value {
+        let truth = self.constant(Scalar::Bool(true));
+        self.xor(test, truth)
+    }
+
+    pub fn select(&mut self, test: Value, then: Value, otherwise: Value) -> Value {
+        let chosen = match self.function.integer(test) {
+            Some(0) => otherwise,
+            None if then != otherwise => {
+                return self.lanewise(Op::Select, self.ty(then).dtype, &[test, then, otherwise]);
+            }
+            _ => then,
+        };
+        self.splat(chosen, self.lanes(&[test, then, otherwise]))
+    }
+
+    /// The lesser of two scalar integers.
+    pub fn min(&mut self, a: Value, b: Value) -> Value {
+        let test = self.lt(a, b);
+        self.select(test, a, b)
+    }
+
+    /// The greater of two scalar integers.
+    pub fn max(&mut self, a: Value, b: Value) -> Value {
+        let test = self.lt(a, b);
+        self.select(test, b, a)
+    }
+
+    /// Whether the word `index` lies in `0..extent`.
+    pub fn within(&mut self, index: Value, extent: Value) -> Value {
+        let [index, extent] = [index, extent].map(|word| self.bitcast(word, DType::U64));
+        self.lt(index, extent)
+    }
+
+    /// `a * b + c`, fused if the CPU can.
+    pub fn mul_add(&mut self, a: Value, b: Value, c: Value) -> Value {
+        if self.unit().fma {
+            return self.lanewise(Op::Fma, self.ty(a).dtype, &[a, b, c]);
+        }
+        let product = self.mul(a, b);
+        self.add(product, c)
+    }
+
+    pub fn bitcast(&mut self, value: Value, dtype: DType) -> Value {
+        let ty = self.ty(value);
+        match self.function.constant(value) {
+            _ if ty.dtype == dtype => value,
+            Some(scalar) => {
+                self.constant_lanes(Scalar::from_bits(dtype, scalar.to_bits()), ty.lanes)
+            }
+            None => self.lanewise(Op::Bitcast, dtype, &[value]),
+        }
+    }
+
+    pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
+        if self.ty(value).dtype == dtype {
+            value
+        } else {
+            self.lanewise(Op::Convert, dtype, &[value])
+        }
+    }
+
+    /// The address `offset` bytes after `base`.
+    pub fn at(&mut self, base: Value, offset: usize) -> Address {
+        Address { base, index: self.word(0), offset: offset as i32 }
+    }
+
+    fn memory_operands(
+        &mut self,
+        address: Address,
+        dtype: DType,
+        mask: Option<Value>,
+    ) -> (Access, Values) {
+        let Address { base, mut index, mut offset } = address;
+        let folded = self.function.integer(index).and_then(|index| {
+            i32::try_from(index).ok()?.checked_mul(dtype.size() as i32)?.checked_add(offset)
+        });
+        if let Some(folded) = folded {
+            (index, offset) = (self.word(0), folded);
+        }
+        (
+            Access { offset, bytes: dtype.size() == 1 },
+            [base, index].into_iter().chain(mask).collect(),
+        )
+    }
+
+    /// Loads elements of any type, `u8` and `bool` included. Those cannot be masked.
+    pub fn load(
+        &mut self,
+        ty: Type,
+        address: Address,
+        mask: Option<Value>,
+        motion: Motion,
+    ) -> Value {
+        let (access, args) = self.memory_operands(address, ty.dtype, mask);
+        let value = self.emit(
+            Op::Load(access),
+            if access.bytes { ty.with(DType::U32) } else { ty },
+            &args,
+            motion,
+        );
+        if ty.dtype != DType::Bool {
+            return value;
+        }
+        let one = self.bits(value, 1);
+        self.eq(value, one)
+    }
+
+    pub fn load_word(&mut self, base: Value, offset: usize, motion: Motion) -> Value {
+        let address = self.at(base, offset);
+        self.load(Type::WORD, address, None, motion)
+    }
+
+    /// Stores a value as elements of `dtype`.
+    pub fn store(&mut self, dtype: DType, mut value: Value, address: Address, mask: Option<Value>) {
+        if dtype == DType::Bool {
+            let [one, zero] = [1, 0].map(|bit| self.constant(Scalar::U32(bit)));
+            value = self.select(value, one, zero);
+        }
+        let (access, mut args) = self.memory_operands(address, dtype, mask);
+        args.insert(0, value);
+        self.push(Inst::Store { access, args });
+    }
+
+    /// Stores a value as its own type. A narrow one takes the low bytes of the word there.
+    pub fn store_at(&mut self, value: Value, base: Value, offset: usize) {
+        let address = self.at(base, offset);
+        self.store(self.ty(value).dtype, value, address, None);
+    }
+
+    /// Reserves bytes of the frame until [`Self::release`] is called with the returned mark.
+    pub fn reserve(&mut self, bytes: usize) -> (Value, usize) {
+        let mark = self.stack_top;
+        self.stack_top += bytes.next_multiple_of(16);
+        self.function.stack_bytes = self.function.stack_bytes.max(self.stack_top);
+        (self.emit(Op::Stack(mark), Type::WORD, &[], Motion::Volatile), mark)
+    }
+
+    pub fn release(&mut self, mark: usize) {
+        self.stack_top = mark;
+    }
+
+    fn open(&mut self, is_arm: bool) {
+        let floor =
+            if is_arm { self.scopes.len() } else { self.scopes[self.scopes.len() - 1].floor };
+        self.scopes.push(Scope { floor, ..Scope::default() });
+    }
+
+    fn close(&mut self) -> Block {
+        let scope = self.scopes.pop().expect("a scope is open");
+        for signature in &scope.shared {
+            self.shared.remove(signature);
+        }
+        scope.block
+    }
+
+    /// Opens a loop, and returns the values that it carries.
+    pub fn begin_loop(&mut self, initial: &[Value]) -> Vec<Value> {
+        self.open(false);
+        initial.iter().map(|&value| self.new_value(self.ty(value), self.scopes.len() - 1)).collect()
+    }
+
+    /// Closes a loop that runs while `test[0] < test[1]`. Each of those is carried, or defined
+    /// before the loop.
+    pub fn end_loop(
+        &mut self,
+        carried: &[Value],
+        initial: &[Value],
+        next: &[Value],
+        test: [Value; 2],
+    ) {
+        let mut joins = Vec::new();
+        for ((&value, &first), &next) in carried.iter().zip(initial).zip(next) {
+            joins.push(Join { value, from: [first, self.splat(next, self.ty(value).lanes)] });
+        }
+        let body = self.close();
+        for &value in carried {
+            self.depths[value] = self.scopes.len() - 1;
+        }
+        self.push(Inst::Loop { joins, test, body });
+    }
+
+    /// Opens an arm of a branch. It is closed by [`Self::end_arm`].
+    pub fn begin_arm(&mut self) {
+        self.open(true);
+    }
+
+    pub fn end_arm(&mut self, results: Vec<Value>) -> (Block, Vec<Value>) {
+        (self.close(), results)
+    }
+
+    /// Joins two arms into a branch, and returns its results.
+    pub fn branch(
+        &mut self,
+        test: Value,
+        rare: bool,
+        arms: [(Block, Vec<Value>); 2],
+    ) -> Vec<Value> {
+        let [(then, mut first), (otherwise, mut second)] = arms;
+        let mut arms = [then, otherwise];
+        let mut joins = Vec::new();
+        for (a, b) in first.iter_mut().zip(&mut second) {
+            let lanes = self.lanes(&[*a, *b]);
+            for (value, block) in [&mut *a, &mut *b].into_iter().zip(&mut arms) {
+                self.open(true);
+                *value = self.splat(*value, lanes);
+                block.append(&mut self.close());
+            }
+            joins.push(Join {
+                value: self.new_value(self.ty(*a), self.scopes.len() - 1),
+                from: [*a, *b],
+            });
+        }
+        let results = joins.iter().map(|join| join.value).collect();
+        self.push(Inst::If { test, rare, arms, joins });
+        results
+    }
+
+    /// Calls the function at an address, and returns its status.
+    pub fn call(&mut self, function: Value, args: &[Value]) -> Value {
+        let mut operands: SmallVec<[Value; 5]> = smallvec![function, self.function.params[0]];
+        operands.extend_from_slice(args);
+        self.emit(Op::Call, Type::scalar(DType::U32), &operands, Motion::Volatile)
+    }
+}

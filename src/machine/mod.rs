@@ -1,0 +1,212 @@
+//! The machine IR: structured SSA over scalars and vectors, which both emitters read.
+//!
+//! Each operation is about one instruction. Whatever takes more, from `exp` to a saturating cast,
+//! is written once in terms of these, so that the emitters stay small and agree to the bit.
+
+pub(crate) mod abi;
+mod builder;
+mod print;
+mod prune;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use smallvec::SmallVec;
+
+pub(crate) use builder::{Address, Builder, Motion};
+
+use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
+
+/// What an emitter and the CPU offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Unit {
+    pub emitter: Emitter,
+    pub fma: bool,
+    /// Whether `floor` and its kin are instructions.
+    pub rounding: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Emitter {
+    Cranelift,
+    Wide,
+}
+
+impl Unit {
+    pub fn vector_bytes(self) -> usize {
+        if self.emitter == Emitter::Wide { 32 } else { 16 }
+    }
+
+    pub fn has_masked_memory(self) -> bool {
+        self.emitter == Emitter::Wide
+    }
+}
+
+/// A scalar or a vector. `u8` does not occur: it is held in a `u32`. Addresses are `i64`.
+///
+/// All vectors in a function have the same number of lanes. Where 32-bit and 64-bit elements
+/// mix, the narrow ones fill the low half of a register. A vector of `bool` is a mask, whose
+/// lanes always fill the register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub lanes: usize,
+}
+
+impl Type {
+    pub const WORD: Type = Type::scalar(DType::I64);
+
+    pub const fn scalar(dtype: DType) -> Type {
+        Type { dtype, lanes: 1 }
+    }
+
+    pub fn with(self, dtype: DType) -> Type {
+        Type { dtype, ..self }
+    }
+
+    pub fn is_vector(self) -> bool {
+        self.lanes > 1
+    }
+
+    /// The bytes that one lane takes in a register.
+    pub fn lane_bytes(self, unit: Unit) -> usize {
+        match self.dtype {
+            DType::Bool if self.is_vector() => unit.vector_bytes() / self.lanes,
+            dtype => dtype.size().max(4),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Value(u32);
+entity_impl!(Value, "v");
+
+pub(crate) type Values = SmallVec<[Value; 4]>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct ValueData {
+    pub ty: Type,
+    /// A constant, the same in every lane, has no instruction. Emitters make it where they like.
+    pub constant: Option<Scalar>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    /// `Add Sub Mul Div Rem And Or Xor Shl Shr Eq Ne Lt Le Sqrt Floor Ceil Trunc Round`, with limits:
+    /// - bit operations also take floats
+    /// - integer `Div` and `Rem` are scalar, and must not overflow or divide by zero
+    /// - a shift's count is less than the width, and for a vector is a scalar constant
+    /// - integer vectors have only `Eq` and signed `Lt`, no 64-bit `Mul` and no signed 64-bit `Shr`
+    Prim(Prim),
+    /// `if a < b { a } else { b }`, for floats and 32-bit vectors.
+    Lesser,
+    /// `if a > b { a } else { b }`, likewise.
+    Greater,
+    /// `a * b + c`, rounded once.
+    Fma,
+    Select,
+    /// Between floats, between integer widths, or between a float and a signed integer, which
+    /// for a vector has 32 bits. A float out of range gives an unspecified integer.
+    Convert,
+    Bitcast,
+    Splat,
+    /// Each lane's number.
+    Iota,
+    /// Exchanges each lane with the one whose number differs in this bit.
+    Swap(usize),
+    /// Lane 0.
+    First,
+    /// Whether a mask has a lane set.
+    Any,
+    /// An address in the function's frame.
+    Stack(usize),
+    /// Operands: base, index, and optionally a mask.
+    Load(Access),
+    /// Operands: the function's address, and up to four words. Gives its status, a `u32`.
+    Call,
+}
+
+/// Memory at `base + index × element size + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub offset: i32,
+    /// The elements in memory are bytes, and in registers `u32`.
+    pub bytes: bool,
+}
+
+impl Access {
+    pub fn element_size(self, ty: Type) -> usize {
+        if self.bytes { 1 } else { ty.dtype.size() }
+    }
+}
+
+pub(crate) type Block = Vec<Inst>;
+
+/// A value that takes one of two others, depending on the way by which control arrives.
+#[derive(Clone, Copy)]
+pub(crate) struct Join {
+    pub value: Value,
+    pub from: [Value; 2],
+}
+
+pub(crate) enum Inst {
+    Let {
+        value: Value,
+        op: Op,
+        args: Values,
+    },
+    /// Operands: the value, base, index, and optionally a mask.
+    Store {
+        access: Access,
+        args: Values,
+    },
+    /// Runs `body` while `test[0] < test[1]`. The joins come from before the loop and from the
+    /// end of the body, and keep their last values afterwards.
+    Loop {
+        joins: Vec<Join>,
+        test: [Value; 2],
+        body: Block,
+    },
+    /// The joins come from the ends of the two arms. `rare` says that the first is seldom taken.
+    If {
+        test: Value,
+        rare: bool,
+        arms: [Block; 2],
+        joins: Vec<Join>,
+    },
+    Return(Value),
+}
+
+/// Every function takes four words, the first of them the context, and returns a status.
+pub(crate) struct Function {
+    pub unit: Unit,
+    pub values: PrimaryMap<Value, ValueData>,
+    pub params: [Value; 4],
+    pub body: Block,
+    pub stack_bytes: usize,
+}
+
+impl Function {
+    pub fn ty(&self, value: Value) -> Type {
+        self.values[value].ty
+    }
+
+    pub fn constant(&self, value: Value) -> Option<Scalar> {
+        self.values[value].constant
+    }
+
+    /// The bits of an integer constant, extended as its type asks.
+    pub fn integer(&self, value: Value) -> Option<i64> {
+        self.constant(value)
+            .filter(|constant| !constant.dtype().is_float())
+            .map(|constant| constant.to_i128() as i64)
+    }
+
+    /// The bytes of a whole register that holds `lane(n)` in lane `n`.
+    pub fn vector_image(&self, ty: Type, lane: impl Fn(usize) -> Scalar) -> Vec<u8> {
+        let size = ty.lane_bytes(self.unit);
+        let bits = |at| if lane(at) == Scalar::Bool(true) { u64::MAX } else { lane(at).to_bits() };
+        (0..self.unit.vector_bytes() / size)
+            .flat_map(|at| bits(at).to_le_bytes().into_iter().take(size))
+            .collect()
+    }
+}

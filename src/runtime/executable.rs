@@ -1,0 +1,192 @@
+//! A compiled kernel, and the only ways to call it.
+
+use std::mem;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::context::{Context, Entry, Sinks};
+use super::memory::CodeMemory;
+use crate::codegen::{Isa, Object};
+use crate::error::{Error, Result, error};
+use crate::generate::Module;
+use crate::machine::abi::{Import, Site};
+use crate::stage::Signature;
+use crate::tensor::{Descriptor, InputList, Key, OutputList, Passing, Sink};
+
+const PAGE: usize = 4096;
+
+pub(crate) struct Executable {
+    pub signature: Signature,
+    entry: Entry,
+    table: Box<[usize]>,
+    parallel: bool,
+    /// Keeps the functions in the table alive.
+    imports: Vec<Import>,
+    sites: Vec<Site>,
+    code_bytes: usize,
+    _memory: CodeMemory,
+}
+
+impl<T: OutputList> Sinks for T {
+    fn get(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        self.sink(position)
+    }
+}
+
+impl Executable {
+    /// `object` is the code of `module`, which was generated for `signature`.
+    pub fn new(
+        module: Module,
+        object: &Object,
+        signature: Signature,
+        isa: &Isa,
+        parallel: bool,
+    ) -> Result<Executable> {
+        let memory = CodeMemory::new(&object.bytes, isa)?;
+        let function = |number: usize| memory.address() + object.functions[number].start;
+        let address = |import: &Import| match import {
+            Import::Host(host) => super::host::address(*host),
+            Import::Native(native) => Arc::as_ptr(native).expose_provenance(),
+            Import::Function(number) => function(*number),
+        };
+        let table = module.imports.iter().map(address).collect();
+        let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
+        // SAFETY: both emitters give every function this signature, in the host's convention.
+        let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
+        let Module { imports, sites, .. } = module;
+        Ok(Executable {
+            signature,
+            entry,
+            table,
+            parallel,
+            imports,
+            sites,
+            code_bytes: object.bytes.len(),
+            _memory: memory,
+        })
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.code_bytes.next_multiple_of(PAGE)
+            + size_of_val(&self.sites[..])
+            + size_of_val(&self.imports[..])
+            + size_of::<Self>()
+    }
+
+    /// Runs the first of `candidates` that was compiled for these arguments, if there is one.
+    /// `chosen` is told its position.
+    #[inline]
+    pub fn run<'a, O: OutputList>(
+        candidates: impl IntoIterator<Item = &'a Executable>,
+        inputs: &impl InputList,
+        outputs: &mut O,
+        chosen: impl FnOnce(usize),
+    ) -> Option<Result<()>> {
+        let sources = inputs.descriptors();
+        let mut targets = match outputs.descriptors() {
+            Ok(targets) => targets,
+            Err(error) => return Some(Err(error)),
+        };
+        let (sources, targets) = (sources.as_ref(), targets.as_mut());
+        let matches = |keys: &[Key], given: &[Descriptor]| {
+            keys.len() == given.len()
+                && given.iter().zip(keys).all(|(given, key)| given.key == *key)
+        };
+        let accepts = |(_, own): &(usize, &Executable)| {
+            matches(&own.signature.inputs, sources) && matches(&own.signature.outputs, targets)
+        };
+        let (position, executable) = candidates.into_iter().enumerate().find(accepts)?;
+        chosen(position);
+
+        let mut context = Context::new(executable.table.as_ptr(), executable.parallel);
+        context.descriptors = targets.as_mut_ptr();
+        let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
+        // SAFETY: the lifetime is erased only for the context, which ends with this call. The
+        // descriptors are of arguments that stay borrowed, and have the keys that the code is for.
+        let status = unsafe {
+            context.sinks =
+                Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
+            let outputs = context.descriptors.expose_provenance();
+            (executable.entry)(&mut context, sources.as_ptr().expose_provenance(), outputs, 0)
+        };
+        Some(if status == 0 { Ok(()) } else { Err(executable.failure(status, &mut context)) })
+    }
+
+    #[cold]
+    fn failure(&self, status: u32, context: &mut Context) -> Error {
+        let site = self.sites.get(status as usize - 1);
+        let fault = site
+            .and_then(|site| site.fault.as_ref())
+            .map(|fault| fault.error(context.header.fault));
+        let error = fault
+            .or(context.error.take())
+            .unwrap_or_else(|| error!(Internal, "the kernel failed with status {status}"));
+        match site {
+            Some(site) => error.at(&site.place),
+            None => error,
+        }
+    }
+}
+
+/// Calls code whose arguments are scalars passed as words. It keeps its context from call to call.
+pub(crate) struct WordCaller<Words> {
+    entry: Entry,
+    context: Context,
+    executable: Arc<Executable>,
+    words: std::marker::PhantomData<fn(Words)>,
+}
+
+// SAFETY: the context points only to the executable's table, which never changes, and is used
+// only through `&mut self`.
+unsafe impl<Words> Send for WordCaller<Words> {}
+// SAFETY: as for `Send`.
+unsafe impl<Words> Sync for WordCaller<Words> {}
+
+impl<Words: WordArray> WordCaller<Words> {
+    pub fn new(executable: Arc<Executable>) -> Result<Self> {
+        let Signature { inputs, outputs } = &executable.signature;
+        if inputs.len() != Words::LEN
+            || outputs.len() != 1
+            || inputs.iter().chain(outputs).any(|key| key.passing() != Passing::Word)
+        {
+            return Err(error!(Internal, "the code does not take {} words", Words::LEN));
+        }
+        let context = Context::new(executable.table.as_ptr(), executable.parallel);
+        Ok(WordCaller {
+            entry: executable.entry,
+            context,
+            executable,
+            words: std::marker::PhantomData,
+        })
+    }
+
+    #[inline]
+    pub fn call(&mut self, words: Words) -> Result<u64> {
+        let mut result = 0u64;
+        let (inputs, output) = (
+            ptr::from_ref(&words).expose_provenance(),
+            ptr::from_mut(&mut result).expose_provenance(),
+        );
+        // SAFETY: `new` checked that the code reads this many words and writes one.
+        match unsafe { (self.entry)(&mut self.context, inputs, output, 0) } {
+            0 => Ok(result),
+            status => Err(self.executable.failure(status, &mut self.context)),
+        }
+    }
+
+    /// Another caller of the same code.
+    pub fn duplicate(&self) -> Self {
+        let context = Context::new(self.executable.table.as_ptr(), self.executable.parallel);
+        WordCaller { context, executable: self.executable.clone(), ..*self }
+    }
+}
+
+/// An array of words. Nothing else may implement it.
+pub trait WordArray {
+    const LEN: usize;
+}
+
+impl<const N: usize> WordArray for [u64; N] {
+    const LEN: usize = N;
+}

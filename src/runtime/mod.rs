@@ -1,0 +1,15 @@
+//! Runs generated code, and serves its calls to the host. All of the crate's `unsafe` is here.
+//!
+//! Soundness rests on three things. A tensor is validated when it is made. Lowering proves or
+//! checks every subscript against that tensor's extents. And [`Executable`] runs code only on
+//! arguments whose keys equal those that it was compiled for.
+
+mod context;
+mod executable;
+mod host;
+mod memory;
+mod parallel;
+mod product;
+mod scratch;
+
+pub(crate) use executable::{Executable, WordArray, WordCaller};

@@ -1,0 +1,105 @@
+//! Shares a loop among the threads of the current rayon pool.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use parking_lot::Mutex;
+
+use super::context::{Context, Entry};
+use crate::error::{Error, Result};
+use crate::machine::abi::MAX_SHARES;
+
+/// How long the caller waits awake for the last shares. Waking from sleep takes about as long.
+const SPIN: Duration = Duration::from_micros(200);
+
+/// A share that failed: its number, its status, and what it left in its context.
+type Failure = (usize, u32, [i64; 2], Option<Error>);
+
+pub(super) fn thread_count(context: &Context) -> usize {
+    if context.parallel { rayon::current_num_threads() } else { 1 }
+}
+
+/// Runs `share` for each number below `count`. The calling thread takes part, so the work starts
+/// at once, and a helper that wakes late finds less of it.
+pub(super) fn share_out(count: usize, threads: usize, share: impl Fn(usize) + Sync) {
+    let helpers = threads.min(count).saturating_sub(1);
+    if helpers == 0 {
+        return (0..count).for_each(share);
+    }
+    // Each thread starts on its own stretch, which it then has in its cache from call to call.
+    let stretch = |thread: usize| -> Range<usize> {
+        thread * count / (helpers + 1)..(thread + 1) * count / (helpers + 1)
+    };
+    let taken = [const { AtomicUsize::new(0) }; MAX_SHARES];
+    let running = AtomicUsize::new(0);
+    let work = |thread: usize| {
+        for owner in (thread..=helpers).chain(0..thread) {
+            let next = || stretch(owner).nth(taken[owner].fetch_add(1, Ordering::Relaxed));
+            std::iter::from_fn(next).for_each(&share);
+        }
+    };
+    rayon::in_place_scope(|scope| {
+        for helper in 1..=helpers {
+            let (work, running) = (&work, &running);
+            scope.spawn(move |_| {
+                running.fetch_add(1, Ordering::Relaxed);
+                work(helper);
+                running.fetch_sub(1, Ordering::Relaxed);
+            });
+        }
+        work(0);
+        let start = Instant::now();
+        while running.load(Ordering::Relaxed) > 0 && start.elapsed() < SPIN {
+            std::hint::spin_loop();
+        }
+    });
+}
+
+/// # Safety
+/// `words` is as [`Host::Parallel`](crate::machine::abi::Host::Parallel) says.
+pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: there are six words, and the first is a function of the running executable.
+    let (function, [_, environment, start, end, grain, apart]) = unsafe {
+        (
+            mem::transmute::<*const (), Entry>(ptr::with_exposed_provenance(*words)),
+            *words.cast::<[usize; 6]>(),
+        )
+    };
+    let (threads, length) = (thread_count(context), (end as i64 - start as i64).max(1) as usize);
+    let size = if threads == 1 && apart == 0 {
+        length
+    } else {
+        length.div_ceil(MAX_SHARES).next_multiple_of(grain)
+    };
+    let count = length.div_ceil(size);
+    let (imports, failure) =
+        (context.header.imports.expose_provenance(), Mutex::new(None::<Failure>));
+    share_out(count, threads, |share| {
+        let mut own = Context::new(ptr::with_exposed_provenance(imports), false);
+        own.header.share = share;
+        let first = start as i64 + (share * size) as i64;
+        // SAFETY: lowering splits an index only if its parts write distinct elements.
+        let status = unsafe {
+            function(
+                &mut own,
+                environment,
+                first as usize,
+                (first + size as i64).min(end as i64) as usize,
+            )
+        };
+        if status != 0 {
+            // The earliest share's failure is the one that a single thread would have met.
+            let mut failure = failure.lock();
+            if failure.as_ref().is_none_or(|&(earliest, ..)| share < earliest) {
+                *failure = Some((share, status, own.header.fault, own.error.take()));
+            }
+        }
+    });
+    // SAFETY: there are six words.
+    unsafe { *words = count };
+    let Some((_, status, fault, error)) = failure.into_inner() else { return Ok(0) };
+    (context.header.fault, context.error) = (fault, error);
+    Ok(status)
+}

@@ -1,0 +1,82 @@
+//! Large matrix products, through the `gemm` crate.
+
+use std::ptr;
+
+use super::context::Context;
+use super::parallel::{share_out, thread_count};
+use crate::error::Result;
+use crate::machine::abi::MAX_SHARES;
+
+/// Each share packs the whole of one operand again, so it must be long enough to repay that.
+const SHARE_LENGTH: usize = 256;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Matrix {
+    address: usize,
+    row_stride: isize,
+    column_stride: isize,
+}
+
+impl Matrix {
+    fn from<T>(self, row: usize, column: usize) -> *mut T {
+        let offset = row as isize * self.row_stride + column as isize * self.column_stride;
+        ptr::with_exposed_provenance_mut::<T>(self.address).wrapping_offset(offset)
+    }
+}
+
+/// The words of [`Host::MatrixProduct`](crate::machine::abi::Host::MatrixProduct).
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Product {
+    element_size: usize,
+    rows: usize,
+    columns: usize,
+    depth: usize,
+    adds: usize,
+    result: Matrix,
+    left: Matrix,
+    right: Matrix,
+}
+
+/// # Safety
+/// `words` is a [`Product`] whose matrices have the extents that it gives, and whose result
+/// overlaps neither itself nor the operands.
+pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let product = *words.cast::<Product>();
+        match product.element_size {
+            4 => multiply(product, 1f32, thread_count(context)),
+            _ => multiply(product, 1f64, thread_count(context)),
+        }
+    }
+    Ok(0)
+}
+
+/// The shares are the same for any number of threads, because the library's blocking, and with
+/// it the rounding, depends on the extents that it is given.
+///
+/// # Safety
+/// As for [`run`], and the elements are `T`.
+unsafe fn multiply<T: Copy + Sync + 'static>(product: Product, one: T, threads: usize) {
+    let Product { rows, columns, depth, adds, result, left, right, .. } = product;
+    let length = rows.max(columns);
+    let size = length.div_ceil((length / SHARE_LENGTH).clamp(1, MAX_SHARES)).next_multiple_of(8);
+    share_out(length.div_ceil(size), threads, |share| {
+        let (start, part) = (share * size, size.min(length - share * size));
+        let (row, column, rows, columns) =
+            if rows >= columns { (start, 0, part, columns) } else { (0, start, rows, part) };
+        // SAFETY: the shares are distinct parts of the matrices that the caller vouches for.
+        #[rustfmt::skip]
+        unsafe {
+            gemm::gemm::<T>(
+                rows, columns, depth,
+                result.from(row, column), result.column_stride, result.row_stride, adds != 0,
+                left.from(row, 0), left.column_stride, left.row_stride,
+                right.from(0, column), right.column_stride, right.row_stride,
+                one, one, false, false, false, gemm::Parallelism::None,
+            )
+        };
+    });
+}

@@ -1,0 +1,119 @@
+//! Matches a call's arguments with a kernel's inputs and outputs.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Binding, Stager};
+use crate::error::{Place, Result, error, list};
+use crate::ir::{Argument, Op, Step, TensorData, TensorId};
+use crate::syntax::Name;
+use crate::tensor::{Key, Passing};
+
+/// The names of a kernel's inputs and outputs, in the order of a call's arguments.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Interface {
+    pub inputs: Vec<Name>,
+    pub outputs: Vec<Name>,
+}
+
+/// Everything about a call's arguments that code is specialised on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Signature {
+    pub inputs: SmallVec<[Key; 6]>,
+    pub outputs: SmallVec<[Key; 2]>,
+}
+
+impl Interface {
+    /// The inputs that are passed as inputs, which leaves out those passed as in-out.
+    pub fn passed_inputs<'a>(&'a self, outputs: &'a [Key]) -> impl Iterator<Item = &'a Name> {
+        let is_in_out = move |name| {
+            self.outputs.iter().zip(outputs).any(|(own, key)| own == name && key.is_in_out())
+        };
+        self.inputs.iter().filter(move |&name| !is_in_out(name))
+    }
+}
+
+fn check_count(what: &str, names: &[&Name], given: usize) -> Result<()> {
+    if names.len() == given {
+        return Ok(());
+    }
+    let (count, plural) = (names.len(), if names.len() == 1 { "" } else { "s" });
+    Err(error!(
+        Argument,
+        "the kernel has {count} {what}{plural} ({}), but the call passes {given}",
+        list(names)
+    ))
+}
+
+impl Stager<'_> {
+    pub(super) fn declare_input(&mut self, name: &Name, key: Key, argument: Argument) -> TensorId {
+        let (ty, id) = (key.tensor_type(), self.program.tensors.next_key());
+        let extent = |axis| self.program.add(Op::Extent(id, axis), &[], &Place::Unknown);
+        let shape = (0..ty.rank()).map(extent).collect();
+        self.program.inputs.push((id, argument));
+        self.program.tensors.push(TensorData { name: name.clone(), ty, shape })
+    }
+
+    pub(super) fn declare_inputs(
+        &mut self,
+        interface: &Interface,
+        signature: &Signature,
+    ) -> Result<FxHashMap<Name, TensorId>> {
+        check_count(
+            "output",
+            &interface.outputs.iter().collect::<Vec<_>>(),
+            signature.outputs.len(),
+        )?;
+        let names: Vec<_> = interface.passed_inputs(&signature.outputs).collect();
+        check_count("input", &names, signature.inputs.len())?;
+        let inputs = names.into_iter().zip(&signature.inputs).zip((0..).map(Argument::Input));
+        let outputs =
+            interface.outputs.iter().zip(&signature.outputs).zip((0..).map(Argument::Output));
+        let bound = inputs.chain(outputs.filter(|((_, key), _)| key.is_in_out()));
+        Ok(bound
+            .map(|((name, &key), from)| (name.clone(), self.declare_input(name, key, from)))
+            .collect())
+    }
+
+    pub(super) fn declare_outputs(
+        &mut self,
+        interface: &Interface,
+        signature: &Signature,
+        results: Vec<Binding>,
+    ) -> Result<()> {
+        for ((name, &key), result) in interface.outputs.iter().zip(&signature.outputs).zip(results)
+        {
+            let fixed = (key.passing() != Passing::Owned).then(|| key.tensor_type());
+            let mut tensor = self.materialise(name, result, fixed.as_ref().map(|ty| ty.dtype))?;
+            let ty = self.program.tensors[tensor].ty.clone();
+            if self.program.outputs.contains(&tensor)
+                || self.program.inputs.iter().any(|input| input.0 == tensor)
+            {
+                let copy = self.program.copy(tensor, ty.dtype);
+                tensor = copy.tensor;
+                self.program.steps.push(Step::Define(copy));
+            }
+            if let Some(buffer) =
+                fixed.filter(|buffer| (buffer.dtype, buffer.rank()) != (ty.dtype, ty.rank()))
+            {
+                let (own, given) = ((ty.dtype, ty.rank()), (buffer.dtype, buffer.rank()));
+                let error = error!(
+                    Type,
+                    "`{name}` is {} of rank {}, but its buffer is {} of rank {}",
+                    own.0,
+                    own.1,
+                    given.0,
+                    given.1
+                );
+                let statement =
+                    self.program.statements().find(|statement| statement.tensor == tensor);
+                let place = statement.map_or(&Place::Unknown, |statement| &statement.place);
+                return Err(error
+                    .at(place)
+                    .help("cast with `as`, or pass a `Tensor`, which takes any result"));
+            }
+            self.program.outputs.push(tensor);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! Infers the range of each index from the subscripts in which it appears.
+
+use super::Stager;
+use crate::error::{Place, Result, error};
+use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, Range, Requirement, Step, TensorId};
+use crate::limits::MAX_EXTENT;
+use crate::world::Prim;
+
+pub(super) struct IndexSpec {
+    pub index: IndexId,
+    /// The bounds, if they were given.
+    pub range: Option<[Expr; 2]>,
+    pub place: Place,
+}
+
+/// The left side of a statement.
+pub(super) struct Target<'a> {
+    pub subscripts: &'a [Expr],
+    /// The tensor of the same rank that the name stood for before.
+    pub earlier: Option<TensorId>,
+    /// Whether the statement keeps that tensor's shape.
+    pub updates: bool,
+    pub place: &'a Place,
+}
+
+/// An affine subscript on one axis.
+#[derive(Clone)]
+struct Use {
+    subscript: Affine,
+    extent: Expr,
+    /// The tensor and the axis, or nothing for a pinned extent.
+    axis: Option<(TensorId, usize)>,
+    place: Place,
+}
+
+/// What is known of one index.
+struct Known {
+    index: IndexId,
+    explicit: Option<[Expr; 2]>,
+    /// The use that other plain uses must agree with.
+    first_plain: Option<Use>,
+    /// The end is the least of these.
+    bounds: Vec<Expr>,
+}
+
+impl Known {
+    fn is_open(&self) -> bool {
+        self.explicit.is_none() && self.bounds.is_empty()
+    }
+}
+
+struct Inference<'a, 'w> {
+    stager: &'a mut Stager<'w>,
+    known: Vec<Known>,
+}
+
+impl Stager<'_> {
+    /// The ranges of `indices`. Extents that must agree become requirements.
+    pub(super) fn ranges(
+        &mut self,
+        indices: &[IndexSpec],
+        body: Expr,
+        target: &Target<'_>,
+    ) -> Result<Vec<Range>> {
+        let (mut reads, mut padded) = (Vec::new(), Vec::new());
+        for (access, tensor) in
+            self.program.accesses(target.subscripts.iter().copied().chain([body]))
+        {
+            let (node, place) = (&self.program.graph[access], self.program.graph.place(access));
+            let list = if matches!(node.op, Op::Padded(_)) { &mut padded } else { &mut reads };
+            list.extend(self.uses(tensor, node.subscripts(), place));
+        }
+        let left = target
+            .earlier
+            .map_or(Vec::new(), |tensor| self.uses(tensor, target.subscripts, target.place));
+        let (plain, mut shifted): (Vec<_>, Vec<_>) =
+            reads.into_iter().partition(|read| read.subscript.as_plain().is_some());
+        let known = |spec: &IndexSpec| Known {
+            index: spec.index,
+            explicit: spec.range,
+            first_plain: None,
+            bounds: Vec::new(),
+        };
+        let mut inference = Inference { stager: self, known: indices.iter().map(known).collect() };
+        shifted.iter().chain(&left).try_for_each(|read| inference.check_offset(read))?;
+
+        let is_shifted = |index| shifted.iter().any(|read| read.subscript.coefficient(index) != 0);
+        let kept = left.iter().filter(|written| {
+            target.updates && written.subscript.as_plain().is_some_and(|index| !is_shifted(index))
+        });
+        for read in inference.pinned(indices)?.iter().chain(&plain).chain(kept) {
+            inference.agree(read);
+        }
+        loop {
+            if let Some(at) =
+                shifted.iter().position(|read| inference.open_indices(read).count() <= 1)
+            {
+                inference.lower(&shifted.remove(at));
+            } else if let Some(written) =
+                left.iter().find(|written| inference.open_indices(written).count() == 1)
+            {
+                inference.lower(written);
+            } else if !padded.iter().any(|read| inference.adopt(read)) {
+                break;
+            }
+        }
+        let range = |(at, spec): (usize, &IndexSpec)| {
+            inference.range(at).ok_or_else(|| {
+                let index = &inference.stager.program.indices[spec.index];
+                error!(Extent, "nothing determines the extent of `{index}`")
+                    .at(&spec.place)
+                    .help(format!("give it a range, as in `for {index} in 0..n`"))
+            })
+        };
+        indices.iter().enumerate().map(range).collect()
+    }
+
+    fn uses(&self, tensor: TensorId, subscripts: &[Expr], place: &Place) -> Vec<Use> {
+        let axes = subscripts.iter().zip(&self.program.tensors[tensor].shape).enumerate();
+        let affine = axes.filter_map(|(axis, (&subscript, &extent))| {
+            let subscript =
+                self.program.affine(subscript).filter(|affine| !affine.terms.is_empty())?;
+            Some(Use { subscript, extent, axis: Some((tensor, axis)), place: place.clone() })
+        });
+        affine.collect()
+    }
+}
+
+impl Inference<'_, '_> {
+    fn position(&self, index: IndexId) -> usize {
+        self.known
+            .iter()
+            .position(|known| known.index == index)
+            .expect("the statement lists its indices")
+    }
+
+    /// The positions of a subscript's indices, in the statement's order.
+    fn indices<'a>(&'a self, read: &'a Use) -> impl Iterator<Item = usize> + 'a {
+        (0..self.known.len()).filter(|&at| read.subscript.coefficient(self.known[at].index) != 0)
+    }
+
+    fn open_indices<'a>(&'a self, read: &'a Use) -> impl Iterator<Item = usize> + 'a {
+        self.indices(read).filter(|&at| self.known[at].is_open())
+    }
+
+    fn pinned(&mut self, indices: &[IndexSpec]) -> Result<Vec<Use>> {
+        let (program, mut uses) = (&mut self.stager.program, Vec::new());
+        for spec in indices {
+            let name = &program.indices[spec.index];
+            let Some(&(_, extent)) = self.stager.pins.extents.iter().find(|pin| pin.0 == *name)
+            else {
+                continue;
+            };
+            if extent as u64 > MAX_EXTENT as u64 {
+                return Err(error!(
+                    Limit,
+                    "the pinned extent {extent} is above the limit of {MAX_EXTENT}"
+                ));
+            }
+            let subscript =
+                Affine { terms: [(spec.index, 1)][..].into(), offset: Linear::default() };
+            uses.push(Use {
+                subscript,
+                extent: program.int(extent as i64),
+                axis: None,
+                place: spec.place.clone(),
+            });
+        }
+        Ok(uses)
+    }
+
+    fn check_offset(&self, read: &Use) -> Result<()> {
+        let descends = read.subscript.terms.iter().any(|term| term.1 < 0);
+        let negative =
+            read.subscript.offset.as_constant().is_some_and(|offset| offset < i64::from(descends));
+        if negative && self.indices(read).all(|at| self.known[at].explicit.is_none()) {
+            return Err(error!(
+                OutOfRange,
+                "a negative offset reaches before the start of {}",
+                self.describe(read)
+            )
+            .at(&read.place)
+            .help("pad it, as in `pad(x[i-1], 0)`, or give a range, as in `for i in 1..len(x)`"));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, read: &Use) -> String {
+        match read.axis {
+            Some((tensor, axis)) => {
+                format!("axis {axis} of `{}`", self.stager.program.tensors[tensor].name)
+            }
+            None => "its pinned extent".into(),
+        }
+    }
+
+    /// Takes the extent of a plain use, or requires it to equal the one already taken.
+    fn agree(&mut self, read: &Use) {
+        let at = self.position(read.subscript.terms[0].0);
+        if self.known[at].explicit.is_some() {
+            return;
+        }
+        let Some(first) = &self.known[at].first_plain else {
+            self.known[at].bounds.push(read.extent);
+            self.known[at].first_plain = Some(read.clone());
+            return;
+        };
+        if !self.stager.extents.equal(&self.stager.program, first.extent, read.extent) {
+            let index = self.stager.program.indices[self.known[at].index].clone();
+            let fault =
+                Fault::Disagree { index, sources: [self.describe(first), self.describe(read)] };
+            let requirement = Requirement {
+                extents: [first.extent, read.extent],
+                fault,
+                place: read.place.clone(),
+            };
+            self.stager.extents.learn(&requirement);
+            self.stager.program.steps.push(Step::Require(requirement));
+        }
+    }
+
+    /// Lowers the end of one index so that the subscript stays in range: the index that has no
+    /// end yet, or else the first that has no explicit range.
+    fn lower(&mut self, read: &Use) {
+        let inferred = || self.indices(read).find(|&at| self.known[at].explicit.is_none());
+        let Some(at) = self.open_indices(read).next().or_else(inferred) else { return };
+        let step = read.subscript.coefficient(self.known[at].index);
+        // The rest of the subscript, at its extreme in the direction in which the index moves it.
+        let mut rest = read.subscript.offset.clone();
+        for &(index, coefficient) in &read.subscript.terms {
+            let other = self.position(index);
+            let Some(range) = (other != at).then(|| self.range(other)).flatten() else { continue };
+            let program = &self.stager.program;
+            let far = (coefficient > 0) == (step > 0);
+            rest = rest.plus(
+                coefficient,
+                &if far {
+                    program.linear(range.end).shifted(-1)
+                } else {
+                    program.linear(range.start)
+                },
+            );
+        }
+        let program = &mut self.stager.program;
+        let room =
+            if step > 0 { program.linear(read.extent).shifted(-1).plus(-1, &rest) } else { rest };
+        let mut end = program.sum(&room.shifted(step.abs()));
+        if step.abs() > 1 {
+            let divisor = program.int(step.abs());
+            end = program.prim(Prim::Div, &[end, divisor]);
+        }
+        let bounds = &mut self.known[at].bounds;
+        let excess = |bound| self.stager.extents.difference(&self.stager.program, bound, end);
+        match bounds.iter_mut().find_map(|bound| Some((excess(*bound)?, bound))) {
+            Some((excess, bound)) if excess > 0 => *bound = end,
+            Some(_) => {}
+            None => bounds.push(end),
+        }
+    }
+
+    /// Gives an index that nothing else determines the extent of an axis where it is padded.
+    fn adopt(&mut self, read: &Use) -> bool {
+        let open: Vec<_> = self.open_indices(read).collect();
+        match open[..] {
+            [at] if read.subscript.coefficient(self.known[at].index) == 1 => {
+                self.known[at].bounds.push(read.extent);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn range(&mut self, at: usize) -> Option<Range> {
+        let (known, program) = (&self.known[at], &mut self.stager.program);
+        let [start, end] = match known.explicit {
+            Some(bounds) => bounds,
+            None => {
+                let least = |a, b| program.prim(Prim::Min, &[a, b]);
+                let end = known.bounds.iter().copied().reduce(least)?;
+                [program.int(0), end]
+            }
+        };
+        // Clamping keeps the range the same, and lets the end double as an extent.
+        let clamps = program.as_int(start).is_some_and(|start| start >= 0);
+        Some(Range {
+            index: known.index,
+            start,
+            end: if clamps { program.at_least_zero(end) } else { end },
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! Text to tokens.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::error::{Place, Result, error};
+use crate::tensor::{DType, Literal};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    /// A name, possibly with `::` in it, or a keyword.
+    Word,
+    Number(Literal, Option<DType>),
+    Symbol,
+    End,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Token {
+    pub kind: Kind,
+    pub span: Range<usize>,
+    pub starts_line: bool,
+}
+
+/// Longer symbols come before their prefixes.
+const SYMBOLS: [&str; 44] = [
+    "..=", "<<=", ">>=", "**", "..", "->", "==", "!=", "<=", ">=", "&&", "||", "<<", ">>", "+=",
+    "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "!", "<",
+    ">", "=", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".",
+];
+
+pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
+    let mut tokens = Vec::with_capacity(text.len() / 2);
+    let (mut start, mut starts_line) = (0, true);
+    while let Some(first) = text[start..].chars().next() {
+        let rest = &text[start..];
+        if first.is_whitespace() || first == '\u{feff}' {
+            starts_line |= matches!(first, '\n' | '\r');
+            start += first.len_utf8();
+            continue;
+        }
+        if rest.starts_with("//") {
+            start += rest.find(['\n', '\r']).unwrap_or(rest.len());
+            continue;
+        }
+        let place = |len| Place::Text(text.clone(), start..start + len);
+        let (kind, len) = if first.is_ascii_digit() {
+            let len = number_len(rest);
+            (number(&rest[..len]).map_err(|cause| cause.at(&place(len)))?, len)
+        } else if starts_word(rest) {
+            (Kind::Word, word_len(rest))
+        } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
+            (Kind::Symbol, symbol.len())
+        } else {
+            return Err(
+                error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()))
+            );
+        };
+        tokens.push(Token { kind, span: start..start + len, starts_line });
+        (start, starts_line) = (start + len, false);
+    }
+    let end = tokens.last().map_or(0, |token| token.span.end);
+    tokens.push(Token { kind: Kind::End, span: end..end, starts_line: true });
+    Ok(tokens)
+}
+
+fn starts_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_alphabetic() || c == '_')
+}
+
+fn alphanumeric_len(text: &str) -> usize {
+    text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len())
+}
+
+fn word_len(text: &str) -> usize {
+    let mut len = alphanumeric_len(text);
+    while let Some(rest) = text[len..].strip_prefix("::").filter(|rest| starts_word(rest)) {
+        len += 2 + alphanumeric_len(rest);
+    }
+    len
+}
+
+fn number_len(text: &str) -> usize {
+    let mut len = alphanumeric_len(text);
+    if text.starts_with("0x") {
+        return len;
+    }
+    if text[len..].starts_with('.') && !text[len..].starts_with("..") {
+        len += 1 + alphanumeric_len(&text[len + 1..]);
+    }
+    if text[..len].ends_with(['e', 'E']) && text[len..].starts_with(['+', '-']) {
+        len += 1 + alphanumeric_len(&text[len + 1..]);
+    }
+    len
+}
+
+fn number(text: &str) -> Result<Kind> {
+    let radix = match text.get(..2) {
+        Some("0x") => 16,
+        Some("0o") => 8,
+        Some("0b") => 2,
+        _ => 10,
+    };
+    // In `0x1f32` the `f32` is digits, not a suffix.
+    let is_suffix =
+        |dtype: &DType| text.ends_with(dtype.name()) && (radix == 10 || dtype.is_integer());
+    let suffix = DType::ALL[1..].iter().copied().find(is_suffix);
+    let digits = text[..text.len() - suffix.map_or(0, |dtype| dtype.name().len())].replace('_', "");
+    let invalid = || error!(Syntax, "`{text}` is not a valid number");
+    let too_large = || error!(Type, "the literal {text} does not fit any type");
+    let literal = if radix != 10 {
+        Literal::Int(i128::from_str_radix(&digits[2..], radix).map_err(|_| invalid())?)
+    } else if digits.bytes().all(|digit| digit.is_ascii_digit()) {
+        Literal::Int(digits.parse().map_err(|_| too_large())?)
+    } else {
+        let value: f64 = digits.parse().map_err(|_| invalid())?;
+        Literal::Float(Some(value).filter(|value| value.is_finite()).ok_or_else(too_large)?)
+    };
+    Ok(Kind::Number(literal, suffix))
+}

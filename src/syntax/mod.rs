@@ -1,0 +1,13 @@
+//! The kernel language: text to a syntax tree.
+//!
+//! Nothing here knows types or operators. The tree is no deeper than the nesting limit, so later
+//! stages may recurse on it.
+
+mod ast;
+mod lexer;
+mod names;
+mod parser;
+
+pub(crate) use ast::*;
+pub(crate) use names::Names;
+pub(crate) use parser::{is_operator_name, parse_definitions, parse_formula, parse_kernel};

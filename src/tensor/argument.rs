@@ -1,0 +1,434 @@
+//! What can be passed to a kernel, and the descriptor through which generated code sees it.
+//!
+//! The traits are sealed. A descriptor holds raw pointers into the argument, and is valid for
+//! as long as the argument stays borrowed and is not fitted to another shape.
+
+use std::ptr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::layout::Layout;
+use super::values::try_resize;
+use super::{DType, Element, Key, Passing, Tensor, View, ViewMut};
+use crate::error::{Result, error};
+
+/// One argument, as generated code reads it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Descriptor {
+    /// What the kernel is specialised on.
+    pub(crate) key: Key,
+    /// The element whose coordinates are all 0.
+    pub(crate) data: *mut u8,
+    /// The extent of axis 0, held here so that a slice needs no array of extents.
+    pub(crate) first_extent: usize,
+    pub(crate) shape: *const usize,
+    pub(crate) strides: *const isize,
+    /// For a sparse tensor: the number of values, then the addresses of the levels' arrays.
+    pub(crate) arrays: *const usize,
+    /// For an owned output: the type that it has now, or [`Key::NONE`] if it cannot be written.
+    pub(crate) current: Key,
+}
+
+impl Descriptor {
+    #[inline]
+    fn flat(key: Key, data: *const u8, first_extent: usize) -> Self {
+        let (shape, strides, arrays) = (ptr::null(), ptr::null(), ptr::null());
+        Self {
+            key,
+            data: data.cast_mut(),
+            first_extent,
+            shape,
+            strides,
+            arrays,
+            current: Key::NONE,
+        }
+    }
+
+    #[inline]
+    fn new(key: Key, values: *const u8, layout: &Layout) -> Self {
+        let data = values.wrapping_add(layout.offset * key.dtype().size());
+        Self {
+            shape: layout.shape.as_ptr(),
+            strides: layout.strides.as_ptr(),
+            ..Self::flat(key, data, layout.shape.first().copied().unwrap_or(0))
+        }
+    }
+}
+
+/// One input of a kernel: a [`Tensor`], a [`View`], a slice, array or `Vec` of an [`Element`]
+/// type, a single element, or a reference to any of these.
+pub trait Input: Source {}
+
+impl<T: Source + ?Sized> Input for T {}
+
+pub trait Source {
+    fn describe(&self) -> Descriptor;
+    fn as_view(&self) -> View<'_>;
+}
+
+impl<T: Source + ?Sized> Source for &T {
+    #[inline]
+    fn describe(&self) -> Descriptor {
+        (**self).describe()
+    }
+
+    fn as_view(&self) -> View<'_> {
+        (**self).as_view()
+    }
+}
+
+impl Source for View<'_> {
+    #[inline]
+    fn describe(&self) -> Descriptor {
+        let dense = Descriptor::new(self.key, self.values.as_ptr(), &self.layout);
+        Descriptor { arrays: self.arrays.as_ptr(), ..dense }
+    }
+
+    fn as_view(&self) -> View<'_> {
+        self.clone()
+    }
+}
+
+impl Source for Tensor {
+    #[inline]
+    fn describe(&self) -> Descriptor {
+        let arrays = self.sparse.as_ref().map_or(ptr::null(), |sparse| sparse.arrays.as_ptr());
+        Descriptor {
+            arrays,
+            ..Descriptor::new(self.key, self.values.as_slice().as_ptr(), &self.layout)
+        }
+    }
+
+    fn as_view(&self) -> View<'_> {
+        self.view()
+    }
+}
+
+/// One output of a kernel, passed as `&mut`.
+///
+/// A [`Tensor`] takes the type and shape of the result, and a `Vec` its length. A [`ViewMut`],
+/// a slice, an array or a single element must have the result's type and shape already.
+pub trait Output: Sink {}
+
+impl<T: Sink + ?Sized> Output for T {}
+
+pub trait Sink {
+    fn describe_mut(&mut self) -> Result<Descriptor>;
+
+    /// Like `describe_mut`, for an argument whose elements the kernel also reads.
+    #[inline]
+    fn describe_in_out(&mut self) -> Result<Descriptor> {
+        self.describe_mut()
+    }
+
+    /// Takes this type and shape, or says why it cannot. The type was checked when compiling.
+    fn fit(&mut self, _dtype: DType, shape: &[usize]) -> Result<()> {
+        match self.as_view_mut().view().shape() {
+            own if own == shape => Ok(()),
+            own => {
+                Err(error!(Extent, "the result has shape {shape:?}, but the buffer has {own:?}"))
+            }
+        }
+    }
+
+    /// The elements of an argument that was fitted or described as in-out.
+    fn as_view_mut(&mut self) -> ViewMut<'_>;
+}
+
+/// Marks an output as in-out: the kernel starts from its elements, and updates them.
+///
+/// It is passed among the outputs only, even if the kernel reads it.
+///
+/// ```
+/// use redpoll::{InOut, Jit};
+///
+/// let axpy = Jit::new()?.kernel("y[i] += a * x[i]")?;
+/// let mut y = [10.0, 20.0];
+/// axpy.run((2.0, &[1.0, 2.0]), InOut(&mut y))?;
+/// assert_eq!(y, [12.0, 24.0]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct InOut<'a, T: ?Sized>(pub &'a mut T);
+
+impl<T: Sink + ?Sized> Sink for InOut<'_, T> {
+    #[inline]
+    fn describe_mut(&mut self) -> Result<Descriptor> {
+        let descriptor = self.0.describe_in_out()?;
+        Ok(Descriptor { key: descriptor.key.in_out(), ..descriptor })
+    }
+
+    fn fit(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.0.fit(dtype, shape)
+    }
+
+    fn as_view_mut(&mut self) -> ViewMut<'_> {
+        self.0.as_view_mut()
+    }
+}
+
+impl<T: Sink + ?Sized> Sink for &mut T {
+    #[inline]
+    fn describe_mut(&mut self) -> Result<Descriptor> {
+        (**self).describe_mut()
+    }
+
+    #[inline]
+    fn describe_in_out(&mut self) -> Result<Descriptor> {
+        (**self).describe_in_out()
+    }
+
+    fn fit(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {
+        (**self).fit(dtype, shape)
+    }
+
+    fn as_view_mut(&mut self) -> ViewMut<'_> {
+        (**self).as_view_mut()
+    }
+}
+
+impl Sink for ViewMut<'_> {
+    #[inline]
+    fn describe_mut(&mut self) -> Result<Descriptor> {
+        Ok(Descriptor::new(self.key, self.values.as_mut_ptr(), &self.layout))
+    }
+
+    fn as_view_mut(&mut self) -> ViewMut<'_> {
+        ViewMut { key: self.key, layout: self.layout.clone(), values: self.values.reborrow() }
+    }
+}
+
+impl Sink for Tensor {
+    #[inline]
+    fn describe_mut(&mut self) -> Result<Descriptor> {
+        // A sparse tensor's key matches no result, and a shared one gets a key that matches
+        // none, so the kernel has both fitted before it writes.
+        let (values, current) = match Arc::get_mut(&mut self.values) {
+            Some(values) => (values.as_slice_mut().as_mut_ptr(), self.key),
+            None => (ptr::null_mut(), Key::NONE),
+        };
+        Ok(Descriptor {
+            key: Key::ANY_OWNED,
+            current,
+            ..Descriptor::new(self.key, values, &self.layout)
+        })
+    }
+
+    #[inline]
+    fn describe_in_out(&mut self) -> Result<Descriptor> {
+        self.make_writable()?;
+        Ok(Descriptor { key: self.key.passed(Passing::Owned), ..self.describe_mut()? })
+    }
+
+    fn fit(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.reshape(dtype, shape)
+    }
+
+    fn as_view_mut(&mut self) -> ViewMut<'_> {
+        self.view_mut()
+    }
+}
+
+/// Implements both traits for a container that derefs to a slice.
+macro_rules! vectors {
+    ($([$($generics:tt)*] $type:ty { $($fit:item)? })*) => {$(
+        impl<T: Element, $($generics)*> Source for $type {
+            #[inline]
+            fn describe(&self) -> Descriptor {
+                Descriptor::flat(Key::row_major(T::DTYPE, 1), self.as_ptr().cast(), self.len())
+            }
+
+            fn as_view(&self) -> View<'_> {
+                View::dense(T::wrap_slice(self), Layout::row_major(&[self.len()]))
+            }
+        }
+
+        impl<T: Element, $($generics)*> Sink for $type {
+            #[inline]
+            fn describe_mut(&mut self) -> Result<Descriptor> {
+                let len = self.len();
+                Ok(Descriptor::flat(Key::row_major(T::DTYPE, 1), self.as_mut_ptr().cast(), len))
+            }
+
+            $($fit)?
+
+            fn as_view_mut(&mut self) -> ViewMut<'_> {
+                let layout = Layout::row_major(&[self.len()]);
+                ViewMut::dense(T::wrap_slice_mut(self), layout)
+            }
+        }
+    )*};
+}
+
+vectors! {
+    [] [T] {}
+    [const N: usize] [T; N] {}
+    [] Vec<T> {
+        fn fit(&mut self, _dtype: DType, shape: &[usize]) -> Result<()> {
+            try_resize(self, super::element_count(shape)?)
+        }
+    }
+}
+
+macro_rules! scalars {
+    ($($type:ty),*) => {$(
+        impl Source for $type {
+            #[inline]
+            fn describe(&self) -> Descriptor {
+                Descriptor::flat(Key::row_major(Self::DTYPE, 0), ptr::from_ref(self).cast(), 0)
+            }
+
+            fn as_view(&self) -> View<'_> {
+                let values = super::values::Sealed::wrap_slice(std::slice::from_ref(self));
+                View::dense(values, Layout::row_major(&[]))
+            }
+        }
+
+        impl Sink for $type {
+            #[inline]
+            fn describe_mut(&mut self) -> Result<Descriptor> {
+                Ok(Descriptor::flat(Key::row_major(Self::DTYPE, 0), ptr::from_mut(self).cast(), 0))
+            }
+
+            fn as_view_mut(&mut self) -> ViewMut<'_> {
+                let values = super::values::Sealed::wrap_slice_mut(std::slice::from_mut(self));
+                ViewMut::dense(values, Layout::row_major(&[]))
+            }
+        }
+    )*};
+}
+
+scalars!(bool, u8, i32, u32, i64, u64, f32, f64);
+
+/// All inputs of a call: one [`Input`], a tuple of up to 12, or, when their number is known only
+/// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
+pub trait Inputs: InputList {}
+
+impl<T: InputList> Inputs for T {}
+
+pub trait InputList {
+    type Descriptors: AsRef<[Descriptor]>;
+    fn descriptors(&self) -> Self::Descriptors;
+    fn views(&self) -> Vec<View<'_>>;
+}
+
+/// All outputs of a call: one `&mut` [`Output`] or [`InOut`], a tuple of up to 12, or, when their
+/// number is known only at run time, a `&mut [&mut dyn Output]` or a `&mut [Tensor]`.
+pub trait Outputs: OutputList {}
+
+impl<T: OutputList> Outputs for T {}
+
+pub trait OutputList {
+    type Descriptors: AsMut<[Descriptor]>;
+    fn descriptors(&mut self) -> Result<Self::Descriptors>;
+    fn sink(&mut self, position: usize) -> Option<&mut dyn Sink>;
+}
+
+/// An output that is passed by reference, so that the caller sees the result.
+pub trait BorrowedSink: Sink {}
+
+impl<T: Sink + ?Sized> BorrowedSink for &mut T {}
+
+impl<T: Sink + ?Sized> BorrowedSink for InOut<'_, T> {}
+
+impl<T: Source> InputList for T {
+    type Descriptors = [Descriptor; 1];
+
+    #[inline]
+    fn descriptors(&self) -> Self::Descriptors {
+        [self.describe()]
+    }
+
+    fn views(&self) -> Vec<View<'_>> {
+        vec![self.as_view()]
+    }
+}
+
+impl<T: BorrowedSink> OutputList for T {
+    type Descriptors = [Descriptor; 1];
+
+    #[inline]
+    fn descriptors(&mut self) -> Result<Self::Descriptors> {
+        Ok([self.describe_mut()?])
+    }
+
+    fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        (position == 0).then_some(self)
+    }
+}
+
+macro_rules! lists {
+    ($($input:ty, $output:ty;)*) => {$(
+        impl InputList for &[$input] {
+            type Descriptors = SmallVec<[Descriptor; 16]>;
+
+            fn descriptors(&self) -> Self::Descriptors {
+                self.iter().map(Source::describe).collect()
+            }
+
+            fn views(&self) -> Vec<View<'_>> {
+                self.iter().map(Source::as_view).collect()
+            }
+        }
+
+        impl OutputList for &mut [$output] {
+            type Descriptors = SmallVec<[Descriptor; 16]>;
+
+            fn descriptors(&mut self) -> Result<Self::Descriptors> {
+                self.iter_mut().map(Sink::describe_mut).collect()
+            }
+
+            fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+                self.get_mut(position).map(|output| output as _)
+            }
+        }
+    )*};
+}
+
+lists! {
+    &dyn Input, &mut dyn Output;
+    Tensor, Tensor;
+}
+
+macro_rules! tuples {
+    ([$($type:ident $field:tt)*] $count:tt $($next:ident $rest:tt)*) => {
+        impl<$($type: Source),*> InputList for ($($type,)*) {
+            type Descriptors = [Descriptor; $count];
+
+            #[inline]
+            fn descriptors(&self) -> Self::Descriptors {
+                [$(self.$field.describe()),*]
+            }
+
+            fn views(&self) -> Vec<View<'_>> {
+                vec![$(self.$field.as_view()),*]
+            }
+        }
+
+        impl<$($type: BorrowedSink),*> OutputList for ($($type,)*) {
+            type Descriptors = [Descriptor; $count];
+
+            #[inline]
+            fn descriptors(&mut self) -> Result<Self::Descriptors> {
+                Ok([$(self.$field.describe_mut()?),*])
+            }
+
+            fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+                match position {
+                    $($field => Some(&mut self.$field),)*
+                    _ => None,
+                }
+            }
+        }
+
+        tuples!(@next [$($type $field)*] $count $($next $rest)*);
+    };
+    (@next [$($done:tt)*] $count:tt) => {};
+    (@next [$($done:tt)*] $count:tt $next:ident $($rest:tt)*) => {
+        tuples!([$($done)* $next $count] $($rest)*);
+    };
+}
+
+tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L 12);

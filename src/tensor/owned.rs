@@ -1,0 +1,211 @@
+//! Tensors that own their memory.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::layout::{Layout, check_shape};
+use super::level::{IndexVec, Level};
+use super::values::{Sealed, Values, try_filled};
+use super::{DType, Element, Key, Scalar, SparseIndex, View, ViewMut, element_count, for_dtype};
+use crate::error::{Result, error};
+
+/// A tensor that owns its elements. Cloning is cheap: clones share memory until one is written.
+///
+/// As an output, a `Tensor` takes the type and shape of the result, and keeps its memory from
+/// call to call. [`Tensor::default`] is an empty one to start from.
+///
+/// ```
+/// use redpoll::{Scalar, Tensor};
+///
+/// let matrix = Tensor::new(vec![1, 2, 3, 4, 5, 6], &[2, 3])?;
+/// assert_eq!(matrix.view().get(&[1, 0]), Some(Scalar::I32(4)));
+/// # Ok::<(), redpoll::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    pub(super) key: Key,
+    /// Contiguous: row-major, or column-major as read from a file.
+    pub(super) layout: Layout,
+    pub(super) values: Arc<Values>,
+    pub(super) sparse: Option<Arc<Sparse>>,
+}
+
+pub(super) struct Sparse {
+    levels: Vec<Level<Box<dyn IndexVec>>>,
+    pub arrays: SmallVec<[usize; 3]>,
+}
+
+impl Tensor {
+    fn dense(values: Values, layout: Layout) -> Tensor {
+        let key = Key::dense(values.as_slice().dtype(), layout.shape.len(), layout.unit_axis());
+        Tensor { key, layout, values: Arc::new(values), sparse: None }
+    }
+
+    fn sparse(
+        shape: &[usize],
+        levels: Vec<Level<Box<dyn IndexVec>>>,
+        values: Values,
+    ) -> Result<Tensor> {
+        let borrowed = levels.iter().map(Level::borrowed).collect();
+        let View { key, layout, arrays, .. } = View::sparse(shape, borrowed, values.as_slice())?;
+        let sparse = Some(Arc::new(Sparse { levels, arrays }));
+        Ok(Tensor { key, layout, values: Arc::new(values), sparse })
+    }
+
+    /// Takes `data` as the elements in row-major order, without a copy.
+    pub fn new<T: Element>(data: Vec<T>, shape: &[usize]) -> Result<Tensor> {
+        let layout = Layout::contiguous(shape, data.len())?;
+        Ok(Tensor::dense(T::wrap(data), layout))
+    }
+
+    /// Takes `data` as the elements in column-major order.
+    pub(crate) fn column_major<T: Element>(data: Vec<T>, shape: &[usize]) -> Result<Tensor> {
+        let reversed: Vec<_> = shape.iter().rev().copied().collect();
+        let mut layout = Layout::contiguous(&reversed, data.len())?;
+        layout.reverse_axes();
+        Ok(Tensor::dense(T::wrap(data), layout))
+    }
+
+    /// A dense tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        for_dtype!(dtype, T => Tensor::new(try_filled::<T>(element_count(shape)?)?, shape))
+    }
+
+    /// Like [`View::csr`], but takes the arrays.
+    pub fn csr<T: Element, P: SparseIndex, I: SparseIndex>(
+        shape: [usize; 2],
+        indptr: Vec<P>,
+        indices: Vec<I>,
+        data: Vec<T>,
+    ) -> Result<Tensor> {
+        let columns: Level<Box<dyn IndexVec>> =
+            Level::Compressed { positions: Box::new(indptr), coordinates: Box::new(indices) };
+        Tensor::sparse(&shape, vec![Level::Dense, columns], T::wrap(data))
+    }
+
+    /// A CSR matrix, or with no `rows` a compressed vector, from distinct `(row, column, value)`
+    /// entries in row-major order. The indices are as narrow as they can be.
+    pub(crate) fn from_sorted_entries(
+        dtype: DType,
+        rows: Option<usize>,
+        columns: usize,
+        entries: &[(usize, usize, Scalar)],
+    ) -> Result<Tensor> {
+        fn narrowed(indices: Vec<usize>, largest: usize) -> Box<dyn IndexVec> {
+            match u32::try_from(largest) {
+                Ok(_) => Box::new(indices.iter().map(|&index| index as u32).collect::<Vec<_>>()),
+                Err(_) => Box::new(indices),
+            }
+        }
+        let shape: Vec<_> = rows.into_iter().chain([columns]).collect();
+        check_shape(&shape)?;
+        let mut positions = try_filled::<usize>(rows.unwrap_or(1) + 1)?;
+        for &(row, ..) in entries {
+            positions[row + 1] += 1;
+        }
+        for row in 1..positions.len() {
+            positions[row] += positions[row - 1];
+        }
+        let compressed = Level::Compressed {
+            positions: narrowed(positions, entries.len()),
+            coordinates: narrowed(entries.iter().map(|entry| entry.1).collect(), columns),
+        };
+        let values = for_dtype!(dtype, T => {
+            T::wrap(entries.iter().map(|entry| T::from_word(entry.2.to_bits())).collect())
+        });
+        let levels = rows.map(|_| Level::Dense).into_iter().chain([compressed]).collect();
+        Tensor::sparse(&shape, levels, values)
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.key.dtype()
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// Borrows the tensor, to read elements or convert it.
+    pub fn view(&self) -> View<'_> {
+        let mut view = View::dense(self.values.as_slice(), self.layout.clone());
+        if let Some(sparse) = &self.sparse {
+            view.key = self.key;
+            view.levels = sparse.levels.iter().map(Level::borrowed).collect();
+            view.arrays = sparse.arrays.clone();
+        }
+        view
+    }
+
+    /// The elements of a dense row-major tensor of `T`, as every result is.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.check_slice::<T>()?;
+        Ok(T::unwrap_slice(self.values.as_slice()).unwrap_or_default())
+    }
+
+    /// Like [`as_slice`](Self::as_slice), but copies the elements first if a clone shares them.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.check_slice::<T>()?;
+        self.make_writable()?;
+        Ok(T::unwrap_slice_mut(Arc::make_mut(&mut self.values).as_slice_mut()).unwrap_or_default())
+    }
+
+    fn check_slice<T: Element>(&self) -> Result<()> {
+        if T::DTYPE != self.dtype() {
+            return Err(error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE));
+        }
+        if self.sparse.is_some() || !self.layout.is_row_major() {
+            return Err(error!(Type, "the tensor is not dense and row-major").help("use `to_vec`"));
+        }
+        Ok(())
+    }
+
+    /// Copies all elements in row-major order. `T` must be the element type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.view().to_vec()
+    }
+
+    /// Makes the tensor dense and the only owner of its elements, which keep their values.
+    #[inline]
+    pub(super) fn make_writable(&mut self) -> Result<()> {
+        if self.sparse.is_some() || Arc::strong_count(&self.values) > 1 {
+            let copy = self.view().to_dense()?;
+            *self = copy;
+        }
+        Ok(())
+    }
+
+    /// Makes the tensor writable and row-major with this type and shape, and any values.
+    pub(super) fn reshape(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {
+        match Arc::get_mut(&mut self.values) {
+            Some(values) if self.key.dtype() == dtype && self.sparse.is_none() => {
+                values.resize(element_count(shape)?)?;
+                self.layout = Layout::row_major(shape);
+                self.key = Key::row_major(dtype, shape.len());
+            }
+            _ => *self = Tensor::zeros(dtype, shape)?,
+        }
+        Ok(())
+    }
+
+    /// Borrows a dense tensor for writing.
+    pub(crate) fn view_mut(&mut self) -> ViewMut<'_> {
+        ViewMut::dense(Arc::make_mut(&mut self.values).as_slice_mut(), self.layout.clone())
+    }
+}
+
+impl Default for Tensor {
+    fn default() -> Self {
+        Tensor::dense(Values::F64(Vec::new()), Layout::row_major(&[0]))
+    }
+}
+
+impl From<Scalar> for Tensor {
+    /// A tensor of rank 0.
+    fn from(value: Scalar) -> Self {
+        let values = for_dtype!(value.dtype(), T => T::wrap(vec![T::from_word(value.to_bits())]));
+        Tensor::dense(values, Layout::row_major(&[]))
+    }
+}

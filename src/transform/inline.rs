@@ -1,0 +1,108 @@
+//! Replaces calls by their bodies, and folds constants.
+
+use rustc_hash::FxHashMap;
+
+use super::unstored::Unstored;
+use super::{Freedom, map_roots};
+use crate::error::{Place, Result};
+use crate::ir::{Args, Expr, FunctionId, Op, Program};
+use crate::world::Prim;
+
+pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
+    let mut inliner = Inliner {
+        freedom,
+        calls: FxHashMap::default(),
+        roots: FxHashMap::default(),
+        unstored: Unstored::default(),
+    };
+    let reducers: Vec<_> = program.statements().filter_map(|statement| statement.reducer).collect();
+    map_roots(program, |program, root| {
+        if let Some(&done) = inliner.roots.get(&root) {
+            return Ok(done);
+        }
+        let result = inliner.expand(program, root, None, &Place::Unknown)?;
+        inliner.roots.insert(root, result);
+        Ok(result)
+    })?;
+    for reducer in reducers {
+        program.functions[reducer].body =
+            inliner.expand(program, program.functions[reducer].body, None, &Place::Unknown)?;
+    }
+    Ok(())
+}
+
+struct Inliner {
+    freedom: Freedom,
+    calls: FxHashMap<(FunctionId, Args), Expr>,
+    roots: FxHashMap<Expr, Expr>,
+    unstored: Unstored,
+}
+
+impl Inliner {
+    /// Expands `root` with its parameters bound. Nodes with no place of their own, as in the body
+    /// of a built-in operator, take that of the call.
+    fn expand(
+        &mut self,
+        program: &mut Program,
+        root: Expr,
+        params: Option<&[Expr]>,
+        call: &Place,
+    ) -> Result<Expr> {
+        let mut new: FxHashMap<Expr, Expr> = FxHashMap::default();
+        for expr in program.post_order([root]) {
+            let args: Args = program.graph[expr].args.iter().map(|arg| new[arg]).collect();
+            let place = match program.graph.place(expr) {
+                Place::Unknown => call.clone(),
+                own => own.clone(),
+            };
+            let result = match (program.graph[expr].op, params) {
+                (Op::Param(at, _), Some(params)) => params[at],
+                (Op::Call(function), _) => self.call(program, function, args, &place)?,
+                (op, _) => {
+                    let result = self
+                        .small_power(program, op, &args)
+                        .unwrap_or_else(|| program.fold(op, &args, &place));
+                    self.unstored.propagate(program, op, &args, result);
+                    result
+                }
+            };
+            program.check_size(result).map_err(|error| error.at(&place))?;
+            new.insert(expr, result);
+        }
+        Ok(new[&root])
+    }
+
+    fn call(
+        &mut self,
+        program: &mut Program,
+        function: FunctionId,
+        args: Args,
+        place: &Place,
+    ) -> Result<Expr> {
+        let key = (function, args);
+        if let Some(&result) = self.calls.get(&key) {
+            return Ok(result);
+        }
+        let mut result =
+            self.expand(program, program.functions[function].body, Some(&key.1), place)?;
+        if let Some(annihilator) = program.functions[function].laws.annihilator {
+            result = self.unstored.annihilate(program, annihilator, &key.1, result);
+        }
+        self.calls.insert(key, result);
+        Ok(result)
+    }
+
+    /// A small whole power as multiplications, which is no less accurate than `pow` is promised to be.
+    fn small_power(&self, program: &mut Program, op: Op, args: &[Expr]) -> Option<Expr> {
+        let (Op::Prim(Prim::Pow), &[base, exponent]) = (op, args) else { return None };
+        let exponent = program.as_const(exponent).filter(|_| self.freedom.optimize)?.to_f64();
+        let most = if self.freedom.regroups(program.dtype(base)) { 4 } else { 2 };
+        let power = (2..=most).find(|&power| f64::from(power) == exponent)?;
+        let square = program.prim(Prim::Mul, &[base, base]);
+        Some(match power {
+            2 => square,
+            3 => program.prim(Prim::Mul, &[square, base]),
+            _ => program.prim(Prim::Mul, &[square, square]),
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! The operators of a new world. They are ordinary overloads, which users can replace.
+
+use std::sync::{Arc, LazyLock};
+
+use super::Property::{self, *};
+use super::{Body, Declared, Native, NativeFn, Overload, Prim, World};
+use crate::syntax::{Name, parse_definitions};
+use crate::tensor::{DType, Literal};
+
+const BOOL: &[DType] = &[DType::Bool];
+const INTEGERS: &[DType] = &DType::INTEGERS;
+const FLOATS: &[DType] = &DType::FLOATS;
+const NUMBERS: &[DType] = DType::ALL.split_at(1).1;
+const BITS: &[DType] = DType::ALL.split_at(6).0;
+const ALL: &[DType] = &DType::ALL;
+
+/// Operators written in the language, each with the types that `T` stands for.
+const PRELUDE: &[(&[DType], &str)] = &[
+    (FLOATS, "fn sigmoid(x: T) = 1 / (1 + exp(-x))"),
+    (FLOATS, "fn softplus(x: T) = max(x, 0) + log1p(exp(-abs(x)))"),
+    (FLOATS, "fn xlogy(x: T, y: T) = if x == 0 && y == y { 0 } else { x * log(y) }"),
+    (FLOATS, "fn logaddexp(a: T, b: T) = max(a, b) + log1p(exp(if a == b { 0 } else { -abs(a - b) }))"),
+    (FLOATS, "fn isnan(x: T) = x != x; fn isinf(x: T) = abs(x) == inf; fn isfinite(x: T) = abs(x) < inf"),
+    (FLOATS, "fn sign(x: T) = if x > 0 { 1 } else if x < 0 { -1 } else { abs(x) }"),
+    (INTEGERS, "fn sign(x: T) = (x > 0) as T - (x < 0) as T"),
+    (NUMBERS, "fn square(x: T) = x * x; fn relu(x: T) = max(x, 0)"),
+    (NUMBERS, "fn clip(x: T, low: T, high: T) = min(max(x, low), high)"),
+    (BITS, "fn floor(x: T) = x; fn ceil(x: T) = x; fn trunc(x: T) = x; fn round(x: T) = x; fn rint(x: T) = x"),
+    (BOOL, "fn abs(x: T) = x"),
+    (BOOL, "fn where(test: T, a, b) = if test { a } else { b }"),
+    // NumPy compares these exactly, although they promote to `f64`.
+    (&[DType::I32, DType::I64], "
+        fn eq(a: T, b: u64) = a >= 0 && a as u64 == b; fn eq(a: u64, b: T) = b >= 0 && b as u64 == a
+        fn ne(a: T, b: u64) = a < 0 || a as u64 != b; fn ne(a: u64, b: T) = b < 0 || b as u64 != a
+        fn lt(a: T, b: u64) = a < 0 || (a as u64) < b; fn gt(a: u64, b: T) = b < 0 || (b as u64) < a
+        fn le(a: T, b: u64) = a < 0 || a as u64 <= b; fn ge(a: u64, b: T) = b < 0 || b as u64 <= a
+        fn gt(a: T, b: u64) = a >= 0 && a as u64 > b; fn lt(a: u64, b: T) = b >= 0 && b as u64 > a
+        fn ge(a: T, b: u64) = a >= 0 && a as u64 >= b; fn le(a: u64, b: T) = b >= 0 && b as u64 >= a"),
+];
+
+const PRIMS: &[(&[&str], Prim, &[DType])] = &[
+    (&["add"], Prim::Add, NUMBERS),
+    (&["add", "max", "maximum"], Prim::Or, BOOL),
+    (&["sub"], Prim::Sub, NUMBERS),
+    (&["mul"], Prim::Mul, NUMBERS),
+    (&["mul", "min", "minimum"], Prim::And, BOOL),
+    (&["div"], Prim::Div, NUMBERS),
+    (&["rem", "fmod"], Prim::Rem, NUMBERS),
+    (&["pow", "power"], Prim::Pow, NUMBERS),
+    (&["min", "minimum"], Prim::Min, NUMBERS),
+    (&["max", "maximum"], Prim::Max, NUMBERS),
+    (&["neg"], Prim::Neg, NUMBERS),
+    (&["abs"], Prim::Abs, NUMBERS),
+    (&["bitand"], Prim::And, BITS),
+    (&["bitor"], Prim::Or, BITS),
+    (&["bitxor"], Prim::Xor, BITS),
+    (&["not"], Prim::Not, BITS),
+    (&["shl"], Prim::Shl, INTEGERS),
+    (&["shr"], Prim::Shr, INTEGERS),
+    (&["eq"], Prim::Eq, ALL),
+    (&["ne"], Prim::Ne, ALL),
+    (&["lt"], Prim::Lt, ALL),
+    (&["le"], Prim::Le, ALL),
+    (&["gt"], Prim::Gt, ALL),
+    (&["ge"], Prim::Ge, ALL),
+    (&["copysign"], Prim::CopySign, FLOATS),
+    (&["sqrt"], Prim::Sqrt, FLOATS),
+    (&["floor"], Prim::Floor, FLOATS),
+    (&["ceil"], Prim::Ceil, FLOATS),
+    (&["trunc"], Prim::Trunc, FLOATS),
+    (&["round", "rint"], Prim::Round, FLOATS),
+    (&["exp"], Prim::Exp, FLOATS),
+    (&["log"], Prim::Log, FLOATS),
+    (&["log1p"], Prim::Log1p, FLOATS),
+    (&["sin"], Prim::Sin, FLOATS),
+    (&["cos"], Prim::Cos, FLOATS),
+    (&["tanh"], Prim::Tanh, FLOATS),
+];
+
+type Unary = fn(f64) -> f64;
+type Binary = fn(f64, f64) -> f64;
+
+/// Functions that are called one element at a time. Their `f32` overloads compute in `f64`.
+const UNARY: &[(&[&str], Unary)] = &[
+    (&["tan"], libm::tan),
+    (&["asin", "arcsin"], libm::asin),
+    (&["acos", "arccos"], libm::acos),
+    (&["atan", "arctan"], libm::atan),
+    (&["sinh"], libm::sinh),
+    (&["cosh"], libm::cosh),
+    (&["asinh", "arcsinh"], libm::asinh),
+    (&["acosh", "arccosh"], libm::acosh),
+    (&["atanh", "arctanh"], libm::atanh),
+    (&["exp2"], libm::exp2),
+    (&["expm1"], libm::expm1),
+    (&["log2"], libm::log2),
+    (&["log10"], libm::log10),
+    (&["cbrt"], libm::cbrt),
+    (&["erf"], libm::erf),
+    (&["erfc"], libm::erfc),
+    (&["lgamma"], libm::lgamma),
+];
+const BINARY: &[(&[&str], Binary)] =
+    &[(&["atan2", "arctan2"], libm::atan2), (&["hypot"], libm::hypot)];
+
+/// The properties of a primitive at one type, whatever name it goes by.
+fn prim_properties(prim: Prim, dtype: DType) -> Vec<Property> {
+    let (zero, one) = (Literal::Int(0), Literal::Int(1));
+    let (top, bottom) = (Literal::Float(f64::INFINITY), Literal::Float(f64::NEG_INFINITY));
+    let ones = if dtype.is_signed() { Literal::Int(-1) } else { top };
+    let over = |name: &str| DistributesOver(name.into());
+    let mut properties = match prim {
+        Prim::Add => vec![Identity(zero), Inverse("sub".into()), Inverse("neg".into())],
+        Prim::Mul => vec![Identity(one), Annihilator(zero), over("add")],
+        Prim::Min => vec![Identity(top), Annihilator(bottom), Idempotent, over("max")],
+        Prim::Max => vec![Identity(bottom), Annihilator(top), Idempotent, over("min")],
+        Prim::And => {
+            vec![Identity(ones), Annihilator(zero), Idempotent, over("bitor"), over("bitxor")]
+        }
+        Prim::Or => vec![Identity(zero), Annihilator(ones), Idempotent, over("bitand")],
+        Prim::Xor => vec![Identity(zero), Inverse("bitxor".into())],
+        Prim::Neg | Prim::Not => return vec![Involution],
+        Prim::Abs | Prim::Floor | Prim::Ceil | Prim::Trunc | Prim::Round => {
+            return vec![Idempotent];
+        }
+        _ => return Vec::new(),
+    };
+    // Integer sums wrap, which breaks the order that `min` and `max` go by.
+    if prim == Prim::Add && dtype.is_float() {
+        properties.extend([over("min"), over("max")]);
+    }
+    properties.extend([Associative, Commutative]);
+    properties
+}
+
+fn native<Args>(name: &str, function: impl NativeFn<Args>) -> Overload {
+    Overload::from_native(Native::new(name.into(), function, true))
+}
+
+fn overloads() -> Vec<Overload> {
+    let mut all = Vec::new();
+    for &(names, prim, dtypes) in PRIMS {
+        for (&name, &dtype) in
+            names.iter().flat_map(|name| dtypes.iter().map(move |dtype| (name, dtype)))
+        {
+            all.push(Overload::new(name.into(), vec![Some(dtype); prim.arity()], Body::Prim(prim)));
+        }
+    }
+    for (name, arity, advice) in
+        [("sub", 2, "use `^`, or cast to an integer"), ("neg", 1, "use `!`")]
+    {
+        all.push(Overload::new(name.into(), vec![Some(DType::Bool); arity], Body::Refused(advice)));
+    }
+    for &(names, function) in UNARY {
+        all.extend(names.iter().map(|name| native(name, function)));
+        all.extend(names.iter().map(|name| native(name, move |x: f32| function(x.into()) as f32)));
+    }
+    for &(names, function) in BINARY {
+        let narrow = move |a: f32, b: f32| function(a.into(), b.into()) as f32;
+        all.extend(names.iter().flat_map(|name| [native(name, function), native(name, narrow)]));
+    }
+    for &(dtypes, text) in PRELUDE {
+        for dtype in dtypes {
+            let definitions = parse_definitions(&text.replace('T', dtype.name()));
+            all.extend(
+                definitions.expect("the prelude parses").into_iter().map(Overload::from_text),
+            );
+        }
+    }
+    all
+}
+
+impl World {
+    /// World 0.
+    pub fn builtin() -> &'static World {
+        static BUILTIN: LazyLock<World> = LazyLock::new(|| {
+            let all = overloads();
+            let definitions = |name: &str| -> Vec<_> {
+                all.iter().filter(|other| *other.name == *name).map(|other| other.id).collect()
+            };
+            let mut world = World::empty();
+            for overload in &all {
+                let properties = match (&overload.body, overload.params[0]) {
+                    (&Body::Prim(prim), Some(dtype)) => prim_properties(prim, dtype),
+                    _ if &*overload.name == "logaddexp" => {
+                        vec![Associative, Commutative, Identity(Literal::Float(f64::NEG_INFINITY))]
+                    }
+                    _ => Vec::new(),
+                };
+                let declare = |property: Property| Declared {
+                    partners: property.partner().map_or(Vec::new(), definitions),
+                    property,
+                    evidence: Arc::default(),
+                };
+                let properties = properties.into_iter().map(declare).collect();
+                let name: &Name = &overload.name;
+                let mut overloads = world.overloads(name);
+                overloads.push(Arc::new(Overload { properties, ..overload.clone() }));
+                world.set(name, overloads);
+            }
+            world
+        });
+        &BUILTIN
+    }
+}

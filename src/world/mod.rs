@@ -1,0 +1,101 @@
+//! Worlds: immutable tables of operators.
+//!
+//! A change builds a new world that shares all untouched operators with the old one. Compiled
+//! code keeps the [`Lookup`]s that shaped it, and is valid in exactly the worlds that answer them
+//! the same way.
+
+mod builtin;
+mod lookup;
+mod native;
+mod overload;
+mod prim;
+mod property;
+mod resolve;
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+pub use lookup::{Cause, Change};
+pub(crate) use lookup::{Lookup, Lookups};
+pub(crate) use native::Native;
+pub use native::NativeFn;
+pub(crate) use overload::{Body, DefinitionId, Overload};
+pub(crate) use prim::{ArithmeticFault, Prim};
+pub use property::Property;
+pub(crate) use property::{Declared, Laws};
+pub(crate) use resolve::{ArgType, resolve};
+
+use crate::syntax::Name;
+
+/// The number of a world. Each change to a [`Jit`](crate::Jit)'s operators makes the next one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorldId(u64);
+
+impl WorldId {
+    /// How many changes led to this world. A new `Jit` starts at 0.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
+impl fmt::Display for WorldId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "world {}", self.0)
+    }
+}
+
+/// All overloads of one name.
+pub(crate) type Overloads = Arc<[Arc<Overload>]>;
+
+/// A change copies one bucket, so its cost stays small however many operators there are.
+const BUCKETS: usize = 64;
+
+#[derive(Clone)]
+pub(crate) struct World {
+    id: WorldId,
+    buckets: [Arc<Vec<(Name, Overloads)>>; BUCKETS],
+}
+
+impl World {
+    fn empty() -> World {
+        World { id: WorldId(0), buckets: std::array::from_fn(|_| Arc::default()) }
+    }
+
+    pub fn id(&self) -> WorldId {
+        self.id
+    }
+
+    /// A copy under the next number, to be changed before it is published.
+    pub fn successor(&self) -> World {
+        World { id: WorldId(self.id.0 + 1), buckets: self.buckets.clone() }
+    }
+
+    fn bucket(name: &str) -> usize {
+        FxBuildHasher.hash_one(name) as usize % BUCKETS
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Overloads> {
+        let entry = self.buckets[Self::bucket(name)].iter().find(|(key, _)| **key == *name);
+        entry.map(|(_, overloads)| overloads)
+    }
+
+    /// Replaces all overloads of a name. With none, the name is gone.
+    pub fn set(&mut self, name: &Name, overloads: Vec<Arc<Overload>>) {
+        let bucket = Arc::make_mut(&mut self.buckets[Self::bucket(name)]);
+        bucket.retain(|(key, _)| key != name);
+        if !overloads.is_empty() {
+            bucket.push((name.clone(), overloads.into()));
+        }
+    }
+
+    pub fn overloads(&self, name: &str) -> Vec<Arc<Overload>> {
+        self.get(name).map_or(Vec::new(), |overloads| overloads.to_vec())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.buckets.iter().flat_map(|bucket| bucket.iter().map(|(name, _)| name))
+    }
+}

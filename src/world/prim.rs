@@ -1,0 +1,204 @@
+//! The primitive operations, and their meaning on single values.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use crate::error::{Error, error};
+use crate::tensor::{DType, Scalar};
+
+/// An operation that the compiler turns into instructions. All operands have one type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Prim {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    Pow,
+    Min,
+    Max,
+    Neg,
+    Abs,
+    And,
+    Or,
+    Xor,
+    Not,
+    Shl,
+    Shr,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    CopySign,
+    Sqrt,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    Exp,
+    Log,
+    Log1p,
+    Sin,
+    Cos,
+    Tanh,
+}
+
+use Prim::*;
+
+/// Why an integer operation has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ArithmeticFault {
+    DivisionByZero { dividend: Scalar },
+    NegativePower { exponent: Scalar },
+}
+
+impl From<ArithmeticFault> for Error {
+    fn from(fault: ArithmeticFault) -> Error {
+        match fault {
+            ArithmeticFault::DivisionByZero { dividend } => {
+                error!(Arithmetic, "integer division of {dividend} by zero")
+            }
+            ArithmeticFault::NegativePower { exponent } => {
+                error!(Arithmetic, "an integer cannot be raised to the negative power {exponent}")
+            }
+        }
+    }
+}
+
+impl Prim {
+    pub fn arity(self) -> usize {
+        match self {
+            Neg | Abs | Not | Sqrt | Floor | Ceil | Trunc | Round => 1,
+            Exp | Log | Log1p | Sin | Cos | Tanh => 1,
+            _ => 2,
+        }
+    }
+
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Eq | Ne | Lt | Le | Gt | Ge)
+    }
+
+    pub fn result(self, operand: DType) -> DType {
+        if self.is_comparison() { DType::Bool } else { operand }
+    }
+
+    /// Whether the operation can fail, given its last operand if that is known.
+    pub fn can_fail(self, dtype: DType, last: Option<Scalar>) -> bool {
+        match self {
+            Div | Rem => dtype.is_integer() && last.is_none_or(Scalar::is_zero),
+            Pow => dtype.is_signed() && last.is_none_or(|exponent| exponent.to_i128() < 0),
+            _ => false,
+        }
+    }
+
+    /// Roughly the number of instructions that it takes.
+    pub fn cost(self) -> u32 {
+        match self {
+            Pow => 90,
+            Exp | Log | Log1p | Sin | Cos | Tanh => 28,
+            Div | Rem | Sqrt => 8,
+            Min | Max => 3,
+            _ => 1,
+        }
+    }
+
+    pub fn eval(self, operands: &[Scalar]) -> Result<Scalar, ArithmeticFault> {
+        let (a, b) = (operands[0], operands[operands.len() - 1]);
+        let dtype = a.dtype();
+        if self.is_comparison() {
+            let order = match dtype.is_float() {
+                true => a.to_f64().partial_cmp(&b.to_f64()),
+                false => Some(a.to_i128().cmp(&b.to_i128())),
+            };
+            return Ok(Scalar::Bool(self.compare(order)));
+        }
+        if dtype.is_float() {
+            // Rounding twice, through `f64`, gives the correctly rounded `f32` for `+ - * / sqrt`.
+            return Ok(Scalar::from_float(dtype, self.eval_float(a.to_f64(), b.to_f64())));
+        }
+        if self.can_fail(dtype, Some(b)) {
+            return Err(match self {
+                Pow => ArithmeticFault::NegativePower { exponent: b },
+                _ => ArithmeticFault::DivisionByZero { dividend: a },
+            });
+        }
+        Ok(Scalar::from_int(dtype, self.eval_integer(dtype, a.to_i128(), b.to_i128())))
+    }
+
+    fn compare(self, order: Option<Ordering>) -> bool {
+        order.map_or(self == Ne, |order| match self {
+            Eq => order.is_eq(),
+            Ne => order.is_ne(),
+            Lt => order.is_lt(),
+            Le => order.is_le(),
+            Gt => order.is_gt(),
+            _ => order.is_ge(),
+        })
+    }
+
+    fn eval_float(self, a: f64, b: f64) -> f64 {
+        match self {
+            Add => a + b,
+            Sub => a - b,
+            Mul => a * b,
+            Div => a / b,
+            Rem => a % b,
+            Pow => a.powf(b),
+            Min | Max if a.is_nan() || b.is_nan() => f64::NAN,
+            Min => std::cmp::min_by(a, b, f64::total_cmp),
+            Max => std::cmp::max_by(a, b, f64::total_cmp),
+            Neg => -a,
+            Abs => a.abs(),
+            CopySign => a.copysign(b),
+            Sqrt => a.sqrt(),
+            Floor => a.floor(),
+            Ceil => a.ceil(),
+            Trunc => a.trunc(),
+            Round => a.round_ties_even(),
+            Exp => a.exp(),
+            Log => a.ln(),
+            Log1p => a.ln_1p(),
+            Sin => a.sin(),
+            Cos => a.cos(),
+            Tanh => a.tanh(),
+            _ => unreachable!("{self} is not defined on floats"),
+        }
+    }
+
+    /// The result before it wraps to `dtype`.
+    fn eval_integer(self, dtype: DType, a: i128, b: i128) -> i128 {
+        let shifts_out = !(0..dtype.bits().into()).contains(&b);
+        match self {
+            Add => a + b,
+            Sub => a - b,
+            Mul => a.wrapping_mul(b),
+            Div => a / b,
+            Rem => a % b,
+            Pow => (0..64).rev().fold(1i128, |power, bit| {
+                power.wrapping_mul(power).wrapping_mul(if b >> bit & 1 == 1 { a } else { 1 })
+            }),
+            Min => a.min(b),
+            Max => a.max(b),
+            Neg => -a,
+            Abs => a.abs(),
+            And => a & b,
+            Or => a | b,
+            Xor => a ^ b,
+            Not if dtype == DType::Bool => a ^ 1,
+            Not => !a,
+            Shl if shifts_out => 0,
+            Shl => a << b,
+            Shr if shifts_out => a >> 127,
+            Shr => a >> b,
+            _ => unreachable!("{self} is not defined on integers"),
+        }
+    }
+}
+
+impl fmt::Display for Prim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

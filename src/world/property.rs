@@ -1,0 +1,132 @@
+//! Algebraic properties: as users declare them, and as the passes read them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Change, DefinitionId, Lookup, Overload, World};
+use crate::tensor::{DType, Literal, Scalar};
+
+/// A fact about an operator `f`, which the compiler may then rely on.
+///
+/// Declaring one tries it on sample values. A property applies where the operands and the result
+/// all have one type.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Property {
+    /// `f(f(a, b), c) == f(a, f(b, c))`
+    Associative,
+    /// `f(a, b) == f(b, a)`
+    Commutative,
+    /// `f(a, a) == a`, or with one parameter `f(f(a)) == f(a)`
+    Idempotent,
+    /// `f(e, a) == a == f(a, e)`. For an integer type, an infinity stands for its extreme value.
+    Identity(Literal),
+    /// `f(z, a) == z == f(a, z)`. For an integer type, an infinity stands for its extreme value.
+    Annihilator(Literal),
+    /// `f(a, g(b, c)) == g(f(a, b), f(a, c))`, and the same from the right, for the named `g`
+    DistributesOver(String),
+    /// The named `g` undoes `f`: `g(f(a)) == a`, `g(f(a, b), b) == a`, or, where only `g` has
+    /// one parameter, `f(f(a, b), g(b)) == a`
+    Inverse(String),
+    /// `f(f(a)) == a`
+    Involution,
+}
+
+impl Property {
+    /// The other operator that the property speaks of.
+    pub(crate) fn partner(&self) -> Option<&str> {
+        match self {
+            Property::DistributesOver(name) | Property::Inverse(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The value of an identity or annihilator in a type, if the type has it.
+    pub(crate) fn element(literal: Literal, dtype: DType) -> Option<Scalar> {
+        match literal {
+            Literal::Float(value) if !dtype.is_float() => match value {
+                f64::NEG_INFINITY if dtype == DType::Bool => Some(Scalar::Bool(false)),
+                _ if value.is_infinite() => Some(Scalar::from_float(dtype, value)),
+                _ if value.fract() == 0.0 => Literal::Int(value as i128).to_scalar(dtype).ok(),
+                _ => None,
+            },
+            _ => literal.to_scalar(dtype).ok(),
+        }
+    }
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Property::Associative => f.write_str("is associative"),
+            Property::Commutative => f.write_str("is commutative"),
+            Property::Idempotent => f.write_str("is idempotent"),
+            Property::Identity(value) => write!(f, "has the identity {value}"),
+            Property::Annihilator(value) => write!(f, "has the annihilator {value}"),
+            Property::DistributesOver(name) => write!(f, "distributes over `{name}`"),
+            Property::Inverse(name) => write!(f, "has the inverse `{name}`"),
+            Property::Involution => f.write_str("is an involution"),
+        }
+    }
+}
+
+/// A property attached to an overload.
+#[derive(Clone, Debug)]
+pub(crate) struct Declared {
+    pub property: Property,
+    /// The definitions of the partner when this was declared. It says nothing of later ones.
+    pub partners: Vec<DefinitionId>,
+    /// What its trial looked up. When one of these changes, it is tried again.
+    pub evidence: Arc<[Lookup]>,
+}
+
+impl Declared {
+    /// Whether `world` defines something that the trial used in another way.
+    pub fn is_doubtful(&self, world: &World) -> bool {
+        self.evidence.iter().any(|lookup| {
+            lookup.change_in(world).is_some_and(|change| change != Change::Properties)
+        })
+    }
+
+    /// Whether the other operator that it speaks of, if any, still has all the same definitions.
+    pub fn partner_survives(&self, world: &World) -> bool {
+        let now = self.property.partner().map_or(Vec::new(), |name| world.overloads(name));
+        self.partners.iter().all(|id| now.iter().any(|overload| overload.id == *id))
+    }
+}
+
+/// The properties of an operator at one type.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Laws {
+    pub associative: bool,
+    pub commutative: bool,
+    pub idempotent: bool,
+    pub involution: bool,
+    pub identity: Option<Scalar>,
+    pub annihilator: Option<Scalar>,
+    pub distributes_over: Vec<DefinitionId>,
+    pub inverses: Vec<DefinitionId>,
+}
+
+impl Overload {
+    pub fn laws(&self, dtype: DType) -> Laws {
+        let mut laws = Laws::default();
+        for Declared { property, partners, .. } in &self.properties {
+            match *property {
+                Property::Associative => laws.associative = true,
+                Property::Commutative => laws.commutative = true,
+                Property::Idempotent => laws.idempotent = true,
+                Property::Involution => laws.involution = true,
+                Property::Identity(value) => {
+                    laws.identity = Property::element(value, dtype).or(laws.identity);
+                }
+                Property::Annihilator(value) => {
+                    laws.annihilator = Property::element(value, dtype).or(laws.annihilator);
+                }
+                Property::DistributesOver(_) => laws.distributes_over.extend(partners),
+                Property::Inverse(_) => laws.inverses.extend(partners),
+            }
+        }
+        laws
+    }
+}

@@ -1,0 +1,458 @@
+//! Every back end against the interpreter, on the cases where compilers of this kind go wrong.
+
+use fastrand::Rng;
+use redpoll::Property::*;
+use redpoll::{DType, ErrorKind, Jit, Tensor, View};
+
+use crate::support::*;
+
+fn jit() -> Jit {
+    let jit = Jit::new().unwrap();
+    jit.define(
+        "fn least(a, b) = if a < b { a } else { b }
+         fn last(a, b) = if b != 0 { b } else { a }
+         fn horner(a, b) = 3 * a + b
+         fn lse(a: f64, b: f64) = logaddexp(a, b)",
+    )
+    .unwrap();
+    jit.declare("least", [Associative, Commutative, Idempotent, Identity(f64::INFINITY.into())])
+        .unwrap();
+    jit.declare("last", [Associative, Identity(0.into())]).unwrap();
+    jit.declare("lse", [Associative, Commutative, Identity(f64::NEG_INFINITY.into())]).unwrap();
+    jit.define_fn("twice", |x: f64| 2.0 * x).unwrap();
+    jit
+}
+
+/// All pairs of a type's edge values, as two vectors.
+fn edge_pairs(dtype: DType) -> [Tensor; 2] {
+    typed!(dtype, T => {
+        let edges = T::edges();
+        let (a, b): (Vec<T>, Vec<T>) = edges.iter().flat_map(|&a| edges.iter().map(move |&b| (a, b))).unzip();
+        [vector(&a), vector(&b)]
+    })
+}
+
+/// Runs `expression` of `a` and `b` on the edge values of each type for which it is defined: alone,
+/// and in a loop that has 64-bit lanes and enough other work to be vectorised whatever it holds.
+fn check_on_edges(expression: &str, how: Match) {
+    let body = expression.replace('A', "a[i]").replace('B', "b[i]");
+    let mut defined = 0;
+    for text in
+        [format!("y[i] = {body}"), format!("y[i] = where(tanh(tanh(tanh(i))) < 2, {body}, false)")]
+    {
+        let suite = Suite::with(&jit(), &text, how, |options| options.inputs(["a", "b"]));
+        for dtype in DTYPES {
+            let [a, b] = edge_pairs(dtype);
+            match suite.run(&[&a, &b]) {
+                Ok(_) => defined += 1,
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Type, "{text}: {error}"),
+            }
+        }
+    }
+    assert!(defined >= 4, "{expression} is defined for too few types");
+}
+
+#[test]
+fn arithmetic_and_bits_on_edge_values() {
+    let safe = "(B + (B == 0))";
+    for expression in [
+        "A + B",
+        "A - B",
+        "A * B",
+        "-A",
+        "abs(A)",
+        "min(A, B)",
+        "max(A, B)",
+        "max(A, 1)",
+        "min(2, A)",
+        "relu(A)",
+        "sign(A)",
+    ] {
+        check_on_edges(expression, Match::Exact);
+    }
+    for expression in [
+        "A & B", "A | B", "A ^ B", "!A", "A << B", "A >> B", "A << 3", "A >> 3", "A >> 70",
+        "A << 64",
+    ] {
+        check_on_edges(expression, Match::Exact);
+    }
+    for expression in [
+        &format!("A / {safe}"),
+        &format!("A % {safe}"),
+        "A / 7",
+        "A % 7",
+        "pow(A, 2)",
+        "pow(A, B & 7)",
+    ] {
+        check_on_edges(expression, Match::Exact);
+    }
+}
+
+#[test]
+fn comparisons_and_rounding_on_edge_values() {
+    for expression in [
+        "A == B",
+        "A != B",
+        "A < B",
+        "A <= B",
+        "A > B",
+        "A >= B",
+        "where(A < B, A, B)",
+        "isnan(A)",
+        "isfinite(A)",
+    ] {
+        check_on_edges(expression, Match::Exact);
+    }
+    for expression in
+        ["floor(A)", "ceil(A)", "trunc(A)", "round(A)", "sqrt(A)", "copysign(abs(A), B)"]
+    {
+        check_on_edges(expression, Match::Exact);
+    }
+}
+
+#[test]
+fn casts_on_edge_values() {
+    for dtype in DTYPES {
+        check_on_edges(&format!("A as {dtype}"), Match::Exact);
+    }
+}
+
+#[test]
+fn maths_on_edge_values() {
+    for name in ["exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus", "atan"] {
+        check_on_edges(&format!("{name}(A)"), Match::Within(1e-6));
+    }
+    for expression in ["pow(A * 1.0, B)", "xlogy(A, B)", "logaddexp(A, B)"] {
+        check_on_edges(expression, Match::Within(1e-6));
+    }
+}
+
+#[test]
+fn every_length_across_vector_and_unroll_boundaries() {
+    let kernels = [
+        "y[i] = 2 * x[i] + z[i] * x[i]",
+        "y[i] = x[i] + i - z[i]",
+        "y[i] = x[i] > z[i]",
+        "s += x[i] * z[i]",
+        "s += x[i] > z[i]",
+        "s max= x[i] - z[i]",
+        "s least= x[i] + z[i]",
+        "s last= x[i] * z[i]",
+        "s |= x[i] == z[i] + 6",
+        "y[i] = x[i+1] - z[i]",
+        "y[i] = pad(x[i-2], 9) + pad(z[i+3], 1) + x[i]",
+        "s += pad(x[i-1], 1) * z[i]",
+        "y[i] = if i > 0 { x[i-1] } else { z[i] } for i in 0..len(z)",
+        "y[i] = x[len(x) - 1 - i] + z[i]",
+        "y[i] = x[2*i] + z[2*i+1]",
+        "y[i,j] = x[i] * z[j]",
+        "y[i+j] += x[i] * z[j]",
+        "m max= x[i]; y[i] = z[i] - m",
+    ];
+    let (jit, mut rng) = (jit(), Rng::with_seed(1));
+    for text in kernels {
+        let suite = Suite::new(&jit, text, Match::Equal);
+        for dtype in [DType::F64, DType::F32, DType::I32, DType::U8] {
+            for n in (0..=70).filter(|n| !text.contains('j') || n % 9 < 2) {
+                let [x, z] = [(); 2].map(|()| small(&mut rng, dtype, &[n]));
+                suite.run(&[&x, &z]).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn nan_in_any_lane_reaches_min_and_max() {
+    for text in ["m max= x[i]", "m min= x[i]"] {
+        let suite = Suite::new(&jit(), text, Match::Exact);
+        for n in [1, 7, 8, 37, 70] {
+            for at in 0..n {
+                let values: Vec<f32> =
+                    (0..n).map(|i| if i == at { f32::NAN } else { i as f32 }).collect();
+                assert!(
+                    suite.run(&[&vector(&values)]).unwrap().as_slice::<f32>().unwrap()[0].is_nan()
+                );
+                let zeros: Vec<f64> = (0..n)
+                    .map(|i| if (i == at) == text.contains("max") { 0.0 } else { -0.0 })
+                    .collect();
+                suite.run(&[&vector(&zeros)]).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn float_identities_never_rewrite_arithmetic() {
+    for text in [
+        "y[i] = x[i] + 0.0",
+        "y[i] = x[i] * 0.0",
+        "y[i] = x[i] - x[i]",
+        "y[i] = 0.0 - x[i]",
+        "y[i] = x[i] * x[i] - x[i] * x[i]",
+    ] {
+        Suite::new(&jit(), text, Match::Exact)
+            .run(&[&vector(&[-0.0, f64::NAN, f64::INFINITY, -2.0, 0.1])])
+            .unwrap();
+    }
+}
+
+/// Each input is given by the letters of its axes, and each letter gets the same random extent.
+fn check_shapes(text: &str, axes: &[&str], how: Match) {
+    let (suite, mut rng) = (Suite::new(&jit(), text, how), Rng::with_seed(2));
+    for round in 0..10 {
+        let choices = if axes.concat().len() > 6 {
+            &[1, 2, 3, 5, 9][..]
+        } else {
+            &[0, 1, 2, 3, 5, 8, 9, 17, 21]
+        };
+        let extents: Vec<usize> =
+            (0..26).map(|_| *rng.choice(&choices[usize::from(round > 1)..]).unwrap()).collect();
+        let dtype = if matches!(how, Match::Within(_)) {
+            DType::F64
+        } else {
+            [DType::F64, DType::F32, DType::I32][round % 3]
+        };
+        let shape = |axes: &str| {
+            axes.bytes().map(|letter| extents[usize::from(letter - b'a')]).collect::<Vec<_>>()
+        };
+        let inputs: Vec<_> = axes.iter().map(|axes| small(&mut rng, dtype, &shape(axes))).collect();
+        suite.run(&inputs.iter().collect::<Vec<_>>()).unwrap();
+        let laid: Vec<_> = inputs.iter().map(|input| Laid::scrambled(&mut rng, input)).collect();
+        suite.check_buffer(&mut rng, &laid.iter().map(Laid::view).collect::<Vec<_>>(), None);
+    }
+}
+
+#[test]
+fn contractions_in_any_layout() {
+    check_shapes("y[i] += A[i,j] * x[j]", &["ij", "j"], Match::Equal);
+    check_shapes("y[j] += A[i,j] * x[i]", &["ij", "i"], Match::Equal);
+    check_shapes("C[i,j] += A[i,k] * B[k,j]", &["ik", "kj"], Match::Equal);
+    check_shapes("C[i,j] += A[i,k] * B[j,k]", &["ik", "jk"], Match::Equal);
+    check_shapes("C[i,j] min= A[i,k] + B[k,j]", &["ik", "kj"], Match::Equal);
+    check_shapes("C[i,j] least= A[k,i] + B[j,k]", &["ki", "jk"], Match::Equal);
+    check_shapes("G[x,e,i] += R[x,r,e] * D[r,i,j] * U[e,j]", &["xre", "rij", "ej"], Match::Equal);
+    check_shapes("s += x[i] * A[i,j] * z[j]", &["i", "ij", "j"], Match::Equal);
+    check_shapes("s += A[i,i]", &["ii"], Match::Equal);
+    check_shapes("y[i] += x[i+k] * w[k]", &["i", "k"], Match::Equal);
+    check_shapes("y[i] += pad(x[i+k-2], 0) * w[k]", &["i", "k"], Match::Equal);
+}
+
+#[test]
+fn a_reducer_that_does_not_commute_sees_its_elements_in_order() {
+    check_shapes("s last= A[i,j]", &["ij"], Match::Equal);
+    check_shapes("y[j] last= A[i,j,k]", &["ijk"], Match::Equal);
+    check_shapes("y[i] = 1 for i in 0..len(A); y[i] horner= A[i,j] as i64", &["ij"], Match::Equal);
+}
+
+#[test]
+fn fused_statements_in_any_layout() {
+    let softmax =
+        "m[i] max= X[i,j]; E[i,j] = exp(X[i,j] - m[i]); s[i] += E[i,j]; Y[i,j] = E[i,j] / s[i]";
+    check_shapes(softmax, &["ij"], Match::Within(1e-13));
+    check_shapes("y[i] lse= X[i,j]", &["ij"], Match::Within(1e-13));
+    check_shapes(
+        "d[p,c] += (X[p,k] - C[c,k]) * (X[p,k] - C[c,k]); m[p] min= d[p,c]",
+        &["pk", "ck"],
+        Match::Equal,
+    );
+    check_shapes("B[i,j] = A[i,j+1] + A[i+2,j+1] + A[i+1,j] + A[i+1,j+2]", &["ij"], Match::Equal);
+    check_shapes(
+        "B[i,j] = pad(A[i-1,j], 0) + pad(A[i,j+1], 2) + pad(A[i+1,j-1], 3)",
+        &["ij"],
+        Match::Equal,
+    );
+    check_shapes(
+        "T[j,i] = A[i,j] + 1; B[i,j] = T[j,i] * T[j,i] + x[i]",
+        &["ij", "i"],
+        Match::Equal,
+    );
+    check_shapes("t[i] += A[i,j]; u[j] += A[i,j] * t[i]; y[j] = u[j] + 1", &["ij"], Match::Equal);
+    check_shapes("t[i] += A[i,j]; y[i] = t[i] + t[len(t) - 1 - i]", &["ij"], Match::Equal);
+    check_shapes(
+        "t[i] += A[i,j]; t[i] max= A[i,j]; t[i] = t[i] * 2; y[i] = twice(t[i])",
+        &["ij"],
+        Match::Equal,
+    );
+    check_shapes("D[i,i] = x[i]; E[i,j] = D[i,j] + 1", &["i"], Match::Equal);
+}
+
+#[test]
+fn tiles_and_blocks_larger_than_one() {
+    let mut rng = Rng::with_seed(3);
+    let cases: [(&str, &[&[usize]]); 6] = [
+        ("t[i] += A[i,j]; y[i] = t[i] * t[i]", &[&[9001, 3]]),
+        (
+            "m[i] max= A[i,j]; E[i,j] = A[i,j] - m[i]; s[i] += E[i,j] * E[i,j]; Y[i,j] = E[i,j] + s[i]",
+            &[&[11, 1500]],
+        ),
+        ("C[i,j] min= A[i,k] + B[k,j]", &[&[6, 530], &[530, 19]]),
+        ("y[j] += A[i,j]", &[&[100, 45]]),
+        ("s += A[i,j]", &[&[3, 9000]]),
+        ("C[i,j] += A[i,k] * B[j,k]; C[i,j] += A[i,k] * B[j,k]", &[&[66, 65], &[67, 65]]),
+    ];
+    for (text, shapes) in cases {
+        let inputs: Vec<_> =
+            shapes.iter().map(|shape| small(&mut rng, DType::F32, shape)).collect();
+        let suite = Suite::new(&jit(), text, Match::Equal);
+        suite.run(&inputs.iter().collect::<Vec<_>>()).unwrap();
+        let laid: Vec<_> = inputs.iter().map(|input| Laid::scrambled(&mut rng, input)).collect();
+        suite.check_buffer(&mut rng, &laid.iter().map(Laid::view).collect::<Vec<_>>(), None);
+    }
+}
+
+#[test]
+fn zero_strides_broadcast() {
+    let row = [1.0, 2.0, 3.0, 4.0, 5.0];
+    let [rows, same] =
+        [[0, 1], [0, 0]].map(|strides| View::strided(&row, &[5, 5], &strides, 0).unwrap());
+    let suite = Suite::new(&jit(), "C[i,j] += A[i,k] * B[k,j]", Match::Equal);
+    assert_eq!(
+        suite.check(&[same, rows]).unwrap().as_slice::<f64>().unwrap()[..5],
+        [5.0, 10.0, 15.0, 20.0, 25.0]
+    );
+}
+
+#[test]
+fn updates_in_place_read_the_old_values() {
+    let kernels = [
+        "u[i,j] = 2 * u[i,j] + x[j]",
+        "u[i,j] = u[j,i] + x[j]",
+        "u[i,j] = u[i, len(x) - 1 - j] + x[j]",
+        "u[i,j] = u[i-1,j] + pad(u[i,j-1], 0) + x[j] for i in 1..len(x)",
+        "u[i,j] += u[i,k] * u[k,j] + x[k]",
+        "u[i,j] += x[i] * x[j]",
+        "u[i,i] = x[i]",
+        "u[i,j+1] max= x[j+1] + u[i,j]",
+        "t[i,j] = u[j,i]; u[i,j] = x[i]; u[i,j] += t[i,j]",
+        "t[i] += u[j,i] * x[j]; u[i,j] = u[i,j] + t[i]",
+        "a += u[i,i]; u[i,j] *= x[j]; b += u[i,i]; u[i,j] = u[i,j] + a - b",
+    ];
+    let mut rng = Rng::with_seed(4);
+    for text in kernels {
+        let suite = Suite::new(&jit(), text, Match::Equal);
+        for n in [0, 1, 2, 9, 70] {
+            let (u, x) = (small(&mut rng, DType::F64, &[n, n]), small(&mut rng, DType::F64, &[n]));
+            suite.check_buffer(&mut rng, &[x.view()], Some(&u));
+        }
+    }
+}
+
+#[test]
+fn gathers_and_scatters() {
+    let kernels = [
+        "y[i] = x[p[i]] + 1",
+        "y[i] = tanh(x[p[i]]) > 0.5",
+        "s += x[p[p[i]]]",
+        "h[b] = 0 for b in 0..len(x); h[p[i]] += x[i]",
+        "h[i] = x[i]; h[p[i]] = x[i] + i",
+        "h[i] = x[i]; h[p[i]] horner= 1; y[i] = h[i] + x[i]",
+        "y[i] = pad(x[p[i] * 2 - 3], 8)",
+    ];
+    let mut rng = Rng::with_seed(5);
+    for text in kernels {
+        let suite = Suite::with(&jit(), text, Match::Equal, |options| options.inputs(["x", "p"]));
+        for (n, dtype) in [0, 1, 5, 33, 64].into_iter().zip(DTYPES[1..].iter().copied()) {
+            let x = small(&mut rng, DType::F64, &[n]);
+            suite.run(&[&x, &filled(dtype, &[n], || rng.usize(..n) as f64)]).unwrap();
+        }
+        let outcome = suite
+            .run(&[&vector(&[1.0; 9]), &vector(&[0, 1, 2, 3, 4, 5, 6, 9, 0])])
+            .map(drop)
+            .map_err(|error| error.kind());
+        assert_eq!(outcome, if text.contains("pad") { Ok(()) } else { Err(ErrorKind::OutOfRange) });
+    }
+}
+
+#[test]
+fn the_side_not_taken_raises_no_error() {
+    let jit = jit();
+    jit.define_fn("positive", |x: i64| if x > 0 { x } else { panic!("not positive") }).unwrap();
+    let kernels = [
+        "y[i] = if p[i] != 0 { 100 / p[i] } else { 0 }",
+        "y[i] = p[i] != 0 && 100 % p[i] == 0",
+        "y[i] = if p[i] >= 0 && p[i] < len(p) { p[p[i]] } else { -1 }",
+        "y[i] = if p[i] > 0 { positive(p[i]) } else { 0 }",
+        "y[i] = if p[i] > 100 { p[0] / 0 + p[1000] } else { 0 }",
+        "y[i] = if i > 2 { p[i-3] } else { 0 } for i in 0..len(p)",
+    ];
+    let mut rng = Rng::with_seed(6);
+    for text in kernels {
+        // The second form has enough other work to be vectorised.
+        for text in [text.into(), format!("{text}; z[i] = y[i] + (tanh(tanh(tanh(p[i]))) > 2)")] {
+            let suite = Suite::new(&jit, &text, Match::Equal);
+            for n in [0, 1, 3, 14] {
+                suite.run(&[&small(&mut rng, DType::I64, &[n])]).unwrap();
+            }
+        }
+    }
+}
+
+/// A random CSR matrix with empty rows and explicit zeros, in one of four index layouts.
+pub fn sparse(rng: &mut Rng, dtype: DType, [rows, columns]: [usize; 2]) -> Tensor {
+    let (mut starts, mut indices) = (vec![0usize], Vec::new());
+    for _ in 0..rows {
+        let density = *rng.choice(&[0, 2, 5, 10]).unwrap();
+        indices.extend((0..columns).filter(|_| rng.u8(..10) < density));
+        starts.push(indices.len());
+    }
+    let values = small(rng, dtype, &[indices.len()]);
+    let narrow = |array: &[usize]| array.iter().map(|&entry| entry as i32).collect::<Vec<_>>();
+    typed!(dtype, T => {
+        let (shape, values) = ([rows, columns], values.to_vec::<T>().unwrap());
+        match rng.u8(..3) {
+            0 => Tensor::csr(shape, starts, indices, values),
+            1 => Tensor::csr(shape, starts, narrow(&indices), values),
+            _ => Tensor::csr(shape, narrow(&starts), narrow(&indices), values),
+        }
+        .unwrap()
+    })
+}
+
+#[test]
+fn csr_means_its_dense_equivalent() {
+    let kernels = [
+        "y[i] += A[i,j] * X[0,j]",
+        "y[j] += A[i,j] * X[0,i]",
+        "Y[i,k] += A[i,j] * X[j,k]",
+        "Y[j,k] += A[i,j] * X[i,k]",
+        "C[i,j] += A[i,j] * X[i,k] * X[j,k]",
+        "C[i,j] += A[i,k] * A[k,j]",
+        "t += A[i,j] * A[i,k] * A[k,j]",
+        "C[i,j] = A[i,j] + A[j,i] + X[i,j]",
+        "C[j,i] = 2 * A[i,j] + 1",
+        "y[i] min= A[i,j] + X[0,j]",
+        "y[i] max= A[i,j] * X[i,j]",
+        "y[i] last= A[j,i]",
+        "s last= X[j,i] * A[i,j]",
+        "s += A[i,i]",
+        "s += A[i,j] > 0",
+        "y[i] += A[i+1,j] * pad(A[i,j-1], 2)",
+        "A[i,j] += X[i,j] * A[j,i]",
+        "t[i] += A[i,j] * X[0,j]; y[i] = t[i] * t[i]",
+    ];
+    let mut rng = Rng::with_seed(7);
+    for text in kernels {
+        let suite = Suite::with(&jit(), text, Match::Equal, |options| options.inputs(["A", "X"]));
+        for (n, dtype) in [(1, DType::F64), (6, DType::I32), (13, DType::F32), (18, DType::F64)] {
+            let (a, x) = (sparse(&mut rng, dtype, [n, n]), small(&mut rng, dtype, &[n, n]));
+            let [result, dense] =
+                [&a, &a.view().to_dense().unwrap()].map(|a| suite.run(&[a, &x]).unwrap());
+            assert_matches(&result.view(), &dense.view(), Match::Equal, &|| text.into());
+        }
+    }
+}
+
+#[test]
+fn an_unstored_annihilator_wins_over_nan_but_a_stored_one_does_not() {
+    let a = Tensor::csr([2, 2], vec![0u32, 1, 2], vec![0u32, 1], vec![2.0, 0.0]).unwrap();
+    let x = vector(&[3.0, f64::INFINITY]);
+    for text in [
+        "y[i] += A[i,j] * x[j]",
+        "y[i] max= -x[j] * -abs(A[i,j])",
+        "fn times(a, b) = a * b; y[i] += times(A[i,j] + A[i,j], x[j]) / 2",
+    ] {
+        let suite = Suite::with(&jit(), text, Match::Equal, |options| options.inputs(["A", "x"]));
+        let y = suite.run(&[&a, &x]).unwrap().to_vec::<f64>().unwrap();
+        assert!(y[0] == 6.0 && y[1].is_nan(), "{text}: {y:?}");
+    }
+}
