@@ -46,3 +46,15 @@ pub use tensor::{
     View, ViewMut,
 };
 pub use world::{Cause, Change, NativeFn, Property, WorldId};
+
+/// The manual. Its examples run as tests.
+pub mod manual {
+    #[doc = include_str!("../docs/language.md")]
+    pub mod language {}
+    #[doc = include_str!("../docs/calling.md")]
+    pub mod calling {}
+    #[doc = include_str!("../docs/operators.md")]
+    pub mod operators {}
+    #[doc = include_str!("../docs/worlds.md")]
+    pub mod worlds {}
+}

@@ -198,7 +198,7 @@ impl Generator<'_> {
         })
     }
 
-    fn target_address(&mut self, nest: &Nest, state: &mut Evaluation<'_>) -> Address {
+    pub(super) fn target_address(&mut self, nest: &Nest, state: &mut Evaluation<'_>) -> Address {
         let mut position = Sum::default();
         for (axis, level) in self.levels(nest.tensor).iter().enumerate() {
             let coordinate = self.subscript(state, nest.target[axis]);

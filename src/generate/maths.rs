@@ -166,10 +166,15 @@ impl Generator<'_> {
         let rounder = self.b.float(x, format.rounder() + 2.0 * format.bias as f64);
         let rounded = self.scale_add(x, LOG2_E, rounder);
         let n = self.b.sub(rounded, rounder);
-        let mut r = format.ln2.iter().fold(x, |r, &part| self.scale_add(n, -part, r));
-        if let Some(low) = low {
-            r = self.b.add(r, low);
-        }
+        // The first step is exact, and the small parts are summed apart, so `r` is rounded once.
+        let head = self.scale_add(n, -format.ln2[0], x);
+        let r = match low {
+            None => self.scale_add(n, -format.ln2[1], head),
+            Some(low) => {
+                let rest = self.scale_add(n, -format.ln2[1], low);
+                self.b.add(head, rest)
+            }
+        };
         let (tail, square) = (self.polynomial(r, format.exp), self.b.mul(r, r));
         Reduced {
             exponent: self.b.bitcast(rounded, format.bits),

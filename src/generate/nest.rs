@@ -10,10 +10,15 @@ use crate::limits::MAX_EXTENT;
 use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
 use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
 
 /// The length of the blocks of a [`Reduction::blocked`], in a vector loop and in any other.
 const VECTOR_BLOCK: i64 = 4096;
 const SERIAL_BLOCK: i64 = 512;
+/// For such a reduction, the blocks of a [`LoopKind::Block`] grow so that there are about this many.
+const MAX_BLOCKS: u32 = 2048;
+/// From this many vectors, a map repays a partial first one that aligns its stores.
+const ALIGNED_RUN: i64 = 32;
 
 /// A nest, with what stays the same all through it.
 struct Walk<'a> {
@@ -81,17 +86,21 @@ impl Generator<'_> {
             self.iterate(walk, front, Vec::new());
             return None;
         }
-        let results =
-            walk.nest.reduction.as_ref().map(|reduction| self.accumulate(walk, reduction, front));
-        for (at, point) in front.points.iter().enumerate() {
-            let mut state = Evaluation::new(&walk.facts, point, &[]);
-            let value = results
-                .as_ref()
-                .map_or_else(|| self.eval(&mut state, walk.nest.body), |results| results[at]);
-            if walk.nest.target.is_empty() {
-                return Some(value);
-            }
-            self.target(walk.nest, &mut state, Some(value));
+        // All loads come before the stores, which they might otherwise wait for.
+        let state = |point| Evaluation::new(&walk.facts, point, &[]);
+        let results = match &walk.nest.reduction {
+            Some(reduction) => self.accumulate(walk, reduction, front),
+            None => front
+                .points
+                .iter()
+                .map(|point| self.eval(&mut state(point), walk.nest.body))
+                .collect(),
+        };
+        if walk.nest.target.is_empty() {
+            return Some(results[0]);
+        }
+        for (point, result) in front.points.iter().zip(results) {
+            self.target(walk.nest, &mut state(point), Some(result));
         }
         None
     }
@@ -200,7 +209,12 @@ impl Generator<'_> {
             }
             LoopKind::Block(size) => {
                 let after_first = self.b.offset(range[0], 1);
-                let (end, step) = (self.b.max(range[1], after_first), self.b.word(size));
+                let (end, mut step) = (self.b.max(range[1], after_first), self.b.word(size));
+                if walk.reduction().blocked {
+                    let length = self.b.sub(end, range[0]);
+                    let share = self.b.shift(Prim::Shr, length, MAX_BLOCKS.ilog2());
+                    step = self.b.max(step, share);
+                }
                 self.count([range[0], end], step, &[], |this, start, _| {
                     let full = this.b.add(start, step);
                     let block = [start, this.b.min(full, range[1])];
@@ -217,6 +231,9 @@ impl Generator<'_> {
             }
             LoopKind::Vector(unroll) if walk.has_edges() => {
                 self.split_edges(walk, front, unroll, accumulators)
+            }
+            LoopKind::Vector(unroll) if self.can_align(walk, index) => {
+                self.aligned(walk, front, range, unroll)
             }
             LoopKind::Vector(unroll) => self.vector(walk, front, range, unroll, accumulators),
             LoopKind::Stored { read, axis } => self.stored(walk, front, read, axis, accumulators),
@@ -365,6 +382,44 @@ impl Generator<'_> {
                 }
             },
         )
+    }
+
+    /// Only a map is aligned. A reduction's grouping must not depend on where its operands lie.
+    fn can_align(&self, walk: &Walk<'_>, index: IndexId) -> bool {
+        let Nest { tensor, target, reduction, .. } = walk.nest;
+        let bytes = walk.lanes * self.program.dtype(walk.nest.body).size();
+        reduction.is_none()
+            && self.b.unit().has_masked_memory()
+            && bytes == self.b.unit().vector_bytes()
+            && self.program.is_contiguous(*tensor, target, index)
+    }
+
+    /// Splits a long range where the stores become aligned, so that none straddles a cache line.
+    /// Both parts run the same code.
+    fn aligned(
+        &mut self,
+        walk: &Walk<'_>,
+        front: &Front,
+        [start, end]: [Value; 2],
+        unroll: usize,
+    ) -> Vec<Value> {
+        let first = front.points[0].with(walk.nest.loops[front.depth].index, start, 0);
+        let address =
+            self.target_address(walk.nest, &mut Evaluation::new(&walk.facts, &first, &[]));
+        let (size, lanes) = (self.program.dtype(walk.nest.body).size() as i64, walk.lanes as i64);
+        let base = self.b.offset(address.base, address.offset.into());
+        let elements = self.b.shift(Prim::Shr, base, size.ilog2());
+        let elements = self.b.add(elements, address.index);
+        let [zero, mask, run] = [0, lanes - 1, ALIGNED_RUN * lanes].map(|value| self.b.word(value));
+        let missing = self.b.sub(zero, elements);
+        let (missing, length) = (self.b.and(missing, mask), self.b.sub(end, start));
+        let (is_long, is_off) = (self.b.le(run, length), self.b.ne(missing, zero));
+        let (splits, middle) = (self.b.and(is_long, is_off), self.b.add(start, missing));
+        let initial = [start, self.b.select(splits, middle, end)];
+        let part = self.b.begin_loop(&initial);
+        self.vector(walk, front, [part[0], part[1]], unroll, Vec::new());
+        self.b.end_loop(&part, &initial, &[part[1], end], [part[0], end]);
+        Vec::new()
     }
 
     /// The last, partial vector.

@@ -144,8 +144,8 @@ impl Batch {
                 }
             }
             if !applies {
-                return Err(error!(Property, "no overload of `{name}` has types for which it can be said that it {property}")
-                    .help("the operands and the result must have one type, and any element named must fit it"));
+                return Err(error!(Property, "the claim that `{name}` {property} applies to none of its overloads")
+                    .help("it needs the right number of operands, all of the result's type, which must have any element named"));
             }
             world.set(&name, overloads);
         }

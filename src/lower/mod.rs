@@ -42,6 +42,10 @@ pub(crate) fn lower(mut program: Program, outputs: &[Key], freedom: Freedom) -> 
         }
         let replaces =
             if let Some(&Home::InPlace(old)) = homes.get(&tensor) { Some(old) } else { None };
+        // Whatever still reads an in-out argument must finish before its result replaces it.
+        if matches!(homes.get(&tensor), Some(&Home::Output(at)) if outputs[at].is_in_out()) {
+            tiler.close(&program);
+        }
         let nests = nest::nests(&mut program, &statement, &extents, replaces.is_some(), freedom);
         tiler.push_statement(&program, &extents, nests, replaces, freedom.optimize);
     }

@@ -132,7 +132,8 @@ impl Tiler {
         self.tilings.iter().filter_map(extend).collect()
     }
 
-    fn close(&mut self, program: &Program) {
+    /// Ends the open group.
+    pub fn close(&mut self, program: &Program) {
         let mut group = std::mem::take(&mut self.group);
         if group.len() > 1 {
             for (nest, &axis) in group.iter_mut().zip(&self.tilings[0]) {

@@ -1,6 +1,10 @@
-//! Large matrix products, through the `gemm` crate.
+//! Large matrix products, through `faer`.
 
 use std::ptr;
+
+use faer::linalg::matmul::matmul;
+use faer::traits::ComplexField;
+use faer::{Accum, MatMut, MatRef, Par};
 
 use super::context::Context;
 use super::parallel::{share_out, thread_count};
@@ -59,7 +63,7 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
 ///
 /// # Safety
 /// As for [`run`], and the elements are `T`.
-unsafe fn multiply<T: Copy + Sync + 'static>(product: Product, one: T, threads: usize) {
+unsafe fn multiply<T: ComplexField + Copy>(product: Product, one: T, threads: usize) {
     let Product { rows, columns, depth, adds, result, left, right, .. } = product;
     let length = rows.max(columns);
     let size = length.div_ceil((length / SHARE_LENGTH).clamp(1, MAX_SHARES)).next_multiple_of(8);
@@ -68,15 +72,38 @@ unsafe fn multiply<T: Copy + Sync + 'static>(product: Product, one: T, threads: 
         let (row, column, rows, columns) =
             if rows >= columns { (start, 0, part, columns) } else { (0, start, rows, part) };
         // SAFETY: the shares are distinct parts of the matrices that the caller vouches for.
-        #[rustfmt::skip]
-        unsafe {
-            gemm::gemm::<T>(
-                rows, columns, depth,
-                result.from(row, column), result.column_stride, result.row_stride, adds != 0,
-                left.from(row, 0), left.column_stride, left.row_stride,
-                right.from(0, column), right.column_stride, right.row_stride,
-                one, one, false, false, false, gemm::Parallelism::None,
+        let (result, left, right) = unsafe {
+            (
+                MatMut::<T>::from_raw_parts_mut(
+                    result.from(row, column),
+                    rows,
+                    columns,
+                    result.row_stride,
+                    result.column_stride,
+                ),
+                MatRef::<T>::from_raw_parts(
+                    left.from(row, 0),
+                    rows,
+                    depth,
+                    left.row_stride,
+                    left.column_stride,
+                ),
+                MatRef::<T>::from_raw_parts(
+                    right.from(0, column),
+                    depth,
+                    columns,
+                    right.row_stride,
+                    right.column_stride,
+                ),
             )
         };
+        matmul(
+            result,
+            if adds == 0 { Accum::Replace } else { Accum::Add },
+            left,
+            right,
+            one,
+            Par::Seq,
+        );
     });
 }

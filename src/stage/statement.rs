@@ -103,20 +103,20 @@ impl Stager<'_> {
             plain.push(subscript);
             fresh && spec.is_some_and(|spec| spec.range.is_none())
         });
-        let updates = assignment.reducer.is_some() || !covers_all;
+
         let rank = if let Binding::Tensor(tensor) = bound {
             self.program.tensors[tensor].ty.rank()
         } else {
             0
         };
-        if updates && rank != assignment.target.len() {
+        if assignment.reducer.is_some() && rank != assignment.target.len() {
             let (name, count) = (&assignment.name, assignment.target.len());
             return Err(error!(
                 Type,
                 "`{name}` has rank {rank}, but is updated with {count} subscripts"
             ));
         }
-        Ok(updates)
+        Ok(assignment.reducer.is_some() || !covers_all && rank == assignment.target.len())
     }
 
     fn result_type(

@@ -4,7 +4,6 @@
 //! as long as the argument stays borrowed and is not fitted to another shape.
 
 use std::ptr;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -47,8 +46,12 @@ impl Descriptor {
     }
 
     #[inline]
-    fn new(key: Key, values: *const u8, layout: &Layout) -> Self {
-        let data = values.wrapping_add(layout.offset * key.dtype().size());
+    fn of_view(key: Key, values: *const u8, layout: &Layout) -> Self {
+        Self::new(key, values.wrapping_add(layout.offset * key.dtype().size()), layout)
+    }
+
+    #[inline]
+    fn new(key: Key, data: *const u8, layout: &Layout) -> Self {
         Self {
             shape: layout.shape.as_ptr(),
             strides: layout.strides.as_ptr(),
@@ -82,7 +85,7 @@ impl<T: Source + ?Sized> Source for &T {
 impl Source for View<'_> {
     #[inline]
     fn describe(&self) -> Descriptor {
-        let dense = Descriptor::new(self.key, self.values.as_ptr(), &self.layout);
+        let dense = Descriptor::of_view(self.key, self.values.as_ptr(), &self.layout);
         Descriptor { arrays: self.arrays.as_ptr(), ..dense }
     }
 
@@ -97,7 +100,7 @@ impl Source for Tensor {
         let arrays = self.sparse.as_ref().map_or(ptr::null(), |sparse| sparse.arrays.as_ptr());
         Descriptor {
             arrays,
-            ..Descriptor::new(self.key, self.values.as_slice().as_ptr(), &self.layout)
+            ..Descriptor::new(self.key, ptr::with_exposed_provenance(self.address), &self.layout)
         }
     }
 
@@ -192,7 +195,7 @@ impl<T: Sink + ?Sized> Sink for &mut T {
 impl Sink for ViewMut<'_> {
     #[inline]
     fn describe_mut(&mut self) -> Result<Descriptor> {
-        Ok(Descriptor::new(self.key, self.values.as_mut_ptr(), &self.layout))
+        Ok(Descriptor::of_view(self.key, self.values.as_mut_ptr(), &self.layout))
     }
 
     fn as_view_mut(&mut self) -> ViewMut<'_> {
@@ -205,15 +208,9 @@ impl Sink for Tensor {
     fn describe_mut(&mut self) -> Result<Descriptor> {
         // A sparse tensor's key matches no result, and a shared one gets a key that matches
         // none, so the kernel has both fitted before it writes.
-        let (values, current) = match Arc::get_mut(&mut self.values) {
-            Some(values) => (values.as_slice_mut().as_mut_ptr(), self.key),
-            None => (ptr::null_mut(), Key::NONE),
-        };
-        Ok(Descriptor {
-            key: Key::ANY_OWNED,
-            current,
-            ..Descriptor::new(self.key, values, &self.layout)
-        })
+        let current = if self.is_shared() { Key::NONE } else { self.key };
+        let data = ptr::with_exposed_provenance(self.address);
+        Ok(Descriptor { current, ..Descriptor::new(Key::ANY_OWNED, data, &self.layout) })
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Tensors that own their memory.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use smallvec::SmallVec;
 
@@ -27,7 +28,10 @@ pub struct Tensor {
     pub(super) key: Key,
     /// Contiguous: row-major, or column-major as read from a file.
     pub(super) layout: Layout,
-    pub(super) values: Arc<Values>,
+    /// There is never a weak reference, so a strong count of 1 means that no clone shares them.
+    values: Arc<Values>,
+    /// Where the values start, kept here so that describing the tensor touches nothing shared.
+    pub(super) address: usize,
     pub(super) sparse: Option<Arc<Sparse>>,
 }
 
@@ -37,9 +41,9 @@ pub(super) struct Sparse {
 }
 
 impl Tensor {
-    fn dense(values: Values, layout: Layout) -> Tensor {
+    fn dense(mut values: Values, layout: Layout) -> Tensor {
         let key = Key::dense(values.as_slice().dtype(), layout.shape.len(), layout.unit_axis());
-        Tensor { key, layout, values: Arc::new(values), sparse: None }
+        Tensor { key, layout, address: values.address(), values: Arc::new(values), sparse: None }
     }
 
     fn sparse(
@@ -50,7 +54,7 @@ impl Tensor {
         let borrowed = levels.iter().map(Level::borrowed).collect();
         let View { key, layout, arrays, .. } = View::sparse(shape, borrowed, values.as_slice())?;
         let sparse = Some(Arc::new(Sparse { levels, arrays }));
-        Ok(Tensor { key, layout, values: Arc::new(values), sparse })
+        Ok(Tensor { key, sparse, ..Tensor::dense(values, layout) })
     }
 
     /// Takes `data` as the elements in row-major order, without a copy.
@@ -149,7 +153,7 @@ impl Tensor {
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         self.check_slice::<T>()?;
         self.make_writable()?;
-        Ok(T::unwrap_slice_mut(Arc::make_mut(&mut self.values).as_slice_mut()).unwrap_or_default())
+        Ok(T::unwrap_slice_mut(self.view_mut().values).unwrap_or_default())
     }
 
     fn check_slice<T: Element>(&self) -> Result<()> {
@@ -167,10 +171,18 @@ impl Tensor {
         self.view().to_vec()
     }
 
+    #[inline]
+    pub(super) fn is_shared(&self) -> bool {
+        let owners = Arc::strong_count(&self.values);
+        // Reads through a clone that was just dropped must end before any write here begins.
+        fence(Ordering::Acquire);
+        owners > 1
+    }
+
     /// Makes the tensor dense and the only owner of its elements, which keep their values.
     #[inline]
     pub(super) fn make_writable(&mut self) -> Result<()> {
-        if self.sparse.is_some() || Arc::strong_count(&self.values) > 1 {
+        if self.sparse.is_some() || self.is_shared() {
             let copy = self.view().to_dense()?;
             *self = copy;
         }
@@ -182,6 +194,7 @@ impl Tensor {
         match Arc::get_mut(&mut self.values) {
             Some(values) if self.key.dtype() == dtype && self.sparse.is_none() => {
                 values.resize(element_count(shape)?)?;
+                self.address = values.address();
                 self.layout = Layout::row_major(shape);
                 self.key = Key::row_major(dtype, shape.len());
             }
@@ -192,7 +205,9 @@ impl Tensor {
 
     /// Borrows a dense tensor for writing.
     pub(crate) fn view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut::dense(Arc::make_mut(&mut self.values).as_slice_mut(), self.layout.clone())
+        let values = Arc::make_mut(&mut self.values);
+        self.address = values.address();
+        ViewMut::dense(values.as_slice_mut(), self.layout.clone())
     }
 }
 

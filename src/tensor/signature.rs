@@ -114,10 +114,12 @@ impl Key {
         self.0
     }
 
+    #[inline]
     fn field(self, start: u32, width: u32) -> usize {
         (self.0.checked_shr(start).unwrap_or(0) & ((1 << width) - 1)) as usize
     }
 
+    #[inline]
     pub fn dtype(self) -> DType {
         DType::ALL[self.field(0, 3)]
     }

@@ -46,6 +46,10 @@ macro_rules! elements {
                 match self { $(Values::$variant(values) => SliceMut::$variant(values)),* }
             }
 
+            pub fn address(&mut self) -> usize {
+                match self { $(Values::$variant(values) => values.as_mut_ptr().expose_provenance()),* }
+            }
+
             /// Changes the length, keeping the capacity.
             pub fn resize(&mut self, len: usize) -> Result<()> {
                 match self { $(Values::$variant(values) => try_resize(values, len)),* }

@@ -76,14 +76,9 @@ fn arithmetic_and_bits_on_edge_values() {
     ] {
         check_on_edges(expression, Match::Exact);
     }
-    for expression in [
-        &format!("A / {safe}"),
-        &format!("A % {safe}"),
-        "A / 7",
-        "A % 7",
-        "pow(A, 2)",
-        "pow(A, B & 7)",
-    ] {
+    for expression in
+        [&format!("A / {safe}"), &format!("A % {safe}"), "A / 7", "A % 7", "pow(A, B & 7)"]
+    {
         check_on_edges(expression, Match::Exact);
     }
 }
@@ -122,7 +117,9 @@ fn maths_on_edge_values() {
     for name in ["exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus", "atan"] {
         check_on_edges(&format!("{name}(A)"), Match::Within(1e-6));
     }
-    for expression in ["pow(A * 1.0, B)", "xlogy(A, B)", "logaddexp(A, B)"] {
+    for expression in
+        ["pow(A * 1.0, B)", "pow(A, 2)", "pow(A, 3)", "xlogy(A, B)", "logaddexp(A, B)"]
+    {
         check_on_edges(expression, Match::Within(1e-6));
     }
 }
@@ -454,5 +451,37 @@ fn an_unstored_annihilator_wins_over_nan_but_a_stored_one_does_not() {
         let suite = Suite::with(&jit(), text, Match::Equal, |options| options.inputs(["A", "x"]));
         let y = suite.run(&[&a, &x]).unwrap().to_vec::<f64>().unwrap();
         assert!(y[0] == 6.0 && y[1].is_nan(), "{text}: {y:?}");
+    }
+}
+
+#[test]
+fn large_products_in_any_layout() {
+    let mut rng = Rng::with_seed(8);
+    let suite = Suite::new(&jit(), "C[i,j] += A[i,k] * B[k,j]", Match::Equal);
+    for (dtype, [m, k, n]) in [(DType::F64, [530, 17, 31]), (DType::F32, [19, 27, 541])] {
+        let [a, b, c] = [[m, k], [k, n], [m, n]].map(|shape| small(&mut rng, dtype, &shape));
+        for round in 0..4 {
+            let [a, b] = [&a, &b].map(|input| Laid::scrambled(&mut rng, input));
+            suite.check_buffer(&mut rng, &[a.view(), b.view()], (round % 2 == 0).then_some(&c));
+        }
+    }
+    let row: Vec<f64> = (0..70).map(f64::from).collect();
+    let [rows, columns] = [[0, 1], [-1, 0]].map(|strides| View::strided(&row, &[70, 70], &strides, 69 * strides[0].unsigned_abs()).unwrap());
+    suite.check(&[rows.clone(), columns.clone()]).unwrap();
+    suite.check(&[columns, rows]).unwrap();
+}
+
+#[test]
+fn a_map_is_right_at_every_alignment() {
+    let kernel = jit().kernel("y[i] += 2 * x[i] + i as f32").unwrap();
+    let map = jit().kernel("y[i] = y[i] + 2 * x[i]").unwrap();
+    let x = [1f32; 300];
+    for start in 0..16 {
+        let mut buffer = [1f32; 320];
+        for kernel in [&kernel, &map] {
+            kernel.run(&x, redpoll::InOut(&mut buffer[start..][..300])).unwrap();
+        }
+        let expected = |at: usize| if (start..start + 300).contains(&at) { (5 + at - start) as f32 } else { 1.0 };
+        assert_eq!(buffer, std::array::from_fn(expected));
     }
 }

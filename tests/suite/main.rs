@@ -1,5 +1,12 @@
 //! The integration tests, in one binary so that they link once.
 
+mod accuracy;
 mod conformance;
+mod errors;
+mod files;
 mod generated;
+mod language;
 mod support;
+mod threads;
+mod tuning;
+mod worlds;

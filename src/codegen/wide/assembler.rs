@@ -78,7 +78,7 @@ impl Assembler {
     }
 
     pub fn op(&mut self, code: Code, operands: &[Operand]) {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = blank(code);
         for (at, (&operand, &kind)) in (0..).zip(operands.iter().zip(code.op_code().op_kinds())) {
             match operand {
                 Operand::Register(register) => {
@@ -109,7 +109,7 @@ impl Assembler {
     }
 
     pub fn jump_back(&mut self, code: Code, target: usize) {
-        let mut instruction = Instruction::with(code);
+        let mut instruction = blank(code);
         instruction.set_op0_kind(OpKind::NearBranch64);
         instruction.set_near_branch64(target as u64);
         self.encode(&instruction);
@@ -124,6 +124,12 @@ impl Assembler {
     pub fn land(&mut self, jump: usize) {
         self.patches.push((jump, self.len));
     }
+}
+
+fn blank(code: Code) -> Instruction {
+    let mut instruction = Instruction::default();
+    instruction.set_code(code);
+    instruction
 }
 
 fn sized(register: Register, kind: Kind) -> Register {

@@ -18,7 +18,7 @@ mod vector;
 
 use iced_x86::Code::*;
 use iced_x86::Register::{
-    self, EAX, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, YMM14, YMM15,
+    self, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, YMM14, YMM15,
 };
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
@@ -270,7 +270,7 @@ impl Emitter<'_> {
         self.asm.op(VEX_Vzeroupper, &[]);
         self.asm.op(Call_rm64, &[R11.into()]);
         saves.iter().for_each(|&(slot, register, class)| self.copy(register, slot, class));
-        self.asm.op(Mov_r32_rm32, &[EAX.into(), EAX.into()]);
+        self.asm.op(Mov_r32_rm32, &[RAX.into(), RAX.into()]);
         self.copy(self.location(status), Location::Register(RAX), Class::General);
     }
 }

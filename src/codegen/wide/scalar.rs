@@ -169,6 +169,13 @@ impl Emitter<'_> {
 
     fn integer_prim(&mut self, to: Register, prim: Prim, mut a: Value, mut b: Value) -> Register {
         let signed = self.function.ty(a).dtype.is_signed();
+        // The second operand is the one that can be an immediate, and the first is overwritten.
+        let commutes = matches!(prim, Prim::Add | Prim::Mul | Prim::And | Prim::Or | Prim::Xor);
+        if commutes
+            && (self.function.constant(a).is_some() || self.location(b) == Location::Register(to))
+        {
+            (a, b) = (b, a);
+        }
         let forms: Forms = match prim {
             Prim::Add => [[Add_r32_rm32, Add_r64_rm64], [Add_rm32_imm32, Add_rm64_imm32]],
             Prim::Sub => [[Sub_r32_rm32, Sub_r64_rm64], [Sub_rm32_imm32, Sub_rm64_imm32]],
@@ -211,9 +218,6 @@ impl Emitter<'_> {
             }
         };
         let holds = |this: &Self, value| this.location(value) == Location::Register(to);
-        if prim != Prim::Sub && holds(self, b) {
-            (a, b) = (b, a);
-        }
         let to = if holds(self, b) && !holds(self, a) { RAX } else { to };
         self.copy(Location::Register(to), self.location(a), Class::General);
         self.two_address(forms, to, b);

@@ -1,0 +1,48 @@
+"""Prints the medians of the last criterion run as a table, with each row's ratio to its fastest peer."""
+
+import json
+import os
+import statistics
+import sys
+from pathlib import Path
+
+
+def duration(nanoseconds):
+    if nanoseconds is None:
+        return ""
+    unit, size = next(scale for scale in [("ms", 1e6), ("µs", 1e3), ("ns", 0)] if nanoseconds >= scale[1])
+    return f"{nanoseconds / (size or 1):.3g} {unit}"
+
+
+def main():
+    root = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "criterion"
+    rows = {}
+    for path in sorted(root.glob("*/*/new/estimates.json")):
+        row, contender = path.parts[-4:-2]
+        rows.setdefault(row, {})[contender] = json.loads(path.read_text())["median"]["point_estimate"]
+    if not rows:
+        sys.exit(f"no results under {root}: run `cargo bench` first")
+
+    print("| row | Redpoll | fastest peer | ratio | portable | gain from two threads | compile |")
+    print("|---|---|---|---|---|---|---|")
+    for row, times in rows.items():
+        ours, shared = times.get("redpoll"), times.get("redpoll_two_threads")
+        peers = [(time, name) for name, time in times.items() if not name.startswith(("redpoll", "compile"))]
+        best, peer = min(peers, default=(None, None))
+        cells = [
+            row,
+            duration(ours),
+            f"{duration(best)} ({peer})" if best else "",
+            f"{ours / best:.2f}" if ours and best else "",
+            duration(times.get("redpoll_portable")),
+            f"{ours / shared:.2f}" if ours and shared else "",
+            duration(times.get("compile")),
+        ]
+        print("|", " | ".join(cells), "|")
+    compiles = [times["compile"] for times in rows.values() if "compile" in times]
+    if compiles:
+        print(f"\nmedian compile: {duration(statistics.median(compiles))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Checks the `run` example against NumPy and SciPy.
+
+usage: against_numpy.py RUN [DATA]
+
+DATA is a folder of public Matrix Market files, in `formats/` and `matrices/`.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+import scipy.special
+
+RUN = Path(sys.argv[1]).resolve()
+DATA = Path(sys.argv[2] if len(sys.argv) > 2 else "data").resolve()
+needs_data = unittest.skipUnless(DATA.is_dir(), "no public data")
+normal = np.random.default_rng(1).standard_normal
+
+
+class Run(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def run_example(self, program, *flags, **values):
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                np.save(self.folder / f"{name}.npy", value)
+                values[name] = f"{name}.npy"
+        arguments = [f"{name}={value}" for name, value in values.items()]
+        return subprocess.run([RUN, program, *arguments, *flags], cwd=self.folder, capture_output=True, text=True)
+
+    def result(self, program, output, *flags, **values):
+        done = self.run_example(program, "--out", f"{output}=result.npy", *flags, **values)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return np.load(self.folder / "result.npy")
+
+    def check(self, program, output, expected, **values):
+        tolerance = 1e-5 if expected.dtype == np.float32 else 1e-11
+        for flags in [(), ("--portable", "--threads", "1")]:
+            with self.subTest(program=program, flags=flags):
+                actual = self.result(program, output, *flags, **values)
+                atol = tolerance * np.abs(expected).mean()
+                np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=atol, strict=True)
+
+    def test_dense_workloads(self):
+        for n in [4096, 1 << 24]:
+            x, z = normal(n), normal(n)
+            self.check("y[i] = 2.5*x[i] + 0.5*z[i] - x[i]*z[i]", "y", 2.5 * x + 0.5 * z - x * z, x=x, z=z)
+        x, z = normal(65536), normal(65536)
+        maths = np.exp(-x * x) * np.sin(z) + np.log(1 + x * x)
+        self.check("y[i] = exp(-x[i]*x[i]) * sin(z[i]) + log(1.0 + x[i]*x[i])", "y", maths, x=x, z=z)
+        x, z = normal(16384), normal(16384)
+        self.check("s += (x[i] - z[i]) * (x[i] - z[i])", "s", np.array((x - z) @ (x - z)), x=x, z=z)
+        X = normal((1024, 1024), np.float32)
+        softmax = "m[i] max= X[i,j]; E[i,j] = exp(X[i,j] - m[i]); s[i] += E[i,j]; Y[i,j] = E[i,j] / s[i]"
+        self.check(softmax, "Y", scipy.special.softmax(X, axis=1), X=X)
+        A = normal((1024, 1024))
+        stencil = 0.25 * (A[:-2, 1:-1] + A[2:, 1:-1] + A[1:-1, :-2] + A[1:-1, 2:])
+        self.check("B[i,j] = 0.25 * (A[i,j+1] + A[i+2,j+1] + A[i+1,j] + A[i+1,j+2])", "B", stencil, A=A)
+        A, B = normal((512, 512)), normal((512, 512))
+        self.check("C[i,j] += A[i,k] * B[k,j]", "C", A @ B, A=A, B=B)
+        A, B = normal((256, 256), np.float32), normal((256, 256), np.float32)
+        self.check("C[i,j] min= A[i,k] + B[k,j]", "C", (A[:, :, None] + B).min(axis=1), A=A, B=B)
+        R, D, U = normal((3, 3, 20000)), normal((3, 20, 20)), normal((20000, 20))
+        gradient = np.einsum("xre,rij,ej->xei", R, D, U)
+        self.check("G[x,e,i] += R[x,r,e] * D[r,i,j] * U[e,j]", "G", gradient, R=R, D=D, U=U)
+        X, C = normal((20000, 16)), normal((32, 16))
+        nearest = "d[p,c] += (X[p,k] - C[c,k]) * (X[p,k] - C[c,k]); m[p] min= d[p,c]"
+        self.check(nearest, "m", ((X[:, None] - C) ** 2).sum(axis=2).min(axis=1), X=X, C=C)
+
+    def test_npy_types_orders_and_endianness(self):
+        for code in ["?", "u1", "i4", "u4", "i8", "u8", "f4", "f8"]:
+            for endianness, order in ["<C", ">F"]:
+                A = np.array(np.arange(24).reshape(2, 3, 4) % 5, dtype=endianness + code, order=order)
+                np.testing.assert_array_equal(self.result("B[i,j,k] = k * A[i,j,k] * a", "B", A=A, a=2), np.arange(4) * A * 2, strict=True)
+                np.testing.assert_array_equal(self.result("B[i,j,k] = a * A[i,j,k]", "B", A=A, a=2.5), 2.5 * A, strict=True)
+
+    def test_in_out_and_sparse_output(self):
+        y, x = np.array([1.0, -2.0]), np.array([3.0, 2.0])
+        self.assertEqual(self.run_example("y[i] += x[i]; s += y[i]", x=x, y=y, s=10).stdout.split()[-1], "14.0")
+        np.testing.assert_array_equal(self.result("y[i] += x[i]", "y", x=x, y=y), [4, 0])
+        (self.folder / "kernel.txt").write_text("B[i,j] = (x[i] + y[i]) * x[j]\n")
+        self.run_example("@kernel.txt", "--out", "B=B.mtx", x=x, y=y)
+        np.testing.assert_array_equal(scipy.io.mmread(self.folder / "B.mtx").toarray(), [[12, 8], [0, 0]])
+
+    def test_show_and_time(self):
+        lines = self.run_example("s += A[i,j]", "--format", "A=csr", "--show", "loops", "--time", A=np.eye(3)).stdout.splitlines()
+        self.assertTrue(any("stored in A" in line for line in lines))
+        times = json.loads(lines[-1])
+        self.assertEqual(list(times), ["compile_us", "run_ns"])
+        self.assertGreater(min(times.values()), 0)
+
+    def test_failures(self):
+        x = np.arange(3)
+        for status, program, flags in [
+            (1, "y[i] = 1 / x[i]", []),
+            (1, "y[i] = x[i] * z[i]", []),
+            (1, "y[i] = x[i]; z[i,j,k] = x[i] * x[j] * x[k]", ["--out", "z=z.mtx"]),
+            (2, "y[i] = x[i]", ["--threads", "0"]),
+            (2, "y[i] = x[i]", ["x=1"]),
+        ]:
+            done = self.run_example(program, "--out", "y=y.npy", *flags, x=x)
+            self.assertEqual((done.returncode, done.stdout), (status, ""), done.stderr)
+            self.assertEqual([path.name for path in self.folder.iterdir()], ["x.npy"])
+
+    @needs_data
+    def test_sparse_products(self):
+        paths = sorted((DATA / "matrices").glob("*.mtx"))
+        self.assertTrue(paths)
+        for path in paths:
+            A = scipy.io.mmread(path).tocsr()
+            x = normal(A.shape[1])
+            self.check("y[i] += A[i,j] * x[j]", "y", A @ x, A=path, x=x)
+
+    @needs_data
+    def test_matrix_market_files(self):
+        paths = sorted((DATA / "formats").glob("*.mtx"))
+        self.assertTrue(paths)
+        for path in paths:
+            lines = [line.strip() for line in path.read_text().splitlines() if line.strip()]
+            banner, body = lines[0].lower().lstrip("%").split()[1:], [line for line in lines if line[0] != "%"]
+            with self.subTest(path.name):
+                if "complex" in banner:
+                    self.assertIn("complex values", self.run_example("s += A[i,j]", A=path).stderr)
+                    continue
+                # SciPy is stricter about layout, and reads a vector only as one column.
+                is_vector = banner[0] == "vector"
+                if is_vector:
+                    body = [line.replace(" ", " 1 ", 1) for line in body]
+                (self.folder / "tidy.mtx").write_text("\n".join([" ".join(["%%MatrixMarket matrix", *banner[1:]]), *body, ""]))
+                expected = scipy.sparse.coo_array(scipy.io.mmread(self.folder / "tidy.mtx")).toarray()
+                actual = self.result("B[i] = A[i]" if is_vector else "B[i,j] = A[i,j]", "B", A=path)
+                np.testing.assert_array_equal(actual, expected[:, 0] if is_vector else expected, strict=True)
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1], verbosity=2)

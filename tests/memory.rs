@@ -1,0 +1,125 @@
+//! Allocations, counted by a global allocator, which is why these tests have their own binary.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use redpoll::{InOut, Jit, Options, Tensor, View};
+
+struct Counting;
+
+thread_local! {
+    /// This thread's allocations, and the bytes that it has not freed.
+    static COUNTS: Cell<(usize, isize)> = const { Cell::new((0, 0)) };
+}
+
+// SAFETY: every request goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        COUNTS.set((COUNTS.get().0 + 1, COUNTS.get().1 + layout.size() as isize));
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        COUNTS.set((COUNTS.get().0, COUNTS.get().1 - layout.size() as isize));
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The allocations of a call once it is warm.
+fn warm_allocations(mut call: impl FnMut()) -> usize {
+    call();
+    let before = COUNTS.get().0;
+    call();
+    COUNTS.get().0 - before
+}
+
+#[test]
+fn a_warm_call_allocates_nothing() {
+    let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
+    jit.define_fn("half", |x: f64| x / 2.0).unwrap();
+    let a = Tensor::new(vec![1.0; 300 * 300], &[300, 300]).unwrap();
+    let csr = a.view().to_csr().unwrap();
+    let kernels = [
+        "y[i,j] = 2 * A[i,j] + sin(A[i,j] * 1e20)",
+        "s += half(A[i,j])",
+        "m[i] max= A[i,j]; E[i,j] = exp(A[i,j] - m[i]); s[i] += E[i,j]; Y[i,j] = E[i,j] / s[i]",
+        "t[i] += A[i,j]; y[i] = t[i] + t[0]",
+    ];
+    for (text, input) in kernels
+        .into_iter()
+        .flat_map(|text| [(text, &a), (text, &csr)])
+        .chain([("C[i,j] += A[i,k] * A[k,j]", &a)])
+    {
+        let (kernel, mut result) = (jit.kernel_with(text, &serial).unwrap(), Tensor::default());
+        assert_eq!(warm_allocations(|| kernel.run(input, &mut result).unwrap()), 0, "{text}");
+    }
+    let (axpy, mut y) = (jit.kernel("y[i] += a * x[i]").unwrap(), [0.0]);
+    assert_eq!(
+        warm_allocations(|| axpy
+            .run((2.0, &View::new(&[1.0], &[1]).unwrap()), InOut(&mut y))
+            .unwrap()),
+        0
+    );
+    assert_eq!(
+        warm_allocations(|| axpy.run_named(&[("x", &[1.0]), ("a", &2.0)], &mut y).unwrap()),
+        0
+    );
+    assert_ne!(warm_allocations(|| drop(axpy.eval((2.0, &[1.0])))), 0);
+    let mut formula = jit.formula::<f64, f64>("half(x)").unwrap();
+    assert_eq!(warm_allocations(|| assert_eq!(formula.call(1.0).unwrap(), 0.5)), 0);
+}
+
+/// The pages of address space, which include the code.
+fn mapped_pages() -> isize {
+    let statistics = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    statistics.split(' ').next().and_then(|pages| pages.parse().ok()).unwrap_or(0)
+}
+
+/// How much the heap's bytes and the mapped pages grow over `rounds` of redefine, refresh and call.
+fn growth(rounds: u32) -> [isize; 2] {
+    let jit = Jit::new().unwrap();
+    jit.define("fn f(x) = x; fn plus(a: f64, b: f64) = a + b + 0 * g(a)").unwrap();
+    jit.define_fn("g", |x: f64| x).unwrap();
+    jit.declare("plus", [redpoll::Property::Identity(0.into())]).unwrap();
+    let (kernel, mut formula) =
+        (jit.kernel("s plus= g(f(x[i]))").unwrap(), jit.formula::<f64, f64>("f(x)").unwrap());
+    let mut round = |n: u32| {
+        let captured = vec![f64::from(n); 100];
+        jit.apply(
+            redpoll::Batch::new()
+                .redefine(&format!("fn f(x) = x + {n}"))
+                .redefine_fn("g", move |x: f64| x + captured[0]),
+        )
+        .unwrap();
+        jit.refresh();
+        let (mut s, n) = (0.0, f64::from(n));
+        kernel.run(&[0.0; 3], &mut s).unwrap();
+        assert_eq!((s, formula.call(1.0).unwrap()), (6.0 * n, n + 1.0));
+        drop(jit.kernel("y = x").unwrap());
+    };
+    (0..100).for_each(&mut round);
+    let before = [COUNTS.get().1, mapped_pages()];
+    (100..100 + rounds).for_each(&mut round);
+    [COUNTS.get().1 - before[0], mapped_pages() - before[1]]
+}
+
+#[test]
+fn the_heap_stays_flat_over_redefinitions() {
+    let [bytes, _] = growth(500);
+    assert!(bytes < 2000, "the heap grew by {bytes} bytes");
+}
+
+#[test]
+#[ignore = "takes a minute; run it in release mode"]
+fn soak() {
+    let [bytes, pages] = growth(100_000);
+    println!(
+        "over 100,000 rounds the heap grew by {bytes} bytes, and the address space by {pages} pages"
+    );
+    assert!(bytes < 10_000 && pages < 256);
+}

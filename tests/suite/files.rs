@@ -1,0 +1,162 @@
+//! The `.npy` and Matrix Market readers and writers.
+
+use fastrand::Rng;
+use redpoll::{DType, ErrorKind, Tensor, io};
+
+use crate::support::*;
+
+fn npy(description: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if fortran { "True" } else { "False" };
+    let header =
+        format!("{{'descr': {description}, 'fortran_order': {order}, 'shape': {shape}, }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data]
+        .concat()
+}
+
+#[track_caller]
+fn assert_same(actual: redpoll::Result<Tensor>, expected: &Tensor) {
+    assert_matches(&actual.unwrap().view(), &expected.view(), Match::Exact, &String::new);
+}
+
+#[test]
+fn npy_in_either_order_and_endianness() {
+    let values = [1i32, 2, 3, 4, 5, -6];
+    let [little, big] =
+        [i32::to_le_bytes, i32::to_be_bytes].map(|bytes| values.map(bytes).concat());
+    assert_same(
+        io::read_npy(&npy("'<i4'", false, "(2, 3)", &little)[..]),
+        &tensor(&values, &[2, 3]),
+    );
+    assert_same(
+        io::read_npy(&npy("'>i4'", true, "(2, 3)", &big)[..]),
+        &tensor(&[1, 3, 5, 2, 4, -6], &[2, 3]),
+    );
+    assert_same(
+        io::read_npy(&npy("'>f8'", false, "()", &1.5f64.to_be_bytes())[..]),
+        &tensor(&[1.5], &[]),
+    );
+    assert_same(
+        io::read_npy(&npy("'|b1'", false, "(3,)", &[0, 1, 7])[..]),
+        &vector(&[false, true, true]),
+    );
+}
+
+#[test]
+fn what_is_written_reads_back() {
+    let (mut rng, folder) = (Rng::with_seed(1), tempfile::tempdir().unwrap());
+    for (dtype, shape) in DTYPES
+        .into_iter()
+        .flat_map(|dtype| [&[][..], &[0, 2], &[5], &[3, 4], &[2, 1, 3]].map(|shape| (dtype, shape)))
+    {
+        let original = small(&mut rng, dtype, shape);
+        let path = folder.path().join("t.NPY");
+        io::save(&[(&path, Laid::scrambled(&mut rng, &original).view())]).unwrap();
+        assert_same(io::load(&path), &original);
+    }
+    for original in [
+        tensor(&[0.1, 0.0, f64::NAN, -1e-310, 0.0, f64::INFINITY], &[2, 3]),
+        tensor(&[i64::MIN, 0], &[1, 2]),
+        tensor(&[u64::MAX], &[1, 1]),
+    ] {
+        for view in [original.view(), original.view().to_csr().unwrap().view()] {
+            let mut file = Vec::new();
+            io::write_mtx(&mut file, &view).unwrap();
+            assert_same(io::read_mtx(&file[..]), &original);
+        }
+    }
+}
+
+#[test]
+fn matrix_market_variants() {
+    let read = |banner: &str, body: &str| {
+        io::read_mtx(format!("%%MatrixMarket {banner}\n{body}").as_bytes())
+    };
+    assert_same(
+        read("matrix coordinate real general", "2 2 3\n2 1 .5\n1 2 1D1\n2 1 +2e0"),
+        &tensor(&[0.0, 10.0, 2.5, 0.0], &[2, 2]),
+    );
+    assert_same(
+        read("MATRIX Coordinate Pattern Symmetric\r", "% a\r\n\r\n 2\t2 2\r\n1 1\r\n% b\n2 1\r\n"),
+        &tensor(&[1.0, 1.0, 1.0, 0.0], &[2, 2]),
+    );
+    assert_same(
+        read("matrix coordinate integer skew-symmetric", "2 2 1\n2 1 4"),
+        &tensor(&[0i64, -4, 4, 0], &[2, 2]),
+    );
+    assert_same(
+        read("matrix array integer general", "2 2\n1\n2\n3\n4"),
+        &tensor(&[1i64, 3, 2, 4], &[2, 2]),
+    );
+    assert_same(
+        read("matrix array real symmetric", "2 2\n1\n2\n3"),
+        &tensor(&[1.0, 2.0, 2.0, 3.0], &[2, 2]),
+    );
+    assert_same(
+        read("matrix array real skew-symmetric", "2 2\n5"),
+        &tensor(&[0.0, -5.0, 5.0, 0.0], &[2, 2]),
+    );
+    assert_same(read("vector coordinate real general", "3 1\n2 7"), &vector(&[0.0, 7.0, 0.0]));
+    assert_same(
+        read("matrix array real general", "0 5"),
+        &Tensor::zeros(DType::F64, &[0, 5]).unwrap(),
+    );
+    assert!(read("matrix coordinate real general", "1 1 0").unwrap().view().is_sparse());
+}
+
+#[test]
+fn bad_files_name_the_cause() {
+    let mtx = |rest: &str| io::read_mtx(format!("%%MatrixMarket matrix {rest}").as_bytes());
+    let cases = [
+        (mtx("coordinate complex general\n1 1 0"), "complex values are not supported"),
+        (
+            mtx("coordinate real general\n2 2 900000000000\n1 1 1"),
+            "cut off after 1 of its 900000000000 entries",
+        ),
+        (
+            mtx("array real general\n900000 900000\n1"),
+            "cut off after 1 of its 810000000000 entries",
+        ),
+        (mtx("coordinate real general\n2 2 1\n3 1 1"), "line 3: index 3 is outside 1 to 2"),
+        (mtx("coordinate real general\n2 2 1\n1 1 1,5"), "line 3: `1,5` is not a valid f64"),
+        (mtx("coordinate real general\n2 2 1\n1 1"), "line 3: expected an entry (3 fields)"),
+        (
+            mtx("coordinate real general\n2 2 1\n1 1 1\n2 2 1"),
+            "line 4: there are more than the 1 entries",
+        ),
+        (mtx("coordinate real symmetric\n2 3 0"), "must be square"),
+        (io::read_mtx(&b"1 1 1"[..]), "expected a banner"),
+        (
+            io::read_npy(&npy("'<c16'", false, "(1,)", &[0; 16])[..]),
+            "complex values are not supported",
+        ),
+        (io::read_npy(&npy("'<i2'", false, "(1,)", &[0; 2])[..]), "`<i2` is not supported"),
+        (
+            io::read_npy(&npy("'<f8'", false, "(900000000000,)", &[0; 20])[..]),
+            "cut off after 2 of its 900000000000 elements",
+        ),
+        (
+            io::read_npy(&npy("'<f8'", false, "(900000000000, 900000000000)", &[])[..]),
+            "too many elements",
+        ),
+        (io::read_npy(&npy(&"[".repeat(5000), false, "()", &[])[..]), "structured arrays"),
+        (io::read_npy(&b"PK\x03\x04 not an array"[..]), "not a .npy file"),
+        (io::load("data.csv"), "data.csv: the name must end in .npy or .mtx"),
+    ];
+    for (result, expected) in cases {
+        let error = result.unwrap_err();
+        assert!(error.message().contains(expected), "{error}");
+    }
+    let whole = npy("'<u4'", false, "(2,)", &[0; 8]);
+    for len in 0..whole.len() {
+        assert!(io::read_npy(&whole[..len]).unwrap_err().message().contains("cut off"));
+    }
+}
+
+#[test]
+fn a_failed_save_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let cube = Tensor::zeros(DType::F64, &[1, 1, 1]).unwrap();
+    let files = ["a.npy", "b.mtx"].map(|name| (folder.path().join(name), cube.view()));
+    assert_eq!(io::save(&files).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
