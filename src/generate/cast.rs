@@ -23,7 +23,7 @@ impl Generator<'_> {
             }
             (F32 | F64, F32 | F64) => self.b.convert(value, to),
             (F32 | F64, _) => self.saturate(value, to),
-            (_, F32 | F64) => self.to_float(value, from, to),
+            (_, F32 | F64) => self.integer_as_float(value, from, to),
             (_, U8) => {
                 let narrow = self.cast(value, from, U32);
                 self.low_byte(narrow)
@@ -65,7 +65,7 @@ impl Generator<'_> {
         })
     }
 
-    fn to_float(&mut self, value: Value, from: DType, to: DType) -> Value {
+    fn integer_as_float(&mut self, value: Value, from: DType, to: DType) -> Value {
         match from {
             U8 | I32 => {
                 let signed = self.b.bitcast(value, I32);
@@ -73,7 +73,7 @@ impl Generator<'_> {
             }
             U32 => {
                 let wide = self.b.convert(value, I64);
-                self.to_float(wide, I64, to)
+                self.integer_as_float(wide, I64, to)
             }
             _ if to == F64 && (from == U64 || self.b.ty(value).is_vector()) => {
                 self.by_halves(value, from)

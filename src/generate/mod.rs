@@ -15,6 +15,7 @@ mod level;
 mod maths;
 mod nest;
 mod pow;
+mod vector;
 
 use std::fmt;
 

@@ -206,3 +206,22 @@ fn counterexample(program: &Program, left: &Term, right: &Term, dtype: DType) ->
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// They are not tried when a `Jit` is made, so that making one costs nothing.
+    #[test]
+    fn the_built_in_properties_pass_their_trials() {
+        let (world, mut passed) = (World::builtin(), 0);
+        for overload in world.names().flat_map(|name| world.overloads(name)) {
+            for declared in &overload.properties {
+                passed += usize::from(
+                    try_property(world, &overload, &declared.property).unwrap().is_some(),
+                );
+            }
+        }
+        assert!(passed > 300, "only {passed} applied");
+    }
+}

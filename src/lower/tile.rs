@@ -3,7 +3,7 @@
 //! Each nest keeps its own loops. What one writes is still in the cache when the next reads it,
 //! and a temporary that nothing else needs shrinks to one tile.
 
-use crate::ir::{Expr, Extents, IndexId, Op, Program, TensorId};
+use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
 use crate::loops::{Action, LoopKind, Nest};
 
 /// Bounds the work of checking a newcomer against a group, and the group's generated code.
@@ -116,7 +116,13 @@ impl Tiler {
                     .iter()
                     .any(|read| read.1 == old)
         });
-        if uses.is_empty() || clobbers {
+        // The group's function holds one range for each index.
+        let differs =
+            |own: &Range| nest.ranges.iter().any(|other| other.index == own.index && other != own);
+        if uses.is_empty()
+            || clobbers
+            || self.group.iter().flat_map(|member| &member.ranges).any(differs)
+        {
             return Vec::new();
         }
         let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor].shape[axis];

@@ -4,6 +4,7 @@
 //! exists: each coordinate within the shape addresses an element of the values.
 
 mod argument;
+mod argument_list;
 mod display;
 mod dtype;
 mod layout;
@@ -14,8 +15,10 @@ mod signature;
 mod values;
 mod view;
 
-pub(crate) use argument::{Descriptor, InputList, OutputList, Sink};
-pub use argument::{InOut, Input, Inputs, Output, Outputs};
+pub(crate) use argument::{Descriptor, Sink};
+pub use argument::{InOut, Input, Output};
+pub(crate) use argument_list::{InputList, OutputList};
+pub use argument_list::{Inputs, Outputs};
 pub use dtype::DType;
 pub(crate) use layout::{Coordinates, element_count};
 pub use level::SparseIndex;

@@ -10,11 +10,13 @@ use smallvec::SmallVec;
 use super::{ArgType, DefinitionId, Overload, World, resolve};
 use crate::syntax::Name;
 
+type ArgTypes = SmallVec<[ArgType; 3]>;
+
 /// One question put to a world, with its answer.
 #[derive(Clone, Debug)]
 pub(crate) struct Lookup {
     name: Name,
-    args: SmallVec<[ArgType; 3]>,
+    args: ArgTypes,
     /// Empty if nothing was found. The references are weak because an overload holds the
     /// look-ups of its trials, which must not keep chains of dead definitions alive.
     found: SmallVec<[(DefinitionId, Weak<Overload>); 1]>,
@@ -92,7 +94,7 @@ impl Lookup {
 /// The only way in which a compilation sees its world, so that no look-up goes unrecorded.
 pub(crate) struct Lookups<'w> {
     world: &'w World,
-    answers: FxHashMap<(Name, SmallVec<[ArgType; 3]>), Vec<Arc<Overload>>>,
+    answers: FxHashMap<(Name, ArgTypes), Vec<Arc<Overload>>>,
     log: Vec<Lookup>,
 }
 

@@ -466,7 +466,9 @@ fn large_products_in_any_layout() {
         }
     }
     let row: Vec<f64> = (0..70).map(f64::from).collect();
-    let [rows, columns] = [[0, 1], [-1, 0]].map(|strides| View::strided(&row, &[70, 70], &strides, 69 * strides[0].unsigned_abs()).unwrap());
+    let [rows, columns] = [[0, 1], [-1, 0]].map(|strides| {
+        View::strided(&row, &[70, 70], &strides, 69 * strides[0].unsigned_abs()).unwrap()
+    });
     suite.check(&[rows.clone(), columns.clone()]).unwrap();
     suite.check(&[columns, rows]).unwrap();
 }
@@ -481,7 +483,9 @@ fn a_map_is_right_at_every_alignment() {
         for kernel in [&kernel, &map] {
             kernel.run(&x, redpoll::InOut(&mut buffer[start..][..300])).unwrap();
         }
-        let expected = |at: usize| if (start..start + 300).contains(&at) { (5 + at - start) as f32 } else { 1.0 };
+        let expected = |at: usize| {
+            if (start..start + 300).contains(&at) { (5 + at - start) as f32 } else { 1.0 }
+        };
         assert_eq!(buffer, std::array::from_fn(expected));
     }
 }

@@ -278,3 +278,19 @@ fn long_programs_need_no_deep_stack() {
         assert_eq!(y, [expected; 2]);
     }
 }
+
+#[test]
+fn a_built_index_takes_its_range_from_each_statement() {
+    let kernel = Jit::new().unwrap().build(&Options::new(), |b| {
+        let (a, x, [i, j]) =
+            (b.input("A", I32, 2)?, b.input("x", I32, 1)?, ["i", "j"].map(|name| b.index(name)));
+        let element = b.read(a, &[i, j])?;
+        let sums = b.define("t", &[i], Some("add"), element)?;
+        let operands = [b.read(sums, &[i])?, b.read(x, &[j])?];
+        let larger = b.call("max", &operands)?;
+        let y = b.define("y", &[i], Some("add"), larger)?;
+        b.output(y)
+    });
+    let y = kernel.unwrap().eval((&tensor(&[1, 2, 3, 4], &[2, 2]), &[0, 5, 9])).unwrap();
+    assert_eq!(y.as_slice::<i32>().unwrap(), [17, 23]);
+}

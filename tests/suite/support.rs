@@ -70,7 +70,7 @@ macro_rules! samples {
             }
 
             fn edges() -> Vec<Self> {
-                let sizes = [0.0, 0.5, 1.0, 1.5, 2.5, 3.0, 255.5, 2147483648.0, 4294967296.0, 9.223372036854775808e18, 1.5e19, 1e30];
+                let sizes = [0.0, 0.5, 1.0, 1.5, 2.5, 3.0, 255.5, (1u64 << 31) as Self, (1u64 << 32) as Self, (1u64 << 63) as Self, 1.5e19, 1e30];
                 let extremes = [Self::MIN_POSITIVE, Self::MIN_POSITIVE / 8.0, Self::MAX, Self::INFINITY];
                 sizes.iter().chain(&extremes).flat_map(|&size| [size, -size]).chain([Self::NAN]).collect()
             }

@@ -1,0 +1,144 @@
+//! All the inputs, or all the outputs, of one call.
+
+use smallvec::SmallVec;
+
+use super::argument::{Descriptor, InOut, Input, Output, Sink, Source};
+use super::{Tensor, View};
+use crate::error::Result;
+
+/// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only
+/// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
+pub trait Inputs: InputList {}
+
+impl<T: InputList> Inputs for T {}
+
+pub trait InputList {
+    type Descriptors: AsRef<[Descriptor]>;
+    fn descriptors(&self) -> Self::Descriptors;
+    fn views(&self) -> Vec<View<'_>>;
+}
+
+/// All outputs of a call: one `&mut` [`Output`] or [`InOut`], a tuple of up to 12, or, when their
+/// number is known only at run time, a `&mut [&mut dyn Output]` or a `&mut [Tensor]`.
+pub trait Outputs: OutputList {}
+
+impl<T: OutputList> Outputs for T {}
+
+pub trait OutputList {
+    type Descriptors: AsMut<[Descriptor]>;
+    fn descriptors(&mut self) -> Result<Self::Descriptors>;
+    fn sink(&mut self, position: usize) -> Option<&mut dyn Sink>;
+}
+
+/// An output that is passed by reference, so that the caller sees the result.
+pub trait BorrowedSink: Sink {}
+
+impl<T: Sink + ?Sized> BorrowedSink for &mut T {}
+
+impl<T: Sink + ?Sized> BorrowedSink for InOut<'_, T> {}
+
+macro_rules! singles {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<$($generics)*> InputList for $type {
+            type Descriptors = [Descriptor; 1];
+
+            #[inline]
+            fn descriptors(&self) -> Self::Descriptors {
+                [self.describe()]
+            }
+
+            fn views(&self) -> Vec<View<'_>> {
+                vec![self.as_view()]
+            }
+        }
+    )*};
+}
+
+singles!([T: Source + ?Sized] &T, [] bool, [] u8, [] i32, [] u32, [] i64, [] u64, [] f32, [] f64);
+
+impl<T: BorrowedSink> OutputList for T {
+    type Descriptors = [Descriptor; 1];
+
+    #[inline]
+    fn descriptors(&mut self) -> Result<Self::Descriptors> {
+        Ok([self.describe_mut()?])
+    }
+
+    fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        (position == 0).then_some(self)
+    }
+}
+
+macro_rules! lists {
+    ($($input:ty, $output:ty;)*) => {$(
+        impl InputList for &[$input] {
+            type Descriptors = SmallVec<[Descriptor; 16]>;
+
+            fn descriptors(&self) -> Self::Descriptors {
+                self.iter().map(Source::describe).collect()
+            }
+
+            fn views(&self) -> Vec<View<'_>> {
+                self.iter().map(Source::as_view).collect()
+            }
+        }
+
+        impl OutputList for &mut [$output] {
+            type Descriptors = SmallVec<[Descriptor; 16]>;
+
+            fn descriptors(&mut self) -> Result<Self::Descriptors> {
+                self.iter_mut().map(Sink::describe_mut).collect()
+            }
+
+            fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+                self.get_mut(position).map(|output| output as _)
+            }
+        }
+    )*};
+}
+
+lists! {
+    &dyn Input, &mut dyn Output;
+    Tensor, Tensor;
+}
+
+macro_rules! tuples {
+    ([$($type:ident $field:tt)*] $count:tt $($next:ident $rest:tt)*) => {
+        impl<$($type: Source),*> InputList for ($($type,)*) {
+            type Descriptors = [Descriptor; $count];
+
+            #[inline]
+            fn descriptors(&self) -> Self::Descriptors {
+                [$(self.$field.describe()),*]
+            }
+
+            fn views(&self) -> Vec<View<'_>> {
+                vec![$(self.$field.as_view()),*]
+            }
+        }
+
+        impl<$($type: BorrowedSink),*> OutputList for ($($type,)*) {
+            type Descriptors = [Descriptor; $count];
+
+            #[inline]
+            fn descriptors(&mut self) -> Result<Self::Descriptors> {
+                Ok([$(self.$field.describe_mut()?),*])
+            }
+
+            fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+                match position {
+                    $($field => Some(&mut self.$field),)*
+                    _ => None,
+                }
+            }
+        }
+
+        tuples!(@next [$($type $field)*] $count $($next $rest)*);
+    };
+    (@next [$($done:tt)*] $count:tt) => {};
+    (@next [$($done:tt)*] $count:tt $next:ident $($rest:tt)*) => {
+        tuples!([$($done)* $next $count] $($rest)*);
+    };
+}
+
+tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L 12);
