@@ -170,6 +170,10 @@ impl Cli {
                 format!("--format {name}: it is neither an input file nor an output").into()
             );
         }
+        let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        for (name, _) in self.arguments.iter().filter(|argument| !words.contains(&&*argument.0)) {
+            eprintln!("warning: the kernel does not use `{name}`");
+        }
         let file = |name: &str| files.iter().find(|file| file.0 == name).map(|file| file.1.clone());
         let mut call = Call {
             inputs: kernel

@@ -11,7 +11,7 @@ use crate::runtime::Executable;
 use crate::stage::{Interface, Pins, Signature, Source, stage};
 use crate::tensor::DType;
 use crate::transform::{Freedom, transform};
-use crate::world::{Lookup, World};
+use crate::world::{Log, World};
 
 /// A stage of compilation, for [`Kernel::show`](crate::Kernel::show).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ pub(crate) struct Spec {
 /// How far [`Spec::pipeline`] got.
 enum Product {
     Text(String),
-    Module(Module, Vec<Lookup>),
+    Module(Module, Log),
 }
 
 /// A bug in the compiler must not take the host program down.
@@ -55,7 +55,7 @@ pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 impl Spec {
-    pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Vec<Lookup>)> {
+    pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Log)> {
         let (program, lookups) =
             stage(&self.source, &self.interface, &self.pins, signature, world)?;
         if cfg!(debug_assertions) || matches!(self.source, Source::Built(_)) {
@@ -91,11 +91,7 @@ impl Spec {
         Ok(Product::Module(module, lookups))
     }
 
-    pub fn compile(
-        &self,
-        signature: &Signature,
-        world: &World,
-    ) -> Result<(Executable, Vec<Lookup>)> {
+    pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Executable, Log)> {
         contained(|| {
             let Product::Module(module, lookups) = self.pipeline(signature, world, None)? else {
                 unreachable!("no stage was asked for")

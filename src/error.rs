@@ -151,7 +151,11 @@ impl Report {
         if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(help));
         }
-        Renderer::plain().render(&[group])
+        // Without file names, the renderer's separators and margins would stand empty.
+        let text = Renderer::plain().render(&[group]);
+        let has_quote = matches!(self.place, Place::Text(..));
+        let is_useful = |line: &&str| line.trim() != ":::" && (has_quote || line.trim() != "|");
+        text.lines().filter(is_useful).collect::<Vec<_>>().join("\n")
     }
 }
 

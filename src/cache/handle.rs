@@ -92,13 +92,9 @@ impl Handle {
     }
 
     /// Moves to `world`, and drops the entries that are not valid there. Returns them and the
-    /// old world, to be freed once no lock is held: they may own a user's closures.
-    pub(super) fn advance(
-        &self,
-        world: &Arc<World>,
-        is_valid: impl Fn(&Arc<Entry>) -> bool,
-    ) -> (Arc<World>, Vec<Arc<Entry>>) {
+    /// old world.
+    pub(super) fn advance(&self, world: &Arc<World>) -> (Arc<World>, Vec<Arc<Entry>>) {
         let mut own = self.world.lock();
-        (std::mem::replace(&mut own, world.clone()), self.retain(is_valid))
+        (std::mem::replace(&mut own, world.clone()), self.retain(|entry| entry.is_valid_in(world)))
     }
 }

@@ -26,7 +26,7 @@ use crate::compile::Spec;
 use crate::error::Result;
 use crate::runtime::Executable;
 use crate::stage::Signature;
-use crate::world::{Lookup, World};
+use crate::world::{Log, World};
 
 const DEFAULT_BUDGET: usize = 64 << 20;
 
@@ -36,7 +36,8 @@ const DEFAULT_BUDGET: usize = 64 << 20;
 pub struct CacheStats {
     /// How many times code was compiled.
     pub compiles: u64,
-    /// How many times a handle lacked code that the cache had.
+    /// How many times a handle lacked code that the cache had, from another handle or an earlier
+    /// one. Warm calls do not reach the cache, and are not counted.
     pub hits: u64,
     /// How many entries a refresh found stale.
     pub invalidations: u64,
@@ -71,11 +72,10 @@ struct Slot {
 
 pub(crate) struct Entry {
     pub executable: Arc<Executable>,
-    /// The number of the compile that made it.
-    serial: u64,
+
     key: SlotKey,
     label: Arc<str>,
-    lookups: Vec<Lookup>,
+    lookups: Log,
     bytes: usize,
     /// Set by each call, and cleared by the eviction clock.
     used: AtomicBool,
@@ -86,7 +86,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     fn is_valid_in(&self, world: &World) -> bool {
-        self.lookups.iter().all(|lookup| lookup.holds_in(world))
+        self.lookups.holds_in(world)
     }
 
     /// Writes only after the clock has passed, so that threads do not fight over the cache line.
@@ -173,12 +173,9 @@ impl Cache {
 
     fn compile(&self, program: &Program, key: &SlotKey, world: &World) -> Result<Arc<Entry>> {
         let (executable, lookups) = program.spec.compile(&key.1, world)?;
+        self.compiles.fetch_add(1, Relaxed);
         let entry = Arc::new(Entry {
-            serial: self.compiles.fetch_add(1, Relaxed),
-            bytes: executable.bytes()
-                + size_of_val(&lookups[..])
-                + 2 * key.0.len()
-                + size_of::<Entry>(),
+            bytes: executable.bytes() + lookups.bytes() + 2 * key.0.len() + size_of::<Entry>(),
             executable: Arc::new(executable),
             key: key.clone(),
             label: program.label.clone(),

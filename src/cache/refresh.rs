@@ -1,11 +1,7 @@
 //! Moves every handle to the latest world, and drops exactly the code that is not valid there.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-
-use rustc_hash::FxHashMap;
 
 use super::{Cache, Entry};
 use crate::error::list;
@@ -46,7 +42,7 @@ impl fmt::Display for Report {
 impl Stale {
     fn new(entry: &Entry, world: &World) -> Stale {
         let mut causes = Vec::new();
-        for cause in entry.lookups.iter().filter_map(|lookup| lookup.cause_in(world)) {
+        for cause in entry.lookups.causes_in(world) {
             if !causes.contains(&cause) {
                 causes.push(cause);
             }
@@ -66,20 +62,15 @@ impl Cache {
     pub fn refresh(&self) -> Report {
         let mut list = self.handles.lock();
         let world = self.latest.load_full();
-        list.retain(|handle| handle.strong_count() > 0);
-        let handles: Vec<_> = list.iter().filter_map(Weak::upgrade).collect();
-
-        // Handles and the clock hold the same entries, so each is judged once.
-        let verdicts =
-            RefCell::new(FxHashMap::with_capacity_and_hasher(handles.len(), Default::default()));
-        let is_valid = |entry: &Entry| {
-            *verdicts.borrow_mut().entry(entry.serial).or_insert_with(|| entry.is_valid_in(&world))
-        };
-        let left_behind: Vec<_> = handles
-            .iter()
-            .map(|handle| handle.advance(&world, |entry: &Arc<Entry>| is_valid(entry)))
-            .collect();
-        let stale = self.clock.lock().extract(|entry| !is_valid(entry));
+        // What the handles let go of may own a user's closures, so it outlives the lock.
+        let mut left_behind = Vec::with_capacity(list.len());
+        list.retain(|handle| {
+            handle
+                .upgrade()
+                .map(|handle| left_behind.push((handle.advance(&world), handle)))
+                .is_some()
+        });
+        let stale = self.clock.lock().extract(|entry| !entry.is_valid_in(&world));
         drop(list);
         drop(left_behind);
 

@@ -207,17 +207,25 @@ impl Generator<'_> {
     }
 
     fn write_scalar(&mut self, signature: &Signature, position: usize, tensor: TensorId) {
-        let (mut slot, key) = self.argument(signature, Argument::Output(position));
-        if key.passing() != Passing::Word {
+        let (slot, key) = self.argument(signature, Argument::Output(position));
+        let (dtype, value) = (self.program.tensors[tensor].ty.dtype, self.tensors[&tensor].data);
+        let (base, offset) = if key.passing() == Passing::Word {
+            slot
+        } else {
             self.fit(signature, position, tensor, &[], &Place::Unknown);
-            slot = (self.field(slot, offset_of!(Descriptor, data)), 0);
+            (self.field(slot, offset_of!(Descriptor, data)), 0)
+        };
+        if key.passing() == Passing::Word && dtype.size() < 8 {
+            // The caller reads the whole word, and would stall on a narrower store.
+            let bits = if dtype == DType::Bool {
+                self.cast(value, dtype, DType::U32)
+            } else {
+                self.b.bitcast(value, DType::U32)
+            };
+            let word = self.b.convert(bits, DType::U64);
+            return self.b.store_at(word, base, offset);
         }
-        let address = self.b.at(slot.0, slot.1);
-        self.b.store(
-            self.program.tensors[tensor].ty.dtype,
-            self.tensors[&tensor].data,
-            address,
-            None,
-        );
+        let address = self.b.at(base, offset);
+        self.b.store(dtype, value, address, None);
     }
 }

@@ -86,19 +86,24 @@ impl Generator<'_> {
         [start, end]: [Value; 2],
         unroll: usize,
     ) -> Vec<Value> {
-        let first = front.points[0].with(walk.nest.loops[front.depth].index, start, 0);
-        let address =
-            self.target_address(walk.nest, &mut Evaluation::new(&walk.facts, &first, &[]));
-        let (size, lanes) = (self.program.dtype(walk.nest.body).size() as i64, walk.lanes as i64);
-        let base = self.b.offset(address.base, address.offset.into());
-        let elements = self.b.shift(Prim::Shr, base, size.ilog2());
-        let elements = self.b.add(elements, address.index);
-        let [zero, mask, run] = [0, lanes - 1, ALIGNED_RUN * lanes].map(|value| self.b.word(value));
-        let missing = self.b.sub(zero, elements);
-        let (missing, length) = (self.b.and(missing, mask), self.b.sub(end, start));
-        let (is_long, is_off) = (self.b.le(run, length), self.b.ne(missing, zero));
-        let (splits, middle) = (self.b.and(is_long, is_off), self.b.add(start, missing));
-        let initial = [start, self.b.select(splits, middle, end)];
+        let (size, lanes) = (self.program.dtype(walk.nest.body).size(), walk.lanes as i64);
+        let (length, run) = (self.b.sub(end, start), self.b.word(ALIGNED_RUN * lanes));
+        let is_long = self.b.le(run, length);
+        let middle = self.branch(is_long, false, |this, is_long| {
+            if !is_long {
+                return vec![end];
+            }
+            let first = front.points[0].with(walk.nest.loops[front.depth].index, start, 0);
+            let address =
+                this.target_address(walk.nest, &mut Evaluation::new(&walk.facts, &first, &[]));
+            let base = this.b.offset(address.base, address.offset.into());
+            let elements = this.b.shift(Prim::Shr, base, size.ilog2());
+            let (elements, mask) = (this.b.add(elements, address.index), this.b.word(lanes - 1));
+            let excess = this.b.and(elements, mask);
+            let whole = this.b.offset(start, lanes);
+            vec![this.b.sub(whole, excess)]
+        });
+        let initial = [start, middle[0]];
         let part = self.b.begin_loop(&initial);
         self.vector(walk, front, [part[0], part[1]], unroll, Vec::new());
         self.b.end_loop(&part, &initial, &[part[1], end], [part[0], end]);

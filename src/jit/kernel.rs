@@ -72,10 +72,14 @@ impl Kernel {
     pub fn run(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
         {
             let entries = self.handle.entries.load();
-            let code = entries.iter().map(|entry| &*entry.executable);
-            if let Some(result) =
-                Executable::run(code, &inputs, &mut outputs, |chosen| entries[chosen].touch())
-            {
+            let run = Executable::run(
+                &entries,
+                |entry| &entry.executable,
+                &inputs,
+                &mut outputs,
+                |entry| entry.touch(),
+            );
+            if let Some(result) = run {
                 return result;
             }
         }
@@ -86,7 +90,7 @@ impl Kernel {
     #[inline(never)]
     fn run_cold(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
         let (entry, _) = self.handle.fetch(&signature(inputs, outputs)?)?;
-        Executable::run([&*entry.executable], inputs, outputs, |_| ())
+        Executable::run(&[entry], |entry| &entry.executable, inputs, outputs, |_| ())
             .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
     }
 

@@ -1,6 +1,6 @@
 //! A compiled kernel, and the only ways to call it.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -31,6 +31,12 @@ impl<T: OutputList> Sinks for T {
     fn get(&mut self, position: usize) -> Option<&mut dyn Sink> {
         self.sink(position)
     }
+}
+
+#[inline(always)]
+fn matches(keys: &[Key], given: &[Descriptor]) -> bool {
+    keys.len() == given.len()
+        && given.iter().zip(keys).fold(true, |all, (given, key)| all & (given.key == *key))
 }
 
 impl Executable {
@@ -74,14 +80,15 @@ impl Executable {
             + size_of::<Self>()
     }
 
-    /// Runs the first of `candidates` that was compiled for these arguments, if there is one.
-    /// `chosen` is told its position.
+    /// Runs the first of `candidates` whose `code` was compiled for these arguments, if there is
+    /// one, after showing it to `chosen`.
     #[inline]
-    pub fn run<'a, O: OutputList>(
-        candidates: impl IntoIterator<Item = &'a Executable>,
+    pub fn run<T, O: OutputList>(
+        candidates: &[T],
+        code: impl Fn(&T) -> &Executable,
         inputs: &impl InputList,
         outputs: &mut O,
-        chosen: impl FnOnce(usize),
+        chosen: impl FnOnce(&T),
     ) -> Option<Result<()>> {
         let sources = inputs.descriptors();
         let mut targets = match outputs.descriptors() {
@@ -89,17 +96,18 @@ impl Executable {
             Err(error) => return Some(Err(error)),
         };
         let (sources, targets) = (sources.as_ref(), targets.as_mut());
-        let matches = |keys: &[Key], given: &[Descriptor]| {
-            keys.len() == given.len()
-                && given.iter().zip(keys).all(|(given, key)| given.key == *key)
+        let mut rest = candidates;
+        let executable = loop {
+            let candidate = rest.split_off_first()?;
+            let Signature { inputs, outputs } = &code(candidate).signature;
+            if matches(inputs, sources) && matches(outputs, targets) {
+                chosen(candidate);
+                break code(candidate);
+            }
         };
-        let accepts = |(_, own): &(usize, &Executable)| {
-            matches(&own.signature.inputs, sources) && matches(&own.signature.outputs, targets)
-        };
-        let (position, executable) = candidates.into_iter().enumerate().find(accepts)?;
-        chosen(position);
 
-        let mut context = Context::new(executable.table.as_ptr(), executable.parallel);
+        let mut context =
+            ManuallyDrop::new(Context::new(executable.table.as_ptr(), executable.parallel));
         context.descriptors = targets.as_mut_ptr();
         let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
         // SAFETY: the lifetime is erased only for the context, which ends with this call. The
@@ -108,9 +116,18 @@ impl Executable {
             context.sinks =
                 Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
             let outputs = context.descriptors.expose_provenance();
-            (executable.entry)(&mut context, sources.as_ptr().expose_provenance(), outputs, 0)
+            (executable.entry)(&mut *context, sources.as_ptr().expose_provenance(), outputs, 0)
         };
-        Some(if status == 0 { Ok(()) } else { Err(executable.failure(status, &mut context)) })
+        // Without an error or scratch memory, the context owns nothing.
+        if status == 0 && context.scratch.is_none() {
+            return Some(Ok(()));
+        }
+        Some(executable.finish(status, ManuallyDrop::into_inner(context)))
+    }
+
+    #[inline(never)]
+    fn finish(&self, status: u32, mut context: Context) -> Result<()> {
+        if status == 0 { Ok(()) } else { Err(self.failure(status, &mut context)) }
     }
 
     #[cold]
@@ -163,14 +180,15 @@ impl<Words: WordArray> WordCaller<Words> {
 
     #[inline]
     pub fn call(&mut self, words: Words) -> Result<u64> {
-        let mut result = 0u64;
+        let mut result = MaybeUninit::<u64>::uninit();
         let (inputs, output) = (
             ptr::from_ref(&words).expose_provenance(),
             ptr::from_mut(&mut result).expose_provenance(),
         );
         // SAFETY: `new` checked that the code reads this many words and writes one.
         match unsafe { (self.entry)(&mut self.context, inputs, output, 0) } {
-            0 => Ok(result),
+            // SAFETY: code that succeeds has written the whole word.
+            0 => Ok(unsafe { result.assume_init() }),
             status => Err(self.executable.failure(status, &mut self.context)),
         }
     }

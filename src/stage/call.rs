@@ -139,12 +139,21 @@ impl Stager<'_> {
             return mismatch(name, args, overloads);
         }
         let error = error!(UnknownOperator, "unknown operator `{name}`");
+        let in_other_languages = match &**name {
+            "sum" | "mean" | "dot" => Some("a sum is a statement, as in `s += x[i]`"),
+            "prod" => Some("a product is a statement, as in `p *= x[i]`"),
+            "ln" => Some("the natural logarithm is `log`"),
+            _ => None,
+        };
+        let is_caller = |other: &&Name| self.callers.iter().any(|caller| caller.name == **other);
         let candidates = world
             .names()
             .chain(self.locals.keys())
-            .filter(|other| other.len().abs_diff(name.len()) < 2);
-        match candidates.map(|other| (strsim::osa_distance(name, other), other)).min() {
-            Some((distance, other)) if distance <= name.len().div_ceil(3) => {
+            .filter(|other| other.len().abs_diff(name.len()) < 2 && !is_caller(other));
+        let closest = candidates.map(|other| (strsim::osa_distance(name, other), other)).min();
+        match (in_other_languages, closest) {
+            (Some(advice), _) => error.help(advice),
+            (_, Some((distance, other))) if distance <= name.len() / 3 => {
                 error.help(format!("did you mean `{other}`?"))
             }
             _ => error,
@@ -242,8 +251,12 @@ fn single(
 }
 
 fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]) -> Error {
-    error!(Type, "`{name}` does not take ({})", list(args))
-        .help(format!("it is defined for {}", list(overloads)))
+    let advice = match (name, args.len()) {
+        ("min" | "max", 1) => format!("a reduction is a statement, as in `m {name}= x[i]`"),
+        ("bitxor", 2) => "`^` is exclusive or; a power is `pow(x, y)`".into(),
+        _ => format!("it is defined for {}", list(overloads)),
+    };
+    error!(Type, "`{name}` does not take ({})", list(args)).help(advice)
 }
 
 /// Exact integer arithmetic, or `f64` arithmetic. `None` leaves the operation to typed values.

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Binding, Stager};
-use crate::error::{Place, Result, error, list};
+use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
-use crate::tensor::{Key, Passing};
+use crate::tensor::{DType, Key, Passing, TensorType};
 
 /// The names of a kernel's inputs and outputs, in the order of a call's arguments.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +45,24 @@ fn check_count(what: &str, names: &[&Name], given: usize) -> Result<()> {
     ))
 }
 
+fn misfit(name: &str, result: &TensorType, buffer: &TensorType, passing: Passing) -> Error {
+    let [own, given] = [result, buffer].map(|ty| match ty.rank() {
+        0 => ty.dtype.to_string(),
+        rank => format!("{} of rank {rank}", ty.dtype),
+    });
+    if passing == Passing::Word {
+        return error!(Type, "the formula gives {own}, but must return {given}")
+            .help("cast it with `as`");
+    }
+    let error = error!(Type, "`{name}` is {own}, but its buffer is {given}");
+    error.help(match (result.dtype, buffer.dtype) {
+        (DType::F64, DType::F32) => {
+            "an f64 argument, an index or `len` widens f32; cast with `as f32`"
+        }
+        _ => "cast with `as`, or pass a `Tensor`, which takes any result",
+    })
+}
+
 impl Stager<'_> {
     pub(super) fn declare_input(&mut self, name: &Name, key: Key, argument: Argument) -> TensorId {
         let (ty, id) = (key.tensor_type(), self.program.tensors.next_key());
@@ -65,7 +83,13 @@ impl Stager<'_> {
             signature.outputs.len(),
         )?;
         let names: Vec<_> = interface.passed_inputs(&signature.outputs).collect();
-        check_count("input", &names, signature.inputs.len())?;
+        check_count("input", &names, signature.inputs.len()).map_err(|error| {
+    match names.iter().find(|name| interface.outputs.contains(name)) {
+        Some(name) if names.len() > signature.inputs.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
+        _ if names.len() < signature.inputs.len() => error.help("a name that appears only in subscripts is an index, unless `Options::inputs` lists it"),
+        _ => error,
+    }
+})?;
         let inputs = names.into_iter().zip(&signature.inputs).zip((0..).map(Argument::Input));
         let outputs =
             interface.outputs.iter().zip(&signature.outputs).zip((0..).map(Argument::Output));
@@ -96,21 +120,10 @@ impl Stager<'_> {
             if let Some(buffer) =
                 fixed.filter(|buffer| (buffer.dtype, buffer.rank()) != (ty.dtype, ty.rank()))
             {
-                let (own, given) = ((ty.dtype, ty.rank()), (buffer.dtype, buffer.rank()));
-                let error = error!(
-                    Type,
-                    "`{name}` is {} of rank {}, but its buffer is {} of rank {}",
-                    own.0,
-                    own.1,
-                    given.0,
-                    given.1
-                );
                 let statement =
                     self.program.statements().find(|statement| statement.tensor == tensor);
                 let place = statement.map_or(&Place::Unknown, |statement| &statement.place);
-                return Err(error
-                    .at(place)
-                    .help("cast with `as`, or pass a `Tensor`, which takes any result"));
+                return Err(misfit(name, &ty, &buffer, key.passing()).at(place));
             }
             self.program.outputs.push(tensor);
         }

@@ -23,7 +23,7 @@ use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Extents, Op, Program, TensorId};
 use crate::syntax::{Name, Names, Script};
 use crate::tensor::{DType, Literal};
-use crate::world::{ArgType, Lookup, Lookups, Overload, World};
+use crate::world::{ArgType, Log, Lookups, Overload, World};
 
 /// What a kernel is made from.
 pub(crate) enum Source {
@@ -45,7 +45,7 @@ pub(crate) fn stage(
     pins: &Pins,
     signature: &Signature,
     world: &World,
-) -> Result<(Program, Vec<Lookup>)> {
+) -> Result<(Program, Log)> {
     let mut stager = Stager::new(world, pins.clone());
     let inputs = stager.declare_inputs(interface, signature)?;
     let results = match source {
@@ -99,7 +99,7 @@ impl<'w> Stager<'w> {
         }
     }
 
-    pub fn finish(self) -> (Program, Vec<Lookup>) {
+    pub fn finish(self) -> (Program, Log) {
         (self.program, self.lookups.into_log())
     }
 
@@ -180,7 +180,7 @@ impl<'w> Stager<'w> {
             let count = subscripts.len();
             return Err(error!(
                 Type,
-                "`{name}` has rank {rank}, but is used with {count} subscripts"
+                "`{name}` has rank {rank}, so it takes {rank} subscripts, not {count}"
             ));
         }
         let Some(pad) = pad.filter(|_| rank > 0) else {

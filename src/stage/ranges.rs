@@ -180,7 +180,7 @@ impl Inference<'_, '_> {
                 self.describe(read)
             )
             .at(&read.place)
-            .help("pad it, as in `pad(x[i-1], 0)`, or give a range, as in `for i in 1..len(x)`"));
+            .help("write `pad(x[i-1], 0)`, or give a range: `for i in 1..len(x)`, or from 0 if an `if` guards the read"));
         }
         Ok(())
     }

@@ -165,7 +165,10 @@ impl Stager<'_> {
                 "`{}` has no identity in {} to start from", function.name, function.params[0]
             )
             .at(place)
-            .help(format!("declare one, or give `{}` a value first", assignment.name))
+            .help(format!(
+                "give `{}` a value first, or declare one on the `Jit`'s operator",
+                assignment.name
+            ))
         })
     }
 

@@ -52,9 +52,9 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
         } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             (Kind::Symbol, symbol.len())
         } else {
-            return Err(
-                error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()))
-            );
+            let error =
+                error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()));
+            return Err(if first == '#' { error.help("comments start with `//`") } else { error });
         };
         tokens.push(Token { kind, span: start..start + len, starts_line });
         (start, starts_line) = (start + len, false);

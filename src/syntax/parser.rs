@@ -121,6 +121,11 @@ impl Parser {
         };
         match self.peek() {
             "**" => error.help("write `pow(x, y)`"),
+            "[" => error.help("all subscripts go in one pair of brackets, as in `A[i,j]`"),
+            ":" => error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`"),
+            "and" | "or" => error.help("write `&&` or `||`"),
+            "if" => error.help("write `if c { a } else { b }`"),
+            "let" => error.help("assign without `let`"),
             "." => error.help("numbers start with a digit, and functions are called as `f(x)`"),
             _ => error,
         }

@@ -8,6 +8,9 @@ use crate::error::Result;
 
 /// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only
 /// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
+#[diagnostic::on_unimplemented(
+    note = "pass a number, `&Tensor`, `&View`, or a slice of f32, f64, i32, i64, u8, u32, u64 or bool; or a tuple of these"
+)]
 pub trait Inputs: InputList {}
 
 impl<T: InputList> Inputs for T {}
@@ -20,6 +23,9 @@ pub trait InputList {
 
 /// All outputs of a call: one `&mut` [`Output`] or [`InOut`], a tuple of up to 12, or, when their
 /// number is known only at run time, a `&mut [&mut dyn Output]` or a `&mut [Tensor]`.
+#[diagnostic::on_unimplemented(
+    note = "pass `&mut` a `Tensor`, `ViewMut`, `Vec`, slice or number, or an `InOut`; or a tuple of these"
+)]
 pub trait Outputs: OutputList {}
 
 impl<T: OutputList> Outputs for T {}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::Property::{self, *};
-use super::{Body, Declared, Native, NativeFn, Overload, Prim, World};
+use super::{Body, Declared, Log, Native, NativeFn, Overload, Prim, World};
 use crate::syntax::{Name, parse_definitions};
 use crate::tensor::{DType, Literal};
 
@@ -190,7 +190,7 @@ impl World {
                 let declare = |property: Property| Declared {
                     partners: property.partner().map_or(Vec::new(), definitions),
                     property,
-                    evidence: Arc::default(),
+                    evidence: Arc::new(Log::empty(&world)),
                 };
                 let properties = properties.into_iter().map(declare).collect();
                 let name: &Name = &overload.name;

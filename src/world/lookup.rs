@@ -7,21 +7,19 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{ArgType, DefinitionId, Overload, World, resolve};
+use super::{ArgType, DefinitionId, Overload, World, WorldId, resolve};
 use crate::syntax::Name;
 
 type ArgTypes = SmallVec<[ArgType; 3]>;
 
 /// One question put to a world, with its answer.
 #[derive(Clone, Debug)]
-pub(crate) struct Lookup {
+struct Lookup {
     name: Name,
     args: ArgTypes,
     /// Empty if nothing was found. The references are weak because an overload holds the
     /// look-ups of its trials, which must not keep chains of dead definitions alive.
     found: SmallVec<[(DefinitionId, Weak<Overload>); 1]>,
-    /// All overloads of the name at the time. A world that shares them gives the same answer.
-    among: Option<Weak<[Arc<Overload>]>>,
 }
 
 /// How an operator differs between two worlds.
@@ -60,22 +58,47 @@ impl fmt::Display for Cause {
     }
 }
 
-impl Lookup {
+/// All that one compilation asked of its world.
+#[derive(Debug)]
+pub(crate) struct Log {
+    world: WorldId,
+    /// One bit for each of the world's buckets that was asked.
+    buckets: u64,
+    lookups: Vec<Lookup>,
+}
+
+impl Log {
+    pub fn empty(world: &World) -> Log {
+        Log { world: world.id, buckets: 0, lookups: Vec::new() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.lookups[..])
+    }
+
+    /// The operators that `world`, of the same `Jit`, would answer for differently.
+    pub fn causes_in<'a>(&'a self, world: &'a World) -> impl Iterator<Item = Cause> + 'a {
+        // Most logs are cleared without a look at any look-up.
+        let rest = |&bits: &u64| Some(bits & bits.wrapping_sub(1));
+        let mut asked =
+            std::iter::successors(Some(self.buckets), rest).take_while(|&bits| bits != 0);
+        let untouched = self.world <= world.id
+            && asked.all(|bits| world.changed[bits.trailing_zeros() as usize] <= self.world);
+        let doubtful = if untouched { &[] } else { &self.lookups[..] };
+        doubtful
+            .iter()
+            .filter_map(|lookup| Some((lookup, lookup.change_in(world)?)))
+            .map(|(lookup, change)| Cause { operator: lookup.name.to_string(), change })
+    }
+
     pub fn holds_in(&self, world: &World) -> bool {
-        self.change_in(world).is_none()
+        self.causes_in(world).next().is_none()
     }
+}
 
-    /// Why `world` would answer differently, if it would.
-    pub fn cause_in(&self, world: &World) -> Option<Cause> {
-        self.change_in(world).map(|change| Cause { operator: self.name.to_string(), change })
-    }
-
-    pub fn change_in(&self, world: &World) -> Option<Change> {
-        let overloads = world.get(&self.name);
-        if overloads.map(Arc::as_ptr) == self.among.as_ref().map(Weak::as_ptr) {
-            return None;
-        }
-        let overloads = overloads.map_or(&[][..], |overloads| overloads);
+impl Lookup {
+    fn change_in(&self, world: &World) -> Option<Change> {
+        let overloads = world.get(&self.name).map_or(&[][..], |overloads| overloads);
         let now = resolve(overloads, &self.args);
         let pairs = || self.found.iter().zip(&now);
         if self.found.len() == now.len() && pairs().all(|((id, _), new)| *id == new.id) {
@@ -95,12 +118,12 @@ impl Lookup {
 pub(crate) struct Lookups<'w> {
     world: &'w World,
     answers: FxHashMap<(Name, ArgTypes), Vec<Arc<Overload>>>,
-    log: Vec<Lookup>,
+    log: Log,
 }
 
 impl<'w> Lookups<'w> {
     pub fn new(world: &'w World) -> Self {
-        Lookups { world, answers: FxHashMap::default(), log: Vec::new() }
+        Lookups { world, answers: FxHashMap::default(), log: Log::empty(world) }
     }
 
     /// The closest overloads of `name` for these arguments.
@@ -110,12 +133,8 @@ impl<'w> Lookups<'w> {
             let closest = all.map_or(Vec::new(), |all| resolve(all, args));
             let found =
                 closest.iter().map(|overload| (overload.id, Arc::downgrade(overload))).collect();
-            self.log.push(Lookup {
-                name: name.clone(),
-                args: args.into(),
-                found,
-                among: all.map(Arc::downgrade),
-            });
+            self.log.buckets |= 1 << World::bucket(name);
+            self.log.lookups.push(Lookup { name: name.clone(), args: args.into(), found });
             closest
         })
     }
@@ -125,7 +144,7 @@ impl<'w> Lookups<'w> {
         self.world
     }
 
-    pub fn into_log(self) -> Vec<Lookup> {
+    pub fn into_log(self) -> Log {
         self.log
     }
 }

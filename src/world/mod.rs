@@ -1,7 +1,7 @@
 //! Worlds: immutable tables of operators.
 //!
 //! A change builds a new world that shares all untouched operators with the old one. Compiled
-//! code keeps the [`Lookup`]s that shaped it, and is valid in exactly the worlds that answer them
+//! code keeps a [`Log`] of the look-ups that shaped it, and is valid in exactly the worlds that answer them
 //! the same way.
 
 mod builtin;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 pub use lookup::{Cause, Change};
-pub(crate) use lookup::{Lookup, Lookups};
+pub(crate) use lookup::{Log, Lookups};
 pub(crate) use native::Native;
 pub use native::NativeFn;
 pub(crate) use overload::{Body, DefinitionId, Overload};
@@ -57,11 +57,17 @@ const BUCKETS: usize = 64;
 pub(crate) struct World {
     id: WorldId,
     buckets: [Arc<Vec<(Name, Overloads)>>; BUCKETS],
+    /// The world that last changed each bucket.
+    changed: [WorldId; BUCKETS],
 }
 
 impl World {
     fn empty() -> World {
-        World { id: WorldId(0), buckets: std::array::from_fn(|_| Arc::default()) }
+        World {
+            id: WorldId(0),
+            buckets: std::array::from_fn(|_| Arc::default()),
+            changed: [WorldId(0); BUCKETS],
+        }
     }
 
     pub fn id(&self) -> WorldId {
@@ -70,7 +76,7 @@ impl World {
 
     /// A copy under the next number, to be changed before it is published.
     pub fn successor(&self) -> World {
-        World { id: WorldId(self.id.0 + 1), buckets: self.buckets.clone() }
+        World { id: WorldId(self.id.0 + 1), ..self.clone() }
     }
 
     fn bucket(name: &str) -> usize {
@@ -85,6 +91,7 @@ impl World {
     /// Replaces all overloads of a name. With none, the name is gone.
     pub fn set(&mut self, name: &Name, overloads: Vec<Arc<Overload>>) {
         let bucket = Arc::make_mut(&mut self.buckets[Self::bucket(name)]);
+        self.changed[Self::bucket(name)] = self.id;
         bucket.retain(|(key, _)| key != name);
         if !overloads.is_empty() {
             bucket.push((name.clone(), overloads.into()));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Change, DefinitionId, Lookup, Overload, World};
+use super::{Change, DefinitionId, Log, Overload, World};
 use crate::tensor::{DType, Literal, Scalar};
 
 /// A fact about an operator `f`, which the compiler may then rely on.
@@ -77,15 +77,13 @@ pub(crate) struct Declared {
     /// The definitions of the partner when this was declared. It says nothing of later ones.
     pub partners: Vec<DefinitionId>,
     /// What its trial looked up. When one of these changes, it is tried again.
-    pub evidence: Arc<[Lookup]>,
+    pub evidence: Arc<Log>,
 }
 
 impl Declared {
     /// Whether `world` defines something that the trial used in another way.
     pub fn is_doubtful(&self, world: &World) -> bool {
-        self.evidence.iter().any(|lookup| {
-            lookup.change_in(world).is_some_and(|change| change != Change::Properties)
-        })
+        self.evidence.causes_in(world).any(|cause| cause.change != Change::Properties)
     }
 
     /// Whether the other operator that it speaks of, if any, still has all the same definitions.

@@ -56,6 +56,9 @@ fn types_and_operators() {
     insta::assert_snapshot!(messages(&[
         "y[i] = tanhh(x[i])",
         "y[i] = exp(x[i], 2)",
+        "s = sum(x[i])",
+        "s = max(x[i])",
+        "y[i] = x[i]^2",
         "y[i] = 2 * outer(x[i])",
         "y[i] = p[i] + 3000000000",
         "y[i] = x[i] as f32 * 1e300",
@@ -97,6 +100,9 @@ fn arguments_and_tensors() {
     };
     insta::assert_snapshot!(report([
         kernel.run(&x, &mut [0.0; 2]),
+        kernel.run((2.0, &x, 1), &mut [0.0; 2]),
+        Jit::new().unwrap().kernel("y[i] = -y[i]").unwrap().run((), &mut [0.0; 2]),
+        Jit::new().unwrap().formula::<i32, f64>("x / 2").map(drop),
         kernel.run((2.0, &x), &mut [0.0; 3]),
         kernel.run((2.0, &x), &mut [0f32; 2]),
         kernel.run_named(&[("a", &2.0), ("z", &x)], &mut [0.0; 2]),

@@ -172,6 +172,21 @@ fn functions_have_their_usual_values() {
 }
 
 #[test]
+fn the_manuals_recipes() {
+    let x = vector(&[200u8, 7, 255, 255, 0]);
+    assert_gives("s += x[i] as i64", &[&x], scalar(717i64));
+    assert_gives("s += x[i]; m = s / len(x) as f32", &[&vector(&[1f32, 2.0])], scalar(1.5f32));
+    assert_gives("m max= x[i]; at min= if x[i] == m { i } else { len(x) }", &[&x], scalar(2i64));
+    assert_gives(
+        "n = len(x); y[i] = x[(i + n - 1) % n] - x[i]",
+        &[&vector(&[1, 2, 4])],
+        vector(&[3, -1, -2]),
+    );
+    assert_gives("y[i] = x[i+2] for i in 0..3", &[&x], vector(&[255u8, 255, 0]));
+    assert_gives("s = 0; s hypot= x[i]", &[&vector(&[-3.0, 4.0])], scalar(5.0));
+}
+
+#[test]
 fn layout_of_text_is_free() {
     let text = "\u{feff}// the mean\r\n\tfn half(v) = v /\n 2 ;;\r\nπ += x[ i ]   // all\n  + 1\nz = if π > 0 { half(π) }\nelse { 0 }\n";
     assert_gives(text, &[&vector(&[1.0, 3.0])], scalar(3.0));
