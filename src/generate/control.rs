@@ -76,8 +76,16 @@ impl Generator<'_> {
             }
             this.module.sites.push(Site { fault, place: place.clone() });
             let status = this.b.constant(Scalar::U32(this.module.sites.len() as u32));
-            this.b.push(Inst::Return(status));
+            this.fail(status);
         });
+    }
+
+    fn fail(&mut self, mut status: Value) {
+        if self.b.function.result != DType::U32 {
+            self.b.store_at(status, self.b.function.params[0], offset_of!(Header, status));
+            status = self.b.constant(Scalar::zero(self.b.function.result));
+        }
+        self.b.push(Inst::Return(status));
     }
 
     fn is_failure(&mut self, status: Value) -> Value {
@@ -88,7 +96,7 @@ impl Generator<'_> {
     /// Passes on the failure of one of the kernel's own functions.
     pub(super) fn propagate(&mut self, status: Value) {
         let failed = self.is_failure(status);
-        self.when(failed, true, |this| this.b.push(Inst::Return(status)));
+        self.when(failed, true, |this| this.fail(status));
     }
 
     pub(super) fn import(&mut self, import: Import) -> Value {

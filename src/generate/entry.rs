@@ -9,26 +9,30 @@ use crate::error::Place;
 use crate::ir::{Argument, Fault, Range, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::loops::{Action, Home};
-use crate::machine::abi::Host;
+use crate::machine::abi::{Host, WORD_REGISTERS};
 use crate::machine::{Motion, Type, Value, Values};
 use crate::stage::Signature;
 use crate::tensor::{DType, Descriptor, Key, Passing, Scalar};
 
-/// Where an argument is: an array, and the offset of its descriptor or word.
+/// Where an argument is: an array, and the offset of its descriptor.
 type Slot = (Value, usize);
 
 impl Generator<'_> {
-    pub(super) fn entry(&mut self, signature: &Signature, contracts: bool) {
+    /// Returns a formula's result.
+    pub(super) fn entry(&mut self, signature: &Signature, contracts: bool) -> Option<Value> {
         let (plan, program) = (self.plan, self.program);
         for &(tensor, argument) in &program.inputs {
-            let (slot, key) = self.argument(signature, argument);
-            let mut held = match key.passing() {
-                Passing::Word => Held::scalar(self.load_scalar(slot, key.dtype())),
-                _ => self.described(tensor, slot, None),
+            let ty = &program.tensors[tensor].ty;
+            let held = match argument {
+                Argument::Input(position) if signature.is_formula() => {
+                    Held::scalar(self.word_argument(position, ty.dtype))
+                }
+                _ if ty.rank() == 0 => {
+                    let data = self.field(self.slot(argument), offset_of!(Descriptor, data));
+                    Held::scalar(self.load_scalar((data, 0), ty.dtype))
+                }
+                _ => self.described(tensor, self.slot(argument), None),
             };
-            if held.shape.is_empty() && key.passing() != Passing::Word {
-                held.data = self.load_scalar((held.data, 0), key.dtype());
-            }
             self.tensors.insert(tensor, held);
         }
         for action in &plan.actions {
@@ -54,21 +58,58 @@ impl Generator<'_> {
                 Action::Run(nests) => self.run(nests),
             }
         }
+        if signature.is_formula() {
+            return Some(self.word_result(program.outputs[0]));
+        }
         for (position, &tensor) in program.outputs.iter().enumerate() {
-            if program.tensors[tensor].ty.rank() == 0 {
-                self.write_scalar(signature, position, tensor);
+            let ty = &program.tensors[tensor].ty;
+            if ty.rank() == 0 {
+                let slot = self.fit(signature, position, tensor, &[], &Place::Unknown);
+                let data = self.field(slot, offset_of!(Descriptor, data));
+                let address = self.b.at(data, 0);
+                self.b.store(ty.dtype, self.tensors[&tensor].data, address, None);
             }
+        }
+        None
+    }
+
+    fn word_argument(&mut self, position: usize, dtype: DType) -> Value {
+        if position >= WORD_REGISTERS {
+            return self.load_scalar((self.b.function.params[1], 8 * position), dtype);
+        }
+        let register = self.b.function.params[2 + position];
+        if dtype.size() == 8 {
+            return self.b.bitcast(register, dtype);
+        }
+        let word = self.b.bitcast(register, DType::U64);
+        let bits = self.b.convert(word, DType::U32);
+        if dtype.size() == 4 {
+            self.b.bitcast(bits, dtype)
+        } else {
+            self.cast(bits, DType::U32, dtype)
         }
     }
 
-    fn argument(&self, signature: &Signature, argument: Argument) -> (Slot, Key) {
-        let [_, inputs, outputs, _] = self.b.function.params;
-        let (array, position, key) = match argument {
-            Argument::Input(position) => (inputs, position, signature.inputs[position]),
-            Argument::Output(position) => (outputs, position, signature.outputs[position]),
+    fn word_result(&mut self, tensor: TensorId) -> Value {
+        let (dtype, mut value) =
+            (self.program.tensors[tensor].ty.dtype, self.tensors[&tensor].data);
+        if dtype.size() < 8 {
+            let bits = if dtype.size() == 4 {
+                self.b.bitcast(value, DType::U32)
+            } else {
+                self.cast(value, dtype, DType::U32)
+            };
+            value = self.b.convert(bits, DType::U64);
+        }
+        self.b.bitcast(value, DType::F64)
+    }
+
+    fn slot(&self, argument: Argument) -> Slot {
+        let (array, position) = match argument {
+            Argument::Input(position) => (1, position),
+            Argument::Output(position) => (2, position),
         };
-        let size = if key.passing() == Passing::Word { 8 } else { size_of::<Descriptor>() };
-        ((array, position * size), key)
+        (self.b.function.params[array], position * size_of::<Descriptor>())
     }
 
     fn load_scalar(&mut self, (base, offset): Slot, dtype: DType) -> Value {
@@ -170,7 +211,7 @@ impl Generator<'_> {
         shape: &[Value],
         place: &Place,
     ) -> Slot {
-        let (slot, key) = self.argument(signature, Argument::Output(position));
+        let (slot, key) = (self.slot(Argument::Output(position)), signature.outputs[position]);
         let dtype = self.program.tensors[tensor].ty.dtype;
         let other_shape = |this: &mut Self| {
             let own = this.described_shape(slot, shape.len());
@@ -204,28 +245,5 @@ impl Generator<'_> {
             this.host(Host::Fit, &[&words[..], shape].concat(), DType::I64, place);
         });
         slot
-    }
-
-    fn write_scalar(&mut self, signature: &Signature, position: usize, tensor: TensorId) {
-        let (slot, key) = self.argument(signature, Argument::Output(position));
-        let (dtype, value) = (self.program.tensors[tensor].ty.dtype, self.tensors[&tensor].data);
-        let (base, offset) = if key.passing() == Passing::Word {
-            slot
-        } else {
-            self.fit(signature, position, tensor, &[], &Place::Unknown);
-            (self.field(slot, offset_of!(Descriptor, data)), 0)
-        };
-        if key.passing() == Passing::Word && dtype.size() < 8 {
-            // The caller reads the whole word, and would stall on a narrower store.
-            let bits = if dtype == DType::Bool {
-                self.cast(value, dtype, DType::U32)
-            } else {
-                self.b.bitcast(value, DType::U32)
-            };
-            let word = self.b.convert(bits, DType::U64);
-            return self.b.store_at(word, base, offset);
-        }
-        let address = self.b.at(base, offset);
-        self.b.store(dtype, value, address, None);
     }
 }

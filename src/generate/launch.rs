@@ -7,8 +7,8 @@ use super::expr::Point;
 use super::{Generator, Held};
 use crate::ir::{IndexId, MatrixProduct, Op, TensorId};
 use crate::loops::{Bound, Home, LoopKind, Nest};
-use crate::machine::abi::{Header, Host, Import, MAX_SHARES};
-use crate::machine::{self, Address, Inst, Motion, Type, Unit, Value};
+use crate::machine::abi::{Convention, Header, Host, Import, MAX_SHARES};
+use crate::machine::{self, Address, Builder, Inst, Motion, Type, Unit, Value};
 use crate::tensor::{DType, Scalar};
 
 /// The work, in points times their cost, from which waking other threads pays: about 50 µs.
@@ -95,8 +95,13 @@ impl Generator<'_> {
         body: impl FnOnce(&mut Generator<'_>, [Value; 2], &[Value]),
     ) -> Closure {
         let program = self.program;
-        let mut child = Generator::new(self.plan, self.module, self.target, unit);
-        let [_, environment, start, end] = child.b.function.params;
+        let mut child = Generator::new(
+            self.plan,
+            self.module,
+            self.target,
+            Builder::new(unit, Convention::ORDINARY),
+        );
+        let [environment, start, end] = [1, 2, 3].map(|at| child.b.function.params[at]);
         let mut captured: Vec<Value> = Vec::new();
         let mut slots = rustc_hash::FxHashMap::default();
         let mut capture =
@@ -136,7 +141,7 @@ impl Generator<'_> {
         }
         let extra: Vec<_> = extra.iter().map(|&value| capture(&mut child, value)).collect();
         body(&mut child, [start, end], &extra);
-        let function = child.b.finish();
+        let function = child.b.finish(None);
 
         // Only the values that the function turned out to need are stored.
         let (memory, _) = self.b.reserve(8 * captured.len());

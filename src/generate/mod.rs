@@ -25,7 +25,7 @@ use crate::error::{Result, error};
 use crate::ir::{IndexId, Program, TensorId};
 use crate::limits::MAX_NODES;
 use crate::loops::Plan;
-use crate::machine::abi::{Import, Site};
+use crate::machine::abi::{Convention, Import, Site};
 use crate::machine::{Builder, Function, Unit, Value, Values};
 use crate::stage::Signature;
 
@@ -53,9 +53,12 @@ pub(crate) fn generate(
     contracts: bool,
 ) -> Result<Module> {
     let mut module = Module::default();
-    let mut generator = Generator::new(plan, &mut module, target, target.scalar);
-    generator.entry(signature, contracts);
-    let entry = generator.b.finish();
+    let convention =
+        if signature.is_formula() { Convention::FORMULA } else { Convention::ORDINARY };
+    let mut generator =
+        Generator::new(plan, &mut module, target, Builder::new(target.scalar, convention));
+    let result = generator.entry(signature, contracts);
+    let entry = generator.b.finish(result);
     module.functions.push(("entry".into(), entry));
     if module.overflowed {
         return Err(error!(
@@ -102,16 +105,8 @@ struct Generator<'a> {
 }
 
 impl<'a> Generator<'a> {
-    fn new(plan: &'a Plan, module: &'a mut Module, target: Target, unit: Unit) -> Self {
+    fn new(plan: &'a Plan, module: &'a mut Module, target: Target, b: Builder) -> Self {
         let (tensors, ranges) = Default::default();
-        Generator {
-            plan,
-            program: &plan.program,
-            module,
-            target,
-            b: Builder::new(unit),
-            tensors,
-            ranges,
-        }
+        Generator { plan, program: &plan.program, module, target, b, tensors, ranges }
     }
 }

@@ -14,6 +14,8 @@ use crate::world::Prim;
 const VECTOR_BLOCK: i64 = 4096;
 /// From this many vectors, a map repays a partial first one that aligns its stores.
 const ALIGNED_RUN: i64 = 32;
+/// The cost of a vector's worth of scalar steps, up to which a map's tail is not masked.
+const LIGHT_TAIL: u32 = 40;
 
 impl Generator<'_> {
     pub(super) fn vector(
@@ -51,7 +53,10 @@ impl Generator<'_> {
                         .collect();
                 }
                 (at, partials) = this.unrolled(walk, front, [at, end], 1, lanes, &partials);
-                let masked = lanes.is_some() && this.b.unit().has_masked_memory();
+                // A masked store costs more than a few light scalar steps.
+                let is_light = walk.nest.reduction.is_none()
+                    && walk.nest.cost * (walk.lanes as u32) <= LIGHT_TAIL;
+                let masked = lanes.is_some() && this.b.unit().has_masked_memory() && !is_light;
                 if masked {
                     partials = this.masked_tail(walk, front, [at, end], partials);
                 }

@@ -130,7 +130,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
 
 impl<A: Arguments, R> Clone for Formula<A, R> {
     fn clone(&self) -> Self {
-        Formula { caller: self.caller.duplicate(), handle: self.handle.clone(), ..*self }
+        Formula { caller: self.caller.clone(), handle: self.handle.clone(), ..*self }
     }
 }
 

@@ -43,13 +43,13 @@ impl Tiler {
         let first = &nests[0];
         let acquire =
             (!first.target.is_empty()).then(|| Action::Acquire(first.tensor, first.place.clone()));
+        // A plain copy, such as a packed operand, neither starts a group nor interrupts one.
+        let is_copy = nests.len() == 1
+            && first.reduction.is_none()
+            && matches!(program.graph[first.body].op, Op::Read(_));
         let axes = if fuses && nests.len() == 1 { tile_axes(program, first) } else { Vec::new() };
         let tilings = self.extended_tilings(program, extents, first, &axes, replaces);
         if tilings.is_empty() {
-            // A plain copy, such as a packed operand, need not interrupt a group.
-            let is_copy = nests.len() == 1
-                && first.reduction.is_none()
-                && matches!(program.graph[first.body].op, Op::Read(_));
             if is_copy
                 && replaces.is_none()
                 && !self.group.is_empty()
@@ -61,7 +61,7 @@ impl Tiler {
             self.close(program);
         }
         self.actions.extend(acquire);
-        if axes.is_empty() {
+        if axes.is_empty() || is_copy && tilings.is_empty() {
             self.actions.extend(nests.into_iter().map(|nest| Action::Run(vec![nest])));
         } else {
             self.tilings = if tilings.is_empty() {

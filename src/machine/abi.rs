@@ -8,7 +8,27 @@ use std::sync::Arc;
 
 use crate::error::Place;
 use crate::ir::Fault;
+use crate::tensor::DType::{self, F64, I64, U32};
 use crate::world::Native;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Convention {
+    pub params: &'static [DType],
+    pub result: DType,
+}
+
+impl Convention {
+    /// The context and three words, to a status. An entry's words are the arrays of input and
+    /// output descriptors. Any other function's are its environment and its share of a range.
+    pub const ORDINARY: Convention = Convention { params: &[I64; 4], result: U32 };
+    /// A formula's entry: the context, the address of its arguments' words, and the first
+    /// [`WORD_REGISTERS`] of them again, to the result's word. Words travel as floats, which most
+    /// of them are. A failure's status goes in the [`Header`].
+    pub const FORMULA: Convention =
+        Convention { params: &[I64, I64, F64, F64, F64, F64], result: F64 };
+}
+
+pub(crate) const WORD_REGISTERS: usize = 4;
 
 /// The part of the context that generated code touches.
 #[repr(C)]
@@ -18,6 +38,7 @@ pub(crate) struct Header {
     pub fault: [i64; 2],
     /// Which share of a parallel loop is running.
     pub share: usize,
+    pub status: u32,
 }
 
 /// A parallel loop has at most this many shares. Their bounds depend on its range alone, so that

@@ -5,6 +5,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::abi::Convention;
 use super::{Access, Block, Function, Inst, Join, Op, Type, Unit, Value, ValueData, Values};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
@@ -56,11 +57,14 @@ macro_rules! binary {
 }
 
 impl Builder {
-    pub fn new(unit: Unit) -> Builder {
+    pub fn new(unit: Unit, Convention { params, result }: Convention) -> Builder {
         let mut values = PrimaryMap::new();
-        let params = [(); 4].map(|()| values.push(ValueData { ty: Type::WORD, constant: None }));
+        let params = params
+            .iter()
+            .map(|&dtype| values.push(ValueData { ty: Type::scalar(dtype), constant: None }))
+            .collect();
         Builder {
-            function: Function { unit, values, params, body: Block::new(), stack_bytes: 0 },
+            function: Function { unit, values, params, result, body: Block::new(), stack_bytes: 0 },
             scopes: vec![Scope::default()],
             depths: SecondaryMap::new(),
             shared: FxHashMap::default(),
@@ -69,10 +73,10 @@ impl Builder {
         }
     }
 
-    /// Ends the function with success, and drops what it does not need.
-    pub fn finish(mut self) -> Function {
-        let success = self.constant(Scalar::U32(0));
-        self.push(Inst::Return(success));
+    /// Ends the function with `result` or else the status of success, and drops what it does not need.
+    pub fn finish(mut self, result: Option<Value>) -> Function {
+        let result = result.unwrap_or_else(|| self.constant(Scalar::U32(0)));
+        self.push(Inst::Return(result));
         self.function.body = std::mem::take(&mut self.scopes[0].block);
         super::prune::prune(&mut self.function);
         self.function

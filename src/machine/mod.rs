@@ -176,11 +176,12 @@ pub(crate) enum Inst {
     Return(Value),
 }
 
-/// Every function takes four words, the first of them the context, and returns a status.
+/// The first parameter is the context. [`abi`] has the signatures.
 pub(crate) struct Function {
     pub unit: Unit,
     pub values: PrimaryMap<Value, ValueData>,
-    pub params: [Value; 4],
+    pub params: Values,
+    pub result: DType,
     pub body: Block,
     pub stack_bytes: usize,
 }

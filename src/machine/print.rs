@@ -82,7 +82,7 @@ impl Function {
 
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "({}) for {:?}", list(self.params), self.unit.emitter)?;
+        writeln!(f, "({}) for {:?}", list(&self.params), self.unit.emitter)?;
         self.print_block(f, &self.body, 1)
     }
 }

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::machine::abi::Header;
 use crate::tensor::{Descriptor, Sink};
 
-/// The signature of every generated function.
+/// A function of the ordinary convention.
 pub(super) type Entry = unsafe extern "C" fn(*mut Context, usize, usize, usize) -> u32;
 
 /// The status of a host function that failed outside any site, and left its error in the context.
@@ -33,7 +33,7 @@ pub(super) struct Context {
 impl Context {
     #[inline]
     pub fn new(imports: *const usize, parallel: bool) -> Context {
-        let header = Header { imports, fault: [0; 2], share: 0 };
+        let header = Header { imports, fault: [0; 2], share: 0, status: 0 };
         Context {
             header,
             sinks: None,

@@ -1,6 +1,6 @@
-//! A compiled kernel, and the only ways to call it.
+//! A compiled kernel, and calls of it on descriptors.
 
-use std::mem::{self, ManuallyDrop, MaybeUninit};
+use std::mem::{self, ManuallyDrop};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use crate::error::{Error, Result, error};
 use crate::generate::Module;
 use crate::machine::abi::{Import, Site};
 use crate::stage::Signature;
-use crate::tensor::{Descriptor, InputList, Key, OutputList, Passing, Sink};
+use crate::tensor::{Descriptor, InputList, Key, OutputList, Sink};
 
 const PAGE: usize = 4096;
 
 pub(crate) struct Executable {
     pub signature: Signature,
-    entry: Entry,
-    table: Box<[usize]>,
-    parallel: bool,
+    pub(super) entry: Entry,
+    pub(super) table: Box<[usize]>,
+    pub(super) parallel: bool,
     /// Keeps the functions in the table alive.
     imports: Vec<Import>,
     sites: Vec<Site>,
@@ -131,7 +131,7 @@ impl Executable {
     }
 
     #[cold]
-    fn failure(&self, status: u32, context: &mut Context) -> Error {
+    pub(super) fn failure(&self, status: u32, context: &mut Context) -> Error {
         let site = self.sites.get(status as usize - 1);
         let fault = site
             .and_then(|site| site.fault.as_ref())
@@ -144,67 +144,4 @@ impl Executable {
             None => error,
         }
     }
-}
-
-/// Calls code whose arguments are scalars passed as words. It keeps its context from call to call.
-pub(crate) struct WordCaller<Words> {
-    entry: Entry,
-    context: Context,
-    executable: Arc<Executable>,
-    words: std::marker::PhantomData<fn(Words)>,
-}
-
-// SAFETY: the context points only to the executable's table, which never changes, and is used
-// only through `&mut self`.
-unsafe impl<Words> Send for WordCaller<Words> {}
-// SAFETY: as for `Send`.
-unsafe impl<Words> Sync for WordCaller<Words> {}
-
-impl<Words: WordArray> WordCaller<Words> {
-    pub fn new(executable: Arc<Executable>) -> Result<Self> {
-        let Signature { inputs, outputs } = &executable.signature;
-        if inputs.len() != Words::LEN
-            || outputs.len() != 1
-            || inputs.iter().chain(outputs).any(|key| key.passing() != Passing::Word)
-        {
-            return Err(error!(Internal, "the code does not take {} words", Words::LEN));
-        }
-        let context = Context::new(executable.table.as_ptr(), executable.parallel);
-        Ok(WordCaller {
-            entry: executable.entry,
-            context,
-            executable,
-            words: std::marker::PhantomData,
-        })
-    }
-
-    #[inline]
-    pub fn call(&mut self, words: Words) -> Result<u64> {
-        let mut result = MaybeUninit::<u64>::uninit();
-        let (inputs, output) = (
-            ptr::from_ref(&words).expose_provenance(),
-            ptr::from_mut(&mut result).expose_provenance(),
-        );
-        // SAFETY: `new` checked that the code reads this many words and writes one.
-        match unsafe { (self.entry)(&mut self.context, inputs, output, 0) } {
-            // SAFETY: code that succeeds has written the whole word.
-            0 => Ok(unsafe { result.assume_init() }),
-            status => Err(self.executable.failure(status, &mut self.context)),
-        }
-    }
-
-    /// Another caller of the same code.
-    pub fn duplicate(&self) -> Self {
-        let context = Context::new(self.executable.table.as_ptr(), self.executable.parallel);
-        WordCaller { context, executable: self.executable.clone(), ..*self }
-    }
-}
-
-/// An array of words. Nothing else may implement it.
-pub trait WordArray {
-    const LEN: usize;
-}
-
-impl<const N: usize> WordArray for [u64; N] {
-    const LEN: usize = N;
 }

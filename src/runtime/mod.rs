@@ -6,10 +6,12 @@
 
 mod context;
 mod executable;
+mod formula;
 mod host;
 mod memory;
 mod parallel;
 mod product;
 mod scratch;
 
-pub(crate) use executable::{Executable, WordArray, WordCaller};
+pub(crate) use executable::Executable;
+pub(crate) use formula::{WordArray, WordCaller};

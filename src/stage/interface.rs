@@ -23,6 +23,14 @@ pub(crate) struct Signature {
     pub outputs: SmallVec<[Key; 2]>,
 }
 
+impl Signature {
+    /// Whether the arguments and the one result are scalars passed as words.
+    pub fn is_formula(&self) -> bool {
+        self.outputs.len() == 1
+            && self.inputs.iter().chain(&self.outputs).all(|key| key.passing() == Passing::Word)
+    }
+}
+
 impl Interface {
     /// The inputs that are passed as inputs, which leaves out those passed as in-out.
     pub fn passed_inputs<'a>(&'a self, outputs: &'a [Key]) -> impl Iterator<Item = &'a Name> {

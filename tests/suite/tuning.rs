@@ -55,6 +55,13 @@ fn temporaries_disappear_or_shrink_to_tiles() {
     );
     // The one in scratch is the small operand, transposed.
     assert_eq!(buffers("G[x,e,i] += R[x,r,e] * D[r,i,j] * U[e,j]", &[3, 3, 2]), (1, 1));
+    let loops = show(Stage::Loops, "G[x,e,i] += R[x,r,e] * D[r,i,j] * U[e,j]", &[3, 3, 2]);
+    assert!(
+        loops
+            .lines()
+            .any(|line| line.starts_with("buffer G_inner") && line.contains("tile along axis 1")),
+        "{loops}"
+    );
     assert_eq!(buffers("e[i] = exp(x[i]); y[i,j] = e[i] * e[j]", &[1]), (1, 0));
 }
 

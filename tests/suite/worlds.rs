@@ -320,6 +320,9 @@ fn formulas_take_any_scalars() {
     assert_eq!(ratio.call([-2, 7, 0]).unwrap(), -3);
     assert_eq!(jit.formula::<i64, i64>("s += k for k in 0..n").unwrap().call(5).unwrap(), 10);
     assert!(jit.formula::<u8, bool>("x + 1 == 0").unwrap().call(255).unwrap());
+    let mut many =
+        jit.formula::<(i32, u32, i64, u8, f32, bool), f64>("a + b + c + d + e + f").unwrap();
+    assert_eq!(many.call((-1, 20, -300, 40, 0.5, true)).unwrap(), -239.5);
     assert_eq!(jit.formula::<(), f32>("1 / 4.0").unwrap().call(()).unwrap(), 0.25);
     assert_eq!(jit.formula::<f64, f64>("x > 0").unwrap_err().kind(), ErrorKind::Type);
 }

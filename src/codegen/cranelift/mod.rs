@@ -6,16 +6,14 @@ use std::cell::RefCell;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{
-    self, AbiParam, BlockArg, InstBuilder, StackSlotData, StackSlotKind, types,
-};
+use cranelift_codegen::ir::{self, AbiParam, BlockArg, InstBuilder, StackSlotData, StackSlotKind};
 use cranelift_codegen::{CompiledCode, Context};
 use cranelift_entity::SecondaryMap;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::Isa;
 use crate::error::{Result, error};
-use crate::machine::{Block, Function, Inst, Join, Value};
+use crate::machine::{Block, Function, Inst, Join, Type, Value};
 
 /// Appends the function's code.
 pub(super) fn emit(function: &Function, isa: &Isa, bytes: &mut Vec<u8>) -> Result<()> {
@@ -50,16 +48,22 @@ fn compile<T>(
     Ok(result)
 }
 
-fn signature(isa: &Isa, params: usize) -> ir::Signature {
+fn signature(isa: &Isa, params: impl Iterator<Item = Type>, result: Type) -> ir::Signature {
     let mut signature = ir::Signature::new(isa.cranelift.default_call_conv());
-    signature.params = vec![AbiParam::new(types::I64); params];
-    signature.returns.push(AbiParam::new(types::I32));
+    signature.params.extend(params.map(|param| AbiParam::new(operation::type_of(param))));
+    signature.returns.push(AbiParam::new(operation::type_of(result)));
     signature
 }
 
 pub(super) fn translate(source: &Function, isa: &Isa) -> ir::Function {
-    let mut function =
-        ir::Function::with_name_signature(Default::default(), signature(isa, source.params.len()));
+    let mut function = ir::Function::with_name_signature(
+        Default::default(),
+        signature(
+            isa,
+            source.params.iter().map(|&param| source.ty(param)),
+            Type::scalar(source.result),
+        ),
+    );
     let mut context = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(&mut function, &mut context);
     let frame = b.create_sized_stack_slot(StackSlotData::new(

@@ -174,7 +174,11 @@ impl Translator<'_> {
             Op::Any => self.b.ins().vany_true(args[0]),
             Op::Stack(offset) => self.b.ins().stack_addr(types::I64, self.frame, offset as i32),
             Op::Call => {
-                let signature = self.b.import_signature(super::signature(self.isa, args.len() - 1));
+                let signature = self.b.import_signature(super::signature(
+                    self.isa,
+                    args[1..].iter().map(|_| Type::WORD),
+                    ty,
+                ));
                 let call = self.b.ins().call_indirect(signature, args[0], &args[1..]);
                 self.b.inst_results(call)[0]
             }

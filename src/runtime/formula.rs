@@ -1,0 +1,89 @@
+//! Calls code whose arguments and result are scalars passed as words.
+
+use std::marker::PhantomData;
+use std::mem::{self, MaybeUninit};
+use std::sync::Arc;
+
+use super::Executable;
+use super::context::{Context, Entry};
+use crate::error::{Error, Result, error};
+use crate::machine::abi::WORD_REGISTERS;
+
+/// A register that the code reads only if there is an argument for it.
+type Register = MaybeUninit<f64>;
+
+/// A function of the formula convention.
+type WordEntry = unsafe extern "C" fn(
+    *mut Context,
+    MaybeUninit<*const u64>,
+    Register,
+    Register,
+    Register,
+    Register,
+) -> f64;
+
+/// An array of words. Nothing else may implement it.
+pub trait WordArray: AsRef<[u64]> {
+    const LEN: usize;
+}
+
+impl<const N: usize> WordArray for [u64; N] {
+    const LEN: usize = N;
+}
+
+/// It keeps its context from call to call.
+pub(crate) struct WordCaller<Words> {
+    entry: WordEntry,
+    context: Context,
+    executable: Arc<Executable>,
+    words: PhantomData<fn(Words)>,
+}
+
+// SAFETY: the context points only to the executable's table, which never changes, and is used
+// only through `&mut self`.
+unsafe impl<Words> Send for WordCaller<Words> {}
+// SAFETY: as for `Send`.
+unsafe impl<Words> Sync for WordCaller<Words> {}
+
+impl<Words: WordArray> WordCaller<Words> {
+    pub fn new(executable: Arc<Executable>) -> Result<Self> {
+        if !executable.signature.is_formula() || executable.signature.inputs.len() != Words::LEN {
+            return Err(error!(Internal, "the code does not take {} words", Words::LEN));
+        }
+        // SAFETY: the entry for such a signature has the formula convention.
+        let entry = unsafe { mem::transmute::<Entry, WordEntry>(executable.entry) };
+        let context = Context::new(executable.table.as_ptr(), executable.parallel);
+        Ok(WordCaller { entry, context, executable, words: PhantomData })
+    }
+
+    #[inline]
+    pub fn call(&mut self, words: Words) -> Result<u64> {
+        let words = words.as_ref();
+        let register = |at: usize| {
+            words.get(at).map_or(Register::uninit(), |&word| Register::new(f64::from_bits(word)))
+        };
+        // Without their address, a few words need never be stored.
+        let all = if Words::LEN > WORD_REGISTERS {
+            MaybeUninit::new(words.as_ptr())
+        } else {
+            MaybeUninit::uninit()
+        };
+        // SAFETY: `new` checked that the code reads this many words.
+        let result = unsafe {
+            (self.entry)(&mut self.context, all, register(0), register(1), register(2), register(3))
+        };
+        if self.context.header.status == 0 { Ok(result.to_bits()) } else { Err(self.failure()) }
+    }
+
+    #[cold]
+    fn failure(&mut self) -> Error {
+        self.executable.failure(mem::take(&mut self.context.header.status), &mut self.context)
+    }
+}
+
+impl<Words> Clone for WordCaller<Words> {
+    fn clone(&self) -> Self {
+        let context = Context::new(self.executable.table.as_ptr(), self.executable.parallel);
+        WordCaller { context, executable: self.executable.clone(), ..*self }
+    }
+}
