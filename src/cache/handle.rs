@@ -8,12 +8,15 @@ use parking_lot::Mutex;
 
 use super::{Cache, Entry, Program, enlist};
 use crate::error::Result;
+use crate::runtime::Callable;
 use crate::stage::Signature;
 use crate::world::World;
 
+type Held = (Callable, Arc<Entry>);
+
 pub(crate) struct Handle {
     /// One entry for each signature, all valid in `world`. Changed only while that is locked.
-    pub entries: ArcSwap<Vec<Arc<Entry>>>,
+    pub entries: ArcSwap<Vec<Held>>,
     /// Advances whenever an entry leaves, for callers that hold code of their own.
     pub generation: AtomicU64,
     pub program: Program,
@@ -44,7 +47,14 @@ impl Handle {
     /// handle keeps it, unless a refresh or an eviction came between, which `false` then says.
     #[cold]
     pub fn fetch(self: &Arc<Self>, signature: &Signature) -> Result<(Arc<Entry>, bool)> {
-        let find = || self.entries.load().iter().find(|entry| entry.key.1 == *signature).cloned();
+        let find = || {
+            self.entries
+                .load()
+                .iter()
+                .map(|held| &held.1)
+                .find(|entry| entry.key.1 == *signature)
+                .cloned()
+        };
         if let Some(entry) = find() {
             return Ok((entry, true));
         }
@@ -70,14 +80,15 @@ impl Handle {
             return false;
         }
         enlist(&mut holders, self);
-        self.entries.store(Arc::new(self.entries.load().iter().chain([entry]).cloned().collect()));
+        let held = (Callable::new(entry.executable.clone()), entry.clone());
+        self.entries.store(Arc::new(self.entries.load().iter().cloned().chain([held]).collect()));
         true
     }
 
     /// Drops entries. The world must be locked.
-    fn retain(&self, keeps: impl Fn(&Arc<Entry>) -> bool) -> Vec<Arc<Entry>> {
-        let entries = self.entries.load();
-        if entries.iter().all(&keeps) {
+    fn retain(&self, keeps: impl Fn(&Arc<Entry>) -> bool) -> Vec<Held> {
+        let (entries, keeps) = (self.entries.load(), |held: &Held| keeps(&held.1));
+        if entries.iter().all(keeps) {
             return Vec::new();
         }
         let (kept, dropped) = entries.iter().cloned().partition(keeps);
@@ -93,7 +104,7 @@ impl Handle {
 
     /// Moves to `world`, and drops the entries that are not valid there. Returns them and the
     /// old world.
-    pub(super) fn advance(&self, world: &Arc<World>) -> (Arc<World>, Vec<Arc<Entry>>) {
+    pub(super) fn advance(&self, world: &Arc<World>) -> (Arc<World>, Vec<Held>) {
         let mut own = self.world.lock();
         (std::mem::replace(&mut own, world.clone()), self.retain(|entry| entry.is_valid_in(world)))
     }

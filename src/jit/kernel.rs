@@ -10,7 +10,7 @@ use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
 use crate::interp;
 use crate::ir::Argument;
-use crate::runtime::Executable;
+use crate::runtime::Callable;
 use crate::stage::{Interface, Signature};
 use crate::tensor::{Input, Inputs, Outputs, Tensor};
 use crate::world::WorldId;
@@ -72,13 +72,7 @@ impl Kernel {
     pub fn run(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
         {
             let entries = self.handle.entries.load();
-            let run = Executable::run(
-                &entries,
-                |entry| &entry.executable,
-                &inputs,
-                &mut outputs,
-                |entry| entry.touch(),
-            );
+            let run = Callable::run(&entries, &inputs, &mut outputs, |entry| entry.touch());
             if let Some(result) = run {
                 return result;
             }
@@ -90,7 +84,7 @@ impl Kernel {
     #[inline(never)]
     fn run_cold(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
         let (entry, _) = self.handle.fetch(&signature(inputs, outputs)?)?;
-        Executable::run(&[entry], |entry| &entry.executable, inputs, outputs, |_| ())
+        Callable::run(&[(Callable::new(entry.executable.clone()), ())], inputs, outputs, |_| ())
             .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
     }
 

@@ -1,17 +1,16 @@
-//! A compiled kernel, and calls of it on descriptors.
+//! A compiled kernel.
 
-use std::mem::{self, ManuallyDrop};
-use std::ptr::{self, NonNull};
+use std::mem;
+use std::ptr;
 use std::sync::Arc;
 
-use super::context::{Context, Entry, Sinks};
+use super::context::{Context, Entry};
 use super::memory::CodeMemory;
 use crate::codegen::{Isa, Object};
 use crate::error::{Error, Result, error};
 use crate::generate::Module;
 use crate::machine::abi::{Import, Site};
 use crate::stage::Signature;
-use crate::tensor::{Descriptor, InputList, Key, OutputList, Sink};
 
 const PAGE: usize = 4096;
 
@@ -25,18 +24,6 @@ pub(crate) struct Executable {
     sites: Vec<Site>,
     code_bytes: usize,
     _memory: CodeMemory,
-}
-
-impl<T: OutputList> Sinks for T {
-    fn get(&mut self, position: usize) -> Option<&mut dyn Sink> {
-        self.sink(position)
-    }
-}
-
-#[inline(always)]
-fn matches(keys: &[Key], given: &[Descriptor]) -> bool {
-    keys.len() == given.len()
-        && given.iter().zip(keys).fold(true, |all, (given, key)| all & (given.key == *key))
 }
 
 impl Executable {
@@ -80,53 +67,8 @@ impl Executable {
             + size_of::<Self>()
     }
 
-    /// Runs the first of `candidates` whose `code` was compiled for these arguments, if there is
-    /// one, after showing it to `chosen`.
-    #[inline]
-    pub fn run<T, O: OutputList>(
-        candidates: &[T],
-        code: impl Fn(&T) -> &Executable,
-        inputs: &impl InputList,
-        outputs: &mut O,
-        chosen: impl FnOnce(&T),
-    ) -> Option<Result<()>> {
-        let sources = inputs.descriptors();
-        let mut targets = match outputs.descriptors() {
-            Ok(targets) => targets,
-            Err(error) => return Some(Err(error)),
-        };
-        let (sources, targets) = (sources.as_ref(), targets.as_mut());
-        let mut rest = candidates;
-        let executable = loop {
-            let candidate = rest.split_off_first()?;
-            let Signature { inputs, outputs } = &code(candidate).signature;
-            if matches(inputs, sources) && matches(outputs, targets) {
-                chosen(candidate);
-                break code(candidate);
-            }
-        };
-
-        let mut context =
-            ManuallyDrop::new(Context::new(executable.table.as_ptr(), executable.parallel));
-        context.descriptors = targets.as_mut_ptr();
-        let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
-        // SAFETY: the lifetime is erased only for the context, which ends with this call. The
-        // descriptors are of arguments that stay borrowed, and have the keys that the code is for.
-        let status = unsafe {
-            context.sinks =
-                Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
-            let outputs = context.descriptors.expose_provenance();
-            (executable.entry)(&mut *context, sources.as_ptr().expose_provenance(), outputs, 0)
-        };
-        // Without an error or scratch memory, the context owns nothing.
-        if status == 0 && context.scratch.is_none() {
-            return Some(Ok(()));
-        }
-        Some(executable.finish(status, ManuallyDrop::into_inner(context)))
-    }
-
     #[inline(never)]
-    fn finish(&self, status: u32, mut context: Context) -> Result<()> {
+    pub(super) fn finish(&self, status: u32, mut context: Context) -> Result<()> {
         if status == 0 { Ok(()) } else { Err(self.failure(status, &mut context)) }
     }
 

@@ -1,9 +1,10 @@
 //! Runs generated code, and serves its calls to the host. All of the crate's `unsafe` is here.
 //!
 //! Soundness rests on three things. A tensor is validated when it is made. Lowering proves or
-//! checks every subscript against that tensor's extents. And [`Executable`] runs code only on
+//! checks every subscript against that tensor's extents. And [`Callable`] runs code only on
 //! arguments whose keys equal those that it was compiled for.
 
+mod call;
 mod context;
 mod executable;
 mod formula;
@@ -13,5 +14,6 @@ mod parallel;
 mod product;
 mod scratch;
 
+pub(crate) use call::Callable;
 pub(crate) use executable::Executable;
 pub(crate) use formula::{WordArray, WordCaller};

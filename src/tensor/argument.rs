@@ -1,62 +1,11 @@
-//! What can be passed to a kernel, and the descriptor through which generated code sees it.
-//!
-//! The traits are sealed. A descriptor holds raw pointers into the argument, and is valid for
-//! as long as the argument stays borrowed and is not fitted to another shape.
+//! What can be passed to a kernel as one input or output. The traits are sealed.
 
 use std::ptr;
 
 use super::layout::Layout;
 use super::values::try_resize;
-use super::{DType, Element, Key, Passing, Tensor, View, ViewMut};
+use super::{DType, Descriptor, Element, Key, Passing, Tensor, View, ViewMut};
 use crate::error::{Result, error};
-
-/// One argument, as generated code reads it.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Descriptor {
-    /// What the kernel is specialised on.
-    pub(crate) key: Key,
-    /// The element whose coordinates are all 0.
-    pub(crate) data: *mut u8,
-    /// The extent of axis 0, held here so that a slice needs no array of extents.
-    pub(crate) first_extent: usize,
-    pub(crate) shape: *const usize,
-    pub(crate) strides: *const isize,
-    /// For a sparse tensor: the number of values, then the addresses of the levels' arrays.
-    pub(crate) arrays: *const usize,
-    /// For an owned output: the type that it has now, or [`Key::NONE`] if it cannot be written.
-    pub(crate) current: Key,
-}
-
-impl Descriptor {
-    #[inline]
-    fn flat(key: Key, data: *const u8, first_extent: usize) -> Self {
-        let (shape, strides, arrays) = (ptr::null(), ptr::null(), ptr::null());
-        Self {
-            key,
-            data: data.cast_mut(),
-            first_extent,
-            shape,
-            strides,
-            arrays,
-            current: Key::NONE,
-        }
-    }
-
-    #[inline]
-    fn of_view(key: Key, values: *const u8, layout: &Layout) -> Self {
-        Self::new(key, values.wrapping_add(layout.offset * key.dtype().size()), layout)
-    }
-
-    #[inline]
-    fn new(key: Key, data: *const u8, layout: &Layout) -> Self {
-        Self {
-            shape: layout.shape.as_ptr(),
-            strides: layout.strides.as_ptr(),
-            ..Self::flat(key, data, layout.shape.first().copied().unwrap_or(0))
-        }
-    }
-}
 
 /// One input of a kernel: a [`Tensor`], a [`View`], a slice, array or `Vec` of an [`Element`]
 /// type, a single element, or a reference to any of these.
@@ -83,8 +32,7 @@ impl<T: Source + ?Sized> Source for &T {
 impl Source for View<'_> {
     #[inline]
     fn describe(&self) -> Descriptor {
-        let dense = Descriptor::of_view(self.key, self.values.as_ptr(), &self.layout);
-        Descriptor { arrays: self.arrays.as_ptr(), ..dense }
+        Descriptor::new(self.key, self.values.as_ptr(), &self.layout, &self.arrays)
     }
 
     fn as_view(&self) -> View<'_> {
@@ -95,11 +43,7 @@ impl Source for View<'_> {
 impl Source for Tensor {
     #[inline]
     fn describe(&self) -> Descriptor {
-        let arrays = self.sparse.as_ref().map_or(ptr::null(), |sparse| sparse.arrays.as_ptr());
-        Descriptor {
-            arrays,
-            ..Descriptor::new(self.key, ptr::with_exposed_provenance(self.address), &self.layout)
-        }
+        self.descriptor
     }
 
     fn as_view(&self) -> View<'_> {
@@ -193,7 +137,7 @@ impl<T: Sink + ?Sized> Sink for &mut T {
 impl Sink for ViewMut<'_> {
     #[inline]
     fn describe_mut(&mut self) -> Result<Descriptor> {
-        Ok(Descriptor::of_view(self.key, self.values.as_mut_ptr(), &self.layout))
+        Ok(Descriptor::new(self.key, self.values.as_mut_ptr(), &self.layout, &[]))
     }
 
     fn as_view_mut(&mut self) -> ViewMut<'_> {
@@ -206,15 +150,14 @@ impl Sink for Tensor {
     fn describe_mut(&mut self) -> Result<Descriptor> {
         // A sparse tensor's key matches no result, and a shared one gets a key that matches
         // none, so the kernel has both fitted before it writes.
-        let current = if self.is_shared() { Key::NONE } else { self.key };
-        let data = ptr::with_exposed_provenance(self.address);
-        Ok(Descriptor { current, ..Descriptor::new(Key::ANY_OWNED, data, &self.layout) })
+        let current = if self.is_shared() { Key::NONE } else { self.descriptor.key };
+        Ok(Descriptor { key: Key::ANY_OWNED, current, ..self.descriptor })
     }
 
     #[inline]
     fn describe_in_out(&mut self) -> Result<Descriptor> {
         self.make_writable()?;
-        Ok(Descriptor { key: self.key.passed(Passing::Owned), ..self.describe_mut()? })
+        Ok(Descriptor { key: self.descriptor.key.passed(Passing::Owned), ..self.describe_mut()? })
     }
 
     fn fit(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::argument::{Descriptor, InOut, Input, Output, Sink, Source};
-use super::{Tensor, View};
+use super::argument::{InOut, Input, Output, Sink, Source};
+use super::{Descriptor, Tensor, View};
 use crate::error::Result;
 
 /// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only

@@ -5,6 +5,7 @@
 
 mod argument;
 mod argument_list;
+mod descriptor;
 mod display;
 mod dtype;
 mod layout;
@@ -15,10 +16,11 @@ mod signature;
 mod values;
 mod view;
 
-pub(crate) use argument::{Descriptor, Sink};
+pub(crate) use argument::Sink;
 pub use argument::{InOut, Input, Output};
 pub(crate) use argument_list::{InputList, OutputList};
 pub use argument_list::{Inputs, Outputs};
+pub(crate) use descriptor::Descriptor;
 pub use dtype::DType;
 pub(crate) use layout::{Coordinates, element_count};
 pub use level::SparseIndex;

@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 use super::layout::{Layout, check_shape};
 use super::level::{IndexVec, Level};
 use super::values::{Sealed, Values, try_filled};
-use super::{DType, Element, Key, Scalar, SparseIndex, View, ViewMut, element_count, for_dtype};
+use super::{
+    DType, Descriptor, Element, Key, Scalar, SparseIndex, View, ViewMut, element_count, for_dtype,
+};
 use crate::error::{Result, error};
 
 /// A tensor that owns its elements. Cloning is cheap: clones share memory until one is written.
@@ -25,25 +27,36 @@ use crate::error::{Result, error};
 /// ```
 #[derive(Clone)]
 pub struct Tensor {
-    pub(super) key: Key,
+    /// Kept ready, so that a call only copies it. It points into the three allocations below.
+    pub(super) descriptor: Descriptor,
     /// Contiguous: row-major, or column-major as read from a file.
-    pub(super) layout: Layout,
+    layout: Arc<Layout>,
     /// There is never a weak reference, so a strong count of 1 means that no clone shares them.
     values: Arc<Values>,
-    /// Where the values start, kept here so that describing the tensor touches nothing shared.
-    pub(super) address: usize,
-    pub(super) sparse: Option<Arc<Sparse>>,
+    sparse: Option<Arc<Sparse>>,
 }
 
-pub(super) struct Sparse {
+struct Sparse {
     levels: Vec<Level<Box<dyn IndexVec>>>,
-    pub arrays: SmallVec<[usize; 3]>,
+    arrays: SmallVec<[usize; 3]>,
 }
 
 impl Tensor {
-    fn dense(mut values: Values, layout: Layout) -> Tensor {
+    fn assemble(
+        key: Key,
+        mut values: Values,
+        layout: Layout,
+        sparse: Option<Arc<Sparse>>,
+    ) -> Tensor {
+        let (layout, arrays) =
+            (Arc::new(layout), sparse.as_ref().map_or(&[][..], |sparse| &sparse.arrays));
+        let descriptor = Descriptor::new(key, values.as_mut_ptr(), &layout, arrays);
+        Tensor { descriptor, layout, values: Arc::new(values), sparse }
+    }
+
+    fn dense(values: Values, layout: Layout) -> Tensor {
         let key = Key::dense(values.as_slice().dtype(), layout.shape.len(), layout.unit_axis());
-        Tensor { key, layout, address: values.address(), values: Arc::new(values), sparse: None }
+        Tensor::assemble(key, values, layout, None)
     }
 
     fn sparse(
@@ -53,8 +66,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let borrowed = levels.iter().map(Level::borrowed).collect();
         let View { key, layout, arrays, .. } = View::sparse(shape, borrowed, values.as_slice())?;
-        let sparse = Some(Arc::new(Sparse { levels, arrays }));
-        Ok(Tensor { key, sparse, ..Tensor::dense(values, layout) })
+        Ok(Tensor::assemble(key, values, layout, Some(Arc::new(Sparse { levels, arrays }))))
     }
 
     /// Takes `data` as the elements in row-major order, without a copy.
@@ -124,7 +136,7 @@ impl Tensor {
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.key.dtype()
+        self.descriptor.key.dtype()
     }
 
     /// The extent of each axis.
@@ -134,9 +146,9 @@ impl Tensor {
 
     /// Borrows the tensor, to read elements or convert it.
     pub fn view(&self) -> View<'_> {
-        let mut view = View::dense(self.values.as_slice(), self.layout.clone());
+        let mut view = View::dense(self.values.as_slice(), Layout::clone(&self.layout));
         if let Some(sparse) = &self.sparse {
-            view.key = self.key;
+            view.key = self.descriptor.key;
             view.levels = sparse.levels.iter().map(Level::borrowed).collect();
             view.arrays = sparse.arrays.clone();
         }
@@ -192,11 +204,15 @@ impl Tensor {
     /// Makes the tensor writable and row-major with this type and shape, and any values.
     pub(super) fn reshape(&mut self, dtype: DType, shape: &[usize]) -> Result<()> {
         match Arc::get_mut(&mut self.values) {
-            Some(values) if self.key.dtype() == dtype && self.sparse.is_none() => {
+            Some(values) if self.descriptor.key.dtype() == dtype && self.sparse.is_none() => {
                 values.resize(element_count(shape)?)?;
-                self.address = values.address();
-                self.layout = Layout::row_major(shape);
-                self.key = Key::row_major(dtype, shape.len());
+                *Arc::make_mut(&mut self.layout) = Layout::row_major(shape);
+                self.descriptor = Descriptor::new(
+                    Key::row_major(dtype, shape.len()),
+                    values.as_mut_ptr(),
+                    &self.layout,
+                    &[],
+                );
             }
             _ => *self = Tensor::zeros(dtype, shape)?,
         }
@@ -206,8 +222,8 @@ impl Tensor {
     /// Borrows a dense tensor for writing.
     pub(crate) fn view_mut(&mut self) -> ViewMut<'_> {
         let values = Arc::make_mut(&mut self.values);
-        self.address = values.address();
-        ViewMut::dense(values.as_slice_mut(), self.layout.clone())
+        self.descriptor.data = values.as_mut_ptr().expose_provenance();
+        ViewMut::dense(values.as_slice_mut(), Layout::clone(&self.layout))
     }
 }
 

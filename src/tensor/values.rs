@@ -46,8 +46,8 @@ macro_rules! elements {
                 match self { $(Values::$variant(values) => SliceMut::$variant(values)),* }
             }
 
-            pub fn address(&mut self) -> usize {
-                match self { $(Values::$variant(values) => values.as_mut_ptr().expose_provenance()),* }
+            pub fn as_mut_ptr(&mut self) -> *mut u8 {
+                match self { $(Values::$variant(values) => values.as_mut_ptr().cast()),* }
             }
 
             /// Changes the length, keeping the capacity.

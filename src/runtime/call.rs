@@ -1,0 +1,106 @@
+//! Calls a kernel on tensors. This is the warm path.
+
+use std::mem::{self, ManuallyDrop};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::Executable;
+use super::context::{Context, Entry, Sinks};
+use crate::error::Result;
+use crate::tensor::{Descriptor, InputList, Key, OutputList, Sink};
+
+const INLINE_KEYS: usize = 8;
+
+/// An executable, with a copy of all that a call needs, so that a call chases no pointers.
+#[derive(Clone)]
+pub(crate) struct Callable {
+    /// The numbers of inputs and of outputs.
+    counts: [usize; 2],
+    /// The first keys of the inputs followed by the outputs.
+    keys: [Key; INLINE_KEYS],
+    entry: Entry,
+    table: usize,
+    parallel: bool,
+    executable: Arc<Executable>,
+}
+
+impl<T: OutputList> Sinks for T {
+    fn get(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        self.sink(position)
+    }
+}
+
+impl Callable {
+    pub fn new(executable: Arc<Executable>) -> Callable {
+        let signature = &executable.signature;
+        let mut keys = signature.inputs.iter().chain(&signature.outputs).copied();
+        Callable {
+            counts: [signature.inputs.len(), signature.outputs.len()],
+            keys: std::array::from_fn(|_| keys.next().unwrap_or(Key::NONE)),
+            entry: executable.entry,
+            table: executable.table.as_ptr().expose_provenance(),
+            parallel: executable.parallel,
+            executable,
+        }
+    }
+
+    #[inline(always)]
+    fn accepts(&self, inputs: &[Descriptor], outputs: &[Descriptor]) -> bool {
+        let matches = |given: &[Descriptor], keys: &[Key]| {
+            given.iter().zip(keys).fold(true, |all, (given, key)| all & (given.key == *key))
+        };
+        let signature = &self.executable.signature;
+        let (for_inputs, for_outputs) = match inputs.len() + outputs.len() {
+            ..=INLINE_KEYS => self.keys.split_at(inputs.len()),
+            _ => (&signature.inputs[..], &signature.outputs[..]),
+        };
+        (self.counts[0] == inputs.len())
+            & (self.counts[1] == outputs.len())
+            & matches(inputs, for_inputs)
+            & matches(outputs, for_outputs)
+    }
+
+    /// Runs the first of `candidates` that was compiled for these arguments, if there is one,
+    /// after showing its companion to `chosen`.
+    #[inline]
+    pub fn run<T, O: OutputList>(
+        mut candidates: &[(Callable, T)],
+        inputs: &impl InputList,
+        outputs: &mut O,
+        chosen: impl FnOnce(&T),
+    ) -> Option<Result<()>> {
+        let sources = inputs.descriptors();
+        let mut targets = match outputs.descriptors() {
+            Ok(targets) => targets,
+            Err(error) => return Some(Err(error)),
+        };
+        let (sources, targets) = (sources.as_ref(), targets.as_mut());
+        let callable = loop {
+            let (callable, companion) = candidates.split_off_first()?;
+            if callable.accepts(sources, targets) {
+                chosen(companion);
+                break callable;
+            }
+        };
+
+        let mut context = ManuallyDrop::new(Context::new(
+            std::ptr::with_exposed_provenance(callable.table),
+            callable.parallel,
+        ));
+        context.descriptors = targets.as_mut_ptr();
+        let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
+        // SAFETY: the lifetime is erased only for the context, which ends with this call. The
+        // descriptors are of arguments that stay borrowed, and have the keys that the code is for.
+        let status = unsafe {
+            context.sinks =
+                Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
+            let outputs = context.descriptors.expose_provenance();
+            (callable.entry)(&mut *context, sources.as_ptr().expose_provenance(), outputs, 0)
+        };
+        // Without an error or scratch memory, the context owns nothing.
+        if status == 0 && context.scratch.is_none() {
+            return Some(Ok(()));
+        }
+        Some(callable.executable.finish(status, ManuallyDrop::into_inner(context)))
+    }
+}
