@@ -67,7 +67,7 @@ fn refresh(c: &mut Criterion) {
 
 criterion_group! {
     name = benches;
-    config = Criterion::default().sample_size(30).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1)).nresamples(2000);
+    config = Criterion::default().sample_size(100).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(3)).nresamples(2000);
     targets = warm_call, formula, refresh
 }
 criterion_main!(benches);

@@ -1,4 +1,7 @@
-"""Prints the medians of the last criterion run as a table, with each row's ratio to its fastest peer."""
+"""Prints the last criterion run as a table, with each row's ratio to its fastest peer.
+
+Each time is that of the contender's best sample, because other load on a machine only ever adds time.
+"""
 
 import json
 import os
@@ -17,9 +20,10 @@ def duration(nanoseconds):
 def main():
     root = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "criterion"
     rows = {}
-    for path in sorted(root.glob("*/*/new/estimates.json")):
+    for path in sorted(root.glob("*/*/new/sample.json")):
         row, contender = path.parts[-4:-2]
-        rows.setdefault(row, {})[contender] = json.loads(path.read_text())["median"]["point_estimate"]
+        samples = json.loads(path.read_text())
+        rows.setdefault(row, {})[contender] = min(time / count for time, count in zip(samples["times"], samples["iters"]))
     if not rows:
         sys.exit(f"no results under {root}: run `cargo bench` first")
 

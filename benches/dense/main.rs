@@ -6,7 +6,7 @@ mod peers;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 use redpoll::{Backend, Element, Jit, Options, Scalar, Tensor, ViewMut};
 
 /// Takes the inputs' elements and shapes, and writes the result.
@@ -55,6 +55,7 @@ impl<T: Element> Row<T> {
         };
 
         let mut group = c.benchmark_group(self.name);
+        group.sampling_mode(SamplingMode::Flat);
         for &(name, peer) in self.peers {
             peer(&slices, self.shapes, &mut out);
             check(name, &mut out);
@@ -179,7 +180,7 @@ fn dense(c: &mut Criterion) {
 
 criterion_group! {
     name = benches;
-    config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1)).nresamples(2000);
+    config = Criterion::default().sample_size(50).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2)).nresamples(2000);
     targets = dense
 }
 criterion_main!(benches);

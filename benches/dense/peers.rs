@@ -8,13 +8,26 @@ use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Zip, s};
 
 type Shapes<'a> = &'a [&'a [usize]];
 
+/// Folds as a tree, which vectorises where a chain would not. `N` is a power of two.
+#[inline(always)]
+fn fold_halves<T: Copy, const N: usize>(mut lanes: [T; N], op: impl Fn(T, T) -> T) -> T {
+    let mut width = N;
+    while width > 1 {
+        width /= 2;
+        for at in 0..width {
+            lanes[at] = op(lanes[at], lanes[at + width]);
+        }
+    }
+    lanes[0]
+}
+
 /// Folds in `N` accumulators, which lets the compiler vectorise.
 fn fold_lanes<T: Copy, const N: usize>(values: &[T], identity: T, op: impl Fn(T, T) -> T) -> T {
     let (chunks, rest) = values.as_chunks::<N>();
     let lanes = chunks
         .iter()
         .fold([identity; N], |lanes, chunk| std::array::from_fn(|at| op(lanes[at], chunk[at])));
-    lanes.iter().chain(rest).fold(identity, |a, &b| op(a, b))
+    rest.iter().fold(fold_halves(lanes, &op), |a, &b| op(a, b))
 }
 
 fn least<T: PartialOrd>(a: T, b: T) -> T {
@@ -28,7 +41,10 @@ fn squared_distance<const N: usize>(x: &[f64], z: &[f64]) -> f64 {
     for (x, z) in x_chunks.iter().zip(z_chunks) {
         lanes = std::array::from_fn(|at| step(lanes[at], x[at], z[at]));
     }
-    x_rest.iter().zip(z_rest).fold(lanes.iter().sum(), |sum, (&x, &z)| step(sum, x, z))
+    x_rest
+        .iter()
+        .zip(z_rest)
+        .fold(fold_halves(lanes, |a, b| a + b), |sum, (&x, &z)| step(sum, x, z))
 }
 
 fn fused_element(x: f64, z: f64) -> f64 {
@@ -206,9 +222,9 @@ pub fn nearest(inputs: &[&[f64]], shapes: Shapes<'_>, m: &mut [f64]) {
     }
 }
 
-/// With the centres transposed, so that the distances to 16 of them stay in registers.
+/// With the centres transposed, so that the distances to 32 of them stay in registers.
 pub fn nearest_transposed(inputs: &[&[f64]], shapes: Shapes<'_>, m: &mut [f64]) {
-    const LANES: usize = 16;
+    const LANES: usize = 32;
     let depth = shapes[0][1];
     let blocks = inputs[1].chunks_exact(LANES * depth);
     let (rest, centres) =
@@ -218,11 +234,13 @@ pub fn nearest_transposed(inputs: &[&[f64]], shapes: Shapes<'_>, m: &mut [f64]) 
         for block in centres.as_chunks::<LANES>().0.chunks_exact(depth) {
             let mut sums = [0.0; LANES];
             for (x, c) in x.iter().zip(block) {
-                sums = std::array::from_fn(|at| (x - c[at]).mul_add(x - c[at], sums[at]));
+                for (sum, c) in sums.iter_mut().zip(c) {
+                    *sum = (x - c).mul_add(x - c, *sum);
+                }
             }
             best = std::array::from_fn(|at| least(best[at], sums[at]));
         }
         let others = rest.chunks_exact(depth).map(|c| squared_distance::<4>(x, c));
-        *m = others.chain(best).fold(f64::INFINITY, least);
+        *m = others.fold(fold_halves(best, least), least);
     }
 }

@@ -104,6 +104,12 @@ impl<R: BufRead> Lines<R> {
 
 fn banner(line: &str) -> Result<Banner> {
     let line = line.trim_start_matches('\u{feff}').trim().to_ascii_lowercase();
+    if line.contains('\r') {
+        return Err(error!(
+            Malformed,
+            "line 1: lines must end with a line feed, not a carriage return alone"
+        ));
+    }
     let words: Vec<_> = line
         .strip_prefix('%')
         .unwrap_or_default()
@@ -116,7 +122,7 @@ fn banner(line: &str) -> Result<Banner> {
             "line 1: expected a banner such as `%%MatrixMarket matrix coordinate real general`"
         ));
     };
-    let unknown = |what, word: &str| error!(Malformed, "line 1: unknown {what} `{word}`");
+    let unknown = |what, word: &str| error!(Malformed, "line 1: unknown {what} `{word:.40}`");
     let choice = |what, word, yes, no| {
         if word == yes || word == no { Ok(word == yes) } else { Err(unknown(what, word)) }
     };

@@ -180,7 +180,7 @@ impl<'w> Stager<'w> {
             let count = subscripts.len();
             return Err(error!(
                 Type,
-                "`{name}` has rank {rank}, so it takes {rank} subscripts, not {count}"
+                "`{name}` has rank {rank}, but is read as if it had rank {count}"
             ));
         }
         let Some(pad) = pad.filter(|_| rank > 0) else {

@@ -124,6 +124,7 @@ fn bad_files_name_the_cause() {
             "line 4: there are more than the 1 entries",
         ),
         (mtx("coordinate real symmetric\n2 3 0"), "must be square"),
+        (mtx("coordinate real general\r1 1 0\r"), "not a carriage return alone"),
         (io::read_mtx(&b"1 1 1"[..]), "expected a banner"),
         (
             io::read_npy(&npy("'<c16'", false, "(1,)", &[0; 16])[..]),

@@ -24,6 +24,8 @@ struct Writer {
     tensors: Vec<Named>,
     /// The indices that the statement being written may use.
     indices: Vec<usize>,
+    /// The index that leaves out its first and last value, and so may be shifted by one.
+    inner: Option<usize>,
 }
 
 impl Writer {
@@ -43,6 +45,9 @@ impl Writer {
         let subscript = |(axis, &index): (usize, &usize)| match (self.rng.u8(..12), INDICES[index])
         {
             (0..6, index) if padded => format!("{index} + {}", self.rng.i8(-2..=2)),
+            (2..8, text) if self.inner == Some(index) => {
+                format!("{text} + {}", self.rng.i8(-1..=1))
+            }
             (0, index) => format!("len({name}, {axis}) - 1 - {index}"),
             (1, index) => format!("({index} * 5 + 1) % len({name}, {axis})"),
             (_, index) => index.into(),
@@ -100,9 +105,13 @@ impl Writer {
         let mut target = Named { name: format!("t{number}"), axes: self.indices[..kept].to_vec() };
         let earlier: Vec<_> =
             self.tensors.iter().filter(|tensor| tensor.axes == target.axes).cloned().collect();
-        if !earlier.is_empty() && self.rng.u8(..3) == 0 {
+        let updates = !earlier.is_empty() && self.rng.u8(..3) == 0;
+        if updates {
             target = self.pick(&earlier);
         }
+        // A new tensor must get its full extents.
+        let partial = &self.indices[if updates { 0 } else { kept }..];
+        self.inner = self.rng.choice(partial).copied().filter(|_| self.rng.u8(..3) == 0);
         let depth = self.rng.u32(..4);
         let mut body = format!("tame({})", self.value(depth));
         // A plain read gives each index its extent, and a product of them invites factoring.
@@ -114,14 +123,21 @@ impl Writer {
         } else {
             self.pick(&["+", "+", "+", "max", "min", "least", "last"])
         };
-        let subscripts: Vec<_> = target.axes.iter().map(|&index| INDICES[index]).collect();
+        let subscript = |&index: &usize| match updates && self.rng.u8(..5) == 0 {
+            true => format!("{} * 2 % len(v{index})", INDICES[index]),
+            false => INDICES[index].into(),
+        };
+        let subscripts: Vec<_> = target.axes.iter().map(subscript).collect();
+        let range = self.inner.map_or(String::new(), |index| {
+            format!(" for {} in 1..len(v{index}) - 1", INDICES[index])
+        });
         let left = if kept == 0 {
             target.name.clone()
         } else {
             format!("{}[{}]", target.name, subscripts.join(", "))
         };
         self.tensors.push(target);
-        format!("{left} {reducer}= {body}")
+        format!("{left} {reducer}= {body}{range}")
     }
 }
 
@@ -173,7 +189,7 @@ fn check(jit: &Jit, seed: u64) -> bool {
         });
         tensors.push(Named { name: name.into(), axes: axes.to_vec() });
     }
-    let mut writer = Writer { rng: rng.fork(), tensors, indices: Vec::new() };
+    let mut writer = Writer { rng: rng.fork(), tensors, indices: Vec::new(), inner: None };
     let statements: Vec<_> = (0..rng.usize(1..=5)).map(|number| writer.statement(number)).collect();
     let text = format!("// seed {seed}\n{}", statements.join("\n"));
     let mut outputs: Vec<_> = writer.tensors[shapes.len()..]
