@@ -73,6 +73,33 @@ class Run(unittest.TestCase):
         nearest = "d[p,c] += (X[p,k] - C[c,k]) * (X[p,k] - C[c,k]); m[p] min= d[p,c]"
         self.check(nearest, "m", ((X[:, None] - C) ** 2).sum(axis=2).min(axis=1), X=X, C=C)
 
+    @unittest.skipUnless(np.finfo(np.longdouble).nmant > 60, "no extended precision")
+    def test_f64_maths_against_extended_precision(self):
+        rng, n = np.random.default_rng(2), 1_000_000
+        with np.errstate(all="ignore"):
+            sizes = [
+                rng.integers(0, 0x7FF << 52, n).view(np.float64),
+                rng.uniform(0, 4, n),
+                rng.uniform(0, 760, n),
+                1 + rng.choice([-1, 1], n) * np.exp2(rng.uniform(-50, 0, n)),
+                np.round(np.exp2(rng.uniform(0, 32, n))) * (np.pi / 2),
+                np.exp2(rng.uniform(-35, 35, n)),
+            ]
+            x = np.concatenate(sizes)
+            z = rng.uniform(-750, 750, len(x)) / np.log(x)
+            signed = x * rng.choice([-1, 1], len(x))
+            cases = {name: [signed] for name in ["exp", "log1p", "sin", "cos", "tanh"]} | {"log": [x], "pow": [x, z]}
+            for name, operands in cases.items():
+                values = dict(zip("xz", operands))
+                actual = self.result(f"y[i] = {name}({', '.join(key + '[i]' for key in values)})", "y", **values)
+                exact = getattr(np, name)(*(operand.astype(np.longdouble) for operand in operands))
+                rounded = exact.astype(np.float64)
+                finite = np.isfinite(rounded)
+                np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+                worst = np.max((abs(actual - exact) / np.spacing(abs(rounded)))[finite])
+                print(f"\n{name} in f64: {worst:.2f} ULP", end=" ", flush=True)
+                self.assertLessEqual(worst, 3.5)
+
     def test_npy_types_orders_and_endianness(self):
         for code in ["?", "u1", "i4", "u4", "i8", "u8", "f4", "f8"]:
             for endianness, order in ["<C", ">F"]:

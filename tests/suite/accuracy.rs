@@ -7,9 +7,13 @@ use redpoll::{Jit, Options, Tensor, View};
 
 use crate::support::*;
 
-/// The promise is 3.5. An `f64` reference may itself be 1 off, or 2 for `tanh`, which is left out
-/// here by allowing less.
-const ULPS: [f64; 2] = [3.5, 3.0];
+const PROMISED_ULPS: f64 = 3.5;
+
+/// The platform's `f64` `tanh` is itself up to 2 ULP off. `tests/against_numpy.py` holds it to
+/// the promise, against extended precision.
+fn allowed_ulps(expression: &str, single: bool) -> f64 {
+    PROMISED_ULPS + if expression.starts_with("tanh") && !single { 2.0 } else { 0.0 }
+}
 
 type Reference = fn(f64, f64) -> f64;
 
@@ -96,7 +100,7 @@ fn each_function_is_accurate_over_its_whole_range() {
                 {
                     let error = ulps(actual, exact[at], single);
                     assert!(
-                        error <= ULPS[usize::from(!single)],
+                        error <= allowed_ulps(expression, single),
                         "{name}: {expression} at {:e}, {:e} is {actual:e}, {error} ULP from {:e}",
                         x[at],
                         z[at],
