@@ -27,6 +27,10 @@ fn warm_call(c: &mut Criterion) {
     group.bench_function("redpoll", |b| {
         b.iter(|| kernel.run(black_box(&x), black_box(&mut y)).unwrap())
     });
+    let (x, mut y) = ([x], [y]);
+    group.bench_function("redpoll_lists", |b| {
+        b.iter(|| kernel.run(black_box(&x[..]), black_box(&mut y[..])).unwrap())
+    });
 }
 
 fn formula(c: &mut Criterion) {

@@ -12,7 +12,7 @@ use crate::interp;
 use crate::ir::Argument;
 use crate::runtime::Callable;
 use crate::stage::{Interface, Signature};
-use crate::tensor::{Input, Inputs, Outputs, Tensor};
+use crate::tensor::{Input, Inputs, Outputs, Room, Tensor};
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.
@@ -36,8 +36,18 @@ pub struct Kernel {
 
 fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
     Ok(Signature {
-        inputs: inputs.descriptors().as_ref().iter().map(|input| input.key).collect(),
-        outputs: outputs.descriptors()?.as_mut().iter().map(|output| output.key).collect(),
+        inputs: inputs
+            .descriptors(&mut Room::new())
+            .as_ref()
+            .iter()
+            .map(|input| input.key)
+            .collect(),
+        outputs: outputs
+            .descriptors(&mut Room::new())?
+            .as_mut()
+            .iter()
+            .map(|output| output.key)
+            .collect(),
     })
 }
 
@@ -97,7 +107,7 @@ impl Kernel {
         let keys = signature(&(), &mut outputs)?.outputs;
         let expected = || self.interface().passed_inputs(&keys);
         let find = |name: &str| inputs.iter().find(|input| input.0 == name).map(|input| input.1);
-        let ordered: SmallVec<[&dyn Input; 16]> =
+        let ordered: SmallVec<[&dyn Input; 32]> =
             expected().filter_map(|name| find(name)).collect();
         if ordered.len() != inputs.len() || ordered.len() != expected().count() {
             let given = list(inputs.iter().map(|input| input.0));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Executable;
 use super::context::{Context, Entry, Sinks};
 use crate::error::Result;
-use crate::tensor::{Descriptor, InputList, Key, OutputList, Sink};
+use crate::tensor::{Descriptor, InputList, Key, OutputList, Room, Sink};
 
 const INLINE_KEYS: usize = 8;
 
@@ -69,8 +69,9 @@ impl Callable {
         outputs: &mut O,
         chosen: impl FnOnce(&T),
     ) -> Option<Result<()>> {
-        let sources = inputs.descriptors();
-        let mut targets = match outputs.descriptors() {
+        let (mut input_room, mut output_room) = (Room::new(), Room::new());
+        let sources = inputs.descriptors(&mut input_room);
+        let mut targets = match outputs.descriptors(&mut output_room) {
             Ok(targets) => targets,
             Err(error) => return Some(Err(error)),
         };

@@ -6,6 +6,10 @@ use super::argument::{InOut, Input, Output, Sink, Source};
 use super::{Descriptor, Tensor, View};
 use crate::error::Result;
 
+/// Empty space for the descriptors of a list whose length is not fixed. It is lent, because it is
+/// too large to move on a warm call.
+pub type Room = SmallVec<[Descriptor; 32]>;
+
 /// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only
 /// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
 #[diagnostic::on_unimplemented(
@@ -16,8 +20,8 @@ pub trait Inputs: InputList {}
 impl<T: InputList> Inputs for T {}
 
 pub trait InputList {
-    type Descriptors: AsRef<[Descriptor]>;
-    fn descriptors(&self) -> Self::Descriptors;
+    type Descriptors<'a>: AsRef<[Descriptor]>;
+    fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a>;
     fn views(&self) -> Vec<View<'_>>;
 }
 
@@ -31,8 +35,8 @@ pub trait Outputs: OutputList {}
 impl<T: OutputList> Outputs for T {}
 
 pub trait OutputList {
-    type Descriptors: AsMut<[Descriptor]>;
-    fn descriptors(&mut self) -> Result<Self::Descriptors>;
+    type Descriptors<'a>: AsMut<[Descriptor]>;
+    fn descriptors<'a>(&mut self, room: &'a mut Room) -> Result<Self::Descriptors<'a>>;
     fn sink(&mut self, position: usize) -> Option<&mut dyn Sink>;
 }
 
@@ -46,10 +50,10 @@ impl<T: Sink + ?Sized> BorrowedSink for InOut<'_, T> {}
 macro_rules! singles {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         impl<$($generics)*> InputList for $type {
-            type Descriptors = [Descriptor; 1];
+            type Descriptors<'a> = [Descriptor; 1];
 
             #[inline]
-            fn descriptors(&self) -> Self::Descriptors {
+            fn descriptors<'a>(&self, _: &'a mut Room) -> Self::Descriptors<'a> {
                 [self.describe()]
             }
 
@@ -63,10 +67,10 @@ macro_rules! singles {
 singles!([T: Source + ?Sized] &T, [] bool, [] u8, [] i32, [] u32, [] i64, [] u64, [] f32, [] f64);
 
 impl<T: BorrowedSink> OutputList for T {
-    type Descriptors = [Descriptor; 1];
+    type Descriptors<'a> = [Descriptor; 1];
 
     #[inline]
-    fn descriptors(&mut self) -> Result<Self::Descriptors> {
+    fn descriptors<'a>(&mut self, _: &'a mut Room) -> Result<Self::Descriptors<'a>> {
         Ok([self.describe_mut()?])
     }
 
@@ -78,10 +82,12 @@ impl<T: BorrowedSink> OutputList for T {
 macro_rules! lists {
     ($($input:ty, $output:ty;)*) => {$(
         impl InputList for &[$input] {
-            type Descriptors = SmallVec<[Descriptor; 16]>;
+            type Descriptors<'a> = &'a mut [Descriptor];
 
-            fn descriptors(&self) -> Self::Descriptors {
-                self.iter().map(Source::describe).collect()
+            #[inline]
+            fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a> {
+                self.iter().for_each(|input| room.push(input.describe()));
+                room
             }
 
             fn views(&self) -> Vec<View<'_>> {
@@ -90,10 +96,14 @@ macro_rules! lists {
         }
 
         impl OutputList for &mut [$output] {
-            type Descriptors = SmallVec<[Descriptor; 16]>;
+            type Descriptors<'a> = &'a mut [Descriptor];
 
-            fn descriptors(&mut self) -> Result<Self::Descriptors> {
-                self.iter_mut().map(Sink::describe_mut).collect()
+            #[inline]
+            fn descriptors<'a>(&mut self, room: &'a mut Room) -> Result<Self::Descriptors<'a>> {
+                for output in self.iter_mut() {
+                    room.push(output.describe_mut()?);
+                }
+                Ok(room)
             }
 
             fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
@@ -111,10 +121,10 @@ lists! {
 macro_rules! tuples {
     ([$($type:ident $field:tt)*] $count:tt $($next:ident $rest:tt)*) => {
         impl<$($type: Source),*> InputList for ($($type,)*) {
-            type Descriptors = [Descriptor; $count];
+            type Descriptors<'a> = [Descriptor; $count];
 
             #[inline]
-            fn descriptors(&self) -> Self::Descriptors {
+            fn descriptors<'a>(&self, _: &'a mut Room) -> Self::Descriptors<'a> {
                 [$(self.$field.describe()),*]
             }
 
@@ -124,10 +134,10 @@ macro_rules! tuples {
         }
 
         impl<$($type: BorrowedSink),*> OutputList for ($($type,)*) {
-            type Descriptors = [Descriptor; $count];
+            type Descriptors<'a> = [Descriptor; $count];
 
             #[inline]
-            fn descriptors(&mut self) -> Result<Self::Descriptors> {
+            fn descriptors<'a>(&mut self, _: &'a mut Room) -> Result<Self::Descriptors<'a>> {
                 Ok([$(self.$field.describe_mut()?),*])
             }
 

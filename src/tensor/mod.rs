@@ -18,7 +18,7 @@ mod view;
 
 pub(crate) use argument::Sink;
 pub use argument::{InOut, Input, Output};
-pub(crate) use argument_list::{InputList, OutputList};
+pub(crate) use argument_list::{InputList, OutputList, Room};
 pub use argument_list::{Inputs, Outputs};
 pub(crate) use descriptor::Descriptor;
 pub use dtype::DType;

@@ -1,6 +1,8 @@
 //! Encodes instructions through `iced-x86`, and patches jumps.
 
-use iced_x86::{Code, Encoder, Instruction, OpCodeOperandKind as Kind, OpKind, Register};
+use std::fmt::Write;
+
+use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
 use super::allocate::Location;
 use crate::error::{Error, Result, error};
@@ -44,6 +46,8 @@ pub(super) struct Assembler {
     /// For each forward jump: where it ends, and where it lands.
     patches: Vec<(usize, usize)>,
     error: Option<Error>,
+    /// The name of the latest instruction, kept for its capacity.
+    name: String,
 }
 
 impl Assembler {
@@ -51,7 +55,7 @@ impl Assembler {
     pub fn new(prefix: Vec<u8>) -> Assembler {
         let (mut encoder, len) = (Encoder::new(64), prefix.len());
         encoder.set_buffer(prefix);
-        Assembler { encoder, len, patches: Vec::new(), error: None }
+        Assembler { encoder, len, patches: Vec::new(), error: None, name: String::new() }
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
@@ -79,7 +83,12 @@ impl Assembler {
 
     pub fn op(&mut self, code: Code, operands: &[Operand]) {
         let mut instruction = blank(code);
-        for (at, (&operand, &kind)) in (0..).zip(operands.iter().zip(code.op_code().op_kinds())) {
+        // A code's name ends with the kinds of its operands, as in `Mov_r32_rm32`. The table that
+        // `iced-x86` has of them would take milliseconds to build.
+        self.name.clear();
+        let _ = write!(self.name, "{code:?}");
+        for ((at, &operand), kind) in operands.iter().enumerate().rev().zip(self.name.rsplit('_')) {
+            let at = at as u32;
             match operand {
                 Operand::Register(register) => {
                     instruction.set_op_kind(at, OpKind::Register);
@@ -87,9 +96,9 @@ impl Assembler {
                 }
                 Operand::Immediate(value) => {
                     let width = match kind {
-                        Kind::imm8 => OpKind::Immediate8,
-                        Kind::imm32 => OpKind::Immediate32,
-                        _ => OpKind::Immediate32to64,
+                        "imm8" => OpKind::Immediate8,
+                        _ if self.name.contains("rm64") => OpKind::Immediate32to64,
+                        _ => OpKind::Immediate32,
                     };
                     instruction.set_op_kind(at, width);
                     instruction.set_immediate_i64(at, value);
@@ -132,16 +141,14 @@ fn blank(code: Code) -> Instruction {
     instruction
 }
 
-fn sized(register: Register, kind: Kind) -> Register {
+fn sized(register: Register, kind: &str) -> Register {
     let number =
         register as u32 - if is_vector(register) { Register::YMM0 } else { Register::RAX } as u32;
     match kind {
-        Kind::xmm_reg | Kind::xmm_rm | Kind::xmm_vvvv | Kind::xmm_or_mem => Register::XMM0 + number,
-        Kind::r32_reg | Kind::r32_rm | Kind::r32_vvvv | Kind::r32_opcode | Kind::r32_or_mem => {
-            Register::EAX + number
-        }
+        "r32" | "rm32" => Register::EAX + number,
         // The four legacy high bytes come between `bl` and `spl`.
-        Kind::r8_reg | Kind::r8_or_mem => Register::AL + (number + if number < 4 { 0 } else { 4 }),
+        "r8" | "rm8" => Register::AL + (number + if number < 4 { 0 } else { 4 }),
+        _ if kind.starts_with("xmm") => Register::XMM0 + number,
         _ => register,
     }
 }
