@@ -2,8 +2,6 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
-// The modules, by stage. The architecture page has their order within each.
-
 // What every stage speaks of.
 mod error;
 mod limits;
