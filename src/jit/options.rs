@@ -154,7 +154,7 @@ impl Options {
         {
             return Err(error!(
                 Argument,
-                "the kernel reads `{name}`, which is not among its inputs ({})",
+                "the kernel reads `{name}`, but the inputs given are ({})",
                 list(inputs)
             ));
         }

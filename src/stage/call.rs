@@ -263,24 +263,31 @@ fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]) -> Error 
 fn fold_literals(prim: Prim, a: Literal, b: Literal) -> Option<Literal> {
     match (a, b) {
         (Literal::Bool(_), _) | (_, Literal::Bool(_)) => None,
-        (Literal::Int(a), Literal::Int(b)) => Some(Literal::Int(match prim {
-            Prim::Add => a.checked_add(b)?,
-            Prim::Sub => a.checked_sub(b)?,
-            Prim::Mul => a.checked_mul(b)?,
-            Prim::Div => a.checked_div(b)?,
-            Prim::Rem => a.checked_rem(b)?,
-            Prim::Neg => a.checked_neg()?,
-            Prim::And => a & b,
-            Prim::Or => a | b,
-            Prim::Xor => a ^ b,
-            Prim::Not => !a,
-            Prim::Shl => a.checked_mul(2i128.checked_pow(b.try_into().ok()?)?)?,
-            Prim::Shr => a.checked_shr(b.try_into().ok()?)?,
-            _ => return None,
-        })),
+        (Literal::Int(a), Literal::Int(b)) => fold_integers(prim, a, b).map(Literal::Int),
         _ => prim
             .eval(&[a.to_scalar(DType::F64).ok()?, b.to_scalar(DType::F64).ok()?])
             .ok()
             .map(Literal::from),
     }
+}
+
+fn fold_integers(prim: Prim, a: i128, b: i128) -> Option<i128> {
+    let exact = match prim {
+        Prim::Add => a.checked_add(b)?,
+        Prim::Sub => a.checked_sub(b)?,
+        Prim::Mul => a.checked_mul(b)?,
+        Prim::Div => a.checked_div(b)?,
+        Prim::Rem => a.checked_rem(b)?,
+        Prim::Neg => a.checked_neg()?,
+        Prim::And => a & b,
+        Prim::Or => a | b,
+        Prim::Xor => a ^ b,
+        Prim::Not => !a,
+        Prim::Shl => a.checked_mul(2i128.checked_pow(b.try_into().ok()?)?)?,
+        Prim::Shr => a.checked_shr(b.try_into().ok()?)?,
+        _ => return None,
+    };
+    // Arithmetic that overflows `i64` wraps like any other. A shift may spell a `u64` mask.
+    let fits = |value| i64::try_from(value).is_ok();
+    (fits(exact) || !fits(a) || !fits(b) || prim == Prim::Shl).then_some(exact)
 }

@@ -127,6 +127,8 @@ fn integers_wrap_truncate_and_saturate() {
     assert_gives("y[i] = a[i] >> b[i]", &[&a, &b], vector(&[-1, 1, -2, i32::MAX >> 1]));
     assert_gives("y[i] = pow(a[i], 3)", &[&a], vector(&[0, 343, -343, i32::MAX]));
     assert_gives("y[i] = a[i] as u8", &[&a], vector(&[0u8, 7, 249, 255]));
+    assert_gives("y = -9223372036854775808 / -1", &[], scalar(i64::MIN));
+    assert_gives("y = x & (1 << 64) - 2", &[&scalar(u64::MAX)], scalar(u64::MAX - 1));
     let x = vector(&[-1.5, 300.7, f64::NAN, 1e99]);
     assert_gives("y[i] = x[i] as u8", &[&x], vector(&[0u8, 255, 0, 255]));
     assert_gives("y[i] = i32(x[i])", &[&x], vector(&[-1, 300, 0, i32::MAX]));
