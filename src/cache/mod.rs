@@ -72,7 +72,6 @@ struct Slot {
 
 pub(crate) struct Entry {
     pub executable: Arc<Executable>,
-
     key: SlotKey,
     label: Arc<str>,
     lookups: Log,

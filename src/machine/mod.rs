@@ -67,6 +67,11 @@ impl Type {
         self.lanes > 1
     }
 
+    /// Whether this is a vector whose lanes fill only the low half of a register.
+    pub fn is_half(self, unit: Unit) -> bool {
+        self.is_vector() && self.lanes * self.lane_bytes(unit) < unit.vector_bytes()
+    }
+
     /// The bytes that one lane takes in a register.
     pub fn lane_bytes(self, unit: Unit) -> usize {
         match self.dtype {

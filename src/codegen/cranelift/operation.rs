@@ -24,11 +24,6 @@ pub(super) fn type_of(ty: Type) -> ir::Type {
     if ty.is_vector() { lane.by(16 / lane.bytes()).expect("the vector type exists") } else { lane }
 }
 
-/// Whether the lanes fill only the low half of the register.
-fn is_half(ty: Type) -> bool {
-    ty.lanes == 2 && ty.dtype.size() == 4
-}
-
 impl Translator<'_> {
     pub(super) fn constant(&mut self, value: Value) -> ir::Value {
         let (ty, scalar) = (
@@ -144,7 +139,8 @@ impl Translator<'_> {
             Op::Lesser | Op::Greater => self.extremum(op == Op::Lesser, ty, args[0], args[1]),
             Op::Fma => self.b.ins().fma(args[0], args[1], args[2]),
             Op::Select if ty.is_vector() => {
-                let mask = if is_half(ty) { self.narrow(args[0]) } else { args[0] };
+                let mask =
+                    if ty.is_half(self.source.unit) { self.narrow(args[0]) } else { args[0] };
                 let mask = self.recast(mask, own);
                 self.b.ins().bitselect(mask, args[1], args[2])
             }
@@ -199,7 +195,7 @@ impl Translator<'_> {
                 self.b.ins().icmp(if dtype.is_signed() { signed } else { signed.unsigned() }, a, b)
             }
         };
-        if is_half(ty) { self.b.ins().swiden_low(test) } else { test }
+        if ty.is_half(self.source.unit) { self.b.ins().swiden_low(test) } else { test }
     }
 
     /// Cranelift turns these patterns into single instructions.

@@ -41,11 +41,6 @@ fn float(codes: Floats, ty: Type) -> Code {
     codes[2 * usize::from(ty.is_vector()) + usize::from(ty.dtype == F64)]
 }
 
-/// Whether the lanes fill only the low half of the register.
-fn is_half(ty: Type) -> bool {
-    ty.lanes == 4 && ty.dtype.size() == 4
-}
-
 impl Emitter<'_> {
     fn is_in_register(&self, value: Value) -> bool {
         matches!(self.location(value), Location::Register(_))
@@ -72,7 +67,11 @@ impl Emitter<'_> {
     /// A mask with lanes as wide as those of `ty`, in its own register or in `ymm15`.
     fn mask_for(&mut self, ty: Type, mask: Value) -> Register {
         if ty.is_vector() {
-            return if is_half(ty) { self.narrow(mask) } else { self.in_register(mask, YMM15) };
+            return if ty.is_half(self.function.unit) {
+                self.narrow(mask)
+            } else {
+                self.in_register(mask, YMM15)
+            };
         }
         self.spread_bool(YMM15, mask);
         YMM15
@@ -182,7 +181,7 @@ impl Emitter<'_> {
                         false,
                     ),
                 }
-                if is_half(from) {
+                if from.is_half(self.function.unit) {
                     self.asm.op(VEX_Vpmovsxdq_ymm_xmmm128, &[to.into(), to.into()]);
                 }
             }
