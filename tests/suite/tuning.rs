@@ -125,6 +125,20 @@ fn properties_decide_for_a_users_operator_as_for_a_built_in() {
 }
 
 #[test]
+fn maths_functions_are_vectorised() {
+    let (jit, portable) = (Jit::new().unwrap(), Options::new().backend(Backend::Portable));
+    for call in
+        ["exp(x[i])", "log(x[i])", "sin(x[i])", "cos(x[i])", "tanh(x[i])", "pow(x[i], x[i])"]
+    {
+        let code =
+            show_with(&jit, &portable, Stage::Machine, &format!("y[i] = {call}"), DType::F64, &[1]);
+        let is_arithmetic =
+            |line: &&str| ["f64x2 = mul", "f64x2 = fma"].iter().any(|op| line.contains(op));
+        assert!(code.lines().filter(is_arithmetic).count() >= 10, "{call}:\n{code}");
+    }
+}
+
+#[test]
 fn sparse_rows_drive_their_loops() {
     let a = Tensor::csr([1, 1 << 39], vec![0u32, 1], vec![1u64 << 38], vec![2.0]).unwrap();
     let kernel = Jit::new().unwrap().kernel("y[i] += A[i,j] * j").unwrap();
