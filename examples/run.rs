@@ -7,28 +7,33 @@
 use std::error::Error;
 use std::io::Write;
 use std::process::ExitCode;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use clap::{CommandFactory, Parser, ValueEnum};
-use redpoll::{Backend, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io};
+use redpoll::{Backend, Format, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Runs a Redpoll kernel on .npy and .mtx files.
+/// Runs a Redpoll kernel on .npy, .mtx and .tns files.
 #[derive(Parser)]
 #[command(name = "run")]
 struct Cli {
     /// The kernel's text, or @FILE
     program: String,
-    /// A number, or a .npy or .mtx file. A name that the program also assigns is in-out
+    /// A number, or a .npy, .mtx or .tns file. A name that the program also assigns is in-out
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
     arguments: Vec<(String, String)>,
-    /// Write a result: .npy dense, .mtx sparse. Without this, the last result is printed
+    /// Write a result: .npy dense, .mtx or .tns sparse. Without this, the last result is printed
     #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
     out: Vec<(String, String)>,
-    /// The storage of an input or output: dense or csr
-    #[arg(long, value_name = "NAME=FORMAT", value_parser = format)]
+    /// The storage of an input or output: dense, csr, csc, dcsr, coo, csf, or levels such as
+    /// dense,compressed
+    #[arg(long, value_name = "NAME=FORMAT", value_parser = parsed::<Format>)]
     format: Vec<(String, Format)>,
+    /// The value of an input's or an output's unstored elements
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parsed::<Literal>)]
+    fill: Vec<(String, Literal)>,
     /// The number of threads [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -47,12 +52,6 @@ struct Cli {
     /// Compile each statement to its own scalar loops
     #[arg(long)]
     no_optimize: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Format {
-    Dense,
-    Csr,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -89,13 +88,9 @@ fn pair(text: &str) -> Result<(String, String)> {
     Ok((name.into(), value.into()))
 }
 
-fn format(text: &str) -> Result<(String, Format)> {
-    let (name, format) = pair(text)?;
-    match format.as_str() {
-        "csr" | "dense,compressed" => Ok((name, Format::Csr)),
-        _ if format.split(',').all(|level| level == "dense") => Ok((name, Format::Dense)),
-        _ => Err("the formats are dense and csr".into()),
-    }
+fn parsed<T: FromStr<Err = redpoll::Error>>(text: &str) -> Result<(String, T)> {
+    let (name, value) = pair(text)?;
+    Ok((name, value.parse()?))
 }
 
 /// A kernel's arguments. Each output comes with whether it is in-out.
@@ -120,13 +115,13 @@ impl Call {
 }
 
 impl Cli {
-    fn in_format(&self, name: &str, tensor: Tensor) -> Result<Tensor> {
-        let converted = match self.format.iter().rfind(|entry| entry.0 == name) {
-            Some((_, Format::Dense)) if tensor.view().is_sparse() => tensor.view().to_dense(),
-            Some((_, Format::Csr)) if !tensor.view().is_sparse() => tensor.view().to_csr(),
-            _ => Ok(tensor),
-        };
-        Ok(converted.map_err(|error| format!("--format {name}: {error}"))?)
+    /// What `--format` and `--fill` say of a name.
+    fn format(&self, name: &str) -> Option<Format> {
+        let format = self.format.iter().rfind(|entry| entry.0 == name).map(|entry| entry.1.clone());
+        match self.fill.iter().rfind(|entry| entry.0 == name) {
+            Some(&(_, fill)) => Some(format.unwrap_or_default().fill(fill)),
+            None => format,
+        }
     }
 
     /// The options, and the files that the arguments name. Numbers become constants.
@@ -138,7 +133,10 @@ impl Cli {
         for (name, value) in &self.arguments {
             match value.parse::<Literal>() {
                 Ok(number) => options = options.constant(name, number),
-                Err(_) => files.push((name.as_str(), self.in_format(name, io::load(value)?)?)),
+                Err(_) => files.push((
+                    name.as_str(),
+                    io::load_as(value, &self.format(name).unwrap_or_default())?,
+                )),
             }
         }
         options = options.inputs(files.iter().map(|file| file.0));
@@ -148,6 +146,16 @@ impl Cli {
         }
         outputs.sort();
         outputs.dedup();
+        // An in-out argument has its format already. Any other name must be assigned.
+        for name in
+            self.format.iter().map(|entry| &entry.0).chain(self.fill.iter().map(|entry| &entry.0))
+        {
+            if let Some(format) =
+                self.format(name).filter(|_| files.iter().all(|file| file.0 != name))
+            {
+                options = options.format(name, format);
+            }
+        }
         Ok((options.outputs(outputs), files))
     }
 
@@ -161,15 +169,6 @@ impl Cli {
         let jit = Jit::new()?;
         let (options, files) = self.options(&jit, &text)?;
         let kernel = jit.kernel_with(&text, &options)?;
-        if let Some((name, _)) = self
-            .format
-            .iter()
-            .find(|entry| !kernel.inputs().chain(kernel.outputs()).any(|name| name == entry.0))
-        {
-            return Err(
-                format!("--format {name}: it is neither an input file nor an output").into()
-            );
-        }
         let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         for (name, _) in self.arguments.iter().filter(|argument| !words.contains(&&*argument.0)) {
             eprintln!("warning: the kernel does not use `{name}`");
@@ -200,8 +199,8 @@ impl Cli {
         let results = kernel
             .outputs()
             .zip(call.outputs)
-            .map(|(name, (result, _))| Ok((name, self.in_format(name, result)?)));
-        let results = results.collect::<Result<Vec<_>>>()?;
+            .map(|(name, (result, _))| (name, result))
+            .collect::<Vec<_>>();
         let times = self.time.then(|| times(&text, &options, &kernel, fresh)).transpose()?;
 
         let view = |name: &str| {

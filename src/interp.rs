@@ -7,7 +7,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::ir::{Base, Expr, Fault, FunctionId, IndexId, Op, Program, Statement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::tensor::{Coordinates, Scalar, Tensor, View};
@@ -28,6 +28,7 @@ pub(crate) fn run(program: &Program, inputs: &[View<'_>]) -> Result<Vec<Tensor>>
                     return Err(requirement.fault.error(values).at(&requirement.place));
                 }
             }
+            Step::Convert(_) => return Err(transformed()),
             Step::Define(statement) => {
                 let result =
                     machine.statement(statement).map_err(|error| error.at(&statement.place))?;
@@ -37,6 +38,10 @@ pub(crate) fn run(program: &Program, inputs: &[View<'_>]) -> Result<Vec<Tensor>>
         }
     }
     Ok(program.outputs.iter().map(|output| results[output].clone()).collect())
+}
+
+fn transformed() -> Error {
+    error!(Internal, "the interpreter runs only untransformed IR")
 }
 
 /// Evaluates an expression that uses only parameters.
@@ -95,12 +100,14 @@ impl<'a> Machine<'a> {
         let shape = shape.collect::<Result<Vec<_>>>()?;
         let mut result = Tensor::zeros(data.ty.dtype, &shape)?;
         let mut elements = result.view_mut();
-        elements.fill_with(|at| match statement.base {
-            Base::Fill(value) => value,
-            Base::Tensor(base) => {
-                self.tensors[&base].get(at).unwrap_or(Scalar::zero(data.ty.dtype))
+        match statement.base {
+            Base::Fill(fill) => {
+                let fill = self.eval(fill, &[])?.scalar;
+                elements.fill_with(|_| fill);
             }
-        });
+            Base::Tensor(base) => elements
+                .fill_with(|at| self.tensors[&base].get(at).unwrap_or(Scalar::zero(data.ty.dtype))),
+        }
         let mut points = Coordinates::new(&lengths);
         while let Some(point) = points.advance() {
             for ((range, start), &step) in statement.ranges.iter().zip(&starts).zip(point) {
@@ -137,10 +144,9 @@ impl<'a> Machine<'a> {
 
     fn call(&self, function: FunctionId, operands: &[Value]) -> Result<Value> {
         let function = &self.program.functions[function];
-        if let Some(scalar) = function.laws.annihilator
-            && operands
-                .iter()
-                .any(|value| value.origin == Origin::Unstored && value.scalar.same_number(scalar))
+        let mut unstored = operands.iter().filter(|value| value.origin == Origin::Unstored);
+        if let Some(scalar) =
+            unstored.find_map(|value| function.laws.annihilator_like(value.scalar))
         {
             return Ok(Value { scalar, origin: Origin::Unstored });
         }
@@ -187,25 +193,26 @@ impl<'a> Machine<'a> {
                 let (subscripts, pad) = scalars.split_at(view.shape().len());
                 let subscripts: SmallVec<[i64; 4]> =
                     subscripts.iter().map(|at| at.to_i128() as i64).collect();
+                let fill = view.fill().unwrap_or(Scalar::zero(view.dtype()));
                 match (self.locate(tensor, view.shape(), &subscripts), pad.first()) {
+                    // Padding that is the same constant as the fill counts as unstored.
+                    (Err(_), Some(&pad))
+                        if view.fill() == Some(pad)
+                            && operands[subscripts.len()].origin == Origin::Constant =>
+                    {
+                        (pad, Origin::Unstored)
+                    }
                     (Err(_), Some(&pad)) => (pad, Origin::Data),
-                    (at, pad) => match view.stored(&at?) {
-                        Some(scalar) => (scalar, Origin::Data),
-                        None if pad.is_some() => (Scalar::zero(view.dtype()), Origin::Data),
-                        None => (Scalar::zero(view.dtype()), Origin::Unstored),
-                    },
+                    (at, _) => view
+                        .stored(&at?)
+                        .map_or((fill, Origin::Unstored), |scalar| (scalar, Origin::Data)),
                 }
             }
-            Op::Stored(_) => {
-                return Err(error!(Internal, "the interpreter runs only untransformed IR"));
-            }
+            Op::Stored(..) | Op::Absorbing(_) | Op::Repeat(_) => return Err(transformed()),
             Op::Cast(dtype) => (scalars[0].cast(dtype), origin),
             Op::Prim(prim) => (prim.eval(&scalars)?, origin),
             Op::Call(function) => return self.call(function, operands),
-            Op::Native(native) => {
-                let native = &self.program.natives[native];
-                (native.call(&scalars)?, if native.total { origin } else { Origin::Data })
-            }
+            Op::Native(native) => (self.program.natives[native].call(&scalars)?, origin),
             Op::If => (scalars[1], origin),
         };
         Ok(Value { scalar, origin })

@@ -40,8 +40,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use jit::{Arguments, Batch, Formula, Jit, Kernel, Options};
 pub use stage::{Builder, TensorRef, ValueRef};
 pub use tensor::{
-    DType, Element, InOut, Input, Inputs, Literal, Output, Outputs, Scalar, SparseIndex, Tensor,
-    View, ViewMut,
+    DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
+    Output, Outputs, Scalar, SparseIndex, Tensor, View, ViewMut,
 };
 pub use world::{Cause, Change, NativeFn, Property, WorldId};
 
@@ -51,6 +51,8 @@ pub mod manual {
     pub mod language {}
     #[doc = include_str!("../docs/calling.md")]
     pub mod calling {}
+    #[doc = include_str!("../docs/formats.md")]
+    pub mod formats {}
     #[doc = include_str!("../docs/operators.md")]
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]

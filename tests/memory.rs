@@ -43,7 +43,7 @@ fn a_warm_call_allocates_nothing() {
     let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
     jit.define_fn("half", |x: f64| x / 2.0).unwrap();
     let a = Tensor::new(vec![1.0; 300 * 300], &[300, 300]).unwrap();
-    let csr = a.view().to_csr().unwrap();
+    let csr = a.to_format(&redpoll::Format::csr()).unwrap();
     let kernels = [
         "y[i,j] = 2 * A[i,j] + sin(A[i,j] * 1e20)",
         "s += half(A[i,j])",

@@ -2,9 +2,9 @@
 
 use super::Generator;
 use super::expr::{Evaluation, Point};
-use super::level::{Level, Sum};
+use super::level::{Position, Sum};
 use crate::error::Place;
-use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, TensorId};
+use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, Outside, TensorId};
 use crate::loops::{Bound, Nest};
 use crate::machine::{Address, Motion, Type, Value};
 use crate::tensor::Scalar;
@@ -19,7 +19,7 @@ enum Reach {
 }
 
 impl Generator<'_> {
-    fn linear(&mut self, form: &Linear) -> Sum {
+    pub(super) fn linear(&mut self, form: &Linear) -> Sum {
         let term = |&(term, coefficient): &(Expr, i64)| {
             let value = self.invariant(term);
             self.b.scale(value, coefficient)
@@ -28,7 +28,7 @@ impl Generator<'_> {
     }
 
     /// A subscript at a point, or at lane 0.
-    fn subscript(&mut self, state: &mut Evaluation<'_>, subscript: Expr) -> Sum {
+    pub(super) fn subscript(&mut self, state: &mut Evaluation<'_>, subscript: Expr) -> Sum {
         let Some(affine) = self.program.affine(subscript) else {
             return self.eval(state, subscript).into();
         };
@@ -122,93 +122,95 @@ impl Generator<'_> {
         let mut inside = self.b.constant(Scalar::Bool(true));
         for axis in (0..bounds.len()).filter(|&axis| bounds[axis] == Bound::Each) {
             let subscript = coordinates[axis].clone().value(&mut self.b);
-            if pad.is_some() {
+            if !node.op.is_checked() {
                 let within = self.b.within(subscript, self.tensors[&tensor].shape[axis]);
                 inside = self.b.and(inside, within);
             } else {
                 self.check_subscript(tensor, axis, subscript, program.graph.place(access));
             }
         }
+        let is_proven = bounds.iter().all(|&bound| bound == Bound::Proven);
         let ty = &program.tensors[tensor].ty;
-        let motion = match state.facts.bounds {
-            None => Motion::Volatile,
-            Some(_) if bounds.iter().all(|&bound| bound == Bound::Proven) && !ty.is_sparse() => {
-                Motion::Free
+        let element = |this: &mut Self| {
+            // The walk starts below the last level that the loops have entered.
+            let (depth, mut position) = this.reached(state, access);
+            for (axis, level) in &this.levels(tensor)[depth..] {
+                position = this.locate(&**level, position, coordinates[*axis].clone());
             }
-            Some(_) => Motion::Pinned,
-        };
-        // The walk starts below the deepest level that a loop is already stepping through.
-        let reached = state.point.positions.iter().filter(|entry| {
-            program.graph[entry.0].op.accessed() == Some(tensor)
-                && program.graph[entry.0].args[..=entry.1] == subscripts[..=entry.1]
-        });
-        let (depth, start) =
-            reached.map(|entry| (entry.1 + 1, entry.2.clone())).next_back().unwrap_or_default();
-        let levels = self.levels(tensor);
-        let element = |this: &mut Self, position: Option<Sum>| match (node.op, position) {
-            (Op::Stored(_), position) => this.b.constant(Scalar::Bool(position.is_some())),
-            (_, None) => this.b.constant(Scalar::zero(ty.dtype)),
-            (_, Some(position)) => {
-                let address = position.address(&mut this.b, this.tensors[&tensor].data, ty.dtype);
-                this.b.load(Type { dtype: ty.dtype, lanes }, address, mask, motion)
+            if let Op::Stored(..) = node.op {
+                return position.present;
             }
+            let motion = match state.facts.nest {
+                None => Motion::Volatile,
+                Some(_) if is_proven => Motion::Free,
+                Some(_) => Motion::Pinned,
+            };
+            let (data, fill) = (this.tensors[&tensor].data, this.tensors[&tensor].fill);
+            position.value.unwrap_or_else(|| {
+                this.branch(position.present, false, |this, present| {
+                    match fill.filter(|_| !present) {
+                        Some(fill) => vec![fill],
+                        None if ty.storage.as_ref().is_some_and(|storage| storage.pattern) => {
+                            vec![this.b.constant(Scalar::from_int(ty.dtype, 1))]
+                        }
+                        None => {
+                            let address = position.at.clone().address(&mut this.b, data, ty.dtype);
+                            vec![this.b.load(
+                                Type { dtype: ty.dtype, lanes },
+                                address,
+                                mask,
+                                motion,
+                            )]
+                        }
+                    }
+                })[0]
+            })
         };
-        self.branch(inside, false, |this, inside| match pad.filter(|_| !inside) {
+        self.branch(inside, false, |this, inside| match pad {
+            _ if inside => vec![element(this)],
             Some(pad) => vec![pad],
             None => {
-                vec![this.descend(&levels[depth..], &coordinates[depth..], start.clone(), &element)]
+                vec![this.b.constant(Scalar::Bool(node.op == Op::Stored(tensor, Outside::Present)))]
             }
         })[0]
     }
 
-    /// Walks down `levels`, and gives `element` the position reached, if there is one.
-    fn descend(
-        &mut self,
-        levels: &[Box<dyn Level>],
-        coordinates: &[Sum],
-        parent: Sum,
-        element: &dyn Fn(&mut Self, Option<Sum>) -> Value,
-    ) -> Value {
-        let Some((level, below)) = levels.split_first() else { return element(self, Some(parent)) };
-        let (position, stored) = level.locate(self, parent, coordinates[0].clone());
-        let stored = stored.unwrap_or_else(|| self.b.constant(Scalar::Bool(true)));
-        self.branch(stored, false, |this, stored| match stored {
-            true => vec![this.descend(below, &coordinates[1..], position.clone(), element)],
-            false => vec![element(this, None)],
-        })[0]
+    /// How many levels of an access the loops have entered, and where that leads.
+    pub(super) fn reached(&mut self, state: &Evaluation<'_>, access: Expr) -> (usize, Position) {
+        let traversal = state.facts.nest.and_then(|nest| nest.traversal.as_ref());
+        let known = traversal.and_then(|traversal| {
+            traversal.path(access).find_map(|id| {
+                Some((traversal.descents[id].level + 1, state.point.positions[id].clone()?))
+            })
+        });
+        known.unwrap_or_else(|| (0, Position::root(&mut self.b)))
     }
 
-    /// The position in the level above `axis` of a read whose outer loops are all open.
-    pub(super) fn parent_position(
+    /// One subscript of a nest's target, checked if need be.
+    pub(super) fn target_subscript(
         &mut self,
+        nest: &Nest,
         state: &mut Evaluation<'_>,
-        read: Expr,
         axis: usize,
     ) -> Sum {
-        let node = &self.program.graph[read];
-        let levels = self.levels(node.op.accessed().expect("the node is an access"));
-        (0..axis).fold(Sum::default(), |parent, above| {
-            match state.point.positions.iter().find(|entry| (entry.0, entry.1) == (read, above)) {
-                Some(entry) => entry.2.clone(),
-                None => {
-                    let coordinate = self.subscript(state, node.args[above]);
-                    levels[above].locate(self, parent, coordinate).0
-                }
-            }
-        })
+        let coordinate = self.subscript(state, nest.target[axis]);
+        if nest.target_bounds[axis] == Bound::Each {
+            let subscript = coordinate.clone().value(&mut self.b);
+            self.check_subscript(nest.tensor, axis, subscript, &nest.place);
+        }
+        coordinate
     }
 
     pub(super) fn target_address(&mut self, nest: &Nest, state: &mut Evaluation<'_>) -> Address {
-        let mut position = Sum::default();
-        for (axis, level) in self.levels(nest.tensor).iter().enumerate() {
-            let coordinate = self.subscript(state, nest.target[axis]);
-            if nest.target_bounds[axis] == Bound::Each {
-                let subscript = coordinate.clone().value(&mut self.b);
-                self.check_subscript(nest.tensor, axis, subscript, &nest.place);
-            }
-            position = level.locate(self, position, coordinate).0;
+        if let Some(slot) = state.point.slot {
+            return slot;
         }
-        position.address(
+        let mut position = Position::root(&mut self.b);
+        for (axis, level) in self.levels(nest.tensor) {
+            let coordinate = self.target_subscript(nest, state, axis);
+            position = self.locate(&*level, position, coordinate);
+        }
+        position.at.address(
             &mut self.b,
             self.tensors[&nest.tensor].data,
             self.program.dtype(nest.body),

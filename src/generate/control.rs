@@ -21,14 +21,45 @@ impl Generator<'_> {
         initial: &[Value],
         body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
     ) -> (Value, Vec<Value>) {
-        let initial = [&[start], initial].concat();
-        let carried = self.b.begin_loop(&initial);
-        let mut next = body(self, carried[0], &carried[1..]);
-        let counter =
-            self.b.emit(Op::Prim(Prim::Add), Type::WORD, &[carried[0], step], Motion::Volatile);
-        next.insert(0, counter);
-        self.b.end_loop(&carried, &initial, &next, [carried[0], end]);
-        (carried[0], carried[1..].to_vec())
+        let last = self.repeat(&[&[start], initial].concat(), &[(0, end)], |this, carried| {
+            let mut next = body(this, carried[0], &carried[1..]);
+            next.insert(0, this.advance(carried[0], step));
+            next
+        });
+        (last[0], last[1..].to_vec())
+    }
+
+    /// A counter's next value. It is computed here and shared with nothing, so that it can take the
+    /// place of the current one.
+    pub(super) fn advance(&mut self, counter: Value, step: Value) -> Value {
+        self.b.emit(Op::Prim(Prim::Add), Type::WORD, &[counter, step], Motion::Volatile)
+    }
+
+    /// A loop that runs while each of the carried values named in `limits` is below its limit.
+    /// `body` gives their next values. Returns their last.
+    pub(super) fn repeat(
+        &mut self,
+        initial: &[Value],
+        limits: &[(usize, Value)],
+        body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let all = [initial, &self.counters].concat();
+        let mut carried = self.b.begin_loop(&all);
+        self.counters = carried[initial.len()..].to_vec();
+        let mut next = body(self, &carried[..initial.len()]);
+        next.append(&mut self.counters);
+        let tests: Vec<_> = limits.iter().map(|&(at, limit)| [carried[at], limit]).collect();
+        self.b.end_loop(&carried, &all, &next, &tests);
+        self.counters = carried.split_off(initial.len());
+        carried
+    }
+
+    /// Runs `body`, which leaves the counters alone, so that its loops need not carry them.
+    pub(super) fn uncounted<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let counters = std::mem::take(&mut self.counters);
+        let result = body(self);
+        self.counters = counters;
+        result
     }
 
     /// A branch. `arm` generates either side, the taken one for `true`.
@@ -41,12 +72,17 @@ impl Generator<'_> {
         if let Some(known) = self.b.function.integer(test) {
             return arm(self, known != 0);
         }
+        let counters = self.counters.clone();
         let arms = [true, false].map(|taken| {
             self.b.begin_arm();
-            let results = arm(self, taken);
+            self.counters.clone_from(&counters);
+            let mut results = arm(self, taken);
+            results.append(&mut self.counters);
             self.b.end_arm(results)
         });
-        self.b.branch(test, rare, arms)
+        let mut results = self.b.branch(test, rare, arms);
+        self.counters = results.split_off(results.len() - counters.len());
+        results
     }
 
     /// A branch with one side, and no results.

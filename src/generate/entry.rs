@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::expr::{Evaluation, Facts, Point};
-use super::level::array_count;
+
 use super::{Generator, Held};
 use crate::error::Place;
 use crate::ir::{Argument, Fault, Range, TensorId};
@@ -15,7 +15,7 @@ use crate::stage::Signature;
 use crate::tensor::{DType, Descriptor, Key, Passing, Scalar};
 
 /// Where an argument is: an array, and the offset of its descriptor.
-type Slot = (Value, usize);
+pub(super) type Slot = (Value, usize);
 
 impl Generator<'_> {
     /// Returns a formula's result.
@@ -55,6 +55,7 @@ impl Generator<'_> {
                         self.eval(&mut Evaluation::new(&facts, &Point::default(), &[]), *value);
                     self.tensors.insert(*tensor, Held::scalar(value));
                 }
+                Action::Convert(conversion) => self.convert(conversion),
                 Action::Run(nests) => self.run(nests),
             }
         }
@@ -131,7 +132,12 @@ impl Generator<'_> {
     }
 
     /// Reads a descriptor. Loads that turn out to be unused are dropped later.
-    fn described(&mut self, tensor: TensorId, slot: Slot, shape: Option<Values>) -> Held {
+    pub(super) fn described(
+        &mut self,
+        tensor: TensorId,
+        slot: Slot,
+        shape: Option<Values>,
+    ) -> Held {
         let ty = &self.program.tensors[tensor].ty;
         let [data, strides, arrays] = [
             offset_of!(Descriptor, data),
@@ -144,14 +150,15 @@ impl Generator<'_> {
             false => self.field((strides, 0), 8 * axis),
         };
         let strides = (0..ty.rank()).map(stride).collect();
-        let count = ty.levels.iter().map(|&level| array_count(level)).sum::<usize>()
-            + usize::from(ty.is_sparse());
+        let count = ty.storage.as_ref().map_or(0, |storage| 1 + 2 * storage.array_count());
+        let fill = self.program.tensors[tensor].fill.map(|fill| self.invariant(fill));
         let arrays = (0..count).map(|at| self.field((arrays, 0), 8 * at)).collect();
         Held {
             data,
             shape: shape.unwrap_or_else(|| self.described_shape(slot, ty.rank())),
             strides,
             arrays,
+            fill,
         }
     }
 
@@ -173,6 +180,11 @@ impl Generator<'_> {
             .map(|&extent| self.invariant(extent))
             .collect();
         let held = match self.plan.homes[&tensor] {
+            // The host finds the memory as the entries come.
+            _ if self.program.tensors[tensor].ty.is_sparse() => {
+                let fill = self.program.tensors[tensor].fill.map(|fill| self.invariant(fill));
+                Held { shape, fill, ..Held::scalar(self.b.word(0)) }
+            }
             Home::InPlace(old) => self.tensors[&old].clone(),
             Home::Scratch(slot) => self.scratch(tensor, slot, shape, place),
             // The group's function finds the memory. Until then, only the shape counts.
@@ -199,7 +211,7 @@ impl Generator<'_> {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
         }
-        Held { data, shape, strides, arrays: Values::new() }
+        Held { shape, strides, ..Held::scalar(data) }
     }
 
     /// Has the host fit an output to the result, unless it fits already.

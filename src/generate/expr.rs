@@ -1,14 +1,17 @@
 //! Evaluates an expression at one point, or at one vector of points.
 
+use std::rc::Rc;
+
+use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Generator;
-use super::level::Sum;
-use crate::ir::{Expr, IndexId, Op, Program};
+use super::level::Position;
+use crate::ir::{Expr, FunctionId, IndexId, Op, Program};
 use crate::limits::MAX_NODES;
-use crate::loops::{Bound, Bounds};
-use crate::machine::{self, Motion, Type, Value, Values};
+use crate::loops::{Bound, DescentId, Nest};
+use crate::machine::{self, Address, Motion, Type, Value, Values};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -17,8 +20,10 @@ use crate::world::Prim;
 pub(super) struct Point {
     /// Each index is a value plus a constant. For the vector index, that is lane 0.
     pub indices: SmallVec<[(IndexId, Value, i64); 4]>,
-    /// The positions that loops over stored entries have reached, by read and axis.
-    pub positions: Vec<(Expr, usize, Sum)>,
+    /// Where the descents that have been taken lead.
+    pub positions: Rc<SecondaryMap<DescentId, Option<Position>>>,
+    /// The target, if it is in a workspace.
+    pub slot: Option<Address>,
     pub lanes: Option<Lanes>,
     /// Whether every [`Bound::Edge`] is known to hold.
     pub interior: bool,
@@ -49,18 +54,13 @@ impl Point {
 /// What holds for a set of expressions wherever they are evaluated.
 pub(super) struct Facts<'a> {
     /// `None` outside a nest, where every subscript is tested and memory may change.
-    pub bounds: Option<&'a FxHashMap<Expr, Bounds>>,
+    pub nest: Option<&'a Nest>,
     /// The multiplications that are part of the addition that uses them.
     fused: FxHashSet<Expr>,
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(
-        program: &Program,
-        root: Expr,
-        bounds: Option<&'a FxHashMap<Expr, Bounds>>,
-        contracts: bool,
-    ) -> Self {
+    pub fn new(program: &Program, root: Expr, nest: Option<&'a Nest>, contracts: bool) -> Self {
         let mut fused = FxHashSet::default();
         let order = if contracts { program.post_order([root]) } else { Vec::new() };
         let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
@@ -79,15 +79,15 @@ impl<'a> Facts<'a> {
                 fused.extend(node.args.iter().rfind(fuses));
             }
         }
-        Facts { bounds, fused }
+        Facts { nest, fused }
     }
 
     pub fn plain() -> Self {
-        Facts { bounds: None, fused: FxHashSet::default() }
+        Facts { nest: None, fused: FxHashSet::default() }
     }
 
     pub fn bound(&self, access: Expr, axis: usize, point: &Point) -> Bound {
-        match self.bounds.map_or(Bound::Each, |bounds| bounds[&access][axis]) {
+        match self.nest.map_or(Bound::Each, |nest| nest.bounds[&access][axis]) {
             Bound::Edge if point.interior => Bound::Hoisted,
             Bound::Edge => Bound::Each,
             bound => bound,
@@ -147,7 +147,7 @@ impl Generator<'_> {
             let mut operands: SmallVec<[Expr; 4]> = match node.op {
                 Op::If if !selects.contains(&expr) => node.args[..1].into(),
                 Op::Padded(_) => node.args[node.args.len() - 1..].into(),
-                Op::Read(_) | Op::Stored(_) => SmallVec::new(),
+                Op::Read(_) | Op::Stored(..) => SmallVec::new(),
                 _ => node.args.clone(),
             };
             let product = operands.iter().position(|arg| state.facts.fused.contains(arg));
@@ -189,12 +189,16 @@ impl Generator<'_> {
         remaining.into_iter().filter(|expr| !state.known.contains_key(expr)).all(|expr| {
             let node = &program.graph[expr];
             match node.op {
-                Op::Native(_) => false,
+                Op::Native(_) | Op::Repeat(_) => false,
+                Op::Padded(tensor) => {
+                    !program.tensors[tensor].ty.is_sparse()
+                        && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
+                }
                 Op::Prim(prim) => !prim.can_fail(
                     node.dtype,
                     node.args.last().and_then(|&last| program.as_const(last)),
                 ),
-                Op::Read(tensor) | Op::Stored(tensor) => {
+                Op::Read(tensor) | Op::Stored(tensor, _) => {
                     !program.tensors[tensor].ty.is_sparse()
                         && (0..node.args.len())
                             .all(|axis| state.facts.bound(expr, axis, &state.point) != Bound::Each)
@@ -219,9 +223,10 @@ impl Generator<'_> {
             Op::Extent(tensor, axis) => self.tensors[&tensor].shape[axis],
             Op::Index(index) => self.index_value(&state.point, index),
             Op::Read(tensor) if node.args.is_empty() => self.tensors[&tensor].data,
-            Op::Read(_) | Op::Padded(_) | Op::Stored(_) => {
+            Op::Read(_) | Op::Padded(_) | Op::Stored(..) => {
                 self.read(state, expr, args.first().copied())
             }
+            Op::Repeat(function) => self.by_doubling(function, [args[0], args[1], args[2]]),
             Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),
             Op::If if self.b.ty(args[0]).is_vector() => self.by_lanes(state, expr),
             Op::If => self.lazy_branch(state, args[0], [node.args[1], node.args[2]]),
@@ -240,6 +245,25 @@ impl Generator<'_> {
                     .expect("the lanes give values")
             }
         }
+    }
+
+    /// An [`Op::Repeat`], in as many steps as the count has bits.
+    fn by_doubling(&mut self, function: FunctionId, [start, value, count]: [Value; 3]) -> Value {
+        let (combine, [zero, one]) =
+            (self.program.functions[function].body, [0, 1].map(|value| self.b.word(value)));
+        let initial = [start, value, count];
+        let carried = self.b.begin_loop(&initial);
+        let (total, power, left) = (carried[0], carried[1], carried[2]);
+        let (bit, rest) = (self.b.and(left, one), self.b.shift(Prim::Shr, left, 1));
+        // Nothing is combined that is not needed, since it could fail.
+        let next = [(bit, total), (rest, power)].map(|(needed, own)| {
+            let is_needed = self.b.ne(needed, zero);
+            self.branch(is_needed, false, |this, is_needed| {
+                vec![if is_needed { this.combine(combine, own, power) } else { own }]
+            })[0]
+        });
+        self.b.end_loop(&carried, &initial, &[next[0], next[1], rest], &[[zero, left]]);
+        total
     }
 
     fn index_value(&mut self, point: &Point, index: IndexId) -> Value {

@@ -62,7 +62,7 @@ pub(super) fn has_vector_form(program: &Program, expr: Expr, unit: Unit) -> bool
     let node = &program.graph[expr];
     let operand = || program.dtype(node.args[0]);
     match node.op {
-        Op::Native(_) => false,
+        Op::Native(_) | Op::Repeat(_) => false,
         Op::Cast(to) => has_vector_cast(operand(), to),
         Op::Prim(Prim::Rem) => false,
         Op::Prim(Prim::Div | Prim::Pow) => operand().is_float(),

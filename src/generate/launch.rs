@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use super::expr::Point;
 use super::{Generator, Held};
 use crate::ir::{IndexId, MatrixProduct, Op, TensorId};
-use crate::loops::{Bound, Home, LoopKind, Nest};
+use crate::loops::{Bound, Home, Nest};
 use crate::machine::abi::{Convention, Header, Host, Import, MAX_SHARES};
 use crate::machine::{self, Address, Builder, Inst, Motion, Type, Unit, Value};
 use crate::tensor::{DType, Scalar};
@@ -19,6 +19,8 @@ const TILE_BYTES: i64 = 32 << 10;
 /// than [`PRODUCT_SIDE`]. Below that, packing the operands costs more than it saves.
 const PRODUCT_WORK: i64 = 1 << 18;
 const PRODUCT_SIDE: i64 = 16;
+/// The length of a typical sparse fibre.
+const FIBRE: i64 = 16;
 
 /// A function, and the stack memory that holds the values it takes from its caller.
 #[derive(Clone, Copy)]
@@ -34,11 +36,18 @@ impl Generator<'_> {
         for nest in nests {
             has_points = self.prepare(nest);
         }
-        match (first.target.is_empty(), first.product) {
-            (true, _) => self.reduce_to_scalar(first),
-            (_, Some(product)) => self.multiply(first, product),
-            _ if first.needs_points => self.when(has_points, false, |this| this.launch(nests)),
-            _ => self.launch(nests),
+        let launch = |this: &mut Self| {
+            let runs =
+                if first.needs_points { has_points } else { this.b.constant(Scalar::Bool(true)) };
+            this.branch(runs, false, |this, runs| {
+                vec![if runs { this.launch(nests) } else { this.b.word(1) }]
+            })[0]
+        };
+        match (first.product, first.writes()) {
+            _ if first.target.is_empty() => self.reduce_to_scalar(first),
+            (Some(product), _) => self.multiply(first, product),
+            (_, Some(writes)) => self.assemble(first, writes, launch),
+            _ => _ = launch(self),
         }
     }
 
@@ -52,17 +61,12 @@ impl Generator<'_> {
             let filled = self.b.lt(bounds[0], bounds[1]);
             has_points = self.b.and(has_points, filled);
         }
-        let reads = program
-            .accesses(nest.target.iter().copied().chain([nest.body]))
-            .into_iter()
-            .map(|(access, tensor)| {
-                (
-                    tensor,
-                    program.graph[access].subscripts(),
-                    &nest.bounds[&access],
-                    program.graph.place(access),
-                )
-            });
+        let mut reads: Vec<_> = nest.bounds.iter().collect();
+        reads.sort_by_key(|read| read.0);
+        let reads = reads.into_iter().filter_map(|(&access, bounds)| {
+            let node = &program.graph[access];
+            Some((node.op.accessed()?, node.subscripts(), bounds, program.graph.place(access)))
+        });
         let accesses =
             reads.chain([(nest.tensor, &nest.target[..], &nest.target_bounds, &nest.place)]);
         let hoisted: Vec<_> =
@@ -130,6 +134,7 @@ impl Generator<'_> {
                 .chain(&mut held.shape)
                 .chain(&mut held.strides)
                 .chain(&mut held.arrays)
+                .chain(&mut held.fill)
             {
                 *value = capture(&mut child, *value);
             }
@@ -166,7 +171,12 @@ impl Generator<'_> {
     /// The function of one nest. A scalar result goes into the word of `results` for its share.
     fn outline_nest(&mut self, nest: &Nest, results: Option<Value>) -> Closure {
         let lanes = super::lanes::lane_count(self.program, nest, self.target.vector);
-        let unit = if lanes > 1 { self.target.vector } else { self.target.scalar };
+        // The wide emitter is also the faster to compile the many loops and branches of a merge.
+        let unit = if lanes > 1 || nest.traversal.is_some() {
+            self.target.vector
+        } else {
+            self.target.scalar
+        };
         let name = self.program.tensor_label(nest.tensor);
         self.outline(
             name,
@@ -216,7 +226,18 @@ impl Generator<'_> {
             }
             let [grain, apart] =
                 [grain, first.target.is_empty().into()].map(|value| this.b.word(value));
-            let words = [closure.function, closure.environment, range[0], range[1], grain, apart];
+            let lead = nests.iter().find_map(|nest| {
+                nest.traversal.as_ref()?.lead.filter(|_| nest.split == Some(nest.loops[0].index))
+            });
+            let words = [
+                closure.function,
+                closure.environment,
+                range[0],
+                range[1],
+                grain,
+                apart,
+                this.holder(lead),
+            ];
             let (status, shares) = this.host_call(Host::Parallel, &words, DType::I64);
             vec![status, shares]
         });
@@ -226,25 +247,35 @@ impl Generator<'_> {
 
     /// An estimate of a nest's instructions. It may wrap, which only costs speed.
     fn work(&mut self, nest: &Nest) -> Value {
-        let driver = nest.loops.iter().find_map(|each| match each.kind {
-            LoopKind::Stored { read, .. } => Some(&self.program.graph[read]),
-            _ => None,
-        });
-        let mut work = self.b.word(nest.cost.into());
-        if let Some(tensor) = driver.and_then(|read| read.op.accessed()) {
-            // Scalar code with indirect loads does about as much in a step as a whole vector.
-            let entries = self.b.scale(self.tensors[&tensor].arrays[0], 4);
+        let (program, mut work) = (self.program, self.b.word(nest.cost.into()));
+        let support = nest
+            .traversal
+            .as_ref()
+            .map(|traversal| traversal.support)
+            .filter(|&support| program.is_thin(support));
+        let atoms = support.map_or(Vec::new(), |support| program.stored_atoms(support));
+        let subscripts: Vec<_> = atoms.iter().map(|&atom| program.level_subscripts(atom)).collect();
+        let is_sparse = |index| {
+            subscripts.iter().flatten().any(|&at| program.graph[at].indices.contains(&index))
+        };
+        let (sparse, dense): (Vec<_>, Vec<_>) =
+            nest.ranges.iter().map(|range| range.index).partition(|&index| is_sparse(index));
+        if let Some(rank) = subscripts.iter().map(|own| own.len()).max() {
+            let operands = atoms.iter().filter_map(|&atom| program.graph[atom].op.accessed());
+            let entries = operands.fold(self.b.word(0), |sum, tensor| {
+                self.b.add(sum, self.tensors[&tensor].arrays[0])
+            });
+            // A scalar step with indirect loads takes about as long as a whole vector. Each loop beyond
+            // one operand's rank goes through another fibre.
+            let entries = self
+                .b
+                .scale(entries, 4 * FIBRE.pow(sparse.len().saturating_sub(rank).min(4) as u32));
             work = self.b.mul(work, entries);
         }
-        for range in nest
-            .ranges
-            .iter()
-            .filter(|range| driver.is_none_or(|read| !read.indices.contains(&range.index)))
-        {
-            let length = self.length(range.index);
-            work = self.b.mul(work, length);
-        }
-        work
+        dense.into_iter().fold(work, |work, index| {
+            let length = self.length(index);
+            self.b.mul(work, length)
+        })
     }
 
     fn length(&mut self, index: IndexId) -> Value {
@@ -252,7 +283,8 @@ impl Generator<'_> {
         self.b.sub(end, start)
     }
 
-    fn launch(&mut self, nests: &[Nest]) {
+    /// Returns the number of shares.
+    fn launch(&mut self, nests: &[Nest]) -> Value {
         let (_, mark) = self.b.reserve(0);
         let closure = match nests {
             [nest] => self.outline_nest(nest, None),
@@ -260,8 +292,9 @@ impl Generator<'_> {
                 child.tiles(nests, share)
             }),
         };
-        self.dispatch(closure, nests);
+        let shares = self.dispatch(closure, nests);
         self.b.release(mark);
+        shares
     }
 
     fn reduce_to_scalar(&mut self, nest: &Nest) {

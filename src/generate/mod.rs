@@ -7,6 +7,7 @@ mod access;
 mod arithmetic;
 mod cast;
 mod control;
+mod deliver;
 mod entry;
 mod expr;
 mod lanes;
@@ -15,6 +16,7 @@ mod level;
 mod maths;
 mod nest;
 mod pow;
+mod sparse;
 mod vector;
 
 use std::fmt;
@@ -82,13 +84,20 @@ struct Held {
     data: Value,
     shape: Values,
     strides: Values,
-    /// For a sparse tensor: the number of values, then the addresses of the levels' arrays.
+    /// For a sparse tensor: the number of values, then the address and the length of each index array.
     arrays: Values,
+    fill: Option<Value>,
 }
 
 impl Held {
     fn scalar(value: Value) -> Held {
-        Held { data: value, shape: Values::new(), strides: Values::new(), arrays: Values::new() }
+        Held {
+            data: value,
+            shape: Values::new(),
+            strides: Values::new(),
+            arrays: Values::new(),
+            fill: None,
+        }
     }
 }
 
@@ -102,11 +111,13 @@ struct Generator<'a> {
     tensors: FxHashMap<TensorId, Held>,
     /// The part of each index's range that the enclosing loops have left to visit.
     ranges: FxHashMap<IndexId, [Value; 2]>,
+    /// Counters that every loop and branch carries along, such as the number of entries written.
+    counters: Vec<Value>,
 }
 
 impl<'a> Generator<'a> {
     fn new(plan: &'a Plan, module: &'a mut Module, target: Target, b: Builder) -> Self {
-        let (tensors, ranges) = Default::default();
-        Generator { plan, program: &plan.program, module, target, b, tensors, ranges }
+        let (tensors, ranges, counters) = Default::default();
+        Generator { plan, program: &plan.program, module, target, b, tensors, ranges, counters }
     }
 }

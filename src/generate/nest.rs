@@ -5,6 +5,7 @@
 
 use super::Generator;
 use super::expr::{Evaluation, Facts, Lanes, Point};
+use super::sparse::{Spread, Writer};
 use crate::ir::{Expr, IndexId};
 use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
 use crate::machine::Value;
@@ -12,7 +13,7 @@ use crate::tensor::Scalar;
 use crate::world::Prim;
 
 /// The length of the blocks of a [`Reduction::blocked`], outside a vector loop.
-const SERIAL_BLOCK: i64 = 512;
+pub(super) const SERIAL_BLOCK: i64 = 512;
 /// For such a reduction, the blocks of a [`LoopKind::Block`] grow so that there are about this many.
 const MAX_BLOCKS: u32 = 2048;
 
@@ -23,6 +24,9 @@ pub(super) struct Walk<'a> {
     pub lanes: usize,
     /// Whether the accumulators start from the identity, as for a share of a scalar reduction.
     partial: bool,
+    pub writer: Option<Writer>,
+    /// The workspace for the fibre that the nest spreads.
+    pub workspace: Option<Value>,
 }
 
 impl Walk<'_> {
@@ -42,6 +46,9 @@ pub(super) struct Front {
     pub points: Vec<Point>,
     /// Whether a [`LoopKind::Block`] is in its first block, if the walk is inside one.
     first_block: Option<Value>,
+    /// How many equal iterations the loop just entered takes at once, if not one.
+    pub stretch: Option<Value>,
+    pub spread: Option<Spread>,
 }
 
 impl Front {
@@ -63,40 +70,60 @@ impl Front {
             .iter()
             .flat_map(|point| (0..copies).map(move |at| copy(point, at)))
             .collect();
-        Front { depth: self.depth + 1, points, ..*self }
+        Front { depth: self.depth + 1, points, stretch: None, ..*self }
     }
 }
 
 impl Generator<'_> {
     /// Generates a nest. One that defines a scalar returns it.
     pub(super) fn nest(&mut self, nest: &Nest, lanes: usize) -> Option<Value> {
-        let facts = Facts::new(self.program, nest.body, Some(&nest.bounds), nest.contracts);
-        let walk =
-            Walk { nest, facts, lanes, partial: nest.target.is_empty() && nest.split.is_some() };
-        self.outer(&walk, &Front { depth: 0, points: vec![Point::default()], first_block: None })
+        let facts = Facts::new(self.program, nest.body, Some(nest), nest.contracts);
+        let partial = nest.target.is_empty() && nest.split.is_some();
+        let walk = Walk {
+            nest,
+            facts,
+            lanes,
+            partial,
+            writer: self.writer(nest),
+            workspace: self.spread_workspace(nest),
+        };
+        let front = Front {
+            depth: 0,
+            points: vec![Point::default()],
+            first_block: None,
+            stretch: None,
+            spread: None,
+        };
+        self.inside(&walk, &front, &[]).first().copied()
     }
 
-    /// The loops outside the accumulators, and then the stores.
+    /// The loops outside the accumulators, and then the stores. A scalar result is returned.
     fn outer(&mut self, walk: &Walk<'_>, front: &Front) -> Option<Value> {
         if front.depth < walk.nest.fold_depth {
             self.iterate(walk, front, Vec::new());
             return None;
         }
+        let front = &self.with_slot(walk, front);
         // All loads come before the stores, which they might otherwise wait for.
         let state = |point| Evaluation::new(&walk.facts, point, &[]);
-        let results = match &walk.nest.reduction {
-            Some(reduction) => self.accumulate(walk, reduction, front),
+        let results = self.uncounted(|this| match &walk.nest.reduction {
+            Some(reduction) => this.accumulate(walk, reduction, front),
             None => front
                 .points
                 .iter()
-                .map(|point| self.eval(&mut state(point), walk.nest.body))
+                .map(|point| this.eval(&mut state(point), walk.nest.body))
                 .collect(),
-        };
+        });
         if walk.nest.target.is_empty() {
             return Some(results[0]);
         }
         for (point, result) in front.points.iter().zip(results) {
-            self.target(walk.nest, &mut state(point), Some(result));
+            match walk.nest.writes() {
+                Some(writes) if !writes.has_workspace() => {
+                    self.append(walk, &mut state(point), result)
+                }
+                _ => _ = self.target(walk.nest, &mut state(point), Some(result)),
+            }
         }
         None
     }
@@ -180,16 +207,41 @@ impl Generator<'_> {
         front: &Front,
         accumulators: &[Value],
     ) -> Vec<Value> {
+        match &walk.nest.traversal {
+            Some(traversal) => self.descend(walk, traversal, front.clone(), accumulators),
+            None => self.proceed(walk, front, accumulators),
+        }
+    }
+
+    /// Like [`Self::inside`], once the sparse levels of that loop have been entered.
+    pub(super) fn proceed(
+        &mut self,
+        walk: &Walk<'_>,
+        front: &Front,
+        accumulators: &[Value],
+    ) -> Vec<Value> {
         if front.depth > walk.nest.fold_depth {
             return self.fold(walk, front, accumulators.to_vec());
         }
-        self.outer(walk, front);
-        Vec::new()
+        self.outer(walk, front).into_iter().collect()
     }
 
     /// The loop at `front`. It carries accumulators if it is at the fold's depth or deeper.
     fn iterate(&mut self, walk: &Walk<'_>, front: &Front, accumulators: Vec<Value>) -> Vec<Value> {
-        let Loop { index, kind } = walk.nest.loops[front.depth];
+        match walk.nest.loops[front.depth].skips {
+            true => self.skipping(walk, front, accumulators),
+            false => self.each(walk, front, accumulators),
+        }
+    }
+
+    /// The loop at `front`, over the range that its index has now.
+    pub(super) fn each(
+        &mut self,
+        walk: &Walk<'_>,
+        front: &Front,
+        accumulators: Vec<Value>,
+    ) -> Vec<Value> {
+        let Loop { index, kind, .. } = walk.nest.loops[front.depth];
         let range = self.ranges[&index];
         match kind {
             LoopKind::Serial => self.in_blocks(
@@ -238,7 +290,7 @@ impl Generator<'_> {
                 self.aligned(walk, front, range, unroll)
             }
             LoopKind::Vector(unroll) => self.vector(walk, front, range, unroll, accumulators),
-            LoopKind::Stored { read, axis } => self.stored(walk, front, read, axis, accumulators),
+            LoopKind::Merge { .. } => self.merge(walk, front, accumulators),
         }
     }
 
@@ -294,44 +346,5 @@ impl Generator<'_> {
             this.combine_each(walk, totals, &partials)
         };
         self.count(range, step, &accumulators, block).1
-    }
-
-    fn stored(
-        &mut self,
-        walk: &Walk<'_>,
-        front: &Front,
-        read: Expr,
-        axis: usize,
-        accumulators: Vec<Value>,
-    ) -> Vec<Value> {
-        let index = walk.nest.loops[front.depth].index;
-        let parent = self.parent_position(
-            &mut Evaluation::new(&walk.facts, &front.points[0], &[]),
-            read,
-            axis,
-        );
-        let level = self
-            .levels(self.program.graph[read].op.accessed().expect("a read drives the loop"))
-            .swap_remove(axis);
-        let (entries, one) = (level.entries(&mut self.b, parent.clone()), self.b.word(1));
-        self.in_blocks(
-            walk,
-            front,
-            entries,
-            SERIAL_BLOCK,
-            accumulators,
-            |this, entries, accumulators| {
-                let visit = |this: &mut Self, entry, accumulators: &[Value]| {
-                    let (coordinate, position) = level.entry(&mut this.b, parent, entry);
-                    let mut inner = front.enter(index, coordinate, 1, 1, None);
-                    inner
-                        .points
-                        .iter_mut()
-                        .for_each(|point| point.positions.push((read, axis, position.clone())));
-                    this.inside(walk, &inner, accumulators)
-                };
-                this.count(entries, one, accumulators, visit).1
-            },
-        )
     }
 }

@@ -111,7 +111,7 @@ impl Generator<'_> {
         let initial = [start, middle[0]];
         let part = self.b.begin_loop(&initial);
         self.vector(walk, front, [part[0], part[1]], unroll, Vec::new());
-        self.b.end_loop(&part, &initial, &[part[1], end], [part[0], end]);
+        self.b.end_loop(&part, &initial, &[part[1], end], &[[part[0], end]]);
         Vec::new()
     }
 
@@ -146,7 +146,7 @@ impl Generator<'_> {
         })
     }
 
-    fn combine_all(&mut self, walk: &Walk<'_>, values: &[Value]) -> Value {
+    pub(super) fn combine_all(&mut self, walk: &Walk<'_>, values: &[Value]) -> Value {
         if let [only] = *values {
             return only;
         }

@@ -1,16 +1,18 @@
-//! Reads and writes tensors as NumPy `.npy` and Matrix Market `.mtx` files.
+//! Reads and writes tensors as NumPy `.npy`, Matrix Market `.mtx` and FROSTT `.tns` files.
 //!
 //! ```
-//! use redpoll::{View, io};
+//! use redpoll::{Format, View, io};
 //!
 //! let mut file = Vec::new();
 //! io::write_npy(&mut file, &View::new(&[1, 2, 3], &[3])?)?;
-//! assert_eq!(io::read_npy(&file[..])?.as_slice::<i32>()?, [1, 2, 3]);
+//! assert_eq!(io::read_npy(&file[..], &Format::default())?.as_slice::<i32>()?, [1, 2, 3]);
 //! # Ok::<(), redpoll::Error>(())
 //! ```
 
+mod lines;
 mod mtx;
 mod npy;
+mod tns;
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Write};
@@ -19,29 +21,72 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use mtx::{read_mtx, write_mtx};
 pub use npy::{read_npy, write_npy};
+pub use tns::{read_tns, write_tns};
 
 use crate::error::{Result, error};
-use crate::tensor::{Tensor, View};
+use crate::tensor::{Blueprint, DType, Entries, Entry, Format, Scalar, Tensor, View};
 
 enum FileKind {
     Npy,
     Mtx,
+    Tns,
 }
 
 fn kind(path: &Path) -> Result<FileKind> {
     match path.extension().map(|extension| extension.to_ascii_lowercase()) {
         Some(extension) if extension == "npy" => Ok(FileKind::Npy),
         Some(extension) if extension == "mtx" => Ok(FileKind::Mtx),
-        _ => Err(error!(Unsupported, "the name must end in .npy or .mtx")),
+        Some(extension) if extension == "tns" => Ok(FileKind::Tns),
+        _ => Err(error!(Unsupported, "the name must end in .npy, .mtx or .tns")),
     }
 }
 
-/// Reads a file, in the format that its extension names.
+fn from_dense(tensor: Tensor, format: &Format) -> Result<Tensor> {
+    if format.has_levels() { tensor.to_format(format) } else { Ok(tensor) }
+}
+
+/// Sums duplicates. The elements that are not listed are the format's fill, or 0.
+fn from_entries(
+    mut entries: Entries,
+    dtype: DType,
+    shape: &[usize],
+    format: &Format,
+) -> Result<Tensor> {
+    let sum = |a, b| Scalar::from_bits(dtype, a).plus(Scalar::from_bits(dtype, b)).to_bits();
+    let fill = format.fill_as(dtype)?.unwrap_or(Scalar::zero(dtype));
+    entries.build(&Blueprint::new(dtype, format, shape.len())?, shape, fill, sum)
+}
+
+/// The entries for a file in which whatever is not listed is 0.
+fn nonzeros(tensor: &View<'_>, file: &str) -> Result<impl Iterator<Item = Entry>> {
+    if let Some(fill) = tensor.fill().filter(|fill| !fill.is_zero()) {
+        return Err(error!(
+            Unsupported,
+            "the tensor's fill is {fill}, but {file} leaves out only zeros"
+        )
+        .help("write a .npy file, or ask for the fill 0, which stores the other elements"));
+    }
+    Ok(tensor.entries().filter(|entry| !entry.value().is_zero()))
+}
+
+/// A value as text files hold it: a float with all the digits of an `f64`, and a `bool` as 0 or 1.
+fn listed(value: Scalar) -> Scalar {
+    value.cast(if value.dtype().is_float() { DType::F64 } else { value.dtype().promote(DType::U8) })
+}
+
+/// Reads a file of the kind that its extension names.
 pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
+    load_as(path, &Format::default())
+}
+
+/// Like [`load`], straight into a format. Its fill is the value of the elements that the file does
+/// not list.
+pub fn load_as(path: impl AsRef<Path>, format: &Format) -> Result<Tensor> {
     let path = path.as_ref();
     let read = || match (kind(path)?, BufReader::new(File::open(path)?)) {
-        (FileKind::Npy, file) => read_npy(file),
-        (FileKind::Mtx, file) => read_mtx(file),
+        (FileKind::Npy, file) => read_npy(file, format),
+        (FileKind::Mtx, file) => read_mtx(file, format),
+        (FileKind::Tns, file) => read_tns(file, format),
     };
     read().map_err(|error| error.context(path.display()))
 }
@@ -70,6 +115,7 @@ pub fn save<P: AsRef<Path>>(files: &[(P, View<'_>)]) -> Result<()> {
             match kind {
                 FileKind::Npy => write_npy(&mut file, tensor)?,
                 FileKind::Mtx => write_mtx(&mut file, tensor)?,
+                FileKind::Tns => write_tns(&mut file, tensor)?,
             }
             Ok(file.flush()?)
         };

@@ -2,8 +2,10 @@
 
 use std::io::{BufRead, Write};
 
-use crate::error::{Error, Result, error};
-use crate::tensor::{DType, Scalar, Tensor, View, element_count};
+use super::lines::Lines;
+use super::{from_entries, listed, nonzeros};
+use crate::error::{Result, error};
+use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count};
 use crate::world::Prim;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,64 +23,7 @@ struct Banner {
     symmetry: Symmetry,
 }
 
-/// The lines of a file, with their numbers.
-struct Lines<R> {
-    reader: R,
-    bytes: Vec<u8>,
-    number: usize,
-}
-
 impl<R: BufRead> Lines<R> {
-    fn advance(&mut self) -> Result<bool> {
-        self.bytes.clear();
-        self.number += 1;
-        Ok(self.reader.read_until(b'\n', &mut self.bytes)? > 0)
-    }
-
-    /// Moves to the next line that is neither blank nor a comment.
-    fn advance_to_data(&mut self) -> Result<bool> {
-        while self.advance()? {
-            if self.bytes.trim_ascii_start().first().is_some_and(|&first| first != b'%') {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn error(&self, cause: impl std::fmt::Display) -> Error {
-        error!(Malformed, "line {}: {cause}", self.number)
-    }
-
-    /// The line's fields, of which there must be `count`.
-    fn fields(&self, count: usize, what: &str) -> Result<smallvec::SmallVec<[&str; 3]>> {
-        let text = std::str::from_utf8(&self.bytes).map_err(|_| self.error("it is not text"))?;
-        let fields: smallvec::SmallVec<[&str; 3]> =
-            text.split('%').next().unwrap_or_default().split_whitespace().collect();
-        if fields.len() != count {
-            let shown: String = text.trim().chars().take(60).collect();
-            return Err(self.error(format!("expected {what} ({count} fields), found `{shown}`")));
-        }
-        Ok(fields)
-    }
-
-    fn count(&self, field: &str) -> Result<usize> {
-        field.parse().map_err(|_| self.error(format!("`{field}` is not a count or an index")))
-    }
-
-    fn value(&self, field: &str, dtype: DType) -> Result<Scalar> {
-        let value = match dtype {
-            DType::I64 => field.parse().ok().map(Scalar::I64),
-            DType::U64 => field.parse().ok().map(Scalar::U64),
-            // Fortran writes exponents with a D.
-            _ => field
-                .parse()
-                .or_else(|_| field.replace(['d', 'D'], "e").parse())
-                .ok()
-                .map(Scalar::F64),
-        };
-        value.ok_or_else(|| self.error(format!("`{field}` is not a valid {dtype}")))
-    }
-
     /// Reads the `count` lines of data that must end the file.
     fn each_entry(
         &mut self,
@@ -103,13 +48,7 @@ impl<R: BufRead> Lines<R> {
 }
 
 fn banner(line: &str) -> Result<Banner> {
-    let line = line.trim_start_matches('\u{feff}').trim().to_ascii_lowercase();
-    if line.contains('\r') {
-        return Err(error!(
-            Malformed,
-            "line 1: lines must end with a line feed, not a carriage return alone"
-        ));
-    }
+    let line = line.trim().to_ascii_lowercase();
     let words: Vec<_> = line
         .strip_prefix('%')
         .unwrap_or_default()
@@ -154,11 +93,12 @@ fn banner(line: &str) -> Result<Banner> {
 
 /// Reads a matrix or a vector.
 ///
-/// A coordinate file gives a CSR matrix or a compressed vector, with duplicates summed, and an
-/// array file a dense tensor. `real` and `pattern` give `f64`, and `integer` gives `i64`. The
-/// half that a symmetric file leaves out is filled in.
-pub fn read_mtx(reader: impl BufRead) -> Result<Tensor> {
-    let mut lines = Lines { reader, bytes: Vec::new(), number: 0 };
+/// Where `format` leaves the levels open, a coordinate file gives a CSR matrix or a compressed
+/// vector, and an array file a dense tensor. The elements that a coordinate file does not list are
+/// the format's fill, or 0, and duplicates are summed. `real` and `pattern` give `f64`, and
+/// `integer` gives `i64`. The half that a symmetric file leaves out is filled in.
+pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
+    let mut lines = Lines::new(reader, &['%']);
     while lines.advance()? && lines.bytes.trim_ascii().is_empty() {}
     let banner = banner(&String::from_utf8_lossy(&lines.bytes))?;
     if !lines.advance_to_data()? {
@@ -174,8 +114,8 @@ pub fn read_mtx(reader: impl BufRead) -> Result<Tensor> {
         );
     }
     match sizes.get(rank) {
-        Some(&count) => coordinates(lines, &banner, shape, count),
-        None => array(lines, &banner, shape),
+        Some(&count) => coordinates(lines, &banner, shape, count, format),
+        None => super::from_dense(array(lines, &banner, shape)?, format),
     }
 }
 
@@ -189,12 +129,14 @@ fn coordinates(
     banner: &Banner,
     shape: &[usize],
     count: usize,
+    format: &Format,
 ) -> Result<Tensor> {
-    let mut entries = Vec::new();
+    let mut entries = Entries::default();
+    entries.clear(shape.len());
     lines.each_entry(count, |lines| {
         let fields = lines.fields(shape.len() + usize::from(banner.field.is_some()), "an entry")?;
         let mut at = [0; 2];
-        for ((field, &extent), at) in fields.iter().zip(shape).zip(&mut at[2 - shape.len()..]) {
+        for ((field, &extent), at) in fields.iter().zip(shape).zip(&mut at) {
             let index = lines.count(field)?;
             *at = index
                 .checked_sub(1)
@@ -204,27 +146,15 @@ fn coordinates(
         let value = banner
             .field
             .map_or(Ok(Scalar::F64(1.0)), |dtype| lines.value(fields[shape.len()], dtype))?;
-        entries.push((at[0], at[1], value));
+        entries.push(&at[..shape.len()], value.to_bits())?;
         if banner.symmetry != Symmetry::General && at[0] != at[1] {
-            entries.push((at[1], at[0], mirrored(banner.symmetry, value)?));
+            entries.push(&[at[1], at[0]], mirrored(banner.symmetry, value)?.to_bits())?;
         }
         Ok(())
     })?;
-    entries.sort_by_key(|&(row, column, _)| (row, column));
-    entries.dedup_by(|later, first| {
-        let is_duplicate = (later.0, later.1) == (first.0, first.1);
-        if is_duplicate {
-            first.2 = Prim::Add.eval(&[first.2, later.2]).unwrap_or(first.2);
-        }
-        is_duplicate
-    });
-    let rows = (shape.len() == 2).then(|| shape[0]);
-    Tensor::from_sorted_entries(
-        banner.field.unwrap_or(DType::F64),
-        rows,
-        shape[shape.len() - 1],
-        &entries,
-    )
+    let natural =
+        || if banner.is_vector { Format::levels([Level::Compressed]) } else { Format::csr() };
+    from_entries(entries, banner.field.unwrap_or(DType::F64), shape, &format.or(natural))
 }
 
 fn array(mut lines: Lines<impl BufRead>, banner: &Banner, shape: &[usize]) -> Result<Tensor> {
@@ -260,7 +190,7 @@ fn array(mut lines: Lines<impl BufRead>, banner: &Banner, shape: &[usize]) -> Re
 }
 
 /// Writes the elements that are not zero, as a general coordinate matrix. A vector becomes one
-/// column, and a scalar one element.
+/// column, and a scalar one element. A sparse tensor's fill must be 0.
 pub fn write_mtx(mut writer: impl Write, tensor: &View<'_>) -> Result<()> {
     if tensor.shape().len() > 2 {
         return Err(error!(
@@ -270,30 +200,20 @@ pub fn write_mtx(mut writer: impl Write, tensor: &View<'_>) -> Result<()> {
         ));
     }
     let (mut count, mut fits_signed) = (0, true);
-    tensor.for_each_stored(|_, value| {
-        count += usize::from(!value.is_zero());
-        fits_signed &= value.to_i128() <= i64::MAX.into();
-    });
+    for entry in nonzeros(tensor, "Matrix Market")? {
+        count += 1;
+        fits_signed &= entry.value().to_i128() <= i64::MAX.into();
+    }
     let field = match tensor.dtype().is_float() {
         true => "real",
         false if fits_signed => "integer",
         false => "unsigned-integer",
     };
     let [rows, columns] = [0, 1].map(|axis| tensor.shape().get(axis).copied().unwrap_or(1));
-    let mut written = writeln!(
-        writer,
-        "%%MatrixMarket matrix coordinate {field} general\n{rows} {columns} {count}"
-    );
-    tensor.for_each_stored(|at, value| {
-        if written.is_ok() && !value.is_zero() {
-            let [row, column] = [0, 1].map(|axis| at.get(axis).map_or(1, |at| at + 1));
-            let value = value.cast(if value.dtype().is_float() {
-                DType::F64
-            } else {
-                value.dtype().promote(DType::U8)
-            });
-            written = writeln!(writer, "{row} {column} {value}");
-        }
-    });
-    Ok(written?)
+    writeln!(writer, "%%MatrixMarket matrix coordinate {field} general\n{rows} {columns} {count}")?;
+    for entry in nonzeros(tensor, "Matrix Market")? {
+        let [row, column] = [0, 1].map(|axis| entry.coordinates().get(axis).map_or(1, |at| at + 1));
+        writeln!(writer, "{row} {column} {}", listed(entry.value()))?;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use crate::error::{Error, Result, error};
-use crate::tensor::{DType, Element, Tensor, View, element_count, for_dtype};
+use crate::tensor::{DType, Element, Format, Tensor, View, element_count, for_dtype};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit on a header.
@@ -15,8 +15,12 @@ const MAX_BRACKETS: usize = 8;
 const CHUNK: usize = 1 << 16;
 
 /// Reads an array of one of the eight element types, in either order and either endianness.
-/// A Fortran-ordered file gives a column-major tensor.
-pub fn read_npy(mut reader: impl Read) -> Result<Tensor> {
+/// A Fortran-ordered file gives a column-major tensor. It is converted if `format` has levels.
+pub fn read_npy(reader: impl Read, format: &Format) -> Result<Tensor> {
+    super::from_dense(array(reader)?, format)
+}
+
+fn array(mut reader: impl Read) -> Result<Tensor> {
     let header = header(&mut reader)?;
     let npyz::DType::Plain(descriptor) = header.dtype() else {
         return Err(error!(Unsupported, "structured arrays are not supported"));

@@ -31,21 +31,39 @@ pub(crate) enum Op {
     Read(TensorId),
     /// Like `Read`, but the last operand is the value outside the tensor.
     Padded(TensorId),
-    /// Whether a sparse tensor stores the element at the operands. It fails like `Read`.
-    Stored(TensorId),
+    /// Whether a sparse tensor stores the element at the operands.
+    Stored(TensorId, Outside),
     Cast(DType),
     Prim(Prim),
     Call(FunctionId),
     Native(NativeId),
+    /// An inlined call of a function that has an annihilator: its value, and then its operands.
+    Absorbing(FunctionId),
+    /// The first operand, combined by an associative function with as many copies of the second as
+    /// the third says, which must be at least one.
+    Repeat(FunctionId),
     /// Evaluates its first operand, and then only the second or the third.
     If,
 }
 
+/// What an [`Op::Stored`] gives outside its tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Outside {
+    Fails,
+    Absent,
+    Present,
+}
+
 impl Op {
+    /// Whether a subscript out of range is an error.
+    pub fn is_checked(self) -> bool {
+        matches!(self, Op::Read(_) | Op::Stored(_, Outside::Fails))
+    }
+
     /// The tensor whose elements the operation accesses.
     pub fn accessed(self) -> Option<TensorId> {
         match self {
-            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor) => Some(tensor),
+            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => Some(tensor),
             _ => None,
         }
     }
@@ -124,7 +142,12 @@ impl Program {
             }
             Op::Extent(..) => DType::I64,
             Op::Read(tensor) | Op::Padded(tensor) => self.tensors[tensor].ty.dtype,
-            Op::Stored(_) => DType::Bool,
+            Op::Stored(..) => DType::Bool,
+            Op::Absorbing(_) => self.dtype(args[0]),
+            Op::Repeat(function) => {
+                can_fail |= self.graph[self.functions[function].body].can_fail;
+                self.dtype(args[0])
+            }
             Op::Prim(prim) => {
                 can_fail |= prim.can_fail(self.dtype(args[0]), self.as_const(args[args.len() - 1]));
                 prim.result(self.dtype(args[0]))
@@ -172,6 +195,7 @@ impl Program {
             args.iter().map(|&arg| self.as_const(arg)).collect();
         let value = match (op, constants) {
             (Op::Cast(dtype), _) if dtype == self.dtype(args[0]) => return args[0],
+            (Op::Absorbing(_), _) => self.as_const(args[0]),
             (Op::If, _) => match self.as_const(args[0]) {
                 Some(test) => return args[if test.is_zero() { 2 } else { 1 }],
                 None if args[1] == args[2]
@@ -214,6 +238,14 @@ impl Program {
 
     pub fn constant(&mut self, value: Scalar) -> Expr {
         self.add(Op::Const(value), &[], &Place::Unknown)
+    }
+
+    pub fn truth(&mut self, value: bool) -> Expr {
+        self.constant(Scalar::Bool(value))
+    }
+
+    pub fn zero(&mut self, dtype: DType) -> Expr {
+        self.constant(Scalar::zero(dtype))
     }
 
     pub fn int(&mut self, value: i64) -> Expr {

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement};
+use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement, TensorId};
 use crate::limits::MAX_EXTENT;
+use crate::tensor::{IndexWidth, Scale};
 use crate::world::Prim;
 
 /// The equalities that the requirements passed so far have established.
@@ -71,8 +72,13 @@ impl Extents {
         if !program.as_int(range.start).is_some_and(|start| start >= 0 && start >= -shift) {
             return false;
         }
-        // The range is not empty and starts at 0 or above, so `max(bound, 0)` is `bound`.
-        let mut bounds = vec![range.end];
+        // The range is not empty and starts at 0 or above, so its end is positive.
+        self.at_most(program, range.end, extent, shift)
+    }
+
+    /// Whether `bound + shift` is at most `extent`, wherever `bound` is positive.
+    fn at_most(&self, program: &Program, bound: Expr, extent: Expr, shift: i64) -> bool {
+        let mut bounds = vec![bound];
         for _ in 0..64 {
             let Some(bound) = bounds.pop() else { break };
             if self.difference(program, bound, extent).is_some_and(|excess| excess + shift <= 0) {
@@ -88,6 +94,58 @@ impl Extents {
             }
         }
         false
+    }
+
+    /// Whether one subscript of an access is proven to be in range.
+    pub fn is_proven(
+        &self,
+        program: &Program,
+        statement: &Statement,
+        access: Expr,
+        axis: usize,
+    ) -> bool {
+        let node = &program.graph[access];
+        let both = node.op.accessed().zip(program.affine(node.args[axis]));
+        both.is_some_and(|(tensor, affine)| {
+            self.in_range(program, statement, &affine, program.tensors[tensor].shape[axis])
+        })
+    }
+
+    /// Whether an expression is cheap and cannot fail, at any point of the statement.
+    pub fn is_harmless(&self, program: &Program, statement: &Statement, expr: Expr) -> bool {
+        let is_plain = |(access, tensor): (Expr, TensorId)| {
+            let ty = &program.tensors[tensor].ty;
+            !ty.is_sparse()
+                && (0..ty.rank()).all(|axis| self.is_proven(program, statement, access, axis))
+        };
+        !program.graph[expr].can_fail && program.accesses([expr]).into_iter().all(is_plain)
+    }
+
+    /// The least scale that an extent is proven to have, from the inputs whose axes bound it.
+    fn scale(&self, program: &Program, extent: Expr, counts_dense: bool) -> Scale {
+        if let Some(extent) = program.as_int(extent) {
+            return Scale::of(extent as usize, 0);
+        }
+        let inputs = program.inputs.iter().map(|input| &program.tensors[input.0]);
+        let bounding = inputs.filter(|data| {
+            (counts_dense || data.ty.is_sparse())
+                && data.shape.iter().any(|&own| self.at_most(program, extent, own, 0))
+        });
+        bounding.map(|data| data.scale).min().unwrap_or(Scale::Huge)
+    }
+
+    /// Whether a dense vector of this extent is in proportion to the inputs.
+    pub fn is_affordable(&self, program: &Program, extent: Expr) -> bool {
+        self.scale(program, extent, true) == Scale::Modest
+    }
+
+    /// A width that holds every coordinate below this extent.
+    pub fn coordinate_width(&self, program: &Program, extent: Expr) -> IndexWidth {
+        if self.scale(program, extent, false) == Scale::Huge {
+            IndexWidth::Bits64
+        } else {
+            IndexWidth::Bits32
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 //! The tensor IR: typed, pure and in SSA form.
 //!
-//! A [`Program`] is a list of steps. Each either defines a tensor by one index statement, or
-//! requires something of extents. Scalar expressions form one shared graph, in which operands
+//! A [`Program`] is a list of steps. Each defines a tensor by one index statement, copies one into
+//! another sparse format, or requires something of extents.
+//!
+//! Scalar expressions form one shared graph, in which operands
 //! always precede their users. Every read is bounds-checked as far as meaning goes; it is for
 //! lowering to prove checks away.
 
@@ -11,6 +13,7 @@ mod fault;
 mod linear;
 mod print;
 mod product;
+mod support;
 mod verify;
 mod walk;
 
@@ -19,16 +22,17 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
-pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op};
+pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
 pub(crate) use fault::Fault;
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;
+pub(crate) use support::{Inequality, Sparsity};
 pub(crate) use verify::verify;
 
 use crate::error::Place;
 use crate::syntax::Name;
-use crate::tensor::{DType, Scalar, TensorType};
+use crate::tensor::{DType, Format, Scalar, Scale, TensorType};
 use crate::world::{DefinitionId, Laws, Native};
 
 macro_rules! handles {
@@ -61,7 +65,7 @@ pub(crate) struct Program {
 }
 
 /// The argument of a call that an input comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Argument {
     Input(usize),
     /// An in-out argument, by its position among the outputs.
@@ -74,6 +78,18 @@ pub(crate) struct TensorData {
     pub ty: TensorType,
     /// Expressions that cannot fail, are not negative, and read only scalars and inputs' extents.
     pub shape: SmallVec<[Expr; 4]>,
+    /// The value of a sparse tensor's unstored elements, an expression of the same kind.
+    pub fill: Option<Expr>,
+    /// For a sparse input.
+    pub scale: Scale,
+    /// What the caller asked for. The pass that picks formats turns it into the type.
+    pub format: Format,
+}
+
+impl TensorData {
+    pub fn new(name: Name, ty: TensorType, shape: SmallVec<[Expr; 4]>) -> TensorData {
+        TensorData { name, ty, shape, fill: None, scale: Scale::Modest, format: Format::default() }
+    }
 }
 
 /// An operator at fixed types.
@@ -90,7 +106,16 @@ pub(crate) struct Function {
 #[derive(Clone)]
 pub(crate) enum Step {
     Define(Statement),
+    Convert(Conversion),
     Require(Requirement),
+}
+
+/// Defines a sparse tensor with the entries and the fill of another.
+#[derive(Clone)]
+pub(crate) struct Conversion {
+    pub tensor: TensorId,
+    pub source: TensorId,
+    pub place: Place,
 }
 
 /// Defines `tensor` as `base`, updated once for each point of `ranges` in lexicographic order:
@@ -103,12 +128,15 @@ pub(crate) struct Statement {
     pub target: Args,
     pub reducer: Option<FunctionId>,
     pub body: Expr,
+    /// Set once it is decided which points are skipped. The ranges are then in the order of the loops.
+    pub sparsity: Option<Sparsity>,
     pub place: Place,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Base {
-    Fill(Scalar),
+    /// An expression of the kind that shapes are.
+    Fill(Expr),
     /// A tensor of the same type and shape.
     Tensor(TensorId),
 }
@@ -129,9 +157,24 @@ pub(crate) struct Requirement {
     pub place: Place,
 }
 
+impl Step {
+    pub fn defined(&self) -> Option<TensorId> {
+        match *self {
+            Step::Define(Statement { tensor, .. }) | Step::Convert(Conversion { tensor, .. }) => {
+                Some(tensor)
+            }
+            Step::Require(_) => None,
+        }
+    }
+}
+
 impl Statement {
     pub fn range(&self, index: IndexId) -> Range {
         *self.ranges.iter().find(|range| range.index == index).expect("the index has a range")
+    }
+
+    pub fn indices(&self) -> IndexSet {
+        self.ranges.iter().map(|range| range.index).collect()
     }
 
     /// The expressions evaluated at each point.
@@ -148,7 +191,7 @@ impl Program {
     pub fn statements(&self) -> impl DoubleEndedIterator<Item = &Statement> {
         self.steps.iter().filter_map(|step| match step {
             Step::Define(statement) => Some(statement),
-            Step::Require(_) => None,
+            _ => None,
         })
     }
 
@@ -165,9 +208,23 @@ impl Program {
         Some(indices)
     }
 
+    /// The indices of the target, unless two of their values could write one element.
+    pub fn output_indices(&self, statement: &Statement) -> Option<IndexSet> {
+        let mut outputs = IndexSet::new();
+        for &subscript in &statement.target {
+            match self.affine(subscript)?.terms[..] {
+                [(index, _)] if !outputs.contains(&index) => outputs.push(index),
+                [] | [_] => {}
+                _ => return None,
+            }
+        }
+        // In a map, an index that the target lacks writes the same element again and again.
+        (statement.reducer.is_some() || outputs.len() == statement.ranges.len()).then_some(outputs)
+    }
+
     /// Declares a dense row-major tensor.
     pub fn temporary(&mut self, name: Name, dtype: DType, shape: SmallVec<[Expr; 4]>) -> TensorId {
-        self.tensors.push(TensorData { name, ty: TensorType::row_major(dtype, shape.len()), shape })
+        self.tensors.push(TensorData::new(name, TensorType::row_major(dtype, shape.len()), shape))
     }
 
     /// A statement that defines a new tensor with one axis for each of `axes`, whose ranges
@@ -185,7 +242,8 @@ impl Program {
         let identity = reducer.and_then(|reducer| self.functions[reducer].laws.identity);
         Statement {
             tensor: self.temporary(name, dtype, axes.iter().filter_map(end).collect()),
-            base: Base::Fill(identity.unwrap_or(Scalar::zero(dtype))),
+            base: Base::Fill(self.constant(identity.unwrap_or(Scalar::zero(dtype)))),
+            sparsity: None,
             target: axes.iter().map(|&index| self.index(index)).collect(),
             place: self.graph.place(body).clone(),
             ranges,

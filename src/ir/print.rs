@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter, Write};
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
-use super::{Base, Expr, Op, Program, Range, Statement, Step, TensorId};
+use super::{Base, Conversion, Expr, Op, Program, Range, Statement, Step, TensorId};
 use crate::error::list;
 use crate::tensor::Scalar;
 
@@ -51,7 +51,9 @@ impl Program {
             Op::Extent(tensor, axis) => format!("len({}, {axis})", self.tensor_label(tensor)),
             Op::Read(tensor) if args.is_empty() => self.tensor_label(tensor),
             Op::Read(tensor) => format!("{}[{all}]", self.tensor_label(tensor)),
-            Op::Stored(tensor) => format!("stored({}[{all}])", self.tensor_label(tensor)),
+            Op::Absorbing(_) => args[0].into(),
+            Op::Repeat(function) => format!("repeat @{}({all})", self.functions[function].name),
+            Op::Stored(tensor, _) => format!("stored({}[{all}])", self.tensor_label(tensor)),
             Op::Padded(tensor) => {
                 let (subscripts, pad) = args.split_at(args.len() - 1);
                 format!("pad({}[{}], {})", self.tensor_label(tensor), list(subscripts), pad[0])
@@ -77,17 +79,22 @@ impl Program {
 
     pub fn shape_text(&self, tensor: TensorId) -> String {
         let data = &self.tensors[tensor];
-        format!(
-            "{}[{}]",
-            data.ty.dtype,
-            list(data.shape.iter().map(|&extent| self.extent_text(extent)))
-        )
+        let shape = list(data.shape.iter().map(|&extent| self.extent_text(extent)));
+        format!("{}[{shape}]{}", data.ty.dtype, self.storage_text(tensor))
+    }
+
+    fn storage_text(&self, tensor: TensorId) -> String {
+        let data = &self.tensors[tensor];
+        let both = data.ty.storage.as_ref().zip(data.fill);
+        both.map_or(String::new(), |(storage, fill)| {
+            format!(" as {storage} with fill {}", self.extent_text(fill))
+        })
     }
 
     fn print_statement(&self, f: &mut Formatter<'_>, statement: &Statement) -> fmt::Result {
         let label = self.tensor_label(statement.tensor);
         let base = match statement.base {
-            Base::Fill(value) => value.to_string(),
+            Base::Fill(value) => self.extent_text(value),
             Base::Tensor(base) => self.tensor_label(base),
         };
         write!(f, "{label}: {} from {base}", self.shape_text(statement.tensor))?;
@@ -97,6 +104,11 @@ impl Program {
                 " for {}",
                 list(statement.ranges.iter().map(|&range| self.range_text(range)))
             )?;
+        }
+        if let Some(sparsity) =
+            statement.sparsity.as_ref().filter(|sparsity| self.as_const(sparsity.support).is_none())
+        {
+            write!(f, " where {}", self.extent_text(sparsity.support))?;
         }
         let mut lines = String::new();
         let mut texts = self.render(&statement.roots().collect::<Vec<_>>(), "    ", &mut lines);
@@ -109,7 +121,16 @@ impl Program {
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for &(tensor, _) in &self.inputs {
-            writeln!(f, "input {}: {}", self.tensor_label(tensor), self.tensors[tensor].ty)?;
+            let fill = self.tensors[tensor]
+                .fill
+                .map(|fill| format!(" with fill {}", self.extent_text(fill)));
+            writeln!(
+                f,
+                "input {}: {}{}",
+                self.tensor_label(tensor),
+                self.tensors[tensor].ty,
+                fill.unwrap_or_default()
+            )?;
         }
         let mut used = vec![false; self.functions.len()];
         let mark_calls = |used: &mut [bool], roots: Vec<Expr>| {
@@ -135,6 +156,10 @@ impl Display for Program {
         for step in &self.steps {
             match step {
                 Step::Define(statement) => self.print_statement(f, statement)?,
+                Step::Convert(Conversion { tensor, source, .. }) => {
+                    let [label, source] = [tensor, source].map(|&tensor| self.tensor_label(tensor));
+                    writeln!(f, "{label}: {} = {source}", self.shape_text(*tensor))?;
+                }
                 Step::Require(requirement) => {
                     let [a, b] = requirement.extents.map(|extent| self.extent_text(extent));
                     writeln!(f, "require {a} == {b}")?;

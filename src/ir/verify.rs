@@ -6,11 +6,12 @@
 //! 4. A function's body uses only its parameters, and calls only earlier functions.
 //! 5. Shapes, ranges and requirements are `i64`, use no index, read only scalars, and cannot fail.
 //! 6. A statement's target has its tensor's rank. Its body, base and reducer have its type.
-//! 7. The outputs are distinct, and statements define them.
+//! 7. The outputs are distinct, and steps define them.
+//! 8. A conversion is between sparse tensors of one type, shape and fill.
 
 use rustc_hash::FxHashSet;
 
-use super::{Base, Expr, Function, Op, Program, Statement, Step, TensorId};
+use super::{Base, Conversion, Expr, Function, Op, Program, Statement, Step, TensorId};
 use crate::error::{Result, error};
 use crate::tensor::DType;
 
@@ -41,6 +42,7 @@ pub(crate) fn verify(program: &Program) -> Result<()> {
         match step {
             Step::Require(requirement) => verifier.extents(requirement.extents)?,
             Step::Define(statement) => verifier.statement(statement)?,
+            Step::Convert(conversion) => verifier.conversion(conversion)?,
         }
     }
     for (input, _) in &program.inputs {
@@ -70,6 +72,18 @@ impl Verifier<'_> {
         Ok(())
     }
 
+    fn conversion(&mut self, &Conversion { tensor, source, .. }: &Conversion) -> Result<()> {
+        let [new, old] = [tensor, source].map(|id| &self.program.tensors[id]);
+        let fits = new.fill.is_some()
+            && (new.fill, new.ty.dtype, &new.shape) == (old.fill, old.ty.dtype, &old.shape);
+        ensure!(
+            fits && self.defined.contains(&source),
+            "{tensor} cannot be converted from {source}"
+        );
+        ensure!(self.defined.insert(tensor), "{tensor} is defined twice");
+        Ok(())
+    }
+
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         let program = self.program;
         let id = statement.tensor;
@@ -84,7 +98,9 @@ impl Verifier<'_> {
         ensure!(target.eq(tensor.shape.iter().map(|_| DType::I64)), "{id} has a wrong target");
         ensure!(program.dtype(statement.body) == dtype, "{id} and its body differ in type");
         let base_fits = match statement.base {
-            Base::Fill(value) => value.dtype() == dtype,
+            Base::Fill(value) => {
+                program.dtype(value) == dtype && program.graph[value].indices.is_empty()
+            }
             Base::Tensor(base) => {
                 let data = &program.tensors[base];
                 self.defined.contains(&base) && data.ty.dtype == dtype && data.shape == tensor.shape
@@ -124,7 +140,7 @@ impl Verifier<'_> {
                 );
                 vec![]
             }
-            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor) => {
+            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => {
                 ensure!(
                     function.is_none() && self.defined.contains(&tensor),
                     "{expr} reads {tensor} too early"
@@ -135,6 +151,10 @@ impl Verifier<'_> {
             Op::Cast(_) => vec![operands.first().copied().unwrap_or(node.dtype)],
             Op::Prim(prim) => vec![operands[0]; prim.arity()],
             Op::Call(callee) => program.functions[callee].params.to_vec(),
+            Op::Absorbing(callee) => {
+                [&[node.dtype], &program.functions[callee].params[..]].concat()
+            }
+            Op::Repeat(_) => vec![node.dtype, node.dtype, DType::I64],
             Op::Native(native) => program.natives[native].params.clone(),
             Op::If => vec![DType::Bool, node.dtype, node.dtype],
         };
@@ -180,7 +200,7 @@ mod tests {
             (|_, s| s.ranges.clear(), "has no range"),
             (|p, s| s.body = p.param(0, DType::I64), "unbound"),
             (|_, s| s.ranges[0].end = s.body, "cannot be an extent"),
-            (|_, s| s.base = Base::Fill(Scalar::F32(0.0)), "wrong base"),
+            (|p, s| s.base = Base::Fill(p.zero(DType::F32)), "wrong base"),
             (|p, s| p.outputs.push(s.tensor), "statement of its own"),
         ];
         verdict(|_, _| ()).unwrap();

@@ -3,7 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expr::Node;
-use super::{Args, Base, Expr, Op, Program, Step, TensorId};
+use super::{Args, Base, Conversion, Expr, Op, Program, Statement, Step, TensorId};
+use crate::world::Prim;
 
 impl Program {
     /// The nodes reachable from `roots` through the operands that `operands` gives, each after them.
@@ -39,6 +40,22 @@ impl Program {
     /// The nodes that are evaluated whenever `roots` are, whichever branches are taken.
     pub fn unconditional(&self, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
         self.post_order_by(roots, |_, node| node.strict_args())
+    }
+
+    /// Like [`Self::unconditional`], but it also counts what an unstored annihilator spares. As
+    /// written, that is evaluated too, so its errors may be raised at any time.
+    pub fn certain(&self, roots: impl IntoIterator<Item = Expr>) -> FxHashSet<Expr> {
+        let is_presence = |mut test: Expr| loop {
+            match self.graph[test].op {
+                Op::Prim(Prim::And | Prim::Or) => test = self.graph[test].args[0],
+                op => break matches!(op, Op::Stored(..)),
+            }
+        };
+        let order = self.post_order_by(roots, |_, node| match node.op {
+            Op::If if is_presence(node.args[0]) => &node.args[..2],
+            _ => node.strict_args(),
+        });
+        order.into_iter().collect()
     }
 
     /// The accesses below `roots`, each with its tensor.
@@ -89,9 +106,9 @@ impl Program {
     /// Roughly the number of instructions that evaluating `root` takes.
     pub fn cost(&self, root: Expr) -> u32 {
         let cost = |expr| match self.graph[expr].op {
-            Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) => 0,
+            Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) | Op::Absorbing(_) => 0,
             Op::Prim(prim) => prim.cost(),
-            Op::Native(_) | Op::Call(_) => 100,
+            Op::Native(_) | Op::Call(_) | Op::Repeat(_) => 100,
             _ => 1,
         };
         // Subscripts that read nothing are address arithmetic, which is nearly free.
@@ -106,10 +123,17 @@ impl Program {
     pub fn step_roots(&self, step: &Step) -> Vec<Expr> {
         match step {
             Step::Require(requirement) => requirement.extents.to_vec(),
+            Step::Convert(_) => Vec::new(),
             Step::Define(statement) => {
                 let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
-                let shape = self.tensors[statement.tensor].shape.iter().copied();
-                statement.roots().chain(bounds).chain(shape).collect()
+                let data = &self.tensors[statement.tensor];
+                let start = if let Base::Fill(fill) = statement.base { Some(fill) } else { None };
+                let skipped = statement
+                    .sparsity
+                    .iter()
+                    .flat_map(|sparsity| sparsity.gap.into_iter().chain([sparsity.support]));
+                let whole = data.shape.iter().copied().chain(data.fill).chain(start);
+                statement.roots().chain(bounds).chain(whole).chain(skipped).collect()
             }
         }
     }
@@ -118,10 +142,10 @@ impl Program {
     pub fn step_operands(&self, step: &Step) -> Vec<TensorId> {
         let mut operands: Vec<_> =
             self.accesses(self.step_roots(step)).into_iter().map(|read| read.1).collect();
-        if let Step::Define(statement) = step
-            && let Base::Tensor(base) = statement.base
-        {
-            operands.push(base);
+        match *step {
+            Step::Define(Statement { base: Base::Tensor(source), .. })
+            | Step::Convert(Conversion { source, .. }) => operands.push(source),
+            _ => {}
         }
         operands
     }

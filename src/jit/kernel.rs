@@ -12,7 +12,7 @@ use crate::interp;
 use crate::ir::Argument;
 use crate::runtime::Callable;
 use crate::stage::{Interface, Signature};
-use crate::tensor::{Input, Inputs, Outputs, Room, Tensor};
+use crate::tensor::{Input, Inputs, Outputs, Room, Scalar, Source, Tensor};
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.
@@ -35,7 +35,7 @@ pub struct Kernel {
 }
 
 fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
-    Ok(Signature {
+    let mut signature = Signature {
         inputs: inputs
             .descriptors(&mut Room::new())
             .as_ref()
@@ -48,7 +48,19 @@ fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signatu
             .iter()
             .map(|output| output.key)
             .collect(),
-    })
+        sparse: Vec::new(),
+    };
+    for position in 0..signature.inputs.len() {
+        let ty = inputs.source(position).and_then(Source::sparse_type);
+        signature.sparse.extend(ty.map(|ty| (Argument::Input(position), ty.clone())));
+    }
+    for position in
+        (0..signature.outputs.len()).filter(|&position| signature.outputs[position].is_sparse())
+    {
+        let ty = outputs.sink(position).and_then(|sink| Tensor::sparse_type(sink.as_tensor()?));
+        signature.sparse.extend(ty.map(|ty| (Argument::Output(position), ty.clone())));
+    }
+    Ok(signature)
 }
 
 impl Kernel {
@@ -149,7 +161,7 @@ impl Kernel {
     }
 
     /// Like [`run`](Self::run), but by the reference interpreter, which is slow and does
-    /// everything in the order written.
+    /// everything in the order written. Its results are dense, unless they are given a format.
     pub fn interpret(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
         let signature = signature(&inputs, &mut outputs)?;
         let missing = || error!(Internal, "an output is missing");
@@ -161,10 +173,14 @@ impl Kernel {
                 .enumerate()
                 .filter(|(position, _)| signature.outputs[*position].is_in_out())
             {
-                *start =
-                    outputs.sink(position).ok_or_else(missing)?.as_view_mut().view().to_dense()?;
+                let sink = outputs.sink(position).ok_or_else(missing)?;
+                *start = match sink.as_tensor() {
+                    Some(tensor) => tensor.clone(),
+                    None => sink.as_view_mut().view().to_dense()?,
+                };
             }
-            let given = inputs.views();
+            let given: Vec<_> =
+                (0..).map_while(|position| inputs.source(position)).map(Source::as_view).collect();
             let view = |input: &(_, Argument)| match input.1 {
                 Argument::Input(position) => given[position].clone(),
                 Argument::Output(position) => starts[position].view(),
@@ -173,9 +189,15 @@ impl Kernel {
                 interp::run(&program, &program.inputs.iter().map(view).collect::<Vec<_>>())?;
             for (position, result) in results.iter().enumerate() {
                 let (sink, result) = (outputs.sink(position).ok_or_else(missing)?, result.view());
-                sink.fit(result.dtype(), result.shape())?;
-                let mut target = sink.as_view_mut();
-                result.for_each_stored(|at, value| target.set(at, value));
+                let format = &program.tensors[program.outputs[position]].format;
+                match sink.as_tensor() {
+                    Some(tensor) => *tensor = result.to_format(format)?,
+                    None => {
+                        sink.fit(result.dtype(), result.shape())?;
+                        sink.as_view_mut()
+                            .fill_with(|at| result.get(at).unwrap_or(Scalar::zero(result.dtype())));
+                    }
+                }
             }
             Ok(())
         })

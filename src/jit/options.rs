@@ -8,7 +8,7 @@ use crate::compile::Spec;
 use crate::error::{Result, error, list};
 use crate::stage::{Interface, Pins, Recipe, Source, discover};
 use crate::syntax::{Name, Names, Script};
-use crate::tensor::Literal;
+use crate::tensor::{Format, Literal};
 use crate::transform::Freedom;
 use crate::world::World;
 
@@ -94,6 +94,13 @@ impl Options {
         self
     }
 
+    /// How the output or the temporary of this name is stored. What the format leaves open is
+    /// inferred. See [the manual](crate::manual::formats).
+    pub fn format(mut self, name: &str, format: Format) -> Options {
+        pin(&mut self.pins.formats, name, format);
+        self
+    }
+
     /// Which code generators to use.
     pub fn backend(self, backend: Backend) -> Options {
         Options { backend, ..self }
@@ -163,6 +170,12 @@ impl Options {
             if let Some(name) = group.iter().find(|&name| !seen.insert(name)) {
                 return Err(error!(Argument, "`{name}` is listed twice"));
             }
+        }
+        if let Some((name, _)) =
+            self.pins.formats.iter().find(|pin| !names.assigned.contains(&pin.0))
+        {
+            return Err(error!(Argument, "`{name}` is given a format, but is never assigned")
+                .help("an input has the format of its argument"));
         }
         let is_index =
             |name: &Name| names.indices.iter().flatten().any(|index| index.name == *name);

@@ -98,7 +98,7 @@ fn equations(
         (Property::Idempotent, 1, _) => vec![[f(&[&f(&[a])]), f(&[a])]],
         (Property::Involution, 1, _) => vec![[f(&[&f(&[a])]), a.clone()]],
         (&(Property::Identity(value) | Property::Annihilator(value)), 2, _) => {
-            let Some(e) = &Property::element(value, dtype).map(Term::Value) else {
+            let Some(e) = &value.as_element(dtype).map(Term::Value) else {
                 return Vec::new();
             };
             let result = if matches!(property, Property::Identity(_)) { a } else { e };

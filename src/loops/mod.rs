@@ -4,12 +4,17 @@
 //! Actions run in order, and each one ends with a barrier.
 
 mod print;
+mod traversal;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+pub(crate) use traversal::{Descent, DescentId, Traversal, Writes};
+
 use crate::error::Place;
-use crate::ir::{Args, Expr, IndexId, MatrixProduct, Program, Range, Requirement, TensorId};
+use crate::ir::{
+    Args, Conversion, Expr, IndexId, MatrixProduct, Program, Range, Requirement, TensorId,
+};
 use crate::tensor::Scalar;
 
 pub(crate) struct Plan {
@@ -40,6 +45,8 @@ pub(crate) enum Action {
     Acquire(TensorId, Place),
     /// Computes a scalar that needs no loop.
     Scalar(TensorId, Expr),
+    /// Copies a sparse tensor into another format.
+    Convert(Conversion),
     /// Runs one nest, or several tile by tile along their `split` indices.
     Run(Vec<Nest>),
 }
@@ -56,6 +63,8 @@ pub(crate) struct Nest {
     /// The value to store. With a reduction, the next accumulator, from the last in parameter 0.
     pub body: Expr,
     pub reduction: Option<Reduction>,
+    /// Set if the nest meets a sparse tensor, or skips points.
+    pub traversal: Option<Traversal>,
     /// How each axis of each access is kept in range.
     pub bounds: FxHashMap<Expr, Bounds>,
     pub target_bounds: Bounds,
@@ -83,12 +92,26 @@ pub(crate) struct Reduction {
     pub identity: Option<Scalar>,
     /// Whether long runs are summed in blocks, to keep rounding errors from piling up.
     pub blocked: bool,
+    /// Whether the elements may be combined in any order.
+    pub reorders: bool,
+    /// A value that the accumulator never leaves, so that the loops may end there.
+    pub exit: Option<Scalar>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Loop {
     pub index: IndexId,
     pub kind: LoopKind,
+    /// Whether it leaves out the iterations at which the support cannot hold.
+    pub skips: bool,
+    /// The accumulator in parameter 0, after as many skipped iterations as parameter 1 says.
+    pub gap: Option<Expr>,
+}
+
+impl Loop {
+    pub fn new(index: IndexId, kind: LoopKind) -> Loop {
+        Loop { index, kind, skips: false, gap: None }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,10 +124,10 @@ pub(crate) enum LoopKind {
     Jam(usize),
     /// Runs iterations in vector lanes, with this many vectors through the inner loops together.
     Vector(usize),
-    /// Visits only what one level of a sparse read stores.
-    Stored {
-        read: Expr,
-        axis: usize,
+    /// Steps through sparse levels. If they are all runs, it may take a stretch of equal iterations
+    /// at once: `repeat` combines parameter 0 with as many of parameter 1 as parameter 2 says.
+    Merge {
+        repeat: Option<Expr>,
     },
 }
 
@@ -132,6 +155,13 @@ impl Nest {
     /// The expressions that the nest evaluates.
     pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
         let start = self.reduction.as_ref().and_then(|reduction| reduction.start);
-        self.target.iter().copied().chain([self.body]).chain(start)
+        let support = self.traversal.as_ref().map(|traversal| traversal.support);
+        let gaps = self.loops.iter().filter_map(|each| each.gap);
+        self.target.iter().copied().chain([self.body]).chain(start).chain(support).chain(gaps)
+    }
+
+    /// How a sparse result is written.
+    pub fn writes(&self) -> Option<&Writes> {
+        self.traversal.as_ref()?.writes.as_ref()
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Action, Bound, Home, LoopKind, Nest, Plan};
 use crate::error::list;
-use crate::ir::TensorId;
+use crate::ir::{Conversion, TensorId};
 
 impl Plan {
     fn print_home(&self, f: &mut Formatter<'_>, tensor: TensorId) -> fmt::Result {
@@ -24,6 +24,19 @@ impl Plan {
         }
     }
 
+    fn merge_text(&self, nest: &Nest, depth: usize, takes_runs: bool) -> String {
+        let descents = nest.traversal.iter().flat_map(|traversal| traversal.descents.values());
+        let levels = descents.filter(|descent| descent.depth == depth + 1).map(|descent| {
+            let verb = match descent.steps {
+                true if takes_runs => "runs of",
+                true => "steps",
+                false => "searches",
+            };
+            format!("{verb} {} level {}", self.program.tensor_label(descent.tensor), descent.level)
+        });
+        list(["merge".into()].into_iter().chain(levels))
+    }
+
     fn print_nest(
         &self,
         f: &mut Formatter<'_>,
@@ -39,7 +52,21 @@ impl Plan {
         if nest.product.is_some() {
             writeln!(f, "{indent}matrix product if large, else")?;
         }
+        if let Some(traversal) =
+            nest.traversal.as_ref().filter(|own| program.as_const(own.support).is_none())
+        {
+            writeln!(f, "{indent}where {}", program.extent_text(traversal.support))?;
+        }
         for depth in 0..=nest.loops.len() {
+            if let Some(writes) =
+                nest.writes().filter(|writes| writes.has_workspace() && writes.ordered == depth)
+            {
+                writeln!(
+                    f,
+                    "{indent}in a {} workspace",
+                    if writes.is_spread { "dense" } else { "hashed" }
+                )?;
+            }
             if let Some(reduction) = nest.reduction.as_ref().filter(|_| depth == nest.fold_depth) {
                 let start =
                     reduction.start.map_or(target.clone(), |start| program.extent_text(start));
@@ -52,7 +79,7 @@ impl Plan {
                 LoopKind::Block(size) => format!("blocks of {size}"),
                 LoopKind::Jam(count) => format!("jam {count}"),
                 LoopKind::Vector(count) => format!("vector x{count}"),
-                LoopKind::Stored { read, .. } => format!("stored in {}", program.extent_text(read)),
+                LoopKind::Merge { repeat } => self.merge_text(nest, depth, repeat.is_some()),
             };
             let range = match nest.ranges.iter().find(|range| range.index == each.index) {
                 Some(&range) if !tiled || nest.split != Some(each.index) => {
@@ -61,7 +88,12 @@ impl Plan {
                 _ => format!("{} in tile", program.indices[each.index]),
             };
             let parallel = if !tiled && nest.split == Some(each.index) { "parallel, " } else { "" };
-            writeln!(f, "{indent}for {range} ({parallel}{kind})")?;
+            let skips = match (each.skips, each.gap) {
+                (_, Some(_)) => ", folds gaps",
+                (true, _) => ", skips",
+                _ => "",
+            };
+            writeln!(f, "{indent}for {range} ({parallel}{kind}{skips})")?;
             indent += "  ";
         }
         lines.clear();
@@ -89,6 +121,12 @@ impl Display for Plan {
                 }
                 Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range))?,
                 Action::Acquire(tensor, _) => self.print_home(f, *tensor)?,
+                Action::Convert(Conversion { tensor, source, .. }) => writeln!(
+                    f,
+                    "convert {} to {}",
+                    program.tensor_label(*source),
+                    program.tensor_label(*tensor)
+                )?,
                 Action::Scalar(tensor, value) => {
                     writeln!(
                         f,

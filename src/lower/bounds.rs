@@ -1,8 +1,8 @@
 //! Decides how each subscript is kept in range.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::ir::{Expr, Extents, IndexId, Op, Program, Statement, TensorId};
+use crate::ir::{Expr, Extents, IndexId, Program, Statement, TensorId};
 use crate::loops::{Bound, Bounds};
 
 /// The bounds of every access in the statement, and of its target.
@@ -13,7 +13,7 @@ pub(super) fn classify(
     vector: Option<IndexId>,
 ) -> (FxHashMap<Expr, Bounds>, Bounds) {
     // Only an access that every point makes can be blamed before the loops run.
-    let certain: FxHashSet<Expr> = program.unconditional(statement.roots()).into_iter().collect();
+    let certain = program.certain(statement.roots());
     let bounds = |tensor: TensorId, subscripts: &[Expr], certain: bool| -> Bounds {
         let bound = |(&subscript, &extent)| match program.affine(subscript) {
             Some(affine) if extents.in_range(program, statement, &affine, extent) => Bound::Proven,
@@ -27,16 +27,21 @@ pub(super) fn classify(
         };
         subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()
     };
-    let reads = program.accesses(statement.roots()).into_iter().map(|(access, tensor)| {
-        let node = &program.graph[access];
-        (
-            access,
-            bounds(
-                tensor,
-                node.subscripts(),
-                certain.contains(&access) && !matches!(node.op, Op::Padded(_)),
-            ),
-        )
-    });
+    let skipped = statement
+        .sparsity
+        .iter()
+        .flat_map(|sparsity| sparsity.gap.into_iter().chain([sparsity.support]));
+    let reads =
+        program.accesses(statement.roots().chain(skipped)).into_iter().map(|(access, tensor)| {
+            let node = &program.graph[access];
+            (
+                access,
+                bounds(
+                    tensor,
+                    node.subscripts(),
+                    certain.contains(&access) && node.op.is_checked(),
+                ),
+            )
+        });
     (reads.collect(), bounds(statement.tensor, &statement.target, true))
 }

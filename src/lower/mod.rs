@@ -6,9 +6,11 @@
 mod bounds;
 mod nest;
 mod order;
-mod sparse;
 mod storage;
 mod tile;
+mod traversal;
+
+pub(crate) use traversal::blueprint;
 
 use crate::ir::{Extents, Program, Step};
 use crate::loops::{Action, Home, Plan};
@@ -25,6 +27,12 @@ pub(crate) fn lower(mut program: Program, outputs: &[Key], freedom: Freedom) -> 
             Step::Require(requirement) => {
                 extents.learn(&requirement);
                 tiler.push_early(Action::Require(requirement));
+                continue;
+            }
+            Step::Convert(conversion) => {
+                tiler.close(&program);
+                tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
+                tiler.push_early(Action::Convert(conversion));
                 continue;
             }
             Step::Define(statement) => statement,

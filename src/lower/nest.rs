@@ -1,8 +1,8 @@
 //! Turns one statement into loop nests.
 
 use super::order::{Liberties, order};
-use super::sparse::{Skips, skips};
-use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
+use super::traversal::Lowering;
+use crate::ir::{Base, Expr, Extents, Op, Program, Statement};
 use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
 use crate::tensor::DType;
 use crate::transform::Freedom;
@@ -16,7 +16,7 @@ pub(super) fn scalar_value(program: &mut Program, statement: &Statement) -> Expr
 
 fn scalar_base(program: &mut Program, statement: &Statement) -> Expr {
     match statement.base {
-        Base::Fill(value) => program.constant(value),
+        Base::Fill(value) => value,
         Base::Tensor(base) => program.add(Op::Read(base), &[], &statement.place),
     }
 }
@@ -33,114 +33,110 @@ pub(super) fn nests(
     let dtype = program.dtype(statement.body);
     let plain = program.plain_target(statement, extents).is_some();
     let reducer = statement.reducer.map(|reducer| program.functions[reducer].clone());
-    let regroups =
-        reducer.as_ref().filter(|reducer| reducer.laws.associative && freedom.regroups(dtype));
-    let identity = regroups.and_then(|reducer| reducer.laws.identity);
+    let identity = freedom.regrouping(program, statement);
     let may = Liberties {
-        outputs: output_indices(program, statement),
-        // Spare lanes combine identities, which must not raise an error that no element would.
-        reorders: identity.is_some()
-            && regroups.is_some_and(|reducer| {
-                reducer.laws.commutative && !program.graph[reducer.body].can_fail
-            }),
+        outputs: program.output_indices(statement),
+        reorders: freedom.reorders(program, statement),
+        regroups: identity.is_some(),
         optimize: freedom.optimize,
     };
-
-    let mut statement = statement.clone();
-    let original = statement.body;
-    // Writing the gaps first would destroy an operand that shares the result's memory.
-    let mut skipped = skips(program, &statement, extents, plain && !in_place);
-    statement.body = skipped.body;
-    let loops = order(program, &statement, &skipped.driven, &may).unwrap_or_else(|| {
-        statement.body = original;
-        skipped = Skips::none(&statement);
-        order(program, &statement, &[], &may).expect("dense loops can keep their written order")
-    });
-    if let (None, Some(fill), false) = (&reducer, skipped.fill, skipped.driven.is_empty()) {
-        statement.base = Base::Fill(fill);
-    }
+    let (loops, traversal, mut body) = match &statement.sparsity {
+        None => (order(program, statement, &may), None, statement.body),
+        Some(sparsity) => {
+            let (loops, traversal, body) =
+                Lowering { program, statement, sparsity, extents, may: &may }.lower();
+            (loops, Some(traversal), body)
+        }
+    };
 
     let is_output =
         |each: &Loop| may.outputs.as_ref().is_none_or(|outputs| outputs.contains(&each.index));
-    let is_stored = |each: &Loop| matches!(each.kind, LoopKind::Stored { .. });
+    let writes = traversal.as_ref().and_then(|traversal| traversal.writes.as_ref());
     let fold_depth = loops.iter().rposition(is_output).map_or(0, |last| last + 1);
     let visits_all_once = plain
         && loops[..fold_depth].iter().all(|each| {
-            !is_stored(each) && (is_output(each) || matches!(each.kind, LoopKind::Block(_)))
+            !each.skips && (is_output(each) || matches!(each.kind, LoopKind::Block(_)))
         });
-    let starts_in_memory = !statement.target.is_empty()
-        && (!visits_all_once || reducer.is_some() && matches!(statement.base, Base::Tensor(_)));
-    let mut all = match starts_in_memory && !(in_place && matches!(statement.base, Base::Tensor(_)))
-    {
+    let starts_in_memory = match writes {
+        Some(writes) => writes.has_workspace(),
+        None => {
+            !statement.target.is_empty()
+                && (!visits_all_once
+                    || reducer.is_some() && matches!(statement.base, Base::Tensor(_)))
+        }
+    };
+    let is_in_memory = writes.is_some() || in_place && matches!(statement.base, Base::Tensor(_));
+    let mut all = match starts_in_memory && !is_in_memory {
         true => {
-            let prelude = starting_values(program, &statement);
+            let prelude = starting_values(program, statement);
             nests(program, &prelude, extents, false, freedom)
         }
         false => Vec::new(),
     };
 
-    let split = if statement.target.is_empty() {
-        loops.first().filter(|first| identity.is_some() && !is_stored(first))
-    } else {
-        loops
-            .iter()
-            .take_while(|each| !is_stored(each))
-            .find(|each| may.outputs.is_some() && is_output(each))
+    // Distinct values of an index that has an axis to itself write distinct elements.
+    let has_axis = |each: &&Loop| {
+        statement.target.iter().any(|&at| {
+            program.graph[at].indices[..] == [each.index] && program.ascends(at, each.index)
+        })
+    };
+    let split = match writes {
+        _ if statement.target.is_empty() => loops.first().filter(|_| identity.is_some()),
+        Some(writes) if writes.ordered == 0 => None,
+        _ if traversal.is_some() => loops.first().filter(has_axis),
+        _ => loops.iter().find(|each| may.outputs.is_some() && is_output(each)),
     };
     let vector =
         loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
-    let (bounds, target_bounds) = super::bounds::classify(program, &statement, extents, vector);
-    let product = program.matrix_product(&statement).filter(|product| {
-        let from_zero = statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0));
-        let proven = product
-            .operands
-            .iter()
-            .all(|operand| bounds[&operand.0].iter().all(|&bound| bound == Bound::Proven));
-        plain && may.reorders && from_zero && proven
-    });
-    let mut body = statement.body;
+    let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
+    let product =
+        program.matrix_product(statement).filter(|_| traversal.is_none()).filter(|product| {
+            let from_zero =
+                statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0));
+            let proven = product
+                .operands
+                .iter()
+                .all(|operand| bounds[&operand.0].iter().all(|&bound| bound == Bound::Proven));
+            plain && may.reorders && from_zero && proven
+        });
+
     let reduction = reducer.map(|reducer| {
         let accumulator = program.param(0, dtype);
         body = program.bind(reducer.body, &[accumulator, body]);
         Reduction {
-            start: (!starts_in_memory).then(|| scalar_base(program, &statement)),
+            start: (!starts_in_memory).then(|| scalar_base(program, statement)),
             combine: reducer.body,
             identity,
             blocked: identity.is_some() && dtype == DType::F32 && !reducer.laws.idempotent,
+            reorders: may.reorders,
+            // A float's annihilator does not win over a NaN that comes later.
+            exit: reducer
+                .laws
+                .annihilators
+                .first()
+                .copied()
+                .filter(|_| freedom.optimize && !dtype.is_float()),
         }
     });
     all.push(Nest {
         tensor: statement.tensor,
         split: split.filter(|_| freedom.optimize).map(|each| each.index),
-        ranges: statement.ranges,
+        ranges: statement.ranges.clone(),
         loops,
         fold_depth,
-        target: statement.target,
+        target: statement.target.clone(),
         body,
         reduction,
+        traversal,
         bounds,
         target_bounds,
         needs_points: !plain,
         product,
         contracts: freedom.regroups(DType::F64),
         cost: program.cost(body) + 2,
-        place: statement.place,
+        place: statement.place.clone(),
     });
     all
-}
-
-/// The indices of the target, unless two of their values could write one element.
-fn output_indices(program: &Program, statement: &Statement) -> Option<IndexSet> {
-    let mut outputs = IndexSet::new();
-    for &subscript in &statement.target {
-        match program.affine(subscript)?.terms[..] {
-            [(index, _)] if !outputs.contains(&index) => outputs.push(index),
-            [] | [_] => {}
-            _ => return None,
-        }
-    }
-    // In a map, an index that the target lacks writes the same element again and again.
-    (statement.reducer.is_some() || outputs.len() == statement.ranges.len()).then_some(outputs)
 }
 
 /// A map that writes the statement's base into its tensor.
@@ -148,7 +144,7 @@ fn starting_values(program: &mut Program, statement: &Statement) -> Statement {
     let source = if let Base::Tensor(base) = statement.base { base } else { statement.tensor };
     let mut copy = program.copy(source, program.dtype(statement.body));
     if let Base::Fill(value) = statement.base {
-        copy.body = program.constant(value);
+        copy.body = value;
     }
     Statement { tensor: statement.tensor, place: statement.place.clone(), ..copy }
 }

@@ -1,6 +1,5 @@
 //! Orders a statement's loops by stride, and marks those to vectorise, unroll and block.
 
-use super::sparse::Driven;
 use crate::ir::{Expr, IndexId, IndexSet, Program, Statement, TensorId};
 use crate::loops::{Loop, LoopKind};
 
@@ -20,6 +19,8 @@ pub(super) struct Liberties {
     pub outputs: Option<IndexSet>,
     /// Whether the reduced indices may be visited in any order, and in several accumulators.
     pub reorders: bool,
+    /// Whether they may be grouped in any way, in their order.
+    pub regroups: bool,
     pub optimize: bool,
 }
 
@@ -63,28 +64,51 @@ impl Access<'_> {
     }
 }
 
-/// The loops, or `None` if the driven indices cannot be put in an order that is allowed.
-pub(super) fn order(
-    program: &Program,
-    statement: &Statement,
-    driven: &[Driven],
-    may: &Liberties,
-) -> Option<Vec<Loop>> {
-    let written: IndexSet = statement.ranges.iter().map(|range| range.index).collect();
-    let Some(outputs) = &may.outputs else {
-        let loops = with_parents_first(&written, driven);
-        return loops.iter().map(|each| each.index).eq(written).then_some(loops);
-    };
-    let reduced: IndexSet =
-        written.iter().copied().filter(|index| !outputs.contains(index)).collect();
+fn accesses<'a>(program: &'a Program, statement: &'a Statement) -> (Vec<Access<'a>>, Access<'a>) {
     let access = |(read, tensor): (Expr, _)| Access {
         program,
         tensor,
         subscripts: program.graph[read].subscripts(),
     };
-    let reads: Vec<_> = program.accesses([statement.body]).into_iter().map(access).collect();
-    let target = Access { program, tensor: statement.tensor, subscripts: &statement.target };
+    let reads = program.accesses([statement.body]).into_iter().map(access).collect();
+    (reads, Access { program, tensor: statement.tensor, subscripts: &statement.target })
+}
 
+/// The first of the candidates along which the fewest accesses stride.
+pub(super) fn vector_choice(
+    program: &Program,
+    statement: &Statement,
+    candidates: impl Iterator<Item = IndexId>,
+    reduces: bool,
+) -> Option<IndexId> {
+    let (reads, target) = accesses(program, statement);
+    // A reduction writes far less often than it reads.
+    candidates.min_by_key(|&index| {
+        let strided = reads.iter().filter(|read| read.stride(index) == Stride::Other).count();
+        2 * strided
+            + usize::from(target.stride(index) == Stride::Other) * if reduces { 1 } else { 3 }
+    })
+}
+
+/// How many vectors go through a body of this cost together.
+pub(super) fn unrolling(cost: u32, is_jammed: bool) -> usize {
+    match cost {
+        _ if cost > 8 * HEAVY => 1,
+        _ if cost > HEAVY || is_jammed => 2,
+        _ => 4,
+    }
+}
+
+/// The loops of a dense statement.
+pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -> Vec<Loop> {
+    let serial = |indices: &[IndexId]| -> Vec<_> {
+        indices.iter().map(|&index| Loop::new(index, LoopKind::Serial)).collect()
+    };
+    let written = statement.indices();
+    let Some(outputs) = &may.outputs else { return serial(&written) };
+    let reduced: IndexSet =
+        written.iter().copied().filter(|index| !outputs.contains(index)).collect();
+    let (reads, target) = accesses(program, statement);
     let (mut outer, mut inner) = (outputs.clone(), reduced.clone());
     let mut vector = None;
     if may.optimize {
@@ -98,23 +122,10 @@ pub(super) fn order(
                 std::cmp::Reverse(reads.iter().map(|read| read.distance(index)).max())
             });
         }
-        let is_free = |index: &IndexId| {
-            driven.iter().all(|each| each.index != *index && !each.parents.contains(index))
-        };
         let candidates = outer.iter().rev().chain(inner.iter().rev().filter(|_| may.reorders));
-        // A reduction writes far less often than it reads.
-        let penalty = |&index: &IndexId| {
-            let strided = reads.iter().filter(|read| read.stride(index) == Stride::Other).count();
-            2 * strided
-                + usize::from(target.stride(index) == Stride::Other)
-                    * if reduced.is_empty() { 3 } else { 1 }
-        };
-        vector = candidates.copied().filter(is_free).min_by_key(penalty);
+        vector = vector_choice(program, statement, candidates.copied(), !reduced.is_empty());
     }
-    let Some(vector) = vector else {
-        let loops = with_parents_first(&[outer, inner].concat(), driven);
-        return keeps_order(&loops, &reduced, may).then_some(loops);
-    };
+    let Some(vector) = vector else { return serial(&[outer, inner].concat()) };
 
     // An index that some vector operand lacks shares that operand among the rows of a tile.
     let shares = |&index: &IndexId| {
@@ -123,55 +134,23 @@ pub(super) fn order(
             .any(|read| read.stride(vector) != Stride::None && read.stride(index) == Stride::None)
     };
     let cost = program.cost(statement.body);
-    let tiles = !reduced.is_empty() && driven.is_empty() && cost <= HEAVY;
+    let tiles = !reduced.is_empty() && cost <= HEAVY;
     let jam = outer.iter().copied().rfind(|index| tiles && *index != vector && shares(index));
     for list in [&mut outer, &mut inner] {
         list.sort_by_key(|&index| (index == vector, Some(index) == jam));
     }
-    let mut loops = with_parents_first(&[&outer[..], &inner[..]].concat(), driven);
-    let unroll = match cost {
-        _ if cost > 8 * HEAVY => 1,
-        _ if cost > HEAVY || jam.is_some() => 2,
-        _ => 4,
-    };
+    let mut loops = serial(&[&outer[..], &inner[..]].concat());
     for each in &mut loops {
         if each.index == vector {
-            each.kind = LoopKind::Vector(unroll);
+            each.kind = LoopKind::Vector(unrolling(cost, jam.is_some()));
         } else if Some(each.index) == jam {
             each.kind = LoopKind::Jam(JAM);
         }
     }
-    if let Some(&index) = inner.first().filter(|_| outer.contains(&vector) && driven.is_empty()) {
+    if let Some(&index) = inner.first().filter(|_| outer.contains(&vector)) {
         let (size, tile_loops) =
             if jam.is_some() { (REUSED_BLOCK, 2) } else { (STREAMED_BLOCK, 1) };
-        loops.insert(outer.len() - tile_loops, Loop { index, kind: LoopKind::Block(size) });
+        loops.insert(outer.len() - tile_loops, Loop::new(index, LoopKind::Block(size)));
     }
-    keeps_order(&loops, &reduced, may).then_some(loops)
-}
-
-fn keeps_order(loops: &[Loop], reduced: &[IndexId], may: &Liberties) -> bool {
-    let walks = loops
-        .iter()
-        .filter(|each| !matches!(each.kind, LoopKind::Block(_)) && reduced.contains(&each.index));
-    may.reorders || walks.map(|each| &each.index).eq(reduced)
-}
-
-/// Loops in the order `wanted`, except that a driven index brings its parents forward.
-fn with_parents_first(wanted: &[IndexId], driven: &[Driven]) -> Vec<Loop> {
-    fn place(index: IndexId, driven: &[Driven], loops: &mut Vec<Loop>) {
-        if loops.iter().any(|each| each.index == index) {
-            return;
-        }
-        let mut kind = LoopKind::Serial;
-        if let Some(Driven { read, axis, parents, .. }) =
-            driven.iter().find(|each| each.index == index)
-        {
-            parents.iter().for_each(|&parent| place(parent, driven, loops));
-            kind = LoopKind::Stored { read: *read, axis: *axis };
-        }
-        loops.push(Loop { index, kind });
-    }
-    let mut loops = Vec::new();
-    wanted.iter().for_each(|&index| place(index, driven, &mut loops));
     loops
 }

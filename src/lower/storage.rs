@@ -20,8 +20,10 @@ pub(super) fn assign_homes(program: &mut Program, outputs: &[Key]) -> Homes {
         {
             continue;
         }
-        // The argument's old elements are still needed while the result is computed.
-        if program.inputs.iter().any(|input| input.1 == Argument::Output(position)) {
+        // The argument's old elements are still needed while the result is computed. A sparse result
+        // has been planned to come last.
+        let is_dense = !program.tensors[result].ty.is_sparse();
+        if is_dense && program.inputs.iter().any(|input| input.1 == Argument::Output(position)) {
             let copy = program.copy(result, program.tensors[result].ty.dtype);
             (result, first) = (copy.tensor, copy.tensor);
             program.outputs[position] = result;
@@ -55,7 +57,9 @@ fn in_place_updates(program: &Program) -> Homes {
     // The tensors that may be overwritten, with the in-out argument that each lives in.
     let mut writable: FxHashMap<TensorId, Option<usize>> = FxHashMap::default();
     for &(tensor, argument) in &program.inputs {
-        if let Argument::Output(position) = argument {
+        if let Argument::Output(position) = argument
+            && !program.tensors[tensor].ty.is_sparse()
+        {
             writable.insert(tensor, Some(position));
         }
     }
@@ -67,7 +71,13 @@ fn in_place_updates(program: &Program) -> Homes {
                 continue;
             }
             Step::Define(statement) if statement.target.is_empty() => continue,
-            Step::Define(statement) => statement,
+            Step::Define(statement) if !program.tensors[statement.tensor].ty.is_sparse() => {
+                statement
+            }
+            _ => {
+                homes.extend(step.defined().map(|tensor| (tensor, Home::Scratch(0))));
+                continue;
+            }
         };
         let output = program.outputs.iter().position(|&output| output == statement.tensor);
         let old = overwritable(program, statement, &extents).into_iter().find(|old| {
@@ -87,7 +97,13 @@ fn in_place_updates(program: &Program) -> Homes {
 /// The operands that the statement could overwrite as it goes, were they not needed afterwards.
 fn overwritable(program: &Program, statement: &Statement, extents: &Extents) -> Vec<TensorId> {
     let reads = program.accesses(statement.roots());
-    let is_map = statement.reducer.is_none() && program.plain_target(statement, extents).is_some();
+    // A map that skips writes its gaps first.
+    let skips = statement
+        .sparsity
+        .as_ref()
+        .is_some_and(|sparsity| program.as_const(sparsity.support).is_none_or(|all| all.is_zero()));
+    let is_map =
+        !skips && statement.reducer.is_none() && program.plain_target(statement, extents).is_some();
     // A map may read the very element that it then writes, but no other.
     let undisturbed = |old: TensorId| {
         reads.iter().all(|&(read, tensor)| {
@@ -130,8 +146,17 @@ pub(super) fn assign_slots(program: &Program, actions: &[Action], homes: &mut Ho
             Action::Scalar(_, value) => (vec![*value], Vec::new()),
             Action::Run(nests) => (
                 nests.iter().flat_map(Nest::roots).collect(),
-                nests.iter().map(|nest| nest.tensor).collect(),
+                nests
+                    .iter()
+                    .flat_map(|nest| {
+                        nest.writes()
+                            .and_then(|writes| writes.base)
+                            .into_iter()
+                            .chain([nest.tensor])
+                    })
+                    .collect(),
             ),
+            Action::Convert(conversion) => (Vec::new(), vec![conversion.source, conversion.tensor]),
             Action::Require(_) | Action::Limit(..) => continue,
         };
         for tensor in program.accesses(roots).into_iter().map(|read| read.1).chain(written) {

@@ -4,7 +4,7 @@
 //! and a temporary that nothing else needs shrinks to one tile.
 
 use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
-use crate::loops::{Action, LoopKind, Nest};
+use crate::loops::{Action, Nest};
 
 /// Bounds the work of checking a newcomer against a group, and the group's generated code.
 const MAX_GROUP: usize = 16;
@@ -45,6 +45,7 @@ impl Tiler {
             (!first.target.is_empty()).then(|| Action::Acquire(first.tensor, first.place.clone()));
         // A plain copy, such as a packed operand, neither starts a group nor interrupts one.
         let is_copy = nests.len() == 1
+            && first.traversal.is_none()
             && first.reduction.is_none()
             && matches!(program.graph[first.body].op, Op::Read(_));
         let axes = if fuses && nests.len() == 1 { tile_axes(program, first) } else { Vec::new() };
@@ -152,13 +153,13 @@ impl Tiler {
 
 /// The axes along which a nest can compute any part of its result alone, and at full speed.
 fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
-    if nest.needs_points || nest.product.is_some() {
+    let is_apart =
+        nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.spread.is_some());
+    if nest.needs_points || nest.product.is_some() || is_apart {
         return Vec::new();
     }
     let is_outer = |index: IndexId| {
-        let mut dense =
-            nest.loops.iter().take_while(|each| !matches!(each.kind, LoopKind::Stored { .. }));
-        dense.any(|each| each.index == index)
+        (nest.traversal.is_none() || nest.loops[0].index == index)
             && (nest.target.len() == 1 || nest.vector_index() != Some(index))
     };
     (0..nest.target.len())

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::error::Place;
 use crate::ir::Fault;
 use crate::tensor::DType::{self, F64, I64, U32};
+use crate::tensor::{Blueprint, Delivery};
 use crate::world::Native;
 
 #[derive(Clone, Copy)]
@@ -41,8 +42,8 @@ pub(crate) struct Header {
     pub status: u32,
 }
 
-/// A parallel loop has at most this many shares. Their bounds depend on its range alone, so that
-/// no result depends on the number of threads.
+/// A parallel loop has at most this many shares. Their bounds depend on its range and its operands
+/// alone, so that no result depends on the number of threads.
 pub(crate) const MAX_SHARES: usize = 64;
 
 /// A host function. Each takes the context and an array of words, and writes its result over
@@ -55,18 +56,61 @@ pub(crate) enum Host {
     Scratch,
     /// An output's position, element type, rank, extents. Updates that output's descriptor.
     Fit,
-    /// Function, environment, start, end, a divisor of the shares' length, and 1 if the shares
-    /// must be kept apart even on one thread. Gives the number of shares.
+    /// Function, environment, start, end, a divisor of the shares' length, 1 if the shares must be
+    /// kept apart even on one thread, and 0 or the [`Holder`] of a tensor whose entries they
+    /// divide evenly. Gives the number of shares.
     Parallel,
     /// Element size, rows, columns, depth, and 1 to add to the result; then address, row stride
     /// and column stride of the result, the left and the right operand.
     MatrixProduct,
+    /// A [`Blueprint`], and the holders of the result and of its source. Gives the address of the
+    /// result's descriptor.
+    Convert,
+    /// A [`Delivery`], the result's holder, 0 or that of a base, the fill, and the extents. Gives the
+    /// address of the parts, of which there is one for each share.
+    Open,
+    /// A delivery, the result's holder and the number of shares. Gives the address of a descriptor.
+    Finish,
+    /// A part and its number of entries. Makes room for another entry and another fibre.
+    Grow,
+    /// Slot, element type, fill and extent. Gives the address of a dense workspace.
+    Workspace,
+    /// A part, a count, and that many coordinates. Gives the address of a hashed accumulator.
+    Accumulator,
+    /// A part, 0 or a dense workspace, the length of its list, a count, and that many outer
+    /// coordinates. Empties the workspace into the part.
+    Drain,
+}
+
+/// Where the host has a sparse tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Input(usize),
+    Output(usize),
+    Scratch(usize),
+}
+
+impl Holder {
+    /// A word that is not 0.
+    pub fn to_word(self) -> usize {
+        match self {
+            Holder::Input(at) => 4 * at + 1,
+            Holder::Output(at) => 4 * at + 2,
+            Holder::Scratch(at) => 4 * at + 3,
+        }
+    }
+
+    pub fn from_word(word: usize) -> Option<Holder> {
+        Some([Holder::Input, Holder::Output, Holder::Scratch][(word % 4).checked_sub(1)?](word / 4))
+    }
 }
 
 #[derive(Clone)]
 pub(crate) enum Import {
     Host(Host),
     Native(Arc<Native>),
+    Blueprint(Arc<Blueprint>),
+    Delivery(Arc<Delivery>),
     /// One of the kernel's own functions.
     Function(usize),
 }

@@ -199,8 +199,9 @@ impl Builder {
             (Prim::Add | Prim::Or | Prim::Xor, Some(0), _) | (Prim::Mul, Some(1), _) => Some(b),
             (Prim::Mul | Prim::And, _, Some(0)) => Some(b),
             (Prim::Mul | Prim::And, Some(0), _) => Some(a),
-            (Prim::And, _, Some(1)) if is_bool => Some(a),
-            (Prim::And, Some(1), _) if is_bool => Some(b),
+            (Prim::And, _, Some(1)) | (Prim::Or, Some(1), _) if is_bool => Some(a),
+            (Prim::And, Some(1), _) | (Prim::Or, _, Some(1)) if is_bool => Some(b),
+            (Prim::And | Prim::Or, ..) if a == b => Some(a),
             (Prim::Eq | Prim::Ne, ..) if a == b => {
                 Some(self.constant(Scalar::Bool(prim == Prim::Eq)))
             }
@@ -228,6 +229,12 @@ impl Builder {
     pub fn not(&mut self, test: Value) -> Value {
         let truth = self.constant(Scalar::Bool(true));
         self.xor(test, truth)
+    }
+
+    /// 1 or 0, as a word.
+    pub fn count_if(&mut self, test: Value) -> Value {
+        let [one, zero] = [1, 0].map(|value| self.word(value));
+        self.select(test, one, zero)
     }
 
     pub fn select(&mut self, test: Value, then: Value, otherwise: Value) -> Value {
@@ -387,14 +394,14 @@ impl Builder {
         initial.iter().map(|&value| self.new_value(self.ty(value), self.scopes.len() - 1)).collect()
     }
 
-    /// Closes a loop that runs while `test[0] < test[1]`. Each of those is carried, or defined
-    /// before the loop.
+    /// Closes a loop that runs while `a < b` for each test `[a, b]`. Each of those is carried, or
+    /// defined before the loop.
     pub fn end_loop(
         &mut self,
         carried: &[Value],
         initial: &[Value],
         next: &[Value],
-        test: [Value; 2],
+        tests: &[[Value; 2]],
     ) {
         let mut joins = Vec::new();
         for ((&value, &first), &next) in carried.iter().zip(initial).zip(next) {
@@ -404,7 +411,7 @@ impl Builder {
         for &value in carried {
             self.depths[value] = self.scopes.len() - 1;
         }
-        self.push(Inst::Loop { joins, test, body });
+        self.push(Inst::Loop { joins, tests: tests.into(), body });
     }
 
     /// Opens an arm of a branch. It is closed by [`Self::end_arm`].
@@ -425,8 +432,12 @@ impl Builder {
     ) -> Vec<Value> {
         let [(then, mut first), (otherwise, mut second)] = arms;
         let mut arms = [then, otherwise];
-        let mut joins = Vec::new();
+        let (mut joins, mut results) = (Vec::new(), Vec::new());
         for (a, b) in first.iter_mut().zip(&mut second) {
+            if a == b {
+                results.push(*a);
+                continue;
+            }
             let lanes = self.lanes(&[*a, *b]);
             for (value, block) in [&mut *a, &mut *b].into_iter().zip(&mut arms) {
                 self.open(true);
@@ -437,8 +448,8 @@ impl Builder {
                 value: self.new_value(self.ty(*a), self.scopes.len() - 1),
                 from: [*a, *b],
             });
+            results.push(joins[joins.len() - 1].value);
         }
-        let results = joins.iter().map(|join| join.value).collect();
         self.push(Inst::If { test, rare, arms, joins });
         results
     }

@@ -122,6 +122,8 @@ pub(crate) enum Op {
     First,
     /// Whether a mask has a lane set.
     Any,
+    /// The number of the lowest bit that is set in a word that is not 0.
+    LowestBit,
     /// An address in the function's frame.
     Stack(usize),
     /// Operands: base, index, and optionally a mask.
@@ -144,6 +146,7 @@ impl Access {
     }
 }
 
+pub(crate) type Tests = SmallVec<[[Value; 2]; 2]>;
 pub(crate) type Block = Vec<Inst>;
 
 /// A value that takes one of two others, depending on the way by which control arrives.
@@ -164,11 +167,11 @@ pub(crate) enum Inst {
         access: Access,
         args: Values,
     },
-    /// Runs `body` while `test[0] < test[1]`. The joins come from before the loop and from the
-    /// end of the body, and keep their last values afterwards.
+    /// Runs `body` while `a < b` for each test `[a, b]`. The joins come from before the loop and
+    /// from the end of the body, and keep their last values afterwards.
     Loop {
         joins: Vec<Join>,
-        test: [Value; 2],
+        tests: Tests,
         body: Block,
     },
     /// The joins come from the ends of the two arms. `rare` says that the first is seldom taken.

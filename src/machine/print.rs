@@ -55,9 +55,11 @@ impl Function {
                 Inst::Return(status) => {
                     writeln!(f, "{indent}return {}", self.operands(&[*status]))?
                 }
-                Inst::Loop { joins, test, body } => {
-                    let [a, b] = test.map(|value| self.operands(&[value]));
-                    writeln!(f, "{indent}while {a} < {b}{}", self.joins(joins))?;
+                Inst::Loop { joins, tests, body } => {
+                    let tests = tests
+                        .iter()
+                        .map(|test| test.map(|value| self.operands(&[value])).join(" < "));
+                    writeln!(f, "{indent}while {}{}", list(tests), self.joins(joins))?;
                     self.print_block(f, body, depth + 1)?;
                 }
                 Inst::If { test, rare, arms: [then, otherwise], joins } => {

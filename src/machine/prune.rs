@@ -22,8 +22,8 @@ fn sweep(block: &mut Block, used: &mut SecondaryMap<Value, bool>) {
             }
             Inst::Store { args, .. } => mark(args),
             Inst::Return(status) => mark(&[*status]),
-            Inst::Loop { joins, test, body } => {
-                mark(test);
+            Inst::Loop { joins, tests, body } => {
+                mark(tests.as_flattened());
                 joins.iter().for_each(|join| mark(&join.from));
                 sweep(body, used);
             }

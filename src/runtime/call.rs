@@ -5,9 +5,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Executable;
-use super::context::{Context, Entry, Sinks};
+use super::context::{Context, Entry, Sinks, Sources};
 use crate::error::Result;
-use crate::tensor::{Descriptor, InputList, Key, OutputList, Room, Sink};
+use crate::ir::Argument;
+use crate::tensor::{
+    Descriptor, InputList, Key, OutputList, Room, Sink, Source, SparseType, Tensor,
+};
 
 const INLINE_KEYS: usize = 8;
 
@@ -21,7 +24,14 @@ pub(crate) struct Callable {
     entry: Entry,
     table: usize,
     parallel: bool,
+    is_sparse: bool,
     executable: Arc<Executable>,
+}
+
+impl<T: InputList> Sources for T {
+    fn get(&self, position: usize) -> Option<&dyn Source> {
+        self.source(position)
+    }
 }
 
 impl<T: OutputList> Sinks for T {
@@ -40,6 +50,7 @@ impl Callable {
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
             parallel: executable.parallel,
+            is_sparse: !signature.sparse.is_empty(),
             executable,
         }
     }
@@ -60,6 +71,20 @@ impl Callable {
             & matches(outputs, for_outputs)
     }
 
+    /// A key says only that an argument is sparse.
+    #[inline(never)]
+    fn accepts_formats(&self, inputs: &dyn Sources, outputs: &mut dyn Sinks) -> bool {
+        self.executable.signature.sparse.iter().all(|(argument, ty)| {
+            let given: Option<&SparseType> = match *argument {
+                Argument::Input(position) => inputs.get(position).and_then(Source::sparse_type),
+                Argument::Output(position) => {
+                    outputs.get(position).and_then(|sink| Tensor::sparse_type(sink.as_tensor()?))
+                }
+            };
+            given == Some(ty)
+        })
+    }
+
     /// Runs the first of `candidates` that was compiled for these arguments, if there is one,
     /// after showing its companion to `chosen`.
     #[inline]
@@ -78,7 +103,9 @@ impl Callable {
         let (sources, targets) = (sources.as_ref(), targets.as_mut());
         let callable = loop {
             let (callable, companion) = candidates.split_off_first()?;
-            if callable.accepts(sources, targets) {
+            if callable.accepts(sources, targets)
+                && (!callable.is_sparse || callable.accepts_formats(inputs, outputs))
+            {
                 chosen(companion);
                 break callable;
             }
@@ -89,10 +116,13 @@ impl Callable {
             callable.parallel,
         ));
         context.descriptors = targets.as_mut_ptr();
+        let given: NonNull<dyn Sources + '_> = NonNull::from(inputs);
         let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
         // SAFETY: the lifetime is erased only for the context, which ends with this call. The
         // descriptors are of arguments that stay borrowed, and have the keys that the code is for.
         let status = unsafe {
+            context.sources =
+                Some(mem::transmute::<NonNull<dyn Sources + '_>, NonNull<dyn Sources>>(given));
             context.sinks =
                 Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
             let outputs = context.descriptors.expose_provenance();

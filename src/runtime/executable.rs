@@ -40,6 +40,8 @@ impl Executable {
         let address = |import: &Import| match import {
             Import::Host(host) => super::host::address(*host),
             Import::Native(native) => Arc::as_ptr(native).expose_provenance(),
+            Import::Blueprint(blueprint) => Arc::as_ptr(blueprint).expose_provenance(),
+            Import::Delivery(delivery) => Arc::as_ptr(delivery).expose_provenance(),
             Import::Function(number) => function(*number),
         };
         let table = module.imports.iter().map(address).collect();
@@ -74,6 +76,7 @@ impl Executable {
 
     #[cold]
     pub(super) fn failure(&self, status: u32, context: &mut Context) -> Error {
+        context.spoil();
         let site = self.sites.get(status as usize - 1);
         let fault = site
             .and_then(|site| site.fault.as_ref())

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
 use super::context::{Context, HOST_FAILURE};
-use super::scratch::Scratch;
+use super::sparse;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::machine::abi::Host;
 use crate::tensor::{DType, element_count};
@@ -26,6 +26,13 @@ pub(super) fn address(host: Host) -> usize {
         Host::Fit => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),
         Host::MatrixProduct => entry!(super::product::run),
+        Host::Convert => entry!(sparse::convert),
+        Host::Open => entry!(sparse::open),
+        Host::Finish => entry!(sparse::finish),
+        Host::Grow => entry!(sparse::grow),
+        Host::Workspace => entry!(sparse::workspace),
+        Host::Accumulator => entry!(sparse::accumulator),
+        Host::Drain => entry!(sparse::drain),
     }
 }
 
@@ -68,10 +75,7 @@ unsafe fn shaped<'a>(words: *mut usize) -> (usize, usize, &'a [usize]) {
 unsafe fn scratch(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: as the caller promises.
     let (slot, size, shape) = unsafe { shaped(words) };
-    let address = context
-        .scratch
-        .get_or_insert_with(Scratch::take)
-        .slot(slot, element_count(shape)? * size)?;
+    let address = context.slots().buffer(slot, element_count(shape)? * size)?;
     // SAFETY: there are at least three words.
     unsafe { *words = address.expose_provenance() };
     Ok(0)

@@ -13,6 +13,7 @@ mod memory;
 mod parallel;
 mod product;
 mod scratch;
+mod sparse;
 
 pub(crate) use call::Callable;
 pub(crate) use executable::Executable;

@@ -60,11 +60,11 @@ pub(super) fn share_out(count: usize, threads: usize, share: impl Fn(usize) + Sy
 /// # Safety
 /// `words` is as [`Host::Parallel`](crate::machine::abi::Host::Parallel) says.
 pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: there are six words, and the first is a function of the running executable.
-    let (function, [_, environment, start, end, grain, apart]) = unsafe {
+    // SAFETY: there are seven words, and the first is a function of the running executable.
+    let (function, [_, environment, start, end, grain, apart, lead]) = unsafe {
         (
             mem::transmute::<*const (), Entry>(ptr::with_exposed_provenance(*words)),
-            *words.cast::<[usize; 6]>(),
+            *words.cast::<[usize; 7]>(),
         )
     };
     let (threads, length) = (thread_count(context), (end as i64 - start as i64).max(1) as usize);
@@ -73,23 +73,34 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     } else {
         length.div_ceil(MAX_SHARES).next_multiple_of(grain)
     };
-    let count = length.div_ceil(size);
+    let (count, mut bounds) = (length.div_ceil(size), [end as i64; MAX_SHARES + 1]);
+    for (share, bound) in bounds[..count].iter_mut().enumerate() {
+        *bound = start as i64 + (share * size) as i64;
+    }
+    if lead != 0 && count > 1 {
+        context.with_view(lead, |_, lead| {
+            for (share, bound) in bounds[..count].iter_mut().enumerate().skip(1) {
+                *bound = lead
+                    .quantile(share, count)
+                    .map_or(*bound, |at| (at as i64).clamp(start as i64, end as i64));
+            }
+            Ok(())
+        })?;
+    }
+    if let Some(scratch) = &mut context.scratch {
+        scratch.slots().assembly.share(count)?;
+    }
     let (imports, failure) =
         (context.header.imports.expose_provenance(), Mutex::new(None::<Failure>));
     share_out(count, threads, |share| {
         let mut own = Context::new(ptr::with_exposed_provenance(imports), false);
         own.header.share = share;
-        let first = start as i64 + (share * size) as i64;
         // SAFETY: lowering splits an index only if its parts write distinct elements.
         let status = unsafe {
-            function(
-                &mut own,
-                environment,
-                first as usize,
-                (first + size as i64).min(end as i64) as usize,
-            )
+            function(&mut own, environment, bounds[share] as usize, bounds[share + 1] as usize)
         };
         if status != 0 {
+            own.spoil();
             // The earliest share's failure is the one that a single thread would have met.
             let mut failure = failure.lock();
             if failure.as_ref().is_none_or(|&(earliest, ..)| share < earliest) {
@@ -97,7 +108,7 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
             }
         }
     });
-    // SAFETY: there are six words.
+    // SAFETY: there are seven words.
     unsafe { *words = count };
     let Some((_, status, fault, error)) = failure.into_inner() else { return Ok(0) };
     (context.header.fault, context.error) = (fault, error);

@@ -7,7 +7,7 @@ use super::{Binding, Stager};
 use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
-use crate::tensor::{DType, Key, Passing, TensorType};
+use crate::tensor::{DType, Format, Key, Passing, SparseType, TensorType};
 
 /// The names of a kernel's inputs and outputs, in the order of a call's arguments.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,9 +21,15 @@ pub(crate) struct Interface {
 pub(crate) struct Signature {
     pub inputs: SmallVec<[Key; 6]>,
     pub outputs: SmallVec<[Key; 2]>,
+    /// The rest of the type of each sparse argument.
+    pub sparse: Vec<(Argument, SparseType)>,
 }
 
 impl Signature {
+    fn sparse_type(&self, argument: Argument) -> Option<&SparseType> {
+        self.sparse.iter().find(|entry| entry.0 == argument).map(|entry| &entry.1)
+    }
+
     /// Whether the arguments and the one result are scalars passed as words.
     pub fn is_formula(&self) -> bool {
         self.outputs.len() == 1
@@ -77,7 +83,7 @@ impl Stager<'_> {
         let extent = |axis| self.program.add(Op::Extent(id, axis), &[], &Place::Unknown);
         let shape = (0..ty.rank()).map(extent).collect();
         self.program.inputs.push((id, argument));
-        self.program.tensors.push(TensorData { name: name.clone(), ty, shape })
+        self.program.tensors.push(TensorData::new(name.clone(), ty, shape))
     }
 
     pub(super) fn declare_inputs(
@@ -102,9 +108,36 @@ impl Stager<'_> {
         let outputs =
             interface.outputs.iter().zip(&signature.outputs).zip((0..).map(Argument::Output));
         let bound = inputs.chain(outputs.filter(|((_, key), _)| key.is_in_out()));
-        Ok(bound
-            .map(|((name, &key), from)| (name.clone(), self.declare_input(name, key, from)))
-            .collect())
+        let declare = |((name, &key), from): ((&Name, &Key), Argument)| {
+            let tensor = self.declare_input(name, key, from);
+            if let Some(sparse) = signature.sparse_type(from) {
+                let fill = Some(self.program.constant(sparse.fill));
+                let data = &mut self.program.tensors[tensor];
+                (data.ty, data.fill, data.scale) =
+                    (TensorType::sparse(key.dtype(), sparse.storage.clone()), fill, sparse.scale);
+            }
+            (name.clone(), tensor)
+        };
+        Ok(bound.map(declare).collect())
+    }
+
+    /// The format of an output: the one asked for, or else the one that its argument has or needs.
+    fn output_format(&self, name: &Name, signature: &Signature, ty: &TensorType) -> Result<Format> {
+        let (position, asked) =
+            (self.program.outputs.len(), self.pins.format(name).cloned().unwrap_or_default());
+        let is_dense = asked.storage(ty.rank())?.is_dense();
+        asked.fill_as(ty.dtype)?;
+        let own = signature
+            .sparse_type(Argument::Output(position))
+            .filter(|own| own.storage.tiers.len() == ty.rank());
+        match own {
+            Some(own) => Ok(asked.or(|| own.storage.outline())),
+            None if signature.outputs[position].passing() == Passing::Owned => Ok(asked),
+            None if is_dense => Ok(Format::dense()),
+            None => {
+                Err(error!(Argument, "the format `{asked}` needs a `Tensor` to be passed for it"))
+            }
+        }
     }
 
     pub(super) fn declare_outputs(
@@ -133,6 +166,9 @@ impl Stager<'_> {
                 let place = statement.map_or(&Place::Unknown, |statement| &statement.place);
                 return Err(misfit(name, &ty, &buffer, key.passing()).at(place));
             }
+            let format = self.output_format(name, signature, &ty);
+            self.program.tensors[tensor].format =
+                format.map_err(|error| error.context(format_args!("`{name}`")))?;
             self.program.outputs.push(tensor);
         }
         Ok(())

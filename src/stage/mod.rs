@@ -22,7 +22,7 @@ pub(crate) use interface::{Interface, Signature};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Extents, Op, Program, TensorId};
 use crate::syntax::{Name, Names, Script};
-use crate::tensor::{DType, Literal};
+use crate::tensor::{DType, Format, Literal};
 use crate::world::{ArgType, Log, Lookups, Overload, World};
 
 /// What a kernel is made from.
@@ -36,6 +36,13 @@ pub(crate) enum Source {
 pub(crate) struct Pins {
     pub constants: Vec<(Name, Literal)>,
     pub extents: Vec<(Name, usize)>,
+    pub formats: Vec<(Name, Format)>,
+}
+
+impl Pins {
+    pub fn format(&self, name: &Name) -> Option<&Format> {
+        self.formats.iter().find(|pin| pin.0 == *name).map(|pin| &pin.1)
+    }
 }
 
 /// Builds the IR of `source`. The look-ups are those that decide whether it is still valid.

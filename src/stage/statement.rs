@@ -51,16 +51,33 @@ impl Stager<'_> {
             self.ranges(indices, body, &Target { subscripts: target, earlier, updates, place })?;
         let base = match (assignment.bound.filter(|_| updates), function) {
             (Some(bound), _) => Base::Tensor(self.start_from(name, bound, dtype)?),
-            (None, None) => Base::Fill(Scalar::zero(dtype)),
-            (None, Some(function)) => Base::Fill(self.identity(function, &assignment)?),
+            (None, None) => Base::Fill(self.program.zero(dtype)),
+            (None, Some(function)) => {
+                Base::Fill(self.program.constant(self.identity(function, &assignment)?))
+            }
         };
         let shape = match base {
             Base::Tensor(base) => self.program.tensors[base].shape.clone(),
             Base::Fill(_) => self.fresh_shape(&assignment, &ranges)?,
         };
         let tensor = self.program.temporary(name.clone(), dtype, shape);
+        // An earlier version of the name may have another rank than the format is for.
+        if let Some(format) =
+            self.pins.format(name).filter(|format| format.storage(target.len()).is_ok())
+        {
+            self.program.tensors[tensor].format = format.clone();
+        }
         let (target, place) = (assignment.target, assignment.place);
-        let statement = Statement { tensor, base, ranges, target, reducer: function, body, place };
+        let statement = Statement {
+            tensor,
+            base,
+            ranges,
+            target,
+            reducer: function,
+            body,
+            sparsity: None,
+            place,
+        };
         self.program.steps.push(Step::Define(statement));
         Ok(Binding::Tensor(tensor))
     }

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::layout::Layout;
 use super::values::try_resize;
-use super::{DType, Descriptor, Element, Key, Passing, Tensor, View, ViewMut};
+use super::{DType, Descriptor, Element, Key, Passing, SparseType, Tensor, View, ViewMut};
 use crate::error::{Result, error};
 
 /// One input of a kernel: a [`Tensor`], a [`View`], a slice, array or `Vec` of an [`Element`]
@@ -16,6 +16,10 @@ impl<T: Source + ?Sized> Input for T {}
 pub trait Source {
     fn describe(&self) -> Descriptor;
     fn as_view(&self) -> View<'_>;
+
+    fn sparse_type(&self) -> Option<&SparseType> {
+        None
+    }
 }
 
 impl<T: Source + ?Sized> Source for &T {
@@ -27,12 +31,21 @@ impl<T: Source + ?Sized> Source for &T {
     fn as_view(&self) -> View<'_> {
         (**self).as_view()
     }
+
+    fn sparse_type(&self) -> Option<&SparseType> {
+        (**self).sparse_type()
+    }
 }
 
 impl Source for View<'_> {
     #[inline]
     fn describe(&self) -> Descriptor {
-        Descriptor::new(self.key, self.values.as_ptr(), &self.layout, &self.arrays)
+        let words = self.sparse.as_ref().map_or(&[][..], |sparse| &sparse.words);
+        Descriptor::new(self.key, self.values.as_ptr(), &self.layout, words)
+    }
+
+    fn sparse_type(&self) -> Option<&SparseType> {
+        Some(&self.sparse.as_ref()?.ty)
     }
 
     fn as_view(&self) -> View<'_> {
@@ -49,12 +62,16 @@ impl Source for Tensor {
     fn as_view(&self) -> View<'_> {
         self.view()
     }
+
+    fn sparse_type(&self) -> Option<&SparseType> {
+        Some(&self.sparse.as_ref()?.ty)
+    }
 }
 
 /// One output of a kernel, passed as `&mut`.
 ///
-/// A [`Tensor`] takes the type and shape of the result, and a `Vec` its length. A [`ViewMut`],
-/// a slice, an array or a single element must have the result's type and shape already.
+/// A [`Tensor`] takes the type, shape and format of the result, and a `Vec` its length. A
+/// [`ViewMut`], a slice, an array or a single element must have the result's type and shape already.
 pub trait Output: Sink {}
 
 impl<T: Sink + ?Sized> Output for T {}
@@ -80,6 +97,11 @@ pub trait Sink {
 
     /// The elements of an argument that was fitted or described as in-out.
     fn as_view_mut(&mut self) -> ViewMut<'_>;
+
+    /// The output, if it is of the one kind that can be sparse.
+    fn as_tensor(&mut self) -> Option<&mut Tensor> {
+        None
+    }
 }
 
 /// Marks an output as in-out: the kernel starts from its elements, and updates them.
@@ -112,6 +134,10 @@ impl<T: Sink + ?Sized> Sink for InOut<'_, T> {
     fn as_view_mut(&mut self) -> ViewMut<'_> {
         self.0.as_view_mut()
     }
+
+    fn as_tensor(&mut self) -> Option<&mut Tensor> {
+        self.0.as_tensor()
+    }
 }
 
 impl<T: Sink + ?Sized> Sink for &mut T {
@@ -131,6 +157,10 @@ impl<T: Sink + ?Sized> Sink for &mut T {
 
     fn as_view_mut(&mut self) -> ViewMut<'_> {
         (**self).as_view_mut()
+    }
+
+    fn as_tensor(&mut self) -> Option<&mut Tensor> {
+        (**self).as_tensor()
     }
 }
 
@@ -166,6 +196,10 @@ impl Sink for Tensor {
 
     fn as_view_mut(&mut self) -> ViewMut<'_> {
         self.view_mut()
+    }
+
+    fn as_tensor(&mut self) -> Option<&mut Tensor> {
+        Some(self)
     }
 }
 

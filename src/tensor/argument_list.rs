@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::argument::{InOut, Input, Output, Sink, Source};
-use super::{Descriptor, Tensor, View};
+use super::{Descriptor, Tensor};
 use crate::error::Result;
 
 /// Empty space for the descriptors of a list whose length is not fixed. It is lent, because it is
@@ -22,7 +22,7 @@ impl<T: InputList> Inputs for T {}
 pub trait InputList {
     type Descriptors<'a>: AsRef<[Descriptor]>;
     fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a>;
-    fn views(&self) -> Vec<View<'_>>;
+    fn source(&self, position: usize) -> Option<&dyn Source>;
 }
 
 /// All outputs of a call: one `&mut` [`Output`] or [`InOut`], a tuple of up to 12, or, when their
@@ -57,8 +57,8 @@ macro_rules! singles {
                 [self.describe()]
             }
 
-            fn views(&self) -> Vec<View<'_>> {
-                vec![self.as_view()]
+            fn source(&self, position: usize) -> Option<&dyn Source> {
+                (position == 0).then_some(self)
             }
         }
     )*};
@@ -90,8 +90,8 @@ macro_rules! lists {
                 room
             }
 
-            fn views(&self) -> Vec<View<'_>> {
-                self.iter().map(Source::as_view).collect()
+            fn source(&self, position: usize) -> Option<&dyn Source> {
+                self.get(position).map(|input| input as _)
             }
         }
 
@@ -128,8 +128,11 @@ macro_rules! tuples {
                 [$(self.$field.describe()),*]
             }
 
-            fn views(&self) -> Vec<View<'_>> {
-                vec![$(self.$field.as_view()),*]
+            fn source(&self, position: usize) -> Option<&dyn Source> {
+                match position {
+                    $($field => Some(&self.$field),)*
+                    _ => None,
+                }
             }
         }
 

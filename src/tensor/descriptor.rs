@@ -20,7 +20,8 @@ pub struct Descriptor {
     /// The addresses of the extents, and of the strides.
     pub(crate) shape: usize,
     pub(crate) strides: usize,
-    /// For a sparse tensor, the address of the number of values. Those of the levels' arrays follow it.
+    /// For a sparse tensor, the address of its words: the number of values, and then the address
+    /// and the length of each index array.
     pub(crate) arrays: usize,
 }
 

@@ -11,6 +11,8 @@ const WHOLE: usize = 200;
 const EDGE: usize = 3;
 /// The elements shown in all, which only a high rank reaches.
 const MOST: usize = 2000;
+/// The entries shown of a larger sparse tensor.
+const ENTRIES: usize = 12;
 
 struct Printer<'a, 'b> {
     view: &'a View<'b>,
@@ -53,10 +55,22 @@ impl Printer<'_, '_> {
     }
 }
 
+impl View<'_> {
+    fn list_entries(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let count = self.entries().count();
+        write!(f, "{count} entries in {}, with the fill {}", self.format(), list(self.fill()))?;
+        for entry in self.entries().take(ENTRIES) {
+            write!(f, "\n{:?} {}", entry.coordinates(), entry.value())?;
+        }
+        f.write_str(if count > ENTRIES { "\n..." } else { "" })
+    }
+}
+
 impl Display for View<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.shape().iter().fold(1usize, |count, &extent| count.saturating_mul(extent)) {
             0 => f.write_str("[]"),
+            count if count > WHOLE && self.is_sparse() => self.list_entries(f),
             count => {
                 Printer { view: self, abridged: count > WHOLE, at: Vec::new(), printed: 0 }.axis(f)
             }

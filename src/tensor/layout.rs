@@ -36,12 +36,22 @@ pub(super) fn check_shape(shape: &[usize]) -> Result<()> {
 
 impl Layout {
     pub fn row_major(shape: &[usize]) -> Layout {
-        let mut strides: SmallVec<[isize; 4]> = smallvec![1; shape.len()];
-        for axis in (1..shape.len()).rev() {
-            // Only an empty tensor can wrap, and its strides are never followed.
-            strides[axis - 1] = strides[axis].wrapping_mul(shape[axis].max(1) as isize);
+        let mut layout = Layout { shape: SmallVec::new(), strides: SmallVec::new(), offset: 0 };
+        layout.arrange(shape, 0..shape.len());
+        layout
+    }
+
+    /// Becomes the contiguous layout in which the axes nest in this order.
+    pub fn arrange(&mut self, shape: &[usize], axes: impl DoubleEndedIterator<Item = usize>) {
+        self.shape.clear();
+        self.shape.extend_from_slice(shape);
+        self.strides.resize(shape.len(), 1);
+        let mut stride = 1isize;
+        for axis in axes.rev() {
+            self.strides[axis] = stride;
+            // Only an empty or a sparse tensor can wrap, and its strides are never followed.
+            stride = stride.wrapping_mul(shape[axis].max(1) as isize);
         }
-        Layout { shape: shape.into(), strides, offset: 0 }
     }
 
     /// The row-major layout of exactly `len` elements.

@@ -1,22 +1,21 @@
 //! Tensors that own their memory.
 
-use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, LazyLock};
 
-use smallvec::SmallVec;
-
-use super::layout::{Layout, check_shape};
-use super::level::{IndexVec, Level};
+use super::layout::Layout;
+use super::sparse::Sparse;
 use super::values::{Sealed, Values, try_filled};
 use super::{
-    DType, Descriptor, Element, Key, Scalar, SparseIndex, View, ViewMut, element_count, for_dtype,
+    DType, Descriptor, Element, Format, Indices, Key, Scalar, SparseIndex, View, ViewMut,
+    element_count, for_dtype,
 };
 use crate::error::{Result, error};
 
 /// A tensor that owns its elements. Cloning is cheap: clones share memory until one is written.
 ///
-/// As an output, a `Tensor` takes the type and shape of the result, and keeps its memory from
-/// call to call. [`Tensor::default`] is an empty one to start from.
+/// As an output, a `Tensor` takes the type, shape and format of the result, and keeps its memory
+/// from call to call. [`Tensor::default`] is an empty one to start from.
 ///
 /// ```
 /// use redpoll::{Scalar, Tensor};
@@ -29,44 +28,31 @@ use crate::error::{Result, error};
 pub struct Tensor {
     /// Kept ready, so that a call only copies it. It points into the three allocations below.
     pub(super) descriptor: Descriptor,
-    /// Contiguous: row-major, or column-major as read from a file.
-    layout: Arc<Layout>,
+    /// Contiguous, with the axes in any order.
+    pub(super) layout: Arc<Layout>,
     /// There is never a weak reference, so a strong count of 1 means that no clone shares them.
-    values: Arc<Values>,
-    sparse: Option<Arc<Sparse>>,
-}
-
-struct Sparse {
-    levels: Vec<Level<Box<dyn IndexVec>>>,
-    arrays: SmallVec<[usize; 3]>,
+    pub(super) values: Arc<Values>,
+    pub(super) sparse: Option<Arc<Sparse<'static>>>,
 }
 
 impl Tensor {
-    fn assemble(
-        key: Key,
-        mut values: Values,
-        layout: Layout,
-        sparse: Option<Arc<Sparse>>,
+    pub(super) fn assemble(
+        layout: Arc<Layout>,
+        mut values: Arc<Values>,
+        sparse: Option<Arc<Sparse<'static>>>,
     ) -> Tensor {
-        let (layout, arrays) =
-            (Arc::new(layout), sparse.as_ref().map_or(&[][..], |sparse| &sparse.arrays));
-        let descriptor = Descriptor::new(key, values.as_mut_ptr(), &layout, arrays);
-        Tensor { descriptor, layout, values: Arc::new(values), sparse }
+        let (dtype, rank) = (values.as_slice().dtype(), layout.shape.len());
+        let (key, words) = match &sparse {
+            Some(sparse) => (Key::sparse(dtype, rank), &sparse.words[..]),
+            None => (Key::dense(dtype, rank, layout.unit_axis()), &[][..]),
+        };
+        let descriptor =
+            Descriptor::new(key, Arc::make_mut(&mut values).as_mut_ptr(), &layout, words);
+        Tensor { descriptor, layout, values, sparse }
     }
 
     fn dense(values: Values, layout: Layout) -> Tensor {
-        let key = Key::dense(values.as_slice().dtype(), layout.shape.len(), layout.unit_axis());
-        Tensor::assemble(key, values, layout, None)
-    }
-
-    fn sparse(
-        shape: &[usize],
-        levels: Vec<Level<Box<dyn IndexVec>>>,
-        values: Values,
-    ) -> Result<Tensor> {
-        let borrowed = levels.iter().map(Level::borrowed).collect();
-        let View { key, layout, arrays, .. } = View::sparse(shape, borrowed, values.as_slice())?;
-        Ok(Tensor::assemble(key, values, layout, Some(Arc::new(Sparse { levels, arrays }))))
+        Tensor::assemble(Arc::new(layout), Arc::new(values), None)
     }
 
     /// Takes `data` as the elements in row-major order, without a copy.
@@ -88,6 +74,22 @@ impl Tensor {
         for_dtype!(dtype, T => Tensor::new(try_filled::<T>(element_count(shape)?)?, shape))
     }
 
+    /// Like [`View::sparse`], but takes the arrays.
+    pub fn sparse<T: Element>(
+        shape: &[usize],
+        format: &Format,
+        arrays: impl IntoIterator<Item = Indices<'static>>,
+        data: Vec<T>,
+    ) -> Result<Tensor> {
+        let (layout, sparse) = super::view::structure(
+            shape,
+            format,
+            arrays.into_iter().collect(),
+            T::wrap_slice(&data),
+        )?;
+        Ok(Tensor::assemble(Arc::new(layout), Arc::new(T::wrap(data)), sparse))
+    }
+
     /// Like [`View::csr`], but takes the arrays.
     pub fn csr<T: Element, P: SparseIndex, I: SparseIndex>(
         shape: [usize; 2],
@@ -95,48 +97,16 @@ impl Tensor {
         indices: Vec<I>,
         data: Vec<T>,
     ) -> Result<Tensor> {
-        let columns: Level<Box<dyn IndexVec>> =
-            Level::Compressed { positions: Box::new(indptr), coordinates: Box::new(indices) };
-        Tensor::sparse(&shape, vec![Level::Dense, columns], T::wrap(data))
-    }
-
-    /// A CSR matrix, or with no `rows` a compressed vector, from distinct `(row, column, value)`
-    /// entries in row-major order. The indices are as narrow as they can be.
-    pub(crate) fn from_sorted_entries(
-        dtype: DType,
-        rows: Option<usize>,
-        columns: usize,
-        entries: &[(usize, usize, Scalar)],
-    ) -> Result<Tensor> {
-        fn narrowed(indices: Vec<usize>, largest: usize) -> Box<dyn IndexVec> {
-            match u32::try_from(largest) {
-                Ok(_) => Box::new(indices.iter().map(|&index| index as u32).collect::<Vec<_>>()),
-                Err(_) => Box::new(indices),
-            }
-        }
-        let shape: Vec<_> = rows.into_iter().chain([columns]).collect();
-        check_shape(&shape)?;
-        let mut positions = try_filled::<usize>(rows.unwrap_or(1) + 1)?;
-        for &(row, ..) in entries {
-            positions[row + 1] += 1;
-        }
-        for row in 1..positions.len() {
-            positions[row] += positions[row - 1];
-        }
-        let compressed = Level::Compressed {
-            positions: narrowed(positions, entries.len()),
-            coordinates: narrowed(entries.iter().map(|entry| entry.1).collect(), columns),
-        };
-        let values = for_dtype!(dtype, T => {
-            T::wrap(entries.iter().map(|entry| T::from_word(entry.2.to_bits())).collect())
-        });
-        let levels = rows.map(|_| Level::Dense).into_iter().chain([compressed]).collect();
-        Tensor::sparse(&shape, levels, values)
+        Tensor::sparse(&shape, &Format::csr(), [indptr.into(), indices.into()], data)
     }
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.descriptor.key.dtype()
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
     }
 
     /// The extent of each axis.
@@ -146,16 +116,10 @@ impl Tensor {
 
     /// Borrows the tensor, to read elements or convert it.
     pub fn view(&self) -> View<'_> {
-        let mut view = View::dense(self.values.as_slice(), Layout::clone(&self.layout));
-        if let Some(sparse) = &self.sparse {
-            view.key = self.descriptor.key;
-            view.levels = sparse.levels.iter().map(Level::borrowed).collect();
-            view.arrays = sparse.arrays.clone();
-        }
-        view
+        View::from_parts(self.values.as_slice(), Layout::clone(&self.layout), self.sparse.clone())
     }
 
-    /// The elements of a dense row-major tensor of `T`, as every result is.
+    /// The elements of a dense row-major tensor of `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.check_slice::<T>()?;
         Ok(T::unwrap_slice(self.values.as_slice()).unwrap_or_default())
@@ -191,10 +155,10 @@ impl Tensor {
         owners > 1
     }
 
-    /// Makes the tensor dense and the only owner of its elements, which keep their values.
+    /// Makes a dense tensor the only owner of its elements, which keep their values.
     #[inline]
     pub(super) fn make_writable(&mut self) -> Result<()> {
-        if self.sparse.is_some() || self.is_shared() {
+        if self.sparse.is_none() && self.is_shared() {
             let copy = self.view().to_dense()?;
             *self = copy;
         }
@@ -229,7 +193,9 @@ impl Tensor {
 
 impl Default for Tensor {
     fn default() -> Self {
-        Tensor::dense(Values::F64(Vec::new()), Layout::row_major(&[0]))
+        static EMPTY: LazyLock<Tensor> =
+            LazyLock::new(|| Tensor::dense(Values::F64(Vec::new()), Layout::row_major(&[0])));
+        EMPTY.clone()
     }
 }
 

@@ -100,6 +100,28 @@ impl Scalar {
         self == other || self.is_zero() && other.is_zero()
     }
 
+    /// Whether an element with this value need not be stored beside `fill`.
+    pub(crate) fn is_like(self, fill: Scalar) -> bool {
+        self.same_number(fill) || self.to_f64().is_nan() && fill.to_f64().is_nan()
+    }
+
+    /// The value as a fill, of which a zero has no sign and a NaN no payload.
+    pub(crate) fn as_fill(self) -> Scalar {
+        match self.to_f64() {
+            0.0 => Scalar::zero(self.dtype()),
+            value if value.is_nan() => Scalar::from_float(self.dtype(), f64::NAN),
+            _ => self,
+        }
+    }
+
+    /// The sum that joins duplicate entries. Integers wrap, and `bool` takes the or.
+    pub(crate) fn plus(self, other: Scalar) -> Scalar {
+        match self.dtype() {
+            dtype if dtype.is_float() => Scalar::from_float(dtype, self.to_f64() + other.to_f64()),
+            dtype => Scalar::from_int(dtype, self.to_i128() + other.to_i128()),
+        }
+    }
+
     pub(crate) fn cast(self, to: DType) -> Scalar {
         if self.dtype().is_float() {
             Scalar::from_float(to, self.to_f64())
@@ -189,6 +211,20 @@ impl Literal {
             }
         };
         if fits { Ok(scalar) } else { Err(error!(Type, "the literal {self} does not fit {dtype}")) }
+    }
+
+    /// The literal as a fill, an identity or an annihilator, if the type has that value. For an
+    /// integer type, an infinity stands for its extreme value.
+    pub(crate) fn as_element(self, dtype: DType) -> Option<Scalar> {
+        match self {
+            Literal::Float(value) if !dtype.is_float() => match value {
+                f64::NEG_INFINITY if dtype == DType::Bool => Some(Scalar::Bool(false)),
+                _ if value.is_infinite() => Some(Scalar::from_float(dtype, value)),
+                _ if value.fract() == 0.0 => Literal::Int(value as i128).to_scalar(dtype).ok(),
+                _ => None,
+            },
+            _ => self.to_scalar(dtype).ok(),
+        }
     }
 
     fn identity(self) -> (u8, i128) {

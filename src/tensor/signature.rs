@@ -2,46 +2,48 @@
 
 use std::fmt;
 
-use smallvec::{SmallVec, smallvec};
-
-use super::{DType, IndexWidth, LevelKind};
+use super::{DType, Level, Storage};
 use crate::error::list;
 
 /// A tensor's element type and format. Extents are not part of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TensorType {
     pub dtype: DType,
-    /// One for each axis.
-    pub levels: SmallVec<[LevelKind; 4]>,
+    rank: usize,
     /// The dense axis known to have stride 1.
     pub unit_axis: Option<usize>,
+    /// The levels of a sparse tensor.
+    pub storage: Option<Storage>,
 }
 
 impl TensorType {
     pub fn row_major(dtype: DType, rank: usize) -> Self {
-        Self { dtype, levels: smallvec![LevelKind::Dense; rank], unit_axis: rank.checked_sub(1) }
+        Self { dtype, rank, unit_axis: rank.checked_sub(1), storage: None }
+    }
+
+    pub fn sparse(dtype: DType, storage: Storage) -> Self {
+        let unit_axis =
+            storage.tiers.last().filter(|tier| tier.level == Level::Dense).map(|tier| tier.axis);
+        Self { dtype, rank: storage.tiers.len(), unit_axis, storage: Some(storage) }
     }
 
     pub fn rank(&self) -> usize {
-        self.levels.len()
+        self.rank
     }
 
     pub fn is_sparse(&self) -> bool {
-        self.levels.iter().any(|&level| level != LevelKind::Dense)
+        self.storage.is_some()
     }
 }
 
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.rank() == 0 {
-            return self.dtype.fmt(f);
+        let axis = |axis| if self.unit_axis == Some(axis) { "unit" } else { "dense" };
+        match &self.storage {
+            Some(storage) => write!(f, "{}[{storage}]", self.dtype),
+            None if self.rank == 0 => self.dtype.fmt(f),
+            None => write!(f, "{}[{}]", self.dtype, list((0..self.rank).map(axis))),
         }
-        let levels = self.levels.iter().enumerate().map(|(axis, level)| match level {
-            LevelKind::Dense if self.unit_axis == Some(axis) => "unit",
-            LevelKind::Dense => "dense",
-            LevelKind::Compressed { .. } => "compressed",
-        });
-        write!(f, "{}[{}]", self.dtype, list(levels))
     }
 }
 
@@ -60,7 +62,8 @@ pub(crate) enum Passing {
 /// word for each argument.
 ///
 /// From the low end: 4 bits of element type, 6 of rank, 6 of unit axis plus one, 2 of
-/// [`Passing`], 1 for in-out, then 3 for each level of a sparse tensor.
+/// [`Passing`], 1 for in-out, and 1 for a sparse tensor. The rest of that one's type does not fit
+/// in a word, and is compared apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct Key(u64);
@@ -70,8 +73,7 @@ impl Key {
     const UNIT: u32 = 10;
     const PASSING: u32 = 16;
     const IN_OUT: u32 = 18;
-    const LEVELS: u32 = 19;
-    const MAX_SPARSE_RANK: usize = 15;
+    const SPARSE: u32 = 19;
 
     /// An output that takes the type of the result.
     pub const ANY_OWNED: Key = Key(0).passed(Passing::Owned);
@@ -90,16 +92,8 @@ impl Key {
         Key::dense(dtype, rank, rank.checked_sub(1))
     }
 
-    pub fn sparse(dtype: DType, levels: impl ExactSizeIterator<Item = LevelKind>) -> Key {
-        debug_assert!(levels.len() <= Self::MAX_SPARSE_RANK);
-        let mut key = Key::dense(dtype, levels.len(), None);
-        for (axis, level) in levels.enumerate() {
-            if let LevelKind::Compressed { positions, coordinates } = level {
-                let code = 1 | (positions as u64) << 1 | (coordinates as u64) << 2;
-                key.0 |= code << (Self::LEVELS + 3 * axis as u32);
-            }
-        }
-        key
+    pub const fn sparse(dtype: DType, rank: usize) -> Key {
+        Key(Key::dense(dtype, rank, None).0 | 1 << Self::SPARSE)
     }
 
     pub const fn passed(self, passing: Passing) -> Key {
@@ -132,18 +126,16 @@ impl Key {
         self.field(Self::IN_OUT, 1) == 1
     }
 
+    #[inline]
+    pub fn is_sparse(self) -> bool {
+        self.field(Self::SPARSE, 1) == 1
+    }
+
+    /// The type of a dense argument.
     pub fn tensor_type(self) -> TensorType {
-        let width = |bit| if bit == 0 { IndexWidth::Bits32 } else { IndexWidth::Bits64 };
-        let level = |axis| match self.field(Self::LEVELS + 3 * axis as u32, 3) {
-            0 => LevelKind::Dense,
-            code => {
-                LevelKind::Compressed { positions: width(code & 2), coordinates: width(code & 4) }
-            }
-        };
         TensorType {
-            dtype: self.dtype(),
-            levels: (0..self.field(Self::RANK, 6)).map(level).collect(),
             unit_axis: self.field(Self::UNIT, 6).checked_sub(1),
+            ..TensorType::row_major(self.dtype(), self.field(Self::RANK, 6))
         }
     }
 }

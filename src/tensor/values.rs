@@ -50,6 +50,33 @@ macro_rules! elements {
                 match self { $(Values::$variant(values) => values.as_mut_ptr().cast()),* }
             }
 
+            pub fn new(dtype: DType) -> Values {
+                match dtype { $(DType::$variant => Values::$variant(Vec::new())),* }
+            }
+
+            /// Becomes `len` copies of `fill`, but for the elements that are `placed`.
+            pub fn assign(&mut self, len: usize, fill: Scalar, placed: impl Iterator<Item = (usize, u64)>) -> Result<()> {
+                self.resize(len)?;
+                match self { $(Values::$variant(values) => values.fill(<$type>::from_word(fill.to_bits()))),* }
+                self.place(placed);
+                Ok(())
+            }
+
+            /// Writes elements, given as their positions and their bits.
+            pub fn place(&mut self, placed: impl Iterator<Item = (usize, u64)>) {
+                match self {
+                    $(Values::$variant(values) => placed.for_each(|(at, word)| values[at] = <$type>::from_word(word))),*
+                }
+            }
+
+            /// Overwrites the elements from `start` on with the first `len` of `other`.
+            pub fn copy_from(&mut self, start: usize, other: &Values, len: usize) {
+                match (self, other) {
+                    $((Values::$variant(to), Values::$variant(from)) => to[start..start + len].copy_from_slice(&from[..len]),)*
+                    _ => unreachable!("the parts of a result have one type"),
+                }
+            }
+
             /// Changes the length, keeping the capacity.
             pub fn resize(&mut self, len: usize) -> Result<()> {
                 match self { $(Values::$variant(values) => try_resize(values, len)),* }
@@ -70,6 +97,7 @@ macro_rules! elements {
                 match self { $(Slice::$variant(values) => values.as_ptr().cast()),* }
             }
 
+            #[inline]
             pub fn get(self, position: usize) -> Scalar {
                 match self { $(Slice::$variant(values) => values[position].into()),* }
             }
@@ -174,7 +202,7 @@ pub(crate) use for_dtype;
 
 /// Like `Vec::resize`, but a failed allocation is an error.
 pub(crate) fn try_resize<T: Clone + Default>(values: &mut Vec<T>, len: usize) -> Result<()> {
-    values.try_reserve_exact(len.saturating_sub(values.len())).map_err(|_| {
+    values.try_reserve(len.saturating_sub(values.len())).map_err(|_| {
         error!(OutOfMemory, "cannot allocate {len} elements of {} bytes", size_of::<T>())
     })?;
     values.resize(len, T::default());

@@ -1,14 +1,19 @@
 //! Tensors that borrow the caller's memory.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::layout::{Layout, check_shape};
-use super::level::{IndexSlice, Level};
+use super::sparse::Sparse;
 use super::values::{Slice, SliceMut, try_filled};
-use super::{Coordinates, DType, Element, Key, Scalar, SparseIndex, Tensor, element_count};
+use super::walk::Walk;
+use super::{
+    Coordinates, DType, Element, Format, Indices, Key, Scalar, SparseIndex, Tensor, element_count,
+};
 use crate::error::{Result, error};
 
-/// A read-only tensor over borrowed memory, dense with any strides or in CSR.
+/// A read-only tensor over borrowed memory, dense with any strides or in any [`Format`].
 ///
 /// ```
 /// use redpoll::View;
@@ -23,50 +28,61 @@ pub struct View<'a> {
     pub(super) key: Key,
     pub(super) layout: Layout,
     pub(super) values: Slice<'a>,
-    /// Empty if every level is dense.
-    pub(super) levels: Vec<Level<IndexSlice<'a>>>,
-    /// For a sparse tensor: the number of values, then the addresses of the levels' arrays.
-    pub(super) arrays: SmallVec<[usize; 3]>,
+    pub(super) sparse: Option<Arc<Sparse<'a>>>,
+}
+
+/// One stored element. See [`View::entries`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    coordinates: SmallVec<[usize; 4]>,
+    value: Scalar,
+}
+
+impl Entry {
+    /// Where it is, by axis.
+    pub fn coordinates(&self) -> &[usize] {
+        &self.coordinates
+    }
+
+    /// What it holds.
+    pub fn value(&self) -> Scalar {
+        self.value
+    }
+}
+
+/// Validates a user's arrays. If all levels are dense, the layout alone says where the values are.
+pub(super) fn structure<'a>(
+    shape: &[usize],
+    format: &Format,
+    arrays: Vec<Indices<'a>>,
+    values: Slice<'_>,
+) -> Result<(Layout, Option<Arc<Sparse<'a>>>)> {
+    check_shape(shape)?;
+    let (storage, dtype) = (format.storage(shape.len())?, values.dtype());
+    let mut layout = Layout::row_major(&[]);
+    layout.arrange(shape, storage.axes());
+    let fill = format.fill_as(dtype)?.unwrap_or(Scalar::zero(dtype)).as_fill();
+    let sparse = Sparse::new(shape, storage, fill, arrays, values.len())?;
+    Ok((layout, (!sparse.ty.storage.is_dense()).then(|| Arc::new(sparse))))
 }
 
 impl<'a> View<'a> {
-    pub(super) fn dense(values: Slice<'a>, layout: Layout) -> Self {
-        let key = Key::dense(values.dtype(), layout.shape.len(), layout.unit_axis());
-        View { key, layout, values, levels: Vec::new(), arrays: SmallVec::new() }
+    pub(super) fn from_parts(
+        values: Slice<'a>,
+        layout: Layout,
+        sparse: Option<Arc<Sparse<'a>>>,
+    ) -> Self {
+        let (dtype, rank) = (values.dtype(), layout.shape.len());
+        let key = if sparse.is_some() {
+            Key::sparse(dtype, rank)
+        } else {
+            Key::dense(dtype, rank, layout.unit_axis())
+        };
+        View { key, layout, values, sparse }
     }
 
-    /// Validates a stack of levels, of which the last is compressed.
-    pub(super) fn sparse(
-        shape: &[usize],
-        levels: Vec<Level<IndexSlice<'a>>>,
-        values: Slice<'a>,
-    ) -> Result<Self> {
-        check_shape(shape)?;
-        let mut count = 1;
-        for (level, &extent) in levels.iter().zip(shape) {
-            count = level.validate(count, extent)?;
-        }
-        if count != values.len() {
-            return Err(error!(
-                Malformed,
-                "data has {} entries, but indices has {count}",
-                values.len()
-            ));
-        }
-        Ok(View {
-            key: Key::sparse(values.dtype(), levels.iter().map(|level| level.kind())),
-            layout: Layout {
-                shape: shape.into(),
-                strides: shape.iter().map(|_| 1).collect(),
-                offset: 0,
-            },
-            values,
-            arrays: [count]
-                .into_iter()
-                .chain(levels.iter().flat_map(|level| level.addresses()))
-                .collect(),
-            levels,
-        })
+    pub(super) fn dense(values: Slice<'a>, layout: Layout) -> Self {
+        View::from_parts(values, layout, None)
     }
 
     /// Views all of `data` in row-major order.
@@ -85,18 +101,40 @@ impl<'a> View<'a> {
         Ok(View::dense(T::wrap_slice(data), Layout::strided(shape, strides, offset, data.len())?))
     }
 
-    /// Views a matrix in compressed sparse rows, with arrays named as in SciPy.
+    /// Views a tensor in any format. `arrays` are the index arrays of its levels, outermost first,
+    /// as [the manual](crate::manual::formats) lists them. They are validated here, once.
     ///
-    /// The arrays are validated here, once. The columns of each row must strictly increase.
+    /// The fill is the format's, or 0. For a pattern, `data` is empty and only gives the type.
+    ///
+    /// ```
+    /// use redpoll::{Format, View};
+    ///
+    /// let (rows, columns) = ([0u32, 1], [1u32, 0]);
+    /// let format = Format::coo().fill(9);
+    /// let matrix = View::sparse(&[2, 2], &format, [(&rows).into(), (&columns).into()], &[5, 6])?;
+    /// assert_eq!(matrix.to_vec::<i32>()?, [9, 5, 6, 9]);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn sparse<T: Element>(
+        shape: &[usize],
+        format: &Format,
+        arrays: impl IntoIterator<Item = Indices<'a>>,
+        data: &'a [T],
+    ) -> Result<Self> {
+        let (layout, sparse) =
+            structure(shape, format, arrays.into_iter().collect(), T::wrap_slice(data))?;
+        Ok(View::from_parts(T::wrap_slice(data), layout, sparse))
+    }
+
+    /// [`View::sparse`] for compressed sparse rows, with the arrays named as in SciPy. The columns
+    /// of each row must strictly increase.
     pub fn csr<T: Element, P: SparseIndex, I: SparseIndex>(
         shape: [usize; 2],
         indptr: &'a [P],
         indices: &'a [I],
         data: &'a [T],
     ) -> Result<Self> {
-        let columns =
-            Level::Compressed { positions: P::wrap(indptr), coordinates: I::wrap(indices) };
-        View::sparse(&shape, [Level::Dense, columns].into(), T::wrap_slice(data))
+        View::sparse(&shape, &Format::csr(), [indptr.into(), indices.into()], data)
     }
 
     /// The type of the elements.
@@ -109,86 +147,94 @@ impl<'a> View<'a> {
         &self.layout.shape
     }
 
-    /// Whether some elements may be unstored zeros.
+    /// Whether some elements may be unstored.
     pub fn is_sparse(&self) -> bool {
-        !self.levels.is_empty()
+        self.sparse.is_some()
+    }
+
+    /// The levels, their order, and whether this is a pattern. Two compressed levels are
+    /// [`Format::dcsr`], and more are [`Format::csf`].
+    pub fn format(&self) -> Format {
+        match self.sparse.as_ref().map(|sparse| &sparse.ty.storage) {
+            Some(storage) if storage.pattern => storage.outline().pattern(),
+            Some(storage) => storage.outline(),
+            None => Format::dense(),
+        }
+    }
+
+    /// The value of the unstored elements of a sparse tensor.
+    pub fn fill(&self) -> Option<Scalar> {
+        Some(self.sparse.as_ref()?.ty.fill)
+    }
+
+    /// The index arrays of the levels, as [`View::sparse`] takes them.
+    pub fn indices(&self) -> &[Indices<'a>] {
+        self.sparse.as_ref().map_or(&[], |sparse| &sparse.arrays)
+    }
+
+    /// The array of values, in the order of storage. `T` must be the element type.
+    pub fn data<T: Element>(&self) -> Result<&'a [T]> {
+        T::unwrap_slice(self.values)
+            .ok_or_else(|| error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE))
+    }
+
+    /// The stored elements, in the order of the levels. Those of a band, a block or a dense level
+    /// are all stored, even where they equal the fill.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let mut walk = self.walk();
+        std::iter::from_fn(move || {
+            walk.advance().map(|(at, value)| Entry { coordinates: at.into(), value })
+        })
+    }
+
+    pub(crate) fn walk(&self) -> Walk<'_> {
+        Walk::new(self)
     }
 
     /// The element at these coordinates, or `None` if they lie outside the shape.
     pub fn get(&self, coordinates: &[usize]) -> Option<Scalar> {
-        (self.layout.contains(coordinates))
-            .then(|| self.stored(coordinates).unwrap_or(Scalar::zero(self.dtype())))
+        self.layout.contains(coordinates).then(|| self.stored(coordinates).or(self.fill()))?
     }
 
-    fn level(&self, axis: usize) -> Level<IndexSlice<'a>> {
-        self.levels.get(axis).copied().unwrap_or(Level::Dense)
+    #[inline]
+    pub(super) fn value(&self, position: usize) -> Scalar {
+        match &self.sparse {
+            Some(sparse) if sparse.ty.storage.pattern => Scalar::from_int(self.dtype(), 1),
+            _ => self.values.get(position),
+        }
     }
 
     /// The element at coordinates within the shape, unless it is unstored.
     pub(crate) fn stored(&self, coordinates: &[usize]) -> Option<Scalar> {
-        let mut position = self.layout.offset;
-        for (axis, &at) in coordinates.iter().enumerate() {
-            position = self.level(axis).locate(position, self.layout.strides[axis], at)?;
-        }
-        Some(self.values.get(position))
+        Some(self.value(match &self.sparse {
+            Some(sparse) => sparse.locate(self.shape(), coordinates)?,
+            None => self.layout.position(coordinates),
+        }))
     }
 
-    /// Visits the stored elements in row-major order.
-    pub(crate) fn for_each_stored(&self, mut visit: impl FnMut(&[usize], Scalar)) {
-        if !self.shape().contains(&0) {
-            self.descend(self.layout.offset, &mut Vec::new(), &mut visit);
-        }
-    }
-
-    fn descend(
-        &self,
-        parent: usize,
-        at: &mut Vec<usize>,
-        visit: &mut impl FnMut(&[usize], Scalar),
-    ) {
-        let axis = at.len();
-        let Some(&extent) = self.shape().get(axis) else {
-            return visit(at, self.values.get(parent));
-        };
-        let level = self.level(axis);
-        for entry in level.entries(parent, extent) {
-            let (coordinate, position) = level.entry(parent, self.layout.strides[axis], entry);
-            at.push(coordinate);
-            self.descend(position, at, visit);
-            at.pop();
-        }
+    /// The coordinate of the outermost level before which `part` in `parts` of a sparse tensor's
+    /// entries lie.
+    pub(crate) fn quantile(&self, part: usize, parts: usize) -> Option<usize> {
+        Some(self.sparse.as_ref()?.quantile(self.shape(), part, parts))
     }
 
     /// Copies all elements in row-major order. `T` must be the element type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        if T::DTYPE != self.dtype() {
-            return Err(error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE));
-        }
+        self.data::<T>()?;
         let mut values = try_filled(element_count(self.shape())?)?;
-        let layout = Layout::row_major(self.shape());
-        self.for_each_stored(|at, value| {
-            values[layout.position(at)] = T::from_word(value.to_bits())
-        });
+        if let Some(fill) = self.fill() {
+            values.fill(T::from_word(fill.to_bits()));
+        }
+        let (layout, mut walk) = (Layout::row_major(self.shape()), self.walk());
+        while let Some((at, value)) = walk.advance() {
+            values[layout.position(at)] = T::from_word(value.to_bits());
+        }
         Ok(values)
     }
 
     /// Copies the elements into a dense row-major tensor.
-    pub fn to_dense(&self) -> Result<Tensor> {
+    pub(crate) fn to_dense(&self) -> Result<Tensor> {
         super::for_dtype!(self.dtype(), T => Tensor::new(self.to_vec::<T>()?, self.shape()))
-    }
-
-    /// Copies the elements that are not zero into a CSR matrix. The rank must be 2.
-    pub fn to_csr(&self) -> Result<Tensor> {
-        let &[rows, columns] = self.shape() else {
-            return Err(error!(Type, "CSR holds matrices, but the shape is {:?}", self.shape()));
-        };
-        let mut entries = Vec::new();
-        self.for_each_stored(|at, value| {
-            if !value.is_zero() {
-                entries.push((at[0], at[1], value));
-            }
-        });
-        Tensor::from_sorted_entries(self.dtype(), Some(rows), columns, &entries)
     }
 }
 

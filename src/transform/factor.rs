@@ -24,7 +24,7 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
 fn split(program: &mut Program, statement: &mut Statement, freedom: Freedom) -> Option<Statement> {
     let (product, factors) = factors(program, statement, freedom)?;
     let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
-    let indices: IndexSet = statement.ranges.iter().map(|range| range.index).collect();
+    let indices: IndexSet = statement.indices();
     let is_reduced = |index| !statement.target.iter().any(|&subscript| uses(subscript, index));
     let spanned = |index| -> IndexSet {
         let shares = |&other: &IndexId| {
@@ -80,7 +80,7 @@ fn factors(
     // An inner reduction may be empty, and its identity must then make the whole term vanish.
     let lawful = laws.distributes_over.contains(&reducer.definition)
         && (laws.associative && laws.commutative && sum.associative && sum.commutative)
-        && sum.identity.is_some_and(|identity| absorbs(program, product, identity));
+        && sum.identity.is_some_and(|identity| laws.annihilators.contains(&identity));
     if !lawful || !freedom.regroups(body.dtype) || body.can_fail || statement.ranges.len() < 2 {
         return None;
     }
@@ -104,11 +104,4 @@ fn factors(
         }
     }
     Some((product, factors))
-}
-
-/// Whether `value` is declared to annihilate the product, or is an infinity that it adds.
-fn absorbs(program: &Program, product: FunctionId, value: crate::tensor::Scalar) -> bool {
-    program.functions[product].laws.annihilator == Some(value)
-        || program.function_prim(product) == Some(crate::world::Prim::Add)
-            && value.to_f64().is_infinite()
 }

@@ -39,6 +39,7 @@ pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
                 extents.learn(requirement);
                 continue;
             }
+            Step::Convert(_) => continue,
             Step::Define(statement) => statement.clone(),
         };
         for root in statement.target.iter_mut().chain([&mut statement.body]) {
@@ -97,6 +98,7 @@ fn readers(program: &Program) -> FxHashMap<TensorId, Readers> {
                 extents.learn(requirement);
                 continue;
             }
+            Step::Convert(_) => continue,
             Step::Define(statement) => statement,
         };
         if let Base::Tensor(base) = statement.base {
@@ -104,16 +106,11 @@ fn readers(program: &Program) -> FxHashMap<TensorId, Readers> {
         }
         for (access, tensor) in program.accesses(statement.roots()) {
             let node = &program.graph[access];
-            let in_range = |(&subscript, &extent): (&Expr, &Expr)| {
-                program
-                    .affine(subscript)
-                    .is_some_and(|affine| extents.in_range(program, statement, &affine, extent))
-            };
+            let in_range = |axis| extents.is_proven(program, statement, access, axis);
             let readers = all.entry(tensor).or_default();
             readers.count += 1;
             readers.broadcast |= node.indices.len() < statement.ranges.len();
-            readers.pinned |= node.op != Op::Read(tensor)
-                || !node.args.iter().zip(&program.tensors[tensor].shape).all(in_range);
+            readers.pinned |= node.op != Op::Read(tensor) || !(0..node.args.len()).all(in_range);
         }
     }
     for tensor in pinned {

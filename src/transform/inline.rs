@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use super::unstored::Unstored;
 use super::{Freedom, map_roots};
 use crate::error::{Place, Result};
 use crate::ir::{Args, Expr, FunctionId, Op, Program};
@@ -13,7 +12,7 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
         freedom,
         calls: FxHashMap::default(),
         roots: FxHashMap::default(),
-        unstored: Unstored::default(),
+        marks: super::sparse::may_be_sparse(program),
     };
     let reducers: Vec<_> = program.statements().filter_map(|statement| statement.reducer).collect();
     map_roots(program, |program, root| {
@@ -35,7 +34,8 @@ struct Inliner {
     freedom: Freedom,
     calls: FxHashMap<(FunctionId, Args), Expr>,
     roots: FxHashMap<Expr, Expr>,
-    unstored: Unstored,
+    /// Whether calls that have an annihilator are marked, for when the formats are known.
+    marks: bool,
 }
 
 impl Inliner {
@@ -58,13 +58,9 @@ impl Inliner {
             let result = match (program.graph[expr].op, params) {
                 (Op::Param(at, _), Some(params)) => params[at],
                 (Op::Call(function), _) => self.call(program, function, args, &place)?,
-                (op, _) => {
-                    let result = self
-                        .small_power(program, op, &args)
-                        .unwrap_or_else(|| program.fold(op, &args, &place));
-                    self.unstored.propagate(program, op, &args, result);
-                    result
-                }
+                (op, _) => self
+                    .small_power(program, op, &args)
+                    .unwrap_or_else(|| program.fold(op, &args, &place)),
             };
             program.check_size(result).map_err(|error| error.at(&place))?;
             new.insert(expr, result);
@@ -85,8 +81,12 @@ impl Inliner {
         }
         let mut result =
             self.expand(program, program.functions[function].body, Some(&key.1), place)?;
-        if let Some(annihilator) = program.functions[function].laws.annihilator {
-            result = self.unstored.annihilate(program, annihilator, &key.1, result);
+        if self.marks
+            && !program.functions[function].laws.annihilators.is_empty()
+            && key.1.iter().any(|&arg| program.graph[arg].reads)
+        {
+            result =
+                program.fold(Op::Absorbing(function), &[&[result], &key.1[..]].concat(), place);
         }
         self.calls.insert(key, result);
         Ok(result)

@@ -11,7 +11,8 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
         if let Step::Require(requirement) = &step {
             extents.learn(requirement);
         }
-        if let Step::Define(statement) = &mut step
+        if let Step::Define(statement) = &mut step && statement.sparsity.is_none()
+
             // The matrix product library packs its operands itself.
             && !(freedom.regroups(program.dtype(statement.body)) && program.matrix_product(statement).is_some())
         {
@@ -37,9 +38,7 @@ fn strided_reads(program: &Program, statement: &Statement, extents: &Extents) ->
     let mut strided = Vec::new();
     for (access, tensor) in program.accesses([statement.body]) {
         let (node, ty) = (&program.graph[access], &program.tensors[tensor].ty);
-        if ty.is_sparse() {
-            return None;
-        }
+
         let mut along = node
             .subscripts()
             .iter()

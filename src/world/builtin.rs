@@ -125,9 +125,9 @@ fn prim_properties(prim: Prim, dtype: DType) -> Vec<Property> {
         }
         _ => return Vec::new(),
     };
-    // Integer sums wrap, which breaks the order that `min` and `max` go by.
+    // Integer sums wrap, which breaks the order that `min` and `max` go by, and have no infinity.
     if prim == Prim::Add && dtype.is_float() {
-        properties.extend([over("min"), over("max")]);
+        properties.extend([over("min"), over("max"), Annihilator(top), Annihilator(bottom)]);
     }
     properties.extend([Associative, Commutative]);
     properties

@@ -40,19 +40,6 @@ impl Property {
             _ => None,
         }
     }
-
-    /// The value of an identity or annihilator in a type, if the type has it.
-    pub(crate) fn element(literal: Literal, dtype: DType) -> Option<Scalar> {
-        match literal {
-            Literal::Float(value) if !dtype.is_float() => match value {
-                f64::NEG_INFINITY if dtype == DType::Bool => Some(Scalar::Bool(false)),
-                _ if value.is_infinite() => Some(Scalar::from_float(dtype, value)),
-                _ if value.fract() == 0.0 => Literal::Int(value as i128).to_scalar(dtype).ok(),
-                _ => None,
-            },
-            _ => literal.to_scalar(dtype).ok(),
-        }
-    }
 }
 
 impl fmt::Display for Property {
@@ -101,9 +88,16 @@ pub(crate) struct Laws {
     pub idempotent: bool,
     pub involution: bool,
     pub identity: Option<Scalar>,
-    pub annihilator: Option<Scalar>,
+    pub annihilators: Vec<Scalar>,
     pub distributes_over: Vec<DefinitionId>,
     pub inverses: Vec<DefinitionId>,
+}
+
+impl Laws {
+    /// The annihilator that equals `value`, whatever the sign of a zero.
+    pub fn annihilator_like(&self, value: Scalar) -> Option<Scalar> {
+        self.annihilators.iter().copied().find(|own| own.same_number(value))
+    }
 }
 
 impl Overload {
@@ -116,10 +110,10 @@ impl Overload {
                 Property::Idempotent => laws.idempotent = true,
                 Property::Involution => laws.involution = true,
                 Property::Identity(value) => {
-                    laws.identity = Property::element(value, dtype).or(laws.identity);
+                    laws.identity = value.as_element(dtype).or(laws.identity);
                 }
                 Property::Annihilator(value) => {
-                    laws.annihilator = Property::element(value, dtype).or(laws.annihilator);
+                    laws.annihilators.extend(value.as_element(dtype));
                 }
                 Property::DistributesOver(_) => laws.distributes_over.extend(partners),
                 Property::Inverse(_) => laws.inverses.extend(partners),

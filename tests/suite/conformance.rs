@@ -432,8 +432,8 @@ fn csr_means_its_dense_equivalent() {
         let suite = Suite::with(&jit(), text, Match::Equal, |options| options.inputs(["A", "X"]));
         for (n, dtype) in [(1, DType::F64), (6, DType::I32), (13, DType::F32), (18, DType::F64)] {
             let (a, x) = (sparse(&mut rng, dtype, [n, n]), small(&mut rng, dtype, &[n, n]));
-            let [result, dense] =
-                [&a, &a.view().to_dense().unwrap()].map(|a| suite.run(&[a, &x]).unwrap());
+            let [result, dense] = [&a, &a.to_format(&redpoll::Format::dense()).unwrap()]
+                .map(|a| suite.run(&[a, &x]).unwrap());
             assert_matches(&result.view(), &dense.view(), Match::Equal, &|| text.into());
         }
     }

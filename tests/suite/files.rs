@@ -1,9 +1,17 @@
 //! The `.npy` and Matrix Market readers and writers.
 
 use fastrand::Rng;
-use redpoll::{DType, ErrorKind, Tensor, io};
+use redpoll::{DType, ErrorKind, Format, Tensor, io};
 
 use crate::support::*;
+
+fn read_npy(file: &[u8]) -> redpoll::Result<Tensor> {
+    io::read_npy(file, &Format::default())
+}
+
+fn read_mtx(file: &[u8]) -> redpoll::Result<Tensor> {
+    io::read_mtx(file, &Format::default())
+}
 
 fn npy(description: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let order = if fortran { "True" } else { "False" };
@@ -23,20 +31,17 @@ fn npy_in_either_order_and_endianness() {
     let values = [1i32, 2, 3, 4, 5, -6];
     let [little, big] =
         [i32::to_le_bytes, i32::to_be_bytes].map(|bytes| values.map(bytes).concat());
+    assert_same(read_npy(&npy("'<i4'", false, "(2, 3)", &little)[..]), &tensor(&values, &[2, 3]));
     assert_same(
-        io::read_npy(&npy("'<i4'", false, "(2, 3)", &little)[..]),
-        &tensor(&values, &[2, 3]),
-    );
-    assert_same(
-        io::read_npy(&npy("'>i4'", true, "(2, 3)", &big)[..]),
+        read_npy(&npy("'>i4'", true, "(2, 3)", &big)[..]),
         &tensor(&[1, 3, 5, 2, 4, -6], &[2, 3]),
     );
     assert_same(
-        io::read_npy(&npy("'>f8'", false, "()", &1.5f64.to_be_bytes())[..]),
+        read_npy(&npy("'>f8'", false, "()", &1.5f64.to_be_bytes())[..]),
         &tensor(&[1.5], &[]),
     );
     assert_same(
-        io::read_npy(&npy("'|b1'", false, "(3,)", &[0, 1, 7])[..]),
+        read_npy(&npy("'|b1'", false, "(3,)", &[0, 1, 7])[..]),
         &vector(&[false, true, true]),
     );
 }
@@ -58,19 +63,18 @@ fn what_is_written_reads_back() {
         tensor(&[i64::MIN, 0], &[1, 2]),
         tensor(&[u64::MAX], &[1, 1]),
     ] {
-        for view in [original.view(), original.view().to_csr().unwrap().view()] {
+        for view in [original.view(), original.to_format(&Format::csr()).unwrap().view()] {
             let mut file = Vec::new();
             io::write_mtx(&mut file, &view).unwrap();
-            assert_same(io::read_mtx(&file[..]), &original);
+            assert_same(read_mtx(&file[..]), &original);
         }
     }
 }
 
 #[test]
 fn matrix_market_variants() {
-    let read = |banner: &str, body: &str| {
-        io::read_mtx(format!("%%MatrixMarket {banner}\n{body}").as_bytes())
-    };
+    let read =
+        |banner: &str, body: &str| read_mtx(format!("%%MatrixMarket {banner}\n{body}").as_bytes());
     assert_same(
         read("matrix coordinate real general", "2 2 3\n2 1 .5\n1 2 1D1\n2 1 +2e0"),
         &tensor(&[0.0, 10.0, 2.5, 0.0], &[2, 2]),
@@ -105,7 +109,7 @@ fn matrix_market_variants() {
 
 #[test]
 fn bad_files_name_the_cause() {
-    let mtx = |rest: &str| io::read_mtx(format!("%%MatrixMarket matrix {rest}").as_bytes());
+    let mtx = |rest: &str| read_mtx(format!("%%MatrixMarket matrix {rest}").as_bytes());
     let cases = [
         (mtx("coordinate complex general\n1 1 0"), "complex values are not supported"),
         (
@@ -125,23 +129,20 @@ fn bad_files_name_the_cause() {
         ),
         (mtx("coordinate real symmetric\n2 3 0"), "must be square"),
         (mtx("coordinate real general\r1 1 0\r"), "not a carriage return alone"),
-        (io::read_mtx(&b"1 1 1"[..]), "expected a banner"),
+        (read_mtx(&b"1 1 1"[..]), "expected a banner"),
+        (read_npy(&npy("'<c16'", false, "(1,)", &[0; 16])[..]), "complex values are not supported"),
+        (read_npy(&npy("'<i2'", false, "(1,)", &[0; 2])[..]), "`<i2` is not supported"),
         (
-            io::read_npy(&npy("'<c16'", false, "(1,)", &[0; 16])[..]),
-            "complex values are not supported",
-        ),
-        (io::read_npy(&npy("'<i2'", false, "(1,)", &[0; 2])[..]), "`<i2` is not supported"),
-        (
-            io::read_npy(&npy("'<f8'", false, "(900000000000,)", &[0; 20])[..]),
+            read_npy(&npy("'<f8'", false, "(900000000000,)", &[0; 20])[..]),
             "cut off after 2 of its 900000000000 elements",
         ),
         (
-            io::read_npy(&npy("'<f8'", false, "(900000000000, 900000000000)", &[])[..]),
+            read_npy(&npy("'<f8'", false, "(900000000000, 900000000000)", &[])[..]),
             "too many elements",
         ),
-        (io::read_npy(&npy(&"[".repeat(5000), false, "()", &[])[..]), "structured arrays"),
-        (io::read_npy(&b"PK\x03\x04 not an array"[..]), "not a .npy file"),
-        (io::load("data.csv"), "data.csv: the name must end in .npy or .mtx"),
+        (read_npy(&npy(&"[".repeat(5000), false, "()", &[])[..]), "structured arrays"),
+        (read_npy(&b"PK\x03\x04 not an array"[..]), "not a .npy file"),
+        (io::load("data.csv"), "data.csv: the name must end in .npy, .mtx or .tns"),
     ];
     for (result, expected) in cases {
         let error = result.unwrap_err();
@@ -149,7 +150,7 @@ fn bad_files_name_the_cause() {
     }
     let whole = npy("'<u4'", false, "(2,)", &[0; 8]);
     for len in 0..whole.len() {
-        assert!(io::read_npy(&whole[..len]).unwrap_err().message().contains("cut off"));
+        assert!(read_npy(&whole[..len]).unwrap_err().message().contains("cut off"));
     }
 }
 

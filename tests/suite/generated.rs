@@ -222,9 +222,7 @@ fn check(jit: &Jit, seed: u64) -> bool {
 
 #[test]
 fn random_programs_agree_with_the_interpreter() {
-    let seeds = std::env::var("REDPOLL_SEEDS").unwrap_or("0..600".into());
-    let (start, end) = seeds.split_once("..").unwrap();
-    let (jit, seeds) = (jit(), start.parse::<u64>().unwrap()..end.parse().unwrap());
+    let (jit, seeds) = (jit(), seeds(600));
     let well_typed = seeds.clone().filter(|&seed| check(&jit, seed)).count();
     assert!(well_typed * 10 >= seeds.count() * 8, "only {well_typed} programs were well typed");
 }

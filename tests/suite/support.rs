@@ -177,6 +177,10 @@ pub fn configurations() -> [(&'static str, Options); 5] {
     ]
 }
 
+fn described(inputs: &[View<'_>]) -> String {
+    inputs.iter().map(|view| format!("\n{} {:?} {view:?}", view.format(), view.fill())).collect()
+}
+
 #[derive(Clone, Copy)]
 pub enum Match {
     /// To the bit, except that all NaNs are alike.
@@ -214,6 +218,23 @@ pub fn assert_matches(
     }
 }
 
+/// A sparse tensor's arrays must pass the validation that a user's get.
+#[track_caller]
+pub fn assert_valid(view: &View<'_>, context: &dyn Fn() -> String) {
+    if view.is_sparse() {
+        let arrays = view.indices().iter().cloned();
+        let again = typed!(view.dtype(), T => View::sparse(view.shape(), &view.format(), arrays, view.data::<T>().unwrap()).map(drop));
+        again.unwrap_or_else(|error| panic!("{error}\n{}", context()));
+    }
+}
+
+/// The seeds that `REDPOLL_SEEDS` names, or the first `count`.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("REDPOLL_SEEDS") else { return 0..count };
+    let (start, end) = seeds.split_once("..").unwrap();
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 /// One kernel, compiled in every configuration.
 pub struct Suite {
     text: String,
@@ -245,11 +266,12 @@ impl Suite {
         let mut expected = vec![Tensor::default(); self.kernel().outputs().len()];
         let verdict = self.kernel().interpret(&arguments[..], &mut expected[..]);
         for (name, kernel) in &self.kernels {
-            let context = || format!("{name}: {}\ninputs: {inputs:#?}", self.text);
+            let context = || format!("{name}: {}\ninputs: {}", self.text, described(inputs));
             let mut actual = vec![Tensor::default(); expected.len()];
             for _ in 0..2 {
                 match (kernel.run(&arguments[..], &mut actual[..]), &verdict) {
                     (Ok(()), Ok(())) => actual.iter().zip(&expected).for_each(|(a, b)| {
+                        assert_valid(&a.view(), &context);
                         assert_matches(&a.view(), &b.view(), self.how, &context)
                     }),
                     (Err(error), Err(wanted)) => {
@@ -267,6 +289,33 @@ impl Suite {
     #[track_caller]
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Tensor> {
         self.check(&inputs.iter().map(|input| input.view()).collect::<Vec<_>>())
+    }
+
+    /// Checks updating the one output in place, from `start`.
+    #[track_caller]
+    pub fn check_update(&self, inputs: &[View<'_>], start: &Tensor) -> Result<Tensor> {
+        let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
+        let mut expected = start.clone();
+        self.kernel().interpret(&arguments[..], InOut(&mut expected))?;
+        for (name, kernel) in &self.kernels {
+            let context = || {
+                format!(
+                    "{name}: {}\nfrom: {}\ninputs: {}",
+                    self.text,
+                    described(&[start.view()]),
+                    described(inputs)
+                )
+            };
+            for _ in 0..2 {
+                let mut actual = start.clone();
+                kernel
+                    .run(&arguments[..], InOut(&mut actual))
+                    .unwrap_or_else(|error| panic!("{error}\n{}", context()));
+                assert_valid(&actual.view(), &context);
+                assert_matches(&actual.view(), &expected.view(), self.how, &context);
+            }
+        }
+        Ok(expected)
     }
 
     /// Checks writing the one output into a scrambled buffer, which with `start` is in-out.

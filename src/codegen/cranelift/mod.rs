@@ -127,7 +127,7 @@ impl Translator<'_> {
                     self.values[*value] = Some(self.operation(*op, self.source.ty(*value), args))
                 }
                 Inst::Store { access, args } => self.store(*access, args),
-                Inst::Loop { joins, test, body } => self.repeat(joins, *test, body),
+                Inst::Loop { joins, tests, body } => self.repeat(joins, tests, body),
                 Inst::If { test, rare, arms, joins } => self.choose(*test, *rare, arms, joins),
                 Inst::Return(status) => {
                     let status = self.get(*status);
@@ -140,21 +140,29 @@ impl Translator<'_> {
     }
 
     /// The test is made before the loop and at its end, so that an iteration takes one branch.
-    fn repeat(&mut self, joins: &[Join], test: [Value; 2], body: &Block) {
+    fn repeat(&mut self, joins: &[Join], tests: &[[Value; 2]], body: &Block) {
         let hoisted = if self.loops == 0 { self.hoist_constants(body) } else { Vec::new() };
         let (top, exit) = (self.block_for(joins), self.block_for(joins));
         let branch = |this: &mut Self, side: usize| {
             let arguments = this.arguments(joins, side);
-            let [a, b] = test.map(|value| {
-                this.get(
-                    joins
-                        .iter()
-                        .find(|join| join.value == value)
-                        .map_or(value, |join| join.from[side]),
-                )
-            });
-            let continues = this.b.ins().icmp(IntCC::SignedLessThan, a, b);
-            this.b.ins().brif(continues, top, &arguments, exit, &arguments);
+            for (at, test) in tests.iter().enumerate() {
+                let [a, b] = test.map(|value| {
+                    this.get(
+                        joins
+                            .iter()
+                            .find(|join| join.value == value)
+                            .map_or(value, |join| join.from[side]),
+                    )
+                });
+                let continues = this.b.ins().icmp(IntCC::SignedLessThan, a, b);
+                if at + 1 == tests.len() {
+                    this.b.ins().brif(continues, top, &arguments, exit, &arguments);
+                } else {
+                    let next = this.b.create_block();
+                    this.b.ins().brif(continues, next, &[], exit, &arguments);
+                    this.b.switch_to_block(next);
+                }
+            }
         };
         branch(self, 0);
         self.enter(top, joins);

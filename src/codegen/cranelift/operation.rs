@@ -167,6 +167,7 @@ impl Translator<'_> {
                     lane
                 }
             }
+            Op::LowestBit => self.b.ins().ctz(args[0]),
             Op::Any => self.b.ins().vany_true(args[0]),
             Op::Stack(offset) => self.b.ins().stack_addr(types::I64, self.frame, offset as i32),
             Op::Call => {

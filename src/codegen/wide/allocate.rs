@@ -6,6 +6,7 @@
 use cranelift_entity::SecondaryMap;
 use iced_x86::Register::{self, *};
 
+use super::fusion::Comparison;
 use super::liveness::{Class, Liveness};
 use crate::machine::{Function, Value};
 use crate::tensor::Scalar;
@@ -41,8 +42,8 @@ pub(super) struct Allocation {
     /// Constants that are loaded once into registers that nothing else wants.
     pub resident_constants: Vec<(Register, usize)>,
     pub used: Vec<Register>,
-    /// For each call in order, the registers whose values outlive it.
-    pub live_across_calls: Vec<Vec<Register>>,
+    /// For each call's status, the registers whose values outlive the call.
+    pub live_across_calls: SecondaryMap<Value, Vec<Register>>,
     pub save_area: usize,
     pub frame_bytes: usize,
 }
@@ -53,8 +54,13 @@ impl Allocation {
         self.locations[self.liveness.leader(value)]
     }
 
-    pub fn is_alias(&self, value: Value) -> bool {
-        self.liveness.aliases[value]
+    /// Whether the value needs no instruction where it is defined.
+    pub fn is_implicit(&self, value: Value) -> bool {
+        self.liveness.aliases[value] || self.fused(value).is_some()
+    }
+
+    pub fn fused(&self, value: Value) -> Option<Comparison> {
+        self.liveness.fused[value]
     }
 
     fn scan(&mut self, function: &Function, values: &[Value]) {
@@ -171,7 +177,7 @@ pub(super) fn allocate(function: &Function) -> Allocation {
         iotas: SecondaryMap::new(),
         resident_constants: Vec::new(),
         used: Vec::new(),
-        live_across_calls: Vec::new(),
+        live_across_calls: SecondaryMap::new(),
         save_area: 0,
         frame_bytes: function.stack_bytes.next_multiple_of(SLOT),
     };
@@ -182,16 +188,16 @@ pub(super) fn allocate(function: &Function) -> Allocation {
     let calls = &allocation.liveness.calls;
     let resident: Vec<_> =
         allocation.resident_constants.iter().map(|constant| constant.0).collect();
-    allocation.live_across_calls = vec![resident; calls.len()];
+    calls.iter().for_each(|call| allocation.live_across_calls[call.1] = resident.clone());
     for &value in &values {
         let (Some(Location::Register(register)), interval) =
             (allocation.locations[value], &allocation.liveness.intervals[value])
         else {
             continue;
         };
-        let crossed = calls.partition_point(|&call| call <= interval.start)
-            ..calls.partition_point(|&call| call < interval.end);
-        crossed.for_each(|call| allocation.live_across_calls[call].push(register));
+        let crossed = calls.partition_point(|call| call.0 <= interval.start)
+            ..calls.partition_point(|call| call.0 < interval.end);
+        crossed.for_each(|call| allocation.live_across_calls[calls[call].1].push(register));
     }
     allocation.save_area = allocation.frame_bytes;
     if !calls.is_empty() {

@@ -124,6 +124,25 @@ impl Assembler {
         self.encode(&instruction);
     }
 
+    /// Pads with instructions that do nothing, up to a multiple of `bytes`.
+    pub fn align(&mut self, bytes: usize) {
+        const NOPS: [&[u8]; 8] = [
+            &[0x90],
+            &[0x66, 0x90],
+            &[0x0f, 0x1f, 0],
+            &[0x0f, 0x1f, 0x40, 0],
+            &[0x0f, 0x1f, 0x44, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        ];
+        while !self.len.is_multiple_of(bytes) {
+            let nop = NOPS[(bytes - self.len % bytes).min(NOPS.len()) - 1];
+            nop.iter().for_each(|&byte| self.encoder.write_u8(byte));
+            self.len += nop.len();
+        }
+    }
+
     /// A forward jump, to be passed to [`Self::land`].
     pub fn jump(&mut self, code: Code) -> usize {
         self.jump_back(code, 0);

@@ -2,6 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
+use super::fusion::{Fused, fuse};
 use crate::machine::{Block, Function, Inst, Join, Op, Type, Value};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,11 +37,13 @@ pub(super) struct Liveness {
     leaders: SecondaryMap<Value, Option<Value>>,
     /// Values that are another under a different type, and so need no instruction.
     pub aliases: SecondaryMap<Value, bool>,
+    /// Comparisons that are made at each use, and so have no place.
+    pub fused: Fused,
     /// The values that are defined, in order.
     pub defined: Vec<Value>,
     pub iotas: Vec<Value>,
-    /// The position of each call.
-    pub calls: Vec<usize>,
+    /// The position and the status of each call.
+    pub calls: Vec<(usize, Value)>,
     position: usize,
     /// The open loops: where each starts, and the values that must live to its end.
     loops: Vec<(usize, Vec<Value>)>,
@@ -48,7 +51,7 @@ pub(super) struct Liveness {
 
 impl Liveness {
     pub fn of(function: &Function) -> Liveness {
-        let mut liveness = Liveness::default();
+        let mut liveness = Liveness { fused: fuse(function), ..Liveness::default() };
         function.params.iter().for_each(|&param| liveness.define(param, None, 0.0));
         liveness.block(function, &function.body, 1.0);
         liveness
@@ -75,6 +78,10 @@ impl Liveness {
 
     fn uses(&mut self, values: impl IntoIterator<Item = Value>, weight: f32) {
         for value in values {
+            if let Some((_, operands)) = self.fused[value] {
+                self.uses(operands, weight);
+                continue;
+            }
             let value = self.leader(value);
             let interval = &mut self.intervals[value];
             interval.end = interval.end.max(self.position);
@@ -96,26 +103,31 @@ impl Liveness {
                 {
                     (self.leaders[*value], self.aliases[*value]) = (Some(args[0]), true);
                 }
+                Inst::Let { value, .. } if self.fused[*value].is_some() => {}
                 Inst::Let { value, op, args } => {
                     self.uses(args.iter().copied(), weight);
                     self.define(
                         *value,
-                        if *op == Op::Fma { args.last() } else { args.first() }.copied(),
+                        if matches!(op, Op::Fma | Op::Select) { args.last() } else { args.first() }
+                            .copied(),
                         weight,
                     );
                     self.iotas.extend((*op == Op::Iota).then_some(*value));
-                    self.calls.extend((*op == Op::Call).then_some(self.position));
+                    self.calls.extend((*op == Op::Call).then_some((self.position, *value)));
                 }
                 Inst::Store { args, .. } => self.uses(args.iter().copied(), weight),
                 Inst::Return(status) => self.uses([*status], weight),
-                Inst::Loop { joins, test, body } => {
-                    self.repeat(function, joins, *test, body, weight)
+                Inst::Loop { joins, tests, body } => {
+                    self.repeat(function, joins, tests.as_flattened(), body, weight)
                 }
                 Inst::If { test, rare, arms, joins } => {
                     self.uses([*test], weight);
                     for (side, arm) in arms.iter().enumerate() {
-                        let weight =
-                            if *rare && side == 0 { weight / 1024.0 } else { weight / 2.0 };
+                        let weight = match (*rare, side) {
+                            (true, 0) => weight / 1024.0,
+                            (true, _) => weight,
+                            _ => weight / 2.0,
+                        };
                         self.block(function, arm, weight);
                         self.position += 1;
                         self.uses(joins.iter().map(|join| join.from[side]), weight);
@@ -136,7 +148,7 @@ impl Liveness {
         &mut self,
         function: &Function,
         joins: &[Join],
-        test: [Value; 2],
+        tested: &[Value],
         body: &Block,
         weight: f32,
     ) {
@@ -161,7 +173,7 @@ impl Liveness {
             }
         }
         self.position += 1;
-        self.uses(joins.iter().map(|join| join.value).chain(test), inner);
+        self.uses(joins.iter().map(|join| join.value).chain(tested.iter().copied()), inner);
         for value in self.loops.pop().map(|(_, outliving)| outliving).unwrap_or_default() {
             let interval = &mut self.intervals[value];
             (interval.end, interval.spans_loop) = (self.position, true);

@@ -12,6 +12,7 @@
 
 mod allocate;
 mod assembler;
+mod fusion;
 mod liveness;
 mod scalar;
 mod vector;
@@ -40,7 +41,7 @@ pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
         function,
         asm: Assembler::new(allocation.pool.clone()),
         allocation,
-        calls: 0,
+        rare: Vec::new(),
         exits: Vec::new(),
     };
     emitter.function();
@@ -64,13 +65,13 @@ struct Emitter<'a> {
     function: &'a Function,
     allocation: Allocation,
     asm: Assembler,
-    /// How many calls have been emitted.
-    calls: usize,
+    /// The rare arms, which come after the body: each with its jump, its joins, and where it goes on.
+    rare: Vec<(usize, &'a Block, &'a [Join], usize)>,
     /// The jumps to the epilogue.
     exits: Vec<usize>,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
     fn function(&mut self) {
         let saved: Vec<_> = CALLEE_SAVED
             .into_iter()
@@ -106,7 +107,13 @@ impl Emitter<'_> {
         for (register, offset) in self.allocation.resident_constants.clone() {
             self.copy(Location::Register(register), Location::Pool(offset), Class::Vector);
         }
-        self.block(&self.function.body, true);
+        self.block(&self.function.body);
+        while let Some((jump, arm, joins, after)) = self.rare.pop() {
+            self.asm.land(jump);
+            self.block(arm);
+            self.join(joins, 0);
+            self.asm.jump_back(Jmp_rel32_64, after);
+        }
         std::mem::take(&mut self.exits).into_iter().for_each(|jump| self.asm.land(jump));
         if frame > 0 {
             self.asm.op(Leaveq, &[]);
@@ -116,43 +123,63 @@ impl Emitter<'_> {
         self.asm.op(Retnq, &[]);
     }
 
-    fn block(&mut self, block: &Block, is_outermost: bool) {
+    fn block(&mut self, block: &'a Block) {
         for inst in block {
             match inst {
                 Inst::Let { value, op: Op::Call, args } => self.call(*value, args),
                 Inst::Let { value, op, args } => self.operation(*value, *op, args),
                 Inst::Store { access, args } => self.store(*access, args),
-                Inst::Loop { joins, test, body } => {
-                    self.join(joins, 0);
-                    self.compare(test[0], test[1]);
-                    let (skip, top) = (self.asm.jump(Jge_rel32_64), self.asm.here());
-                    self.block(body, false);
+                Inst::Loop { joins, tests, body } => self.repeat(joins, tests, body),
+                Inst::If { test, rare: true, arms, joins } => {
+                    let condition = self.condition(*test);
+                    let jump = self.asm.jump(condition.jump());
+                    self.block(&arms[1]);
                     self.join(joins, 1);
-                    self.compare(test[0], test[1]);
-                    self.asm.jump_back(Jl_rel32_64, top);
-                    self.asm.land(skip);
+                    self.rare.push((jump, &arms[0], joins, self.asm.here()));
                 }
                 Inst::If { test, arms, joins, .. } => {
-                    self.test(*test);
-                    let mut skip = self.asm.jump(Je_rel32_64);
-                    self.block(&arms[0], false);
+                    let condition = self.condition(*test);
+                    let mut skip = self.asm.jump(condition.negated().jump());
+                    self.block(&arms[0]);
                     self.join(joins, 0);
-                    if !arms[1].is_empty() || !joins.is_empty() {
+                    if !arms[1].is_empty()
+                        || joins
+                            .iter()
+                            .any(|join| self.location(join.value) != self.location(join.from[1]))
+                    {
                         let over = self.asm.jump(Jmp_rel32_64);
                         self.asm.land(std::mem::replace(&mut skip, over));
-                        self.block(&arms[1], false);
+                        self.block(&arms[1]);
                         self.join(joins, 1);
                     }
                     self.asm.land(skip);
                 }
                 Inst::Return(status) => {
                     self.copy(Location::Register(RAX), self.location(*status), Class::General);
-                    if !is_outermost {
-                        self.exits.push(self.asm.jump(Jmp_rel32_64));
-                    }
+                    self.exits.push(self.asm.jump(Jmp_rel32_64));
                 }
             }
         }
+    }
+
+    /// The tests are made before the loop and at its end, so that an iteration takes one jump.
+    fn repeat(&mut self, joins: &[Join], tests: &[[Value; 2]], body: &'a Block) {
+        let leave = |this: &mut Self, &[a, b]: &[Value; 2]| {
+            this.compare(a, b);
+            this.asm.jump(Jge_rel32_64)
+        };
+        self.join(joins, 0);
+        let mut exits: Vec<_> = tests.iter().map(|test| leave(self, test)).collect();
+        if !body.iter().any(|inst| matches!(inst, Inst::Loop { .. })) {
+            self.asm.align(SLOT);
+        }
+        let (top, [a, b]) = (self.asm.here(), tests[0]);
+        self.block(body);
+        self.join(joins, 1);
+        exits.extend(tests[1..].iter().map(|test| leave(self, test)));
+        self.compare(a, b);
+        self.asm.jump_back(Jl_rel32_64, top);
+        exits.into_iter().for_each(|jump| self.asm.land(jump));
     }
 
     fn location(&self, value: Value) -> Location {
@@ -160,7 +187,7 @@ impl Emitter<'_> {
     }
 
     fn operation(&mut self, value: Value, op: Op, args: &[Value]) {
-        if self.allocation.is_alias(value) {
+        if self.allocation.is_implicit(value) {
             return;
         }
         let (location, class) = (self.location(value), Class::of(self.function.ty(value)));
@@ -246,8 +273,7 @@ impl Emitter<'_> {
     /// Saves the live registers around a call. Calls are rare in these functions, so the
     /// allocator takes no notice of them.
     fn call(&mut self, status: Value, args: &[Value]) {
-        let live = self.allocation.live_across_calls[self.calls].clone();
-        self.calls += 1;
+        let live = self.allocation.live_across_calls[status].clone();
         let saves =
             live.into_iter().filter(|register| !CALLEE_SAVED.contains(register)).enumerate().map(
                 |(at, register)| {

@@ -19,6 +19,53 @@ type Forms = [[Code; 2]; 2];
 
 const COMPARE: Forms = [[Cmp_r32_rm32, Cmp_r64_rm64], [Cmp_rm32_imm32, Cmp_rm64_imm32]];
 
+/// A state of the flags. Each is listed beside its opposite.
+#[derive(Clone, Copy)]
+pub(super) struct Condition(usize);
+
+impl Condition {
+    /// For each: the instructions that jump, set and move.
+    const CODES: [[Code; 3]; 10] = [
+        [Je_rel32_64, Sete_rm8, Cmove_r64_rm64],
+        [Jne_rel32_64, Setne_rm8, Cmovne_r64_rm64],
+        [Jl_rel32_64, Setl_rm8, Cmovl_r64_rm64],
+        [Jge_rel32_64, Setge_rm8, Cmovge_r64_rm64],
+        [Jle_rel32_64, Setle_rm8, Cmovle_r64_rm64],
+        [Jg_rel32_64, Setg_rm8, Cmovg_r64_rm64],
+        [Jb_rel32_64, Setb_rm8, Cmovb_r64_rm64],
+        [Jae_rel32_64, Setae_rm8, Cmovae_r64_rm64],
+        [Jbe_rel32_64, Setbe_rm8, Cmovbe_r64_rm64],
+        [Ja_rel32_64, Seta_rm8, Cmova_r64_rm64],
+    ];
+
+    fn of(prim: Prim, signed: bool) -> Condition {
+        Condition(match (prim, signed) {
+            (Prim::Eq, _) => 0,
+            (Prim::Ne, _) => 1,
+            (Prim::Lt, true) => 2,
+            (_, true) => 4,
+            (Prim::Lt, false) => 6,
+            (_, false) => 8,
+        })
+    }
+
+    pub fn negated(self) -> Condition {
+        Condition(self.0 ^ 1)
+    }
+
+    pub fn jump(self) -> Code {
+        Self::CODES[self.0][0]
+    }
+
+    fn set(self) -> Code {
+        Self::CODES[self.0][1]
+    }
+
+    fn select(self) -> Code {
+        Self::CODES[self.0][2]
+    }
+}
+
 impl Emitter<'_> {
     /// Picks the 32-bit or the 64-bit one, by the size of a value.
     pub(super) fn sized(&self, codes: [Code; 2], value: Value) -> Code {
@@ -45,10 +92,39 @@ impl Emitter<'_> {
         self.two_address(COMPARE, a, b);
     }
 
-    /// Sets the zero flag if a `bool` is false.
-    pub(super) fn test(&mut self, value: Value) {
+    /// Sets the flags, and returns the state that they are in if a `bool` is true.
+    pub(super) fn condition(&mut self, value: Value) -> Condition {
+        if let Some((prim, [a, b])) = self.allocation.fused(value) {
+            self.compare(a, b);
+            return Condition::of(prim, self.function.ty(a).dtype.is_signed());
+        }
         let register = self.in_register(value, RAX);
         self.asm.op(Test_rm32_r32, &[register.into(), register.into()]);
+        Condition::of(Prim::Ne, false)
+    }
+
+    fn set(&mut self, to: Register, condition: Condition) {
+        self.asm.op(condition.set(), &[RAX.into()]);
+        self.asm.op(Movzx_r32_rm8, &[to.into(), RAX.into()]);
+    }
+
+    fn select(&mut self, to: Register, [test, mut then, mut otherwise]: [Value; 3]) -> Register {
+        let is_count =
+            [then, otherwise].map(|value| self.function.integer(value)) == [Some(1), Some(0)];
+        if is_count && self.allocation.fused(test).is_none() {
+            return self.in_register(test, to);
+        }
+        let mut condition = self.condition(test);
+        if is_count {
+            self.set(to, condition);
+            return to;
+        }
+        if self.location(then) == Location::Register(to) {
+            (then, otherwise, condition) = (otherwise, then, condition.negated());
+        }
+        self.copy(Location::Register(to), self.location(otherwise), Class::General);
+        self.asm.op(condition.select(), &[to.into(), self.operand(then)]);
+        to
     }
 
     /// An element's address. It may use `rax`, but leaves `rdx` free.
@@ -102,24 +178,11 @@ impl Emitter<'_> {
             }
             Op::Prim(prim) if prim.is_comparison() => {
                 self.compare(args[0], args[1]);
-                let code = match (prim, from.dtype.is_signed()) {
-                    (Prim::Eq, _) => Sete_rm8,
-                    (Prim::Ne, _) => Setne_rm8,
-                    (Prim::Lt, true) => Setl_rm8,
-                    (Prim::Lt, false) => Setb_rm8,
-                    (_, true) => Setle_rm8,
-                    (_, false) => Setbe_rm8,
-                };
-                self.asm.op(code, &[RAX.into()]);
-                self.asm.op(Movzx_r32_rm8, &[to.into(), RAX.into()]);
+                self.set(to, Condition::of(prim, from.dtype.is_signed()));
             }
             Op::Prim(prim) => return self.integer_prim(to, prim, args[0], args[1]),
-            Op::Select => {
-                self.test(args[0]);
-                self.copy(Location::Register(RAX), self.location(args[2]), Class::General);
-                self.asm.op(Cmovne_r64_rm64, &[RAX.into(), self.operand(args[1])]);
-                return RAX;
-            }
+            Op::Select => return self.select(to, [args[0], args[1], args[2]]),
+            Op::LowestBit => self.asm.op(Tzcnt_r64_rm64, &[to.into(), self.operand(args[0])]),
             Op::Convert => {
                 let code =
                     match from.dtype {
@@ -139,8 +202,7 @@ impl Emitter<'_> {
             Op::Any => {
                 let mask = self.in_register(args[0], YMM14);
                 self.asm.op(VEX_Vtestps_ymm_ymmm256, &[mask.into(), mask.into()]);
-                self.asm.op(Setne_rm8, &[RAX.into()]);
-                self.asm.op(Movzx_r32_rm8, &[to.into(), RAX.into()]);
+                self.set(to, Condition::of(Prim::Ne, false));
             }
             Op::Stack(offset) => self.asm.op(Lea_r64_m, &[to.into(), memory(RSP, offset as i64)]),
             Op::Load(access) => {
@@ -175,6 +237,22 @@ impl Emitter<'_> {
             && (self.function.constant(a).is_some() || self.location(b) == Location::Register(to))
         {
             (a, b) = (b, a);
+        }
+        if let (Prim::Add, Location::Register(base), 8) =
+            (prim, self.location(a), self.function.ty(a).dtype.size())
+            && base != to
+        {
+            let sum = match self.location(b) {
+                Location::Immediate { value, .. } => Some(memory(base, value.into())),
+                Location::Register(index) => {
+                    Some(Operand::Memory { base, index, scale: 1, offset: 0 })
+                }
+                _ => None,
+            };
+            if let Some(sum) = sum {
+                self.asm.op(Lea_r64_m, &[to.into(), sum]);
+                return to;
+            }
         }
         let forms: Forms = match prim {
             Prim::Add => [[Add_r32_rm32, Add_r64_rm64], [Add_rm32_imm32, Add_rm64_imm32]],

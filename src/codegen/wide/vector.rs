@@ -73,7 +73,10 @@ impl Emitter<'_> {
                 self.in_register(mask, YMM15)
             };
         }
-        self.spread_bool(YMM15, mask);
+        match self.allocation.fused(mask) {
+            Some((prim, operands)) => self.float_compare(YMM15, prim, &operands),
+            None => self.spread_bool(YMM15, mask),
+        }
         YMM15
     }
 
@@ -237,7 +240,9 @@ impl Emitter<'_> {
                 self.asm.op(code, &[to.into(), self.operand(args[0]), Immediate(pattern)]);
             }
             Op::Load(access) => self.load(to, value, access, args),
-            Op::Any | Op::Stack(_) | Op::Call => unreachable!("{op:?} gives a scalar integer"),
+            Op::Any | Op::LowestBit | Op::Stack(_) | Op::Call => {
+                unreachable!("{op:?} gives a scalar integer")
+            }
         }
         to
     }

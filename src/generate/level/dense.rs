@@ -1,41 +1,41 @@
-//! A level that holds every coordinate, a stride apart.
+//! A level that holds every coordinate. Loops count through it, so it is only ever located.
 
-use super::{Generator, Level, Sum};
+use super::{Generator, Level, Position, Sum, Traits};
 use crate::machine::{Builder, Value};
 
-pub(super) struct Dense {
-    pub extent: Value,
-    pub stride: Value,
-}
-
-impl Dense {
-    fn position(&self, b: &mut Builder, mut parent: Sum, coordinate: Sum) -> Sum {
-        if b.function.integer(self.stride) == Some(1) {
-            parent.terms.extend(coordinate.terms);
-            parent.constant = parent.constant.wrapping_add(coordinate.constant);
-        } else {
-            let coordinate = coordinate.value(b);
-            parent.terms.push(b.mul(coordinate, self.stride));
-        }
-        parent
-    }
+pub(super) enum Dense {
+    /// An axis of a dense tensor, with its stride.
+    Strided(Value),
+    /// A level of a sparse tensor, with its extent.
+    Packed(Value),
 }
 
 impl Level for Dense {
-    fn locate(
-        &self,
-        generator: &mut Generator<'_>,
-        parent: Sum,
-        coordinate: Sum,
-    ) -> (Sum, Option<Value>) {
-        (self.position(&mut generator.b, parent, coordinate), None)
+    fn traits(&self) -> Traits {
+        Traits { is_direct: true, is_full: true, ..Traits::LIST }
     }
 
-    fn entries(&self, b: &mut Builder, _: Sum) -> [Value; 2] {
-        [b.word(0), self.extent]
+    fn entries(&self, _: &mut Generator<'_>, _: &Position) -> [Value; 2] {
+        unreachable!("no loop steps through a dense level")
     }
 
-    fn entry(&self, b: &mut Builder, parent: Sum, entry: Value) -> (Value, Sum) {
-        (entry, self.position(b, parent, entry.into()))
+    fn start(&self, b: &mut Builder, entry: Sum) -> Value {
+        entry.value(b)
+    }
+
+    fn locate(&self, g: &mut Generator<'_>, parent: &Position, coordinate: Sum) -> Position {
+        let (b, parent) = (&mut g.b, parent.at.clone());
+        let (mut sum, scaled, factor) = match *self {
+            Dense::Strided(stride) => (parent, coordinate, stride),
+            Dense::Packed(extent) => (coordinate, parent, extent),
+        };
+        if b.function.integer(factor) == Some(1) {
+            sum.terms.extend(scaled.terms);
+            sum.constant = sum.constant.wrapping_add(scaled.constant);
+        } else {
+            let scaled = scaled.value(b);
+            sum.terms.push(b.mul(scaled, factor));
+        }
+        Position::stored(b, sum)
     }
 }

@@ -1,0 +1,196 @@
+//! Writes a sparse result: straight into its arrays when the entries come in order, and otherwise
+//! through a workspace.
+//!
+//! The first counter is the number of entries written, or of those listed in a dense workspace.
+
+use std::mem::offset_of;
+
+use super::spread::RESULT;
+use crate::generate::Generator;
+use crate::generate::expr::Evaluation;
+use crate::generate::nest::{Front, Walk};
+use crate::loops::Nest;
+use crate::machine::abi::{Header, Host};
+use crate::machine::{Address, Motion, Type, Value};
+use crate::tensor::{Cursor, DType, IndexWidth, Part, Scalar, Spread};
+use crate::world::Prim;
+
+/// The addresses through which one share writes.
+#[derive(Clone, Copy)]
+pub(in crate::generate) struct Writer {
+    part: Value,
+    /// A dense workspace, and its values, marks and list.
+    spread: Option<(Value, [Value; 3])>,
+}
+
+impl Generator<'_> {
+    pub(in crate::generate) fn writer(&mut self, nest: &Nest) -> Option<Writer> {
+        let writes = nest.writes()?;
+        let share = self.b.load_word(
+            self.b.function.params[0],
+            offset_of!(Header, share),
+            Motion::Volatile,
+        );
+        let offset = self.b.scale(share, size_of::<Part>() as i64);
+        let part = self.b.add(self.tensors[&nest.tensor].data, offset);
+        let spread = writes.is_spread.then(|| {
+            let workspace =
+                self.workspace(nest, RESULT, nest.tensor, writes.delivery.order[writes.ordered]);
+            let fields =
+                [offset_of!(Spread, values), offset_of!(Spread, marks), offset_of!(Spread, list)];
+            (workspace, fields.map(|field| self.b.load_word(workspace, field, Motion::Volatile)))
+        });
+        if writes.is_spread || !writes.has_workspace() {
+            self.counters.push(self.b.word(0));
+        }
+        Some(Writer { part, spread })
+    }
+
+    fn target_coordinates(
+        &mut self,
+        nest: &Nest,
+        state: &mut Evaluation<'_>,
+        axes: &[usize],
+    ) -> Vec<Value> {
+        self.uncounted(|this| {
+            axes.iter()
+                .map(|&axis| this.target_subscript(nest, state, axis).value(&mut this.b))
+                .collect()
+        })
+    }
+
+    /// The front, with the place of its element if that is in a workspace.
+    pub(in crate::generate) fn with_slot(&mut self, walk: &Walk<'_>, front: &Front) -> Front {
+        let mut front = front.clone();
+        let Some((writes, writer)) =
+            walk.nest.writes().filter(|writes| writes.has_workspace()).zip(walk.writer)
+        else {
+            return front;
+        };
+        let at = self.target_coordinates(
+            walk.nest,
+            &mut walk.state(&front),
+            &writes.delivery.order[writes.ordered..],
+        );
+        let element = |base, index| Address { base, index, offset: 0 };
+        front.points[0].slot = Some(match writer.spread {
+            Some((_, [values, marks, list])) => {
+                let (count, one) = (self.counters[0], self.b.constant(Scalar::U32(1)));
+                let mark = self.b.load(
+                    Type::scalar(DType::U8),
+                    element(marks, at[0]),
+                    None,
+                    Motion::Volatile,
+                );
+                let narrow = self.b.convert(at[0], DType::U32);
+                self.b.store(DType::U32, narrow, element(list, count), None);
+                self.b.store(DType::U8, one, element(marks, at[0]), None);
+                let is_new = self.b.xor(mark, one);
+                let added = self.b.convert(is_new, DType::I64);
+                self.counters[0] = self.advance(count, added);
+                element(values, at[0])
+            }
+            None => {
+                let words = [&[writer.part, self.b.word(at.len() as i64)], &at[..]].concat();
+                let address = self.host(Host::Accumulator, &words, DType::I64, &walk.nest.place);
+                self.b.at(address, 0)
+            }
+        });
+        front
+    }
+
+    /// Has the host make room unless `used` is below the cursor's field `room`.
+    fn make_room(&mut self, walk: &Walk<'_>, part: Value, used: Value, room: usize) {
+        let room = self.b.load_word(part, room, Motion::Volatile);
+        let is_full = self.b.le(room, used);
+        self.when(is_full, true, |this| {
+            this.host(Host::Grow, &[part, this.counters[0]], DType::I64, &walk.nest.place);
+        });
+    }
+
+    /// Writes the next entry. It counts unless it equals the fill.
+    pub(in crate::generate) fn append(
+        &mut self,
+        walk: &Walk<'_>,
+        state: &mut Evaluation<'_>,
+        value: Value,
+    ) {
+        let (writes, Writer { part, .. }) =
+            walk.nest.writes().zip(walk.writer).expect("the result is sparse");
+        let (order, count) = (&writes.delivery.order, self.counters[0]);
+        let coordinate = self.target_coordinates(walk.nest, state, &order[order.len() - 1..])[0];
+        self.make_room(walk, part, count, offset_of!(Cursor, room));
+        let width =
+            if writes.delivery.width == IndexWidth::Bits32 { DType::U32 } else { DType::I64 };
+        let coordinate = self.b.convert(coordinate, width);
+        let dtype = writes.delivery.blueprint.dtype;
+        for (field, dtype, value) in [
+            (offset_of!(Cursor, coordinates), width, coordinate),
+            (offset_of!(Cursor, values), dtype, value),
+        ] {
+            let base = self.b.load_word(part, field, Motion::Volatile);
+            self.b.store(dtype, value, Address { base, index: count, offset: 0 }, None);
+        }
+        let fill = self.tensors[&walk.nest.tensor].fill.expect("the result is sparse");
+        let mut differs = self.compare(Prim::Ne, value, fill);
+        if dtype.is_float()
+            && self.b.function.constant(fill).is_none_or(|fill| fill.to_f64().is_nan())
+        {
+            let is_number = [value, fill].map(|own| self.b.eq(own, own));
+            let either = self.b.or(is_number[0], is_number[1]);
+            differs = self.b.and(differs, either);
+        }
+        let added = self.b.count_if(differs);
+        self.counters[0] = self.advance(count, added);
+    }
+
+    /// Ends a fibre of the result or empties its workspace, if `front` is at the depth for that.
+    pub(super) fn end_fibre(&mut self, walk: &Walk<'_>, front: &Front) {
+        let Some((writes, Writer { part, spread })) = walk.nest.writes().zip(walk.writer) else {
+            return;
+        };
+        let order = &writes.delivery.order;
+        if front.depth != writes.ordered.min(order.len() - 1) {
+            return;
+        }
+        let (prefix, zero) = (
+            self.target_coordinates(walk.nest, &mut walk.state(front), &order[..front.depth]),
+            self.b.word(0),
+        );
+        if writes.has_workspace() {
+            let (workspace, count) = spread.map_or((zero, zero), |spread| {
+                (spread.0, std::mem::replace(&mut self.counters[0], zero))
+            });
+            let words =
+                [&[part, workspace, count, self.b.word(prefix.len() as i64)], &prefix[..]].concat();
+            let has_entries = if spread.is_some() {
+                self.b.lt(zero, count)
+            } else {
+                self.b.constant(Scalar::Bool(true))
+            };
+            return self.when(has_entries, false, |this| {
+                this.host(Host::Drain, &words, DType::I64, &walk.nest.place);
+            });
+        }
+        let (count, before) =
+            (self.counters[0], self.b.load_word(part, offset_of!(Cursor, count), Motion::Volatile));
+        let has_entries = self.b.lt(before, count);
+        self.when(has_entries, false, |this| {
+            let index = this.b.load_word(part, offset_of!(Cursor, fibre_words), Motion::Volatile);
+            let last = this.b.offset(index, prefix.len() as i64);
+            this.make_room(walk, part, last, offset_of!(Cursor, fibre_room));
+            let base = this.b.load_word(part, offset_of!(Cursor, fibres), Motion::Volatile);
+            for (at, &word) in prefix.iter().chain([&count]).enumerate() {
+                this.b.store(
+                    DType::I64,
+                    word,
+                    Address { base, index, offset: 8 * at as i32 },
+                    None,
+                );
+            }
+            let used = this.b.offset(last, 1);
+            this.b.store_at(used, part, offset_of!(Cursor, fibre_words));
+            this.b.store_at(count, part, offset_of!(Cursor, count));
+        });
+    }
+}

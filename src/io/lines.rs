@@ -1,0 +1,94 @@
+//! The lines and fields of a text file, with errors that give the line.
+
+use std::io::BufRead;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result, error};
+use crate::tensor::{DType, Scalar};
+
+/// The lines of a file, with their numbers.
+pub(super) struct Lines<R> {
+    reader: R,
+    pub bytes: Vec<u8>,
+    number: usize,
+    /// The characters that start a comment.
+    comments: &'static [char],
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(reader: R, comments: &'static [char]) -> Self {
+        Lines { reader, bytes: Vec::new(), number: 0, comments }
+    }
+
+    pub fn advance(&mut self) -> Result<bool> {
+        self.bytes.clear();
+        self.number += 1;
+        let is_line = self.reader.read_until(b'\n', &mut self.bytes)? > 0;
+        if self.number == 1 && self.bytes.starts_with("\u{feff}".as_bytes()) {
+            self.bytes.drain(..3);
+        }
+        if self.bytes.trim_ascii().contains(&b'\r') {
+            return Err(self.error("lines must end with a line feed, not a carriage return alone"));
+        }
+        Ok(is_line)
+    }
+
+    /// Moves to the next line that is neither blank nor a comment.
+    pub fn advance_to_data(&mut self) -> Result<bool> {
+        while self.advance()? {
+            if self
+                .bytes
+                .trim_ascii_start()
+                .first()
+                .is_some_and(|&first| !self.comments.contains(&first.into()))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        error!(Malformed, "line {}: {cause}", self.number)
+    }
+
+    pub fn all_fields(&self) -> Result<SmallVec<[&str; 8]>> {
+        let text = self
+            .bytes
+            .split(|&byte| self.comments.contains(&byte.into()))
+            .next()
+            .unwrap_or_default();
+        let text = std::str::from_utf8(text).map_err(|_| self.error("it is not text"))?;
+        Ok(text.split_whitespace().collect())
+    }
+
+    /// The line's fields, of which there must be `count`.
+    pub fn fields(&self, count: usize, what: &str) -> Result<SmallVec<[&str; 8]>> {
+        let fields = self.all_fields()?;
+        if fields.len() != count {
+            let shown: String =
+                String::from_utf8_lossy(&self.bytes).trim().chars().take(60).collect();
+            return Err(self.error(format!("expected {what} ({count} fields), found `{shown}`")));
+        }
+        Ok(fields)
+    }
+
+    pub fn count(&self, field: &str) -> Result<usize> {
+        field.parse().map_err(|_| self.error(format!("`{field}` is not a count or an index")))
+    }
+
+    pub fn value(&self, field: &str, dtype: DType) -> Result<Scalar> {
+        let value = match dtype {
+            DType::I64 => field.parse().ok().map(Scalar::I64),
+            DType::U64 => field.parse().ok().map(Scalar::U64),
+            // Fortran writes exponents with a D.
+            _ => field
+                .parse()
+                .or_else(|_| field.replace(['d', 'D'], "e").parse())
+                .ok()
+                .map(Scalar::F64),
+        };
+        value.ok_or_else(|| self.error(format!("`{field}` is not a valid {dtype}")))
+    }
+}

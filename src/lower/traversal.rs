@@ -1,0 +1,360 @@
+//! Lowers a planned sparse statement: finds the loop in which each level is entered, and marks
+//! the loops that merge, skip and vectorise.
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::order::{Liberties, unrolling, vector_choice};
+use crate::ir::{
+    Base, Expr, Extents, IndexId, IndexSet, Op, Program, Sparsity, Statement, TensorId,
+};
+use crate::loops::{Descent, DescentId, Loop, LoopKind, Traversal, Writes};
+use crate::tensor::{Blueprint, DType, Delivery, IndexWidth, Level};
+use crate::world::Prim;
+
+pub(super) struct Lowering<'a> {
+    pub program: &'a mut Program,
+    pub statement: &'a Statement,
+    pub sparsity: &'a Sparsity,
+    pub extents: &'a Extents,
+    pub may: &'a Liberties,
+}
+
+/// What building the tensor of a statement or a conversion needs to know.
+pub(crate) fn blueprint(program: &Program, tensor: TensorId) -> Option<Blueprint> {
+    let data = &program.tensors[tensor];
+    Some(Blueprint {
+        dtype: data.ty.dtype,
+        storage: data.ty.storage.clone()?,
+        widens: !data.format.fixes_width(),
+    })
+}
+
+impl Lowering<'_> {
+    /// The loops, the traversal, and the body at the points that are visited.
+    pub fn lower(mut self) -> (Vec<Loop>, Traversal, Expr) {
+        let (order, vector) = self.order();
+        let mut traversal = self.descents(&order);
+        let loops = (0..order.len()).map(|at| self.each(&traversal, &order, at, vector)).collect();
+        let body = self.simplified(&traversal, &order);
+        let (program, statement) = (&*self.program, self.statement);
+        let is_proven = |(access, tensor): (Expr, TensorId)| {
+            (0..program.tensors[tensor].ty.rank())
+                .all(|axis| self.extents.is_proven(program, statement, access, axis))
+        };
+        let reducer = statement.reducer.map(|reducer| program.functions[reducer].body);
+        traversal.speculates = reducer.is_some_and(|reducer| !program.graph[reducer].can_fail)
+            && !program.graph[body].can_fail
+            && program.accesses([body]).into_iter().all(is_proven);
+        traversal.spread = self.spread(&traversal, order.len()).filter(|_| self.may.optimize);
+        let is_lead =
+            |descent: &&Descent| descent.level == 0 && descent.depth == 1 && descent.is_whole;
+        traversal.lead = traversal.descents.values().find(is_lead).map(|descent| descent.tensor);
+        traversal.writes = self.writes();
+        (loops, traversal, body)
+    }
+
+    fn conjuncts(&self) -> Vec<Expr> {
+        self.program.operands_of(Prim::And, self.sparsity.support)
+    }
+
+    /// The planned order, with one index that no sparse level has moved to where it vectorises.
+    fn order(&self) -> (IndexSet, Option<IndexId>) {
+        let (program, statement, planned) =
+            (&*self.program, self.statement, self.statement.indices());
+        let (Some(outputs), None, true) = (&self.may.outputs, self.sparsity.gap, self.may.optimize)
+        else {
+            return (planned, None);
+        };
+        let moved = |index: IndexId| {
+            let mut order = planned.clone();
+            order.retain(|other| *other != index);
+            let after_outputs =
+                order.iter().rposition(|other| outputs.contains(other)).map_or(0, |last| last + 1);
+            order.insert(if outputs.contains(&index) { after_outputs } else { order.len() }, index);
+            order
+        };
+        let accesses = program.accesses([statement.body, self.sparsity.support]);
+        let (atoms, conjuncts) = (program.atoms(self.sparsity.support), self.conjuncts());
+        let is_free = |&index: &IndexId| {
+            let uses = |&expr: &Expr| program.graph[expr].indices.contains(&index);
+            let is_bound = |atom: &Expr| {
+                conjuncts.contains(atom)
+                    && program.inequality(*atom).is_some()
+                    && moved(index).last() == Some(&index)
+            };
+            let is_stored = |atom: &&Expr| matches!(program.graph[**atom].op, Op::Stored(..));
+            let is_writable = !program.tensors[statement.tensor].ty.is_sparse();
+            (if outputs.contains(&index) { is_writable } else { self.may.reorders })
+                && !accesses
+                    .iter()
+                    .any(|access| program.level_subscripts(access.0).iter().any(uses))
+                && atoms.iter().filter(|atom| !is_stored(atom) && uses(atom)).all(is_bound)
+        };
+        let (outer, inner): (IndexSet, IndexSet) = planned
+            .iter()
+            .rev()
+            .copied()
+            .filter(is_free)
+            .partition(|index| outputs.contains(index));
+        let vector = vector_choice(
+            program,
+            statement,
+            outer.into_iter().chain(inner),
+            planned.len() > outputs.len(),
+        );
+        (vector.map_or(planned.clone(), moved), vector)
+    }
+
+    fn descents(&self, order: &IndexSet) -> Traversal {
+        let (program, statement, extents) = (&*self.program, self.statement, self.extents);
+        let certain = program.certain(statement.roots());
+        let accesses = program.accesses(statement.roots().chain([self.sparsity.support]));
+        let checked = accesses.iter().filter(|access| {
+            certain.contains(&access.0) && program.graph[access.0].op.is_checked()
+        });
+        let always: FxHashSet<(TensorId, usize, Expr)> = checked
+            .flat_map(|&(access, tensor)| {
+                program.graph[access]
+                    .args
+                    .iter()
+                    .enumerate()
+                    .map(move |(axis, &at)| (tensor, axis, at))
+            })
+            .collect();
+        let (mut descents, mut reached) =
+            (PrimaryMap::<DescentId, Descent>::new(), FxHashMap::default());
+        let mut known = FxHashMap::default();
+        for &(access, tensor) in &accesses {
+            let (data, mut parent) = (&program.tensors[tensor], None);
+            let tiers = data.ty.storage.iter().flat_map(|storage| &storage.tiers);
+            for (level, (subscript, tier)) in
+                program.level_subscripts(access).into_iter().zip(tiers).enumerate()
+            {
+                let (is_certain, affine) =
+                    (always.contains(&(tensor, tier.axis, subscript)), program.affine(subscript));
+                if !is_certain && !extents.is_harmless(program, statement, subscript) {
+                    break;
+                }
+                let above = parent.map_or(0, |parent| descents[parent].depth);
+                let depth = program.depth_in(subscript, order).max(above);
+                let index = order[..depth].last().filter(|_| depth > above);
+                let descent = || Descent {
+                    access,
+                    tensor,
+                    level,
+                    parent,
+                    subscript,
+                    depth,
+                    steps: tier.level != Level::Dense
+                        && index.is_some_and(|&index| program.ascends(subscript, index)),
+                    is_whole: index.is_some_and(|&index| {
+                        program.as_index(subscript) == Some(index)
+                            && extents.covers(
+                                program,
+                                statement.range(index),
+                                data.shape[tier.axis],
+                            )
+                    }),
+                    is_proven: extents.is_proven(program, statement, access, tier.axis),
+                    // An affine subscript is checked ahead of the loops.
+                    fails: is_certain && affine.is_none(),
+                };
+                let id = *known
+                    .entry((tensor, parent, subscript))
+                    .or_insert_with(|| descents.push(descent()));
+                parent = Some(id);
+            }
+            reached.extend(parent.map(|last| (access, last)));
+        }
+        let Sparsity { support, first, .. } = *self.sparsity;
+        Traversal {
+            support,
+            first,
+            descents,
+            reached,
+            spread: None,
+            speculates: false,
+            lead: None,
+            writes: None,
+        }
+    }
+
+    fn level(&self, descent: &Descent) -> Level {
+        let storage = self.program.tensors[descent.tensor].ty.storage.as_ref();
+        storage.map_or(Level::Dense, |storage| storage.tiers[descent.level].level)
+    }
+
+    fn each(
+        &mut self,
+        traversal: &Traversal,
+        order: &IndexSet,
+        at: usize,
+        vector: Option<IndexId>,
+    ) -> Loop {
+        let (program, index, depth) = (&*self.program, order[at], at + 1);
+        let (atoms, conjuncts, first) =
+            (program.atoms(traversal.support), self.conjuncts(), traversal.first);
+        // What was decided before the first loop that may skip is acted on there.
+        let is_here = |own: usize| own == depth || at == first && own < depth;
+        let decides = |&atom: &Expr| match program.graph[atom].op {
+            Op::Stored(..) => {
+                traversal.path(atom).map(|id| &traversal.descents[id]).any(|descent| {
+                    is_here(descent.depth)
+                        && (self.level(descent) != Level::Dense
+                            || !descent.is_proven && !descent.fails)
+                })
+            }
+            _ => is_here(program.depth_in(atom, order)),
+        };
+        let skips = at >= first
+            && (atoms.iter().any(decides)
+                || at == first
+                    && program.as_const(traversal.support).is_some_and(|all| all.is_zero()));
+        let is_stretch = |atom: &Expr| {
+            program.depth_in(*atom, order) == depth
+                && !conjuncts.contains(atom)
+                && program.inequality(*atom).is_some()
+        };
+        let merges = skips && atoms.iter().any(is_stretch)
+            || traversal
+                .descents
+                .values()
+                .any(|descent| descent.depth == depth && self.level(descent) != Level::Dense);
+        let kind = match vector {
+            Some(vector) if vector == index => {
+                LoopKind::Vector(unrolling(program.cost(self.statement.body), false))
+            }
+            _ if merges => LoopKind::Merge { repeat: self.repeat(traversal, order, at) },
+            _ => LoopKind::Serial,
+        };
+        let folds =
+            skips && !self.may.outputs.as_ref().is_some_and(|outputs| outputs.contains(&index));
+        let gap = self.sparsity.gap.zip(self.statement.reducer).filter(|_| folds).map(
+            |(gap, reducer)| {
+                let program = &mut *self.program;
+                let (start, count) =
+                    (program.param(0, program.dtype(gap)), program.param(1, DType::I64));
+                let block = program.block_of(reducer, gap, &self.statement.ranges[depth..]);
+                program.repeat(reducer, start, block, count)
+            },
+        );
+        Loop { index, kind, skips, gap }
+    }
+
+    /// A reduction can take a run at once if nothing else changes along it.
+    fn repeat(&mut self, traversal: &Traversal, order: &IndexSet, at: usize) -> Option<Expr> {
+        let (program, index, outputs) = (&*self.program, order[at], self.may.outputs.as_ref()?);
+        let reducer = self.statement.reducer.filter(|_| {
+            self.may.regroups && !order[at..].iter().any(|inner| outputs.contains(inner))
+        })?;
+        let uses = |expr: Expr| program.graph[expr].indices.contains(&index);
+        let is_run = |id: DescentId| {
+            let descent = &traversal.descents[id];
+            descent.depth == at + 1
+                && descent.steps
+                && descent.is_proven
+                && self.level(descent) == Level::RunLength
+        };
+        let nodes = program.post_order_by([self.statement.body, traversal.support], |_, node| {
+            &node.args[node.op.accessed().map_or(0, |_| node.subscripts().len())..]
+        });
+        let is_steady = |&expr: &Expr| match program.graph[expr].op {
+            Op::Index(own) => own != index,
+            op if op.accessed().is_some() => {
+                program.graph[expr].subscripts().iter().filter(|&&at| uses(at)).count()
+                    == traversal.path(expr).filter(|&id| is_run(id)).count()
+            }
+            _ => true,
+        };
+        nodes.iter().all(is_steady).then_some(())?;
+        let (dtype, program) = (program.dtype(self.statement.body), &mut *self.program);
+        let [start, value, count] =
+            [(0, dtype), (1, dtype), (2, DType::I64)].map(|(at, dtype)| program.param(at, dtype));
+        Some(program.repeat(reducer, start, value, count))
+    }
+
+    /// The body, without the tests that the loops have made already.
+    fn simplified(&mut self, traversal: &Traversal, order: &IndexSet) -> Expr {
+        let (mut enforced, program) = (self.conjuncts(), &mut *self.program);
+        enforced.retain(|&atom| match (program.graph[atom].op, program.inequality(atom)) {
+            _ if order.len() <= traversal.first => false,
+            (Op::Stored(..), _) => {
+                traversal.path(atom).count() == program.level_subscripts(atom).len()
+            }
+            (_, Some(inequality)) => program.never_wraps(&inequality),
+            _ => false,
+        });
+        program.rewrite(self.statement.body, |program, expr, args| {
+            let node = program.graph[expr].clone();
+            let is_same = |&atom: &Expr| {
+                (program.graph[atom].op.accessed(), &program.graph[atom].args)
+                    == (node.op.accessed(), &node.args)
+            };
+            match node.op {
+                // Trailing dense levels are checked only where they are read.
+                Op::Stored(..)
+                    if enforced.iter().any(is_same)
+                        && program.level_subscripts(expr).len() == args.len() =>
+                {
+                    Some(program.truth(true))
+                }
+                op if op.accessed().is_some() => Some(expr),
+                Op::Prim(Prim::And)
+                    if node.dtype == DType::Bool && args.contains(&program.truth(true)) =>
+                {
+                    Some(program.both(args[0], args[1]))
+                }
+                Op::Prim(prim) if prim.is_comparison() && !enforced.is_empty() => {
+                    [true, false].into_iter().find_map(|truth| {
+                        let formula = program.as_inequalities(expr, truth)?;
+                        program
+                            .operands_of(Prim::And, formula)
+                            .iter()
+                            .all(|atom| enforced.contains(atom))
+                            .then(|| program.truth(truth))
+                    })
+                }
+                _ => None,
+            }
+        })
+    }
+
+    fn spread(&self, traversal: &Traversal, depth: usize) -> Option<DescentId> {
+        let (program, descents) = (&*self.program, &traversal.descents);
+        let lasts = self.conjuncts().into_iter().filter_map(|atom| traversal.path(atom).next());
+        let innermost: Vec<_> =
+            lasts.filter(|&id| descents[id].depth == depth && descents[id].steps).collect();
+        let above = |id: DescentId| descents[id].parent.map_or(0, |parent| descents[parent].depth);
+        let [a, b] = innermost[..] else { return None };
+        let (id, other) = if above(a) < above(b) { (a, b) } else { (b, a) };
+        let (descent, data) = (&descents[id], &program.tensors[descents[id].tensor]);
+        let tiers = &data.ty.storage.as_ref()?.tiers;
+        let fits = above(id) < above(other)
+            && descent.is_whole
+            && descent.level + 1 == tiers.len()
+            && matches!(self.level(descent), Level::Compressed | Level::Coordinate)
+            && program.as_const(data.fill?).is_some_and(|fill| !fill.to_f64().is_nan())
+            && self.extents.is_affordable(program, data.shape[tiers[descent.level].axis]);
+        fits.then_some(id)
+    }
+
+    fn writes(&self) -> Option<Writes> {
+        let (program, Sparsity { delivery: order, ordered, .. }) =
+            (&*self.program, self.sparsity.clone());
+        let (blueprint, shape) = (
+            blueprint(program, self.statement.tensor)?,
+            &program.tensors[self.statement.tensor].shape,
+        );
+        let (extent, base) = (
+            shape[*order.last()?],
+            if let Base::Tensor(base) = self.statement.base { Some(base) } else { None },
+        );
+        let width = self.extents.coordinate_width(program, extent);
+        let is_spread = ordered + 1 == order.len()
+            && base.is_none()
+            && width == IndexWidth::Bits32
+            && self.extents.is_affordable(program, extent);
+        Some(Writes { delivery: Delivery { blueprint, order, width }, ordered, is_spread, base })
+    }
+}

@@ -1,0 +1,144 @@
+//! The host functions that build sparse tensors. Each is called with the words that its
+//! [`Host`](crate::machine::abi::Host) lists, which is all that it needs for its safety.
+
+use std::mem::take;
+use std::{ptr, slice};
+
+use super::context::Context;
+use crate::error::{Result, error};
+use crate::machine::abi::{Holder, MAX_SHARES};
+use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace};
+
+/// # Safety
+/// The address is that of a `T` which nothing else uses for `'a`.
+unsafe fn exclusive<'a, T>(address: usize) -> &'a mut T {
+    // SAFETY: as the caller promises.
+    unsafe { &mut *ptr::with_exposed_provenance_mut(address) }
+}
+
+impl Context {
+    /// An output or a temporary.
+    fn tensor(&mut self, holder: usize) -> Result<&mut Tensor> {
+        let tensor = match Holder::from_word(holder) {
+            Some(Holder::Scratch(slot)) => Some(self.slots().tensor(slot)),
+            Some(Holder::Output(position)) => {
+                // SAFETY: the outputs stay borrowed throughout the call that owns this context.
+                self.sinks
+                    .and_then(|mut sinks| unsafe { sinks.as_mut() }.get(position)?.as_tensor())
+            }
+            _ => None,
+        };
+        tensor.ok_or_else(|| error!(Internal, "holder {holder} has no tensor"))
+    }
+
+    /// Lends a tensor to `body`, along with the context.
+    pub(super) fn with_view<T>(
+        &mut self,
+        holder: usize,
+        body: impl FnOnce(&mut Context, &View<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Some(Holder::Input(position)) = Holder::from_word(holder) else {
+            let tensor = self.tensor(holder)?.clone();
+            return body(self, &tensor.view());
+        };
+        // SAFETY: the inputs stay borrowed throughout the call that owns this context.
+        let source = self.sources.and_then(|sources| unsafe { sources.as_ref() }.get(position));
+        body(
+            self,
+            &source.ok_or_else(|| error!(Internal, "there is no input {position}"))?.as_view(),
+        )
+    }
+
+    /// Puts a tensor in its holder, and returns the address of its descriptor. Code reads that at
+    /// once, before a holder can move.
+    fn deliver(&mut self, holder: usize, tensor: Tensor) -> Result<usize> {
+        let own = self.tensor(holder)?;
+        *own = tensor;
+        Ok(ptr::from_ref(own.descriptor()).expose_provenance())
+    }
+}
+
+pub(super) unsafe fn convert(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. The executable owns the blueprint.
+    let ([_, holder, source], blueprint) = unsafe {
+        (*words.cast::<[usize; 3]>(), &*ptr::with_exposed_provenance::<Blueprint>(*words))
+    };
+    let mut result = take(context.tensor(holder)?);
+    context.with_view(source, |context, source| {
+        context.slots().assembly.entries.restructure(source, blueprint, &mut result)
+    })?;
+    // SAFETY: there are three words.
+    unsafe { *words = context.deliver(holder, result)? };
+    Ok(0)
+}
+
+pub(super) unsafe fn open(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. The executable owns the delivery.
+    let ([_, holder, base, fill], delivery, shape) = unsafe {
+        let delivery = &*ptr::with_exposed_provenance::<Delivery>(*words);
+        (
+            *words.cast::<[usize; 4]>(),
+            delivery,
+            slice::from_raw_parts(words.add(4), delivery.order.len()),
+        )
+    };
+    let (old, fill) =
+        (take(context.tensor(holder)?), Scalar::from_bits(delivery.blueprint.dtype, fill as u64));
+    context.slots().assembly.open(delivery, old, shape, fill, MAX_SHARES)?;
+    if base != 0 {
+        context
+            .with_view(base, |context, base| context.slots().assembly.preload(delivery, base))?;
+    }
+    // SAFETY: there are at least four words.
+    unsafe { *words = context.slots().assembly.parts.as_mut_ptr().expose_provenance() };
+    Ok(0)
+}
+
+pub(super) unsafe fn finish(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. The executable owns the delivery.
+    unsafe {
+        let ([_, holder, shares], delivery) =
+            (*words.cast::<[usize; 3]>(), &*ptr::with_exposed_provenance::<Delivery>(*words));
+        let result = context.slots().assembly.finish(delivery, shares)?;
+        *words = context.deliver(holder, result)?;
+    }
+    Ok(0)
+}
+
+pub(super) unsafe fn grow(_: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. Each share has a part of its own.
+    unsafe { exclusive::<Part>(*words).grow(*words.add(1))? };
+    Ok(0)
+}
+
+pub(super) unsafe fn workspace(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module.
+    unsafe {
+        let [slot, dtype, fill, extent] = *words.cast::<[usize; 4]>();
+        let fill = Scalar::from_bits(DType::ALL[dtype], fill as u64);
+        *words = ptr::from_mut(context.slots().workspace(slot, fill, extent)?).expose_provenance();
+    }
+    Ok(0)
+}
+
+pub(super) unsafe fn accumulator(_: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. Each share has a part of its own.
+    unsafe {
+        let at = slice::from_raw_parts(words.add(2), *words.add(1));
+        *words = ptr::from_mut(exclusive::<Part>(*words).accumulator(at)?).expose_provenance();
+    }
+    Ok(0)
+}
+
+pub(super) unsafe fn drain(_: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. Each share has a part of its own, and each context its workspaces.
+    unsafe {
+        let [part, workspace, count, len] = *words.cast::<[usize; 4]>();
+        let (part, prefix) = (exclusive::<Part>(part), slice::from_raw_parts(words.add(4), len));
+        match workspace {
+            0 => part.drain(prefix)?,
+            _ => exclusive::<Workspace>(workspace).drain(count, part, prefix)?,
+        }
+    }
+    Ok(0)
+}

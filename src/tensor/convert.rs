@@ -1,0 +1,140 @@
+//! Makes tensors from entries, and from tensors in other formats.
+
+use super::draft::Draft;
+use super::layout::check_shape;
+use super::{
+    Blueprint, Coordinates, Element, Entries, Format, Scalar, Tensor, View, element_count,
+};
+use crate::error::{Result, error};
+
+impl Entries {
+    /// The tensor of these entries, which lie within `shape`. `combine` joins the bits of duplicates.
+    pub fn build(
+        &mut self,
+        blueprint: &Blueprint,
+        shape: &[usize],
+        fill: Scalar,
+        combine: impl FnMut(u64, u64) -> u64,
+    ) -> Result<Tensor> {
+        check_shape(shape)?;
+        let draft = Draft::new(Tensor::default(), blueprint, shape, fill);
+        draft.sort(self)?;
+        self.combine(combine);
+        draft.build(blueprint, self)
+    }
+
+    /// Replaces `result` with a tensor that stores what `source` does, and has the same fill.
+    pub fn restructure(
+        &mut self,
+        source: &View<'_>,
+        blueprint: &Blueprint,
+        result: &mut Tensor,
+    ) -> Result<()> {
+        self.collect(source, |_| true)?;
+        self.rebuild(
+            source,
+            blueprint,
+            source.fill().unwrap_or(Scalar::zero(source.dtype())),
+            result,
+        )
+    }
+
+    fn rebuild(
+        &mut self,
+        source: &View<'_>,
+        blueprint: &Blueprint,
+        fill: Scalar,
+        result: &mut Tensor,
+    ) -> Result<()> {
+        let draft = Draft::new(std::mem::take(result), blueprint, source.shape(), fill);
+        draft.sort(self)?;
+        *result = draft.build(blueprint, self)?;
+        Ok(())
+    }
+}
+
+impl Tensor {
+    /// Builds a tensor from coordinates and values, in any order. Duplicates are summed, and the
+    /// elements that are not listed are the format's fill, or 0. Open levels are compressed.
+    ///
+    /// ```
+    /// use redpoll::{Format, Tensor};
+    ///
+    /// let entries = [([1, 0], 5.0), ([0, 1], 1.0), ([1, 0], 2.0)];
+    /// let matrix = Tensor::from_entries(&[2, 2], &Format::csr(), entries)?;
+    /// assert_eq!(matrix.to_vec::<f64>()?, [0.0, 1.0, 7.0, 0.0]);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn from_entries<T: Element>(
+        shape: &[usize],
+        format: &Format,
+        entries: impl IntoIterator<Item = (impl AsRef<[usize]>, T)>,
+    ) -> Result<Tensor> {
+        let sum = |a: T, b: T| T::from_word(Scalar::plus(a.into(), b.into()).to_bits());
+        Tensor::from_entries_with(shape, format, entries, sum)
+    }
+
+    /// Like [`from_entries`](Self::from_entries), but `combine` joins duplicates, in the order given.
+    pub fn from_entries_with<T: Element>(
+        shape: &[usize],
+        format: &Format,
+        entries: impl IntoIterator<Item = (impl AsRef<[usize]>, T)>,
+        mut combine: impl FnMut(T, T) -> T,
+    ) -> Result<Tensor> {
+        check_shape(shape)?;
+        let blueprint = Blueprint::new(T::DTYPE, &format.or(Format::csf), shape.len())?;
+        let fill = format.fill_as(T::DTYPE)?.unwrap_or(Scalar::zero(T::DTYPE));
+        let mut list = Entries::default();
+        list.clear(shape.len());
+        for (number, (at, value)) in entries.into_iter().enumerate() {
+            let at = at.as_ref();
+            if at.len() != shape.len() || at.iter().zip(shape).any(|(at, extent)| at >= extent) {
+                return Err(error!(
+                    OutOfRange,
+                    "entry {number} is at {at:?}, outside the shape {shape:?}"
+                ));
+            }
+            list.push(at, value.to_word())?;
+        }
+        list.build(&blueprint, shape, fill, |a, b| {
+            combine(T::from_word(a), T::from_word(b)).to_word()
+        })
+    }
+
+    /// See [`View::to_format`].
+    pub fn to_format(&self, format: &Format) -> Result<Tensor> {
+        self.view().to_format(format)
+    }
+}
+
+impl View<'_> {
+    /// Copies the tensor into another format, leaving out the elements that equal the fill.
+    ///
+    /// Every element keeps its value. With another fill, the gaps therefore become entries.
+    pub fn to_format(&self, format: &Format) -> Result<Tensor> {
+        let (dtype, shape) = (self.dtype(), self.shape());
+        let blueprint = Blueprint::new(dtype, &format.or(|| self.format()), shape.len())?;
+        let fill = format.fill_as(dtype)?.filter(|_| !blueprint.storage.is_dense());
+        let fill = fill.or(self.fill()).unwrap_or(Scalar::zero(dtype));
+        if blueprint.storage.is_dense() && blueprint.storage.axes().is_sorted() {
+            return self.to_dense();
+        }
+        let keeps = |value: Scalar| blueprint.storage.is_dense() || !value.is_like(fill);
+        let mut entries = Entries::default();
+        entries.collect(self, keeps)?;
+        if let Some(old) = self.fill().filter(|old| !old.is_like(fill)) {
+            let words = element_count(&[element_count(shape)?, shape.len() + 1])?;
+            (entries.table.words.try_reserve(words))
+                .map_err(|_| error!(OutOfMemory, "cannot store every gap of shape {shape:?}"))?;
+            let mut all = Coordinates::new(shape);
+            while let Some(at) = all.advance() {
+                if self.stored(at).is_none() {
+                    entries.push(at, old.to_bits())?;
+                }
+            }
+        }
+        let mut result = Tensor::default();
+        entries.rebuild(self, &blueprint, fill, &mut result)?;
+        Ok(result)
+    }
+}

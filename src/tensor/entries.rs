@@ -1,0 +1,197 @@
+//! Entries in any order: the form through which tensors are built and converted.
+//!
+//! Every buffer keeps its memory, so that a warm call does not allocate.
+
+use super::values::try_resize;
+use super::{Tier, View};
+use crate::error::{Result, error};
+
+/// An entry, and the position that it has reached in the levels built so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Item {
+    /// Where its row starts in the [`Table`].
+    pub row: usize,
+    pub position: usize,
+}
+
+/// One row for each entry: its coordinates by axis, and then the bits of its value.
+#[derive(Default)]
+pub(super) struct Table {
+    pub rank: usize,
+    pub words: Vec<usize>,
+}
+
+impl Table {
+    #[inline]
+    pub fn coordinate(&self, item: &Item, axis: usize) -> usize {
+        self.words[item.row + axis]
+    }
+
+    pub fn coordinates(&self, item: &Item) -> &[usize] {
+        &self.words[item.row..item.row + self.rank]
+    }
+
+    #[inline]
+    pub fn value(&self, item: &Item) -> u64 {
+        self.words[item.row + self.rank] as u64
+    }
+
+    /// Whether two items have the same coordinates in these levels.
+    pub fn agree(&self, a: &Item, b: &Item, tiers: &[Tier]) -> bool {
+        tiers.iter().all(|tier| self.coordinate(a, tier.axis) == self.coordinate(b, tier.axis))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Entries {
+    pub(super) table: Table,
+    /// The entries in the order of the last sort.
+    pub(super) items: Vec<Item>,
+    spare: Vec<Item>,
+    pub(super) arrays: [Vec<usize>; 3],
+}
+
+impl Entries {
+    pub fn clear(&mut self, rank: usize) {
+        self.table.rank = rank;
+        self.table.words.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.words.len() / (self.table.rank + 1)
+    }
+
+    #[inline]
+    pub fn push(&mut self, coordinates: &[usize], value: u64) -> Result<()> {
+        if self.table.words.try_reserve(coordinates.len() + 1).is_err() {
+            return Err(error!(OutOfMemory, "cannot allocate more than {} entries", self.len()));
+        }
+        self.table.words.extend(coordinates.iter().copied().chain([value as usize]));
+        Ok(())
+    }
+
+    /// Subtracts `by` from every coordinate.
+    pub fn lower_coordinates(&mut self, by: usize) {
+        let rank = self.table.rank;
+        self.table
+            .words
+            .chunks_mut(rank + 1)
+            .flat_map(|row| &mut row[..rank])
+            .for_each(|at| *at -= by);
+    }
+
+    /// Replaces the entries with those that a tensor stores and `keeps` accepts.
+    pub fn collect(
+        &mut self,
+        view: &View<'_>,
+        keeps: impl Fn(super::Scalar) -> bool,
+    ) -> Result<()> {
+        self.clear(view.shape().len());
+        let mut walk = view.walk();
+        while let Some((at, value)) = walk.advance() {
+            if keeps(value) {
+                self.push(at, value.to_bits())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Orders the items by these axes. Equal ones stay in the order in which they came.
+    pub(super) fn sort(&mut self, axes: &[usize], shape: &[usize]) -> Result<()> {
+        let count = self.len();
+        let Entries { table, items, spare, arrays: [counts, ..] } = self;
+        try_resize(items, count)?;
+        for (at, item) in items.iter_mut().enumerate() {
+            *item = Item { row: at * (table.rank + 1), position: 0 };
+        }
+        let compare = |a: &Item, b: &Item, axes: &[usize]| {
+            let key = |item, axis| table.coordinate(item, axis);
+            axes.iter().map(|&axis| key(a, axis)).cmp(axes.iter().map(|&axis| key(b, axis)))
+        };
+        // A transposed matrix is already in order along its second axis.
+        let is_done =
+            |&from: &usize| items.is_sorted_by(|a, b| compare(a, b, &axes[from..]).is_le());
+        let unsorted = &axes[..(0..axes.len()).find(is_done).unwrap_or(axes.len())];
+        if unsorted.iter().any(|&axis| shape[axis] > 4 * count) {
+            items.sort_unstable_by(|a, b| compare(a, b, unsorted).then(a.row.cmp(&b.row)));
+            return Ok(());
+        }
+        for &axis in unsorted.iter().rev() {
+            counts.clear();
+            try_resize(counts, shape[axis] + 1)?;
+            try_resize(spare, count)?;
+            items.iter().for_each(|item| counts[table.coordinate(item, axis) + 1] += 1);
+            accumulate(counts);
+            for item in items.iter() {
+                let next = &mut counts[table.coordinate(item, axis)];
+                spare[*next] = *item;
+                *next += 1;
+            }
+            std::mem::swap(items, spare);
+        }
+        Ok(())
+    }
+
+    /// Joins sorted items that have the same coordinates, from the first to the last.
+    pub(super) fn combine(&mut self, mut combine: impl FnMut(u64, u64) -> u64) {
+        let table = &mut self.table;
+        self.items.dedup_by(|later, first| {
+            let repeats = table.coordinates(later) == table.coordinates(first);
+            if repeats {
+                table.words[first.row + table.rank] =
+                    combine(table.value(first), table.value(later)) as usize;
+            }
+            repeats
+        });
+    }
+}
+
+/// Turns counts into running totals.
+pub(super) fn accumulate(counts: &mut [usize]) {
+    let mut total = 0usize;
+    for count in counts {
+        total = total.saturating_add(*count);
+        *count = total;
+    }
+}
+
+/// One level being built from sorted, distinct items.
+pub(super) struct Packing<'a> {
+    pub table: &'a Table,
+    pub items: &'a mut Vec<Item>,
+    pub tier: Tier,
+    pub below: &'a [Tier],
+    pub extent: usize,
+    /// The number of positions in the level above.
+    pub parents: usize,
+    /// The level's arrays, empty at first.
+    pub arrays: &'a mut [Vec<usize>; 3],
+}
+
+impl Packing<'_> {
+    /// Writes `indptr` and `indices`, with an entry for each block of `size` coordinates and each
+    /// distinct tuple in the levels `joined`. Returns the number of positions.
+    #[inline]
+    pub fn list(&mut self, size: usize, joined: &[Tier]) -> Result<usize> {
+        let [counts, blocks, _] = self.arrays;
+        try_resize(counts, self.parents + 1)?;
+        let mut last: Option<(Item, usize)> = None;
+        for item in self.items.iter_mut() {
+            let coordinate = self.table.coordinate(item, self.tier.axis);
+            let (block, offset) =
+                if size == 1 { (coordinate, 0) } else { (coordinate / size, coordinate % size) };
+            let continues = |(last, own): (Item, usize)| {
+                (last.position, own) == (item.position, block)
+                    && self.table.agree(&last, item, joined)
+            };
+            if !last.is_some_and(continues) {
+                counts[item.position + 1] += 1;
+                blocks.push(block);
+            }
+            last = Some((*item, block));
+            item.position = (blocks.len() - 1) * size + offset;
+        }
+        accumulate(counts);
+        Ok(blocks.len() * size)
+    }
+}

@@ -1,0 +1,58 @@
+//! Views of other crates' sparse matrices. Each is validated once, and nothing is copied.
+
+use super::{Element, Format, Indices, SparseIndex, View};
+use crate::error::{Error, Result};
+
+/// Needs the feature `sprs`.
+#[cfg(feature = "sprs")]
+impl<'a, T, I, P> TryFrom<sprs::CsMatViewI<'a, T, I, P>> for View<'a>
+where
+    T: Element,
+    I: SparseIndex + sprs::SpIndex,
+    P: SparseIndex + sprs::SpIndex,
+{
+    type Error = Error;
+
+    fn try_from(matrix: sprs::CsMatViewI<'a, T, I, P>) -> Result<View<'a>> {
+        let format = if matrix.is_csr() { Format::csr() } else { Format::csc() };
+        let shape = [matrix.rows(), matrix.cols()];
+        let (starts, indices, values) = matrix.into_raw_storage();
+        // A slice of rows keeps the offsets of the whole matrix, so only then are these copied.
+        let starts = match starts.first().map(|first| first.index()) {
+            Some(first @ 1..) => {
+                starts.iter().map(|at| at.index() - first).collect::<Vec<_>>().into()
+            }
+            _ => Indices::from(starts),
+        };
+        View::sparse(&shape, &format, [starts, indices.into()], values)
+    }
+}
+
+#[cfg(feature = "faer")]
+macro_rules! faer_views {
+    ($($matrix:ident $format:ident $starts:ident $indices:ident $counts:ident;)*) => {$(
+        /// Needs the feature `faer`. The matrix must be sorted and have no spare room.
+        impl<'a, T, I> TryFrom<faer::sparse::$matrix<'a, I, T>> for View<'a>
+        where
+            T: Element,
+            I: SparseIndex + faer::Index,
+        {
+            type Error = Error;
+
+            fn try_from(matrix: faer::sparse::$matrix<'a, I, T>) -> Result<View<'a>> {
+                let (pattern, values) = matrix.parts();
+                if pattern.$counts().is_some() {
+                    return Err(crate::error::error!(Unsupported, "the matrix is not compressed"));
+                }
+                let arrays = [pattern.$starts(), pattern.$indices()].map(Indices::from);
+                View::sparse(&[pattern.nrows(), pattern.ncols()], &Format::$format(), arrays, values)
+            }
+        }
+    )*};
+}
+
+#[cfg(feature = "faer")]
+faer_views! {
+    SparseRowMatRef csr row_ptr col_idx row_nnz;
+    SparseColMatRef csc col_ptr row_idx col_nnz;
+}

@@ -1,0 +1,139 @@
+//! The structure of a sparse tensor: its levels, over validated index arrays.
+
+use super::level::{Position, Stored, bisect};
+use super::{Indices, Scalar, Scale, SparseType, Storage};
+use crate::error::{Result, error};
+
+#[derive(Clone)]
+pub(super) struct Sparse<'a> {
+    pub ty: SparseType,
+    pub arrays: Vec<Indices<'a>>,
+    /// What generated code reads: the number of positions in the last level, and then the address
+    /// and the length of each array.
+    pub words: Vec<usize>,
+}
+
+impl<'a> Sparse<'a> {
+    pub fn empty() -> Self {
+        let ty = SparseType {
+            storage: Storage::default(),
+            fill: Scalar::F64(0.0),
+            scale: Scale::Modest,
+        };
+        Sparse { ty, arrays: Vec::new(), words: Vec::new() }
+    }
+
+    /// Validates a user's arrays. `values` is the length of the array of values.
+    pub fn new(
+        shape: &[usize],
+        storage: Storage,
+        fill: Scalar,
+        arrays: Vec<Indices<'a>>,
+        values: usize,
+    ) -> Result<Self> {
+        if arrays.len() != storage.array_count() {
+            let names = crate::error::list(storage.tiers.iter().flat_map(|tier| tier.names()));
+            return Err(error!(
+                Argument,
+                "the format `{storage}` takes the arrays ({names}), but {} are given",
+                arrays.len()
+            ));
+        }
+        let mut sparse = Sparse {
+            ty: SparseType { storage, fill, scale: Scale::Modest },
+            arrays,
+            words: Vec::new(),
+        };
+        let mut counts = vec![1];
+        for depth in 0..shape.len() {
+            let count = sparse.validate(shape, depth, &counts);
+            counts.push(count.map_err(|error| error.context(format_args!("level {depth}")))?);
+        }
+        let count = counts[shape.len()];
+        let needed = if sparse.ty.storage.pattern { 0 } else { count };
+        if values != needed {
+            return Err(error!(Malformed, "data has {values} entries, but must have {needed}"));
+        }
+        sparse.seal(shape, count);
+        Ok(sparse)
+    }
+
+    /// `counts` are the numbers of parents of the levels down to this one.
+    fn validate(&self, shape: &[usize], depth: usize, counts: &[usize]) -> Result<usize> {
+        let (level, tiers) = (self.level(shape, depth), &self.ty.storage.tiers);
+        let count = level.tier.level.kind().validate(level, counts[depth])?;
+        if level.tier.joins_above {
+            let head = tiers[..depth].iter().rposition(|tier| !tier.joins_above).unwrap_or(0);
+            (0..counts[head]).try_for_each(|parent| {
+                self.validate_under(shape, head, parent..parent + 1, depth)
+            })?;
+        }
+        Ok(count)
+    }
+
+    /// Validates the fibres at depth `last` that lie under one parent of the level at `depth`.
+    fn validate_under(
+        &self,
+        shape: &[usize],
+        depth: usize,
+        parent: Position,
+        last: usize,
+    ) -> Result<()> {
+        let level = self.level(shape, depth);
+        let kind = level.tier.level.kind();
+        if depth == last {
+            return kind.validate_fibre(level, parent);
+        }
+        let mut entries = kind.entries(level, &parent);
+        while !entries.is_empty() {
+            let entry = kind.entry(level, &parent, entries.start);
+            self.validate_under(shape, depth + 1, entry.position, last)?;
+            entries.start = entry.next;
+        }
+        Ok(())
+    }
+
+    /// Brings the type and the words up to date with the arrays.
+    pub fn seal(&mut self, shape: &[usize], count: usize) {
+        self.words.clear();
+        self.words.push(count);
+        for (at, array) in self.arrays.iter().enumerate() {
+            self.ty.storage.set_width(at, array.width());
+            self.words.extend([array.address(), array.len()]);
+        }
+        let values = if self.ty.storage.pattern { 0 } else { count };
+        let size = values + self.arrays.iter().map(Indices::len).sum::<usize>();
+        self.ty.scale = Scale::of(shape.iter().copied().max().unwrap_or(0), size);
+    }
+
+    #[inline]
+    pub fn level(&self, shape: &[usize], depth: usize) -> Stored<'_> {
+        let tier = self.ty.storage.tiers[depth];
+        Stored { tier, extent: shape[tier.axis], arrays: &self.arrays[tier.arrays()] }
+    }
+
+    /// The position of the element at coordinates within the shape, unless it is unstored.
+    pub fn locate(&self, shape: &[usize], coordinates: &[usize]) -> Option<usize> {
+        let position = (0..shape.len()).try_fold(0..1, |parent, depth| {
+            let level = self.level(shape, depth);
+            level.tier.level.kind().locate(level, &parent, coordinates[level.tier.axis])
+        });
+        Some(position?.start)
+    }
+
+    /// The coordinate of the outermost level before which `part` in `parts` of the entries lie.
+    pub fn quantile(&self, shape: &[usize], part: usize, parts: usize) -> usize {
+        let count = |parents, depth| {
+            let level = self.level(shape, depth);
+            level.tier.level.kind().count(level, parents)
+        };
+        // An empty fibre costs something too.
+        let weight = |position| (position + (1..shape.len()).fold(position, count)) as u128;
+        let (root, positions) = (self.level(shape, 0), count(1, 0));
+        let wanted = weight(positions) * part as u128 / parts as u128;
+        match bisect(0..positions, |position| weight(position) < wanted) {
+            position if position == positions => root.extent,
+            position => root.tier.level.kind().root_coordinate(root, position),
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Plans each statement that meets a sparse tensor: what it skips, the order of its loops, the
+//! copies that this order needs, and the format and fill of its result.
+//!
+//! Statements are planned in order, because a result's format shapes those that read it. No
+//! combination of formats is refused: at worst an operand is searched, or a result is hashed.
+
+mod gaps;
+mod guard;
+mod mask;
+mod operands;
+mod order;
+mod result;
+mod skip;
+
+use rustc_hash::FxHashMap;
+
+use self::order::{Problem, ordered_axes};
+use self::skip::{Skipper, Skips};
+use super::Freedom;
+use crate::error::Result;
+use crate::ir::{
+    Argument, Base, Expr, Extents, IndexSet, Op, Program, Sparsity, Statement, Step, TensorData,
+    TensorId,
+};
+use crate::tensor::Format;
+
+struct Planner<'a> {
+    program: &'a mut Program,
+    freedom: Freedom,
+    extents: Extents,
+    /// The steps that use each tensor, by their numbers before planning.
+    readers: FxHashMap<TensorId, Vec<usize>>,
+    /// The tensors that have one value everywhere.
+    constants: FxHashMap<TensorId, Expr>,
+    transposes: FxHashMap<(TensorId, Vec<usize>), TensorId>,
+    /// The conversions that deliver outputs, which come after all else.
+    deliveries: Vec<Step>,
+}
+
+pub(super) fn may_be_sparse(program: &Program) -> bool {
+    let asks = |data: &TensorData| result::asks_for_levels(&data.format, data.ty.rank());
+    program.tensors.values().any(|data| data.ty.is_sparse() || asks(data))
+}
+
+pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
+    let (is_sparse, mut steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
+    let (extents, readers, constants, transposes, deliveries) = Default::default();
+    let mut planner =
+        Planner { program, freedom, extents, readers, constants, transposes, deliveries };
+    if is_sparse {
+        // Extents that agree later are better known from the start.
+        let program = &*planner.program;
+        steps.sort_by_cached_key(
+            |step| !matches!(step, Step::Require(_) if program.step_operands(step).is_empty()),
+        );
+        for (at, step) in steps.iter().enumerate() {
+            for tensor in program.step_operands(step) {
+                let readers = planner.readers.entry(tensor).or_default();
+                readers.extend((readers.last() != Some(&at)).then_some(at));
+            }
+        }
+    }
+    for step in &steps {
+        let Step::Define(statement) = step else {
+            if let Step::Require(requirement) = step {
+                planner.extents.learn(requirement);
+            }
+            planner.program.steps.push(step.clone());
+            continue;
+        };
+        let mut statement = statement.clone();
+        if is_sparse {
+            for root in statement.target.iter_mut().chain([&mut statement.body]) {
+                *root = guard::resolve(planner.program, *root);
+            }
+            if let Some(&[only]) = planner.readers.get(&statement.tensor).map(Vec::as_slice)
+                && !planner.program.outputs.contains(&statement.tensor)
+                && !statement.target.is_empty()
+                && freedom.optimize
+            {
+                planner.mask(&mut statement, &steps[only]);
+            }
+            planner.program.check_size(statement.body)?;
+        }
+        let place = statement.place.clone();
+        planner.plan(statement).map_err(|error| error.at(&place))?;
+    }
+    planner.program.steps.append(&mut planner.deliveries);
+    Ok(())
+}
+
+impl Planner<'_> {
+    fn plan(&mut self, mut statement: Statement) -> Result<()> {
+        let program = &mut *self.program;
+        let is_plain = program.plain_target(&statement, &self.extents).is_some();
+        if let Base::Tensor(base) = statement.base {
+            statement.base =
+                self.constants.get(&base).map_or(statement.base, |&value| Base::Fill(value));
+        }
+        if is_plain && statement.reducer.is_none() && program.as_const(statement.body).is_some() {
+            self.constants.insert(statement.tensor, statement.body);
+        }
+        let nodes = program.post_order(statement.roots());
+        let is_sparse = |tensor: TensorId| program.tensors[tensor].ty.is_sparse();
+        let reads_sparse =
+            nodes.iter().any(|&expr| program.graph[expr].op.accessed().is_some_and(is_sparse));
+        let sparse_base = if let Base::Tensor(base) = statement.base {
+            Some(base).filter(|&base| is_sparse(base))
+        } else {
+            None
+        };
+        let writes_sparse = result::asks_for_levels(
+            &program.tensors[statement.tensor].format,
+            statement.target.len(),
+        );
+        if let Some(base) = sparse_base
+            && let Some(merge) = self.split_update(&statement, base, is_plain)?
+        {
+            return self.plan(merge);
+        }
+        let meets_sparse = reads_sparse || writes_sparse || sparse_base.is_some();
+        if meets_sparse && (statement.ranges.len() + statement.target.len() > 0) {
+            if is_plain && statement.reducer.is_none() {
+                // Nothing of the base is left.
+                statement.base = Base::Fill(self.program.zero(self.program.dtype(statement.body)));
+            }
+            return self.plan_sparse(statement);
+        }
+        // A dense reduction gains only from conditions on its indices.
+        let program = &*self.program;
+        let compares_indices = |&expr: &Expr| {
+            let node = &program.graph[expr];
+            matches!(node.op, Op::Prim(prim) if prim.is_comparison())
+                && !node.reads
+                && !node.indices.is_empty()
+        };
+        if self.freedom.regrouping(program, &statement).is_some()
+            && nodes.iter().any(compares_indices)
+        {
+            let Skips { support, gap, .. } = self.skipper(&statement).skips(None, false);
+            if gap.is_none()
+                && self
+                    .program
+                    .atoms(support)
+                    .iter()
+                    .any(|&atom| self.program.inequality(atom).is_some())
+            {
+                return self.plan_sparse(statement);
+            }
+        }
+        self.program.steps.push(Step::Define(statement));
+        Ok(())
+    }
+
+    fn skipper<'a>(&'a mut self, statement: &'a Statement) -> Skipper<'a> {
+        Skipper { program: self.program, statement, extents: &self.extents, freedom: self.freedom }
+    }
+
+    /// Turns a reduction into a sparse tensor into a map that merges the two, after planning the
+    /// reduction on its own if it has any index to reduce.
+    fn split_update(
+        &mut self,
+        statement: &Statement,
+        base: TensorId,
+        is_plain: bool,
+    ) -> Result<Option<Statement>> {
+        let Some(reducer) = statement.reducer else { return Ok(None) };
+        let mut merge = Statement { reducer: None, ..statement.clone() };
+        if !is_plain || statement.ranges.len() > statement.target.len() {
+            let Some(identity) = self.freedom.regrouping(self.program, statement) else {
+                return Ok(None);
+            };
+            let (tensor, base) =
+                (self.sibling(statement.tensor), Base::Fill(self.program.constant(identity)));
+            self.plan(Statement { tensor, base, ..statement.clone() })?;
+            merge = self.copy(tensor, statement);
+        }
+        let old = self.program.add(Op::Read(base), &merge.target, &statement.place);
+        merge.body = self.program.bind(self.program.functions[reducer].body, &[old, merge.body]);
+        merge.base = Base::Fill(self.program.zero(self.program.dtype(old)));
+        Ok(Some(merge))
+    }
+
+    /// A statement that copies `source` into the result of `like`.
+    fn copy(&mut self, source: TensorId, like: &Statement) -> Statement {
+        let copy = self.program.copy(source, self.program.tensors[source].ty.dtype);
+        Statement { tensor: like.tensor, place: like.place.clone(), ..copy }
+    }
+
+    /// A new dense tensor with the same name, type and shape.
+    fn sibling(&mut self, tensor: TensorId) -> TensorId {
+        let data = self.program.tensors[tensor].clone();
+        self.program.temporary(data.name, data.ty.dtype, data.shape)
+    }
+
+    /// Whether a tensor can be built in the caller's output: nothing reads it or what it replaces.
+    fn is_final(&self, tensor: TensorId) -> bool {
+        let position = self.program.outputs.iter().position(|&output| output == tensor);
+        let is_fresh = |position| {
+            self.program.inputs.iter().all(|input| input.1 != Argument::Output(position))
+        };
+        position.is_some_and(is_fresh) && !self.readers.contains_key(&tensor)
+    }
+
+    fn plan_sparse(&mut self, mut statement: Statement) -> Result<()> {
+        let (tensor, is_final) = (statement.tensor, self.is_final(statement.tensor));
+        let (format, rank) = (self.program.tensors[tensor].format.clone(), statement.target.len());
+        let wanted = format
+            .fill_as(self.program.dtype(statement.body))?
+            .map(|fill| self.program.constant(fill.as_fill()));
+        let Skips { mut support, background, mut gap } =
+            self.skipper(&statement).skips(wanted, is_final);
+        let fill = match statement.base {
+            Base::Tensor(base) if gap.is_none() => self.program.tensors[base].fill,
+            _ => background,
+        };
+        let is_sparse = match format.has_levels() {
+            true => result::asks_for_levels(&format, rank),
+            false => fill.is_some() && self.infers_sparse(&statement, support),
+        };
+        if is_sparse && (fill.is_none() || wanted.is_some_and(|wanted| fill != Some(wanted))) {
+            // It is computed in the form that suits it, and then copied.
+            let natural = self.sibling(tensor);
+            let copy = self.copy(natural, &statement);
+            self.plan(Statement { tensor: natural, ..statement })?;
+            return self.plan(copy);
+        }
+        match statement.base {
+            Base::Tensor(base) if !is_sparse && self.program.tensors[base].ty.is_sparse() => {
+                let dense = self.sibling(base);
+                self.program.tensors[dense].format = Format::dense();
+                let copy = Statement { tensor: dense, ..self.copy(base, &statement) };
+                self.plan(copy)?;
+                statement.base = Base::Tensor(dense);
+            }
+            Base::Fill(_) if statement.reducer.is_none() => {
+                statement.base = background.map_or(statement.base, Base::Fill)
+            }
+            _ => {}
+        }
+
+        let (outputs, reorders) = (
+            self.program.output_indices(&statement),
+            self.freedom.reorders(self.program, &statement),
+        );
+        let is_free =
+            |index| reorders || outputs.as_ref().is_some_and(|outputs| outputs.contains(&index));
+        let chain: IndexSet =
+            statement.indices().into_iter().filter(|&index| !is_free(index)).collect();
+        if gap.is_none() {
+            self.join_gathers(&mut statement, &mut support, is_free)?;
+        }
+        let storage = format.storage(rank).ok().filter(|_| is_sparse && format.has_levels());
+        let last = gap.as_ref().map_or(IndexSet::new(), |gap| gap.1.clone());
+        let first =
+            if gap.is_none() || is_sparse { 0 } else { statement.ranges.len() - last.len() };
+        let problem = Problem {
+            program: self.program,
+            statement: &statement,
+            support,
+            chain,
+            last,
+            is_sparse,
+            storage: storage.as_ref(),
+        };
+        let order = problem.solve();
+        let mut others: Vec<_> =
+            gap.iter_mut().map(|gap| &mut gap.0).chain([&mut support]).collect();
+        self.transpose(&mut statement, &mut others, &order);
+        statement.ranges = order.iter().map(|&index| statement.range(index)).collect();
+
+        let mut delivery = ordered_axes(self.program, &statement, &order);
+        // A base goes into the workspace whole.
+        if is_sparse && matches!(statement.base, Base::Tensor(_)) {
+            delivery.clear();
+        }
+        let (ordered, mut rest) =
+            (delivery.len(), (0..rank).filter(|axis| !delivery.contains(axis)).collect::<Vec<_>>());
+        rest.sort_by_key(|&axis| {
+            storage.as_ref().and_then(|storage| storage.axes().position(|own| own == axis))
+        });
+        delivery.extend(rest);
+        if let Some(fill) = fill.filter(|_| is_sparse) {
+            self.settle(&statement, support, &delivery, fill)?;
+        }
+        statement.sparsity =
+            Some(Sparsity { support, first, gap: gap.map(|gap| gap.0), delivery, ordered });
+        self.program.steps.push(Step::Define(statement));
+        Ok(())
+    }
+}

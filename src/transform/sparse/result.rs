@@ -1,0 +1,114 @@
+//! Gives a statement's result its format.
+
+use super::Planner;
+use crate::error::Result;
+use crate::ir::{Base, Conversion, Expr, Statement, Step, TensorId};
+use crate::tensor::{Format, IndexWidth, Level, TensorType};
+
+/// Whether a format is anything but dense and row-major.
+pub(super) fn asks_for_levels(format: &Format, rank: usize) -> bool {
+    format.has_levels()
+        && format
+            .storage(rank)
+            .is_ok_and(|storage| !storage.is_dense() || !storage.axes().is_sorted())
+}
+
+impl Planner<'_> {
+    /// A result is sparse if it is its fill wherever its operands store nothing. The exception is
+    /// what a matrix leaves along one axis, such as a product with a vector, which is dense where
+    /// that is affordable.
+    pub(super) fn infers_sparse(&self, statement: &Statement, support: Expr) -> bool {
+        let program = &*self.program;
+        if let Base::Tensor(base) = statement.base {
+            return program.tensors[base].ty.is_sparse();
+        }
+        let atoms = program.stored_atoms(support);
+        let is_reached = |&axis: &usize| {
+            let own = &program.graph[statement.target[axis]].indices;
+            let mut subscripts = atoms.iter().flat_map(|&atom| program.level_subscripts(atom));
+            subscripts.any(|subscript| {
+                program.graph[subscript].indices.iter().any(|index| own.contains(index))
+            })
+        };
+        let reached: Vec<_> = (0..statement.target.len()).filter(is_reached).collect();
+        let is_sparse = match reached[..] {
+            [] => false,
+            [axis] => {
+                atoms.iter().all(|&atom| program.graph[atom].args.len() == 1)
+                    || !self
+                        .extents
+                        .is_affordable(program, program.tensors[statement.tensor].shape[axis])
+            }
+            _ => true,
+        };
+        is_sparse && program.is_thin(support)
+    }
+
+    /// Makes a statement's result sparse. Unless it was given levels, they follow `axes`.
+    pub(super) fn settle(
+        &mut self,
+        statement: &Statement,
+        support: Expr,
+        axes: &[usize],
+        fill: Expr,
+    ) -> Result<()> {
+        let (program, tensor) = (&*self.program, statement.tensor);
+        let base = if let Base::Tensor(base) = statement.base { Some(base) } else { None };
+        let operands = program
+            .accesses(program.stored_atoms(support))
+            .into_iter()
+            .map(|atom| atom.1)
+            .chain(base);
+        let mut storages =
+            operands.filter_map(|operand| program.tensors[operand].ty.storage.as_ref());
+        let plain = self.plain_format(
+            tensor,
+            axes,
+            storages.any(|storage| storage.tiers[0].level == Level::Dense),
+        );
+        let (format, is_final) =
+            (program.tensors[tensor].format.or(|| plain.clone()), self.is_final(tensor));
+        let Some(position) =
+            program.outputs.iter().position(|&output| output == tensor).filter(|_| !is_final)
+        else {
+            return self.make_sparse(tensor, &format, fill, is_final);
+        };
+        let output = self.sibling(tensor);
+        self.make_sparse(tensor, &plain, fill, false)?;
+        self.make_sparse(output, &format, fill, true)?;
+        self.program.outputs[position] = output;
+        self.deliveries.push(Step::Convert(Conversion {
+            tensor: output,
+            source: tensor,
+            place: statement.place.clone(),
+        }));
+        Ok(())
+    }
+
+    /// Code is compiled for the widths of the arrays that it reads, so unless the tensor `is_final`
+    /// they must hold whatever may come.
+    pub(super) fn make_sparse(
+        &mut self,
+        tensor: TensorId,
+        format: &Format,
+        fill: Expr,
+        is_final: bool,
+    ) -> Result<()> {
+        let data = &self.program.tensors[tensor];
+        let mut storage = format.storage(data.ty.rank())?;
+        for tier in storage.tiers.clone().into_iter().filter(|_| !is_final && !format.fixes_width())
+        {
+            for (array, name) in tier.arrays().zip(tier.names()) {
+                let holds_coordinates = ["indices", "starts", "ends"].contains(name);
+                let width = self.extents.coordinate_width(self.program, data.shape[tier.axis]);
+                storage
+                    .set_width(array, if holds_coordinates { width } else { IndexWidth::Bits64 });
+            }
+        }
+        let data = &mut self.program.tensors[tensor];
+        (data.ty, data.fill) = (TensorType::sparse(data.ty.dtype, storage), Some(fill));
+        data.format =
+            if is_final { format.clone() } else { format.clone().index_width(IndexWidth::Bits64) };
+        Ok(())
+    }
+}
