@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use redpoll::{InOut, Jit, Options, Tensor, View};
+use redpoll::{Format, InOut, Jit, Options, Tensor, View};
 
 struct Counting;
 
@@ -43,7 +43,7 @@ fn a_warm_call_allocates_nothing() {
     let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
     jit.define_fn("half", |x: f64| x / 2.0).unwrap();
     let a = Tensor::new(vec![1.0; 300 * 300], &[300, 300]).unwrap();
-    let csr = a.to_format(&redpoll::Format::csr()).unwrap();
+    let csr = a.to_format(&Format::csr()).unwrap();
     let kernels = [
         "y[i,j] = 2 * A[i,j] + sin(A[i,j] * 1e20)",
         "s += half(A[i,j])",
@@ -57,6 +57,26 @@ fn a_warm_call_allocates_nothing() {
     {
         let (kernel, mut result) = (jit.kernel_with(text, &serial).unwrap(), Tensor::default());
         assert_eq!(warm_allocations(|| kernel.run(input, &mut result).unwrap()), 0, "{text}");
+    }
+    let small = Tensor::from_entries(
+        &[40, 40],
+        &Format::csr(),
+        (0..300).map(|at| ([at % 40, at * at % 37], 1.0)),
+    )
+    .unwrap();
+    let sparse = [
+        ("C[i,j] += A[i,k] * A[j,k]", "csr"),
+        ("C[i,j] = A[i,j] + 2 * A[i,j]", "coo"),
+        ("C[i,j] += A[i,k] * A[k,j]; s += C[i,j] * A[i,j]", "hash,run-length"),
+        ("C[i,j] = A[i,j]; C[i,j/2] += A[i,j]", "csc"),
+    ];
+    for (text, format) in sparse {
+        let kernel =
+            jit.kernel_with(text, &serial.clone().format("C", format.parse().unwrap())).unwrap();
+        let mut result = Tensor::default();
+        // The first call leaves its memory with the result, so the second may still grow some.
+        kernel.run(&small, &mut result).unwrap();
+        assert_eq!(warm_allocations(|| kernel.run(&small, &mut result).unwrap()), 0, "{text}");
     }
     let (axpy, mut y) = (jit.kernel("y[i] += a * x[i]").unwrap(), [0.0]);
     assert_eq!(

@@ -265,11 +265,11 @@ impl Generator<'_> {
             let entries = operands.fold(self.b.word(0), |sum, tensor| {
                 self.b.add(sum, self.tensors[&tensor].arrays[0])
             });
-            // A scalar step with indirect loads takes about as long as a whole vector. Each loop beyond
+            // A scalar step with indirect loads takes about as long as half a vector. Each loop beyond
             // one operand's rank goes through another fibre.
             let entries = self
                 .b
-                .scale(entries, 4 * FIBRE.pow(sparse.len().saturating_sub(rank).min(4) as u32));
+                .scale(entries, 2 * FIBRE.pow(sparse.len().saturating_sub(rank).min(4) as u32));
             work = self.b.mul(work, entries);
         }
         dense.into_iter().fold(work, |work, index| {

@@ -49,6 +49,8 @@ pub(super) struct Front {
     /// How many equal iterations the loop just entered takes at once, if not one.
     pub stretch: Option<Value>,
     pub spread: Option<Spread>,
+    /// The arrays of a sparse result, if room has been made in them for the fibre being written.
+    pub room: Option<[Value; 2]>,
 }
 
 impl Front {
@@ -93,6 +95,7 @@ impl Generator<'_> {
             first_block: None,
             stretch: None,
             spread: None,
+            room: None,
         };
         self.inside(&walk, &front, &[]).first().copied()
     }
@@ -119,9 +122,7 @@ impl Generator<'_> {
         }
         for (point, result) in front.points.iter().zip(results) {
             match walk.nest.writes() {
-                Some(writes) if !writes.has_workspace() => {
-                    self.append(walk, &mut state(point), result)
-                }
+                Some(writes) if !writes.has_workspace() => self.append(walk, front, result),
                 _ => _ = self.target(walk.nest, &mut state(point), Some(result)),
             }
         }

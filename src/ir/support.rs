@@ -38,15 +38,42 @@ pub(crate) struct Inequality {
 impl Program {
     fn join(&mut self, prim: Prim, a: Expr, b: Expr) -> Expr {
         let neutral = Scalar::Bool(prim == Prim::And);
-        let has = |whole: Expr, part: Expr| {
-            self.graph[whole].op == Op::Prim(prim) && self.graph[whole].args.contains(&part)
+        // `a` alone says as much as the two do.
+        let suffices = |a, b| {
+            if prim == Prim::And {
+                self.implies(a, b, &mut 48)
+            } else {
+                self.implies(b, a, &mut 48)
+            }
         };
         match [a, b].map(|expr| self.as_const(expr).map(|value| value == neutral)) {
             [Some(true), _] | [_, Some(false)] => b,
             [Some(false), _] | [_, Some(true)] => a,
-            _ if a == b || has(a, b) => a,
-            _ if has(b, a) => b,
+            _ if suffices(a, b) => a,
+            _ if suffices(b, a) => b,
             _ => self.prim(prim, &[a, b]),
+        }
+    }
+
+    /// Whether the form of two formulas shows that `b` holds wherever `a` does. It gives up after
+    /// `budget` steps.
+    fn implies(&self, a: Expr, b: Expr, budget: &mut u32) -> bool {
+        if a == b || *budget == 0 {
+            return a == b;
+        }
+        *budget -= 1;
+        let (left, right) = (&self.graph[a], &self.graph[b]);
+        let (mut lefts, mut rights) = (left.args.iter().rev(), right.args.iter().rev());
+        match (left.op, right.op) {
+            (Op::Prim(Prim::And), _) if left.args.contains(&b) => true,
+            (_, Op::Prim(Prim::Or)) if right.args.contains(&a) => true,
+            (Op::Prim(Prim::Or), _) => lefts.all(|&part| self.implies(part, b, budget)),
+            (_, Op::Prim(Prim::And)) => rights.all(|&part| self.implies(a, part, budget)),
+            _ => {
+                right.op == Op::Prim(Prim::Or) && rights.any(|&part| self.implies(a, part, budget))
+                    || left.op == Op::Prim(Prim::And)
+                        && lefts.any(|&part| self.implies(part, b, budget))
+            }
         }
     }
 

@@ -71,7 +71,7 @@ pub(crate) enum Host {
     Open,
     /// A delivery, the result's holder and the number of shares. Gives the address of a descriptor.
     Finish,
-    /// A part and its number of entries. Makes room for another entry and another fibre.
+    /// A part and a number of entries. Makes room for those, and for another fibre.
     Grow,
     /// Slot, element type, fill and extent. Gives the address of a dense workspace.
     Workspace,

@@ -45,6 +45,8 @@ pub(crate) struct Builder {
     depths: SecondaryMap<Value, usize>,
     shared: FxHashMap<Signature, Value>,
     constants: FxHashMap<(Scalar, usize), Value>,
+    /// The index that each of some words was extended from.
+    widened: FxHashMap<Value, Value>,
     stack_top: usize,
 }
 
@@ -69,6 +71,7 @@ impl Builder {
             depths: SecondaryMap::new(),
             shared: FxHashMap::default(),
             constants: FxHashMap::default(),
+            widened: FxHashMap::default(),
             stack_top: 0,
         }
     }
@@ -287,11 +290,18 @@ impl Builder {
     }
 
     pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
-        if self.ty(value).dtype == dtype {
-            value
-        } else {
-            self.lanewise(Op::Convert, dtype, &[value])
+        let from = self.ty(value).dtype;
+        if let Some(narrow) =
+            self.widened.get(&value).filter(|&&narrow| self.ty(narrow).dtype == dtype)
+        {
+            return *narrow;
         }
+        if from == dtype {
+            return value;
+        }
+        let result = self.lanewise(Op::Convert, dtype, &[value]);
+        self.widened.extend(((from, dtype) == (DType::U32, DType::I64)).then_some((result, value)));
+        result
     }
 
     /// The address `offset` bytes after `base`.

@@ -113,9 +113,9 @@ impl Part {
         Ok(())
     }
 
-    /// Makes room for one more fibre, and for one entry after the first `count`.
+    /// Makes room for one more fibre, and for `count` entries in all.
     pub fn grow(&mut self, count: usize) -> Result<()> {
-        self.reserve(count + 1, self.cursor.fibre_words + self.order.rank())
+        self.reserve(count, self.cursor.fibre_words + self.order.rank())
     }
 
     /// Appends a fibre of at most `most` entries, which `write` puts in the arrays from the

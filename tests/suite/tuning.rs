@@ -142,7 +142,7 @@ fn maths_functions_are_vectorised() {
 fn sparse_rows_drive_their_loops() {
     let a = Tensor::csr([1, 1 << 39], vec![0u32, 1], vec![1u64 << 38], vec![2.0]).unwrap();
     let kernel = Jit::new().unwrap().kernel("y[i] += A[i,j] * j").unwrap();
-    assert!(kernel.show(Stage::Loops, &a, &mut [0.0]).unwrap().contains("stored in A"));
+    assert!(kernel.show(Stage::Loops, &a, &mut [0.0]).unwrap().contains("steps A.0 level 1"));
     assert_eq!(kernel.eval(&a).unwrap().as_slice::<f64>().unwrap(), [2f64.powi(39)]);
 }
 

@@ -6,7 +6,7 @@
 use cranelift_entity::SecondaryMap;
 use iced_x86::Register::{self, *};
 
-use super::fusion::Comparison;
+use super::fusion::Fused;
 use super::liveness::{Class, Liveness};
 use crate::machine::{Function, Value};
 use crate::tensor::Scalar;
@@ -59,46 +59,49 @@ impl Allocation {
         self.liveness.aliases[value] || self.fused(value).is_some()
     }
 
-    pub fn fused(&self, value: Value) -> Option<Comparison> {
+    pub fn fused(&self, value: Value) -> Option<Fused> {
         self.liveness.fused[value]
     }
 
     fn scan(&mut self, function: &Function, values: &[Value]) {
-        let intervals = &self.liveness.intervals;
+        let lives = &self.liveness.lives;
         // A short-lived value cannot be left in memory as cheaply as one that is only read.
-        let priority = |value: Value| {
-            intervals[value].weight * if intervals[value].spans_loop { 1.0 } else { 4.0 }
-        };
-        let mut active: Vec<(Value, Register)> = Vec::new();
+        let priority =
+            |value: Value| lives[value].weight * if lives[value].spans_loop { 1.0 } else { 4.0 };
+        // The values that have each register, and may still be live.
+        let mut holders =
+            [[const { Vec::<Value>::new() }; VECTOR.len()], [const { Vec::new() }; VECTOR.len()]];
         for &value in values {
-            let (interval, class) = (&intervals[value], Class::of(function.ty(value)));
-            active.retain(|&(other, _)| intervals[other].end > interval.start);
-            let registers: &[Register] = if class == Class::General { &GENERAL } else { &VECTOR };
+            let (life, class) = (&lives[value], Class::of(function.ty(value)));
+            let (registers, holders): (&[Register], _) = (
+                if class == Class::General { &GENERAL } else { &VECTOR },
+                &mut holders[class as usize],
+            );
+            let hinted = life.hint.and_then(|hint| self.locations[self.liveness.leader(hint)]);
             let hinted =
-                match interval.hint.and_then(|hint| self.locations[self.liveness.leader(hint)]) {
-                    Some(Location::Register(register)) if registers.contains(&register) => {
-                        Some(register)
-                    }
-                    _ => Option::None,
-                };
-            let is_free = |register: &Register| active.iter().all(|entry| entry.1 != *register);
-            let register =
-                hinted.into_iter().chain(registers.iter().copied()).find(is_free).or_else(|| {
-                    let rivals = (0..active.len()).filter(|&at| registers.contains(&active[at].1));
-                    let weakest = rivals
-                        .min_by(|&a, &b| priority(active[a].0).total_cmp(&priority(active[b].0)))?;
-                    (priority(active[weakest].0) <= priority(value)).then(|| {
-                        let (evicted, register) = active.remove(weakest);
-                        self.locations[evicted] = Option::None;
-                        register
-                    })
+                registers.iter().position(|&register| hinted == Some(Location::Register(register)));
+            let (mut best, mut least) = (Option::None, priority(value));
+            for at in hinted.into_iter().chain(0..registers.len()) {
+                holders[at].retain(|&other| lives[other].hull().end > life.hull().start);
+                let rivals = holders[at].iter().filter(|&&other| lives[other].overlaps(life));
+                let cost = rivals.fold(Option::None, |sum: Option<f32>, &other| {
+                    Some(sum.unwrap_or(0.0) + priority(other))
                 });
-            if let Some(register) = register {
-                self.locations[value] = Some(Location::Register(register));
-                active.push((value, register));
-                if !self.used.contains(&register) {
-                    self.used.push(register);
+                if cost.is_none_or(|cost| cost < least || best.is_none() && cost == least) {
+                    (best, least) = (Some(at), cost.unwrap_or(0.0));
                 }
+                if cost.is_none() {
+                    break;
+                }
+            }
+            let Some(at) = best else { continue };
+            for evicted in holders[at].extract_if(.., |&mut other| lives[other].overlaps(life)) {
+                self.locations[evicted] = Option::None;
+            }
+            holders[at].push(value);
+            self.locations[value] = Some(Location::Register(registers[at]));
+            if !self.used.contains(&registers[at]) {
+                self.used.push(registers[at]);
             }
         }
     }
@@ -109,7 +112,7 @@ impl Allocation {
             if self.locations[value].is_some() {
                 continue;
             }
-            let interval = &self.liveness.intervals[value];
+            let interval = self.liveness.lives[value].hull();
             let offset = match slots.peek() {
                 Some(&std::cmp::Reverse((end, offset))) if end <= interval.start => {
                     slots.pop().map_or(0, |_| offset)
@@ -131,7 +134,7 @@ impl Allocation {
             self.pool
                 .extend(function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, lane as i128)));
         }
-        let weight = |value: Value| self.liveness.intervals[value].weight;
+        let weight = |value: Value| self.liveness.lives[value].weight;
         let mut constants: Vec<_> = (function.values.iter())
             .filter_map(|(value, data)| {
                 Some((value, data.constant.filter(|_| weight(value) > 0.0)?))
@@ -163,7 +166,7 @@ impl Allocation {
 pub(super) fn allocate(function: &Function) -> Allocation {
     let liveness = Liveness::of(function);
     let is_unused_param =
-        |value| function.params.contains(&value) && liveness.intervals[value].weight == 0.0;
+        |value| function.params.contains(&value) && liveness.lives[value].weight == 0.0;
     let values: Vec<_> = liveness
         .defined
         .iter()
@@ -190,14 +193,14 @@ pub(super) fn allocate(function: &Function) -> Allocation {
         allocation.resident_constants.iter().map(|constant| constant.0).collect();
     calls.iter().for_each(|call| allocation.live_across_calls[call.1] = resident.clone());
     for &value in &values {
-        let (Some(Location::Register(register)), interval) =
-            (allocation.locations[value], &allocation.liveness.intervals[value])
-        else {
-            continue;
-        };
-        let crossed = calls.partition_point(|call| call.0 <= interval.start)
-            ..calls.partition_point(|call| call.0 < interval.end);
-        crossed.for_each(|call| allocation.live_across_calls[calls[call].1].push(register));
+        let Some(Location::Register(register)) = allocation.locations[value] else { continue };
+        for range in &allocation.liveness.lives[value].ranges {
+            let crossed = calls.partition_point(|call| call.0 <= range.start)
+                ..calls.partition_point(|call| call.0 < range.end);
+            calls[crossed]
+                .iter()
+                .for_each(|call| allocation.live_across_calls[call.1].push(register));
+        }
     }
     allocation.save_area = allocation.frame_bytes;
     if !calls.is_empty() {

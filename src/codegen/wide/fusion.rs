@@ -1,28 +1,39 @@
-//! Finds the comparisons that need no register, because each use can repeat them into the flags
-//! or into a mask.
+//! Finds the values that need no register, because their users can compute them on the way: a
+//! comparison goes straight into the flags or a mask, and a load becomes an operand in memory.
 
 use cranelift_entity::SecondaryMap;
 
 use super::liveness::Class;
-use crate::machine::{Block, Function, Inst, Op, Value};
+use crate::machine::{Access, Block, Function, Inst, Op, Value};
 use crate::world::Prim;
 
-pub(super) type Comparison = (Prim, [Value; 2]);
-pub(super) type Fused = SecondaryMap<Value, Option<Comparison>>;
+#[derive(Clone, Copy)]
+pub(super) enum Fused {
+    Comparison(Prim, [Value; 2]),
+    Load(Access, [Value; 2]),
+}
 
-pub(super) fn fuse(function: &Function) -> Fused {
-    let mut finder =
-        Finder { function, fused: Fused::new(), blocks: SecondaryMap::new(), count: 0 };
+impl Fused {
+    pub fn operands(self) -> [Value; 2] {
+        let (Fused::Comparison(_, operands) | Fused::Load(_, operands)) = self;
+        operands
+    }
+}
+
+pub(super) fn fuse(function: &Function) -> SecondaryMap<Value, Option<Fused>> {
+    let (fused, stretches) = Default::default();
+    let mut finder = Finder { function, fused, stretches, stretch: 0 };
     finder.block(&function.body);
     finder.fused
 }
 
 struct Finder<'a> {
     function: &'a Function,
-    fused: Fused,
-    /// The block of each comparison. One that was hoisted out of a loop stays in its register.
-    blocks: SecondaryMap<Value, usize>,
-    count: usize,
+    fused: SecondaryMap<Value, Option<Fused>>,
+    /// The stretch in which each candidate may still be used. No control flow lies within one, and
+    /// nothing that writes memory.
+    stretches: SecondaryMap<Value, usize>,
+    stretch: usize,
 }
 
 impl Finder<'_> {
@@ -34,41 +45,61 @@ impl Finder<'_> {
         }
     }
 
-    /// A use as the condition of something in a register of `class`.
-    fn tests(&mut self, value: Value, class: Class, block: usize) {
-        let fits = |(_, [operand, _]): Comparison| Class::of(self.function.ty(operand)) == class;
-        if !self.fused[value].is_some_and(fits) || self.blocks[value] != block {
-            self.needs([value]);
+    fn candidate(&self, value: Value) -> Option<Fused> {
+        self.fused[value].filter(|_| self.stretches[value] == self.stretch)
+    }
+
+    /// A use as a condition. A float is selected by a mask, which must be of its own width.
+    fn tests(&mut self, test: Value, selected: Option<Value>) {
+        let dtype = |value| self.function.ty(value).dtype;
+        let mask = selected.map(dtype).filter(|dtype| dtype.is_float());
+        let fits = |fused| matches!(fused, Fused::Comparison(_, [operand, _]) if mask.is_none_or(|mask| mask == dtype(operand)));
+        if !self.candidate(test).is_some_and(fits) {
+            self.needs([test]);
         }
     }
 
+    fn operation(&mut self, value: Value, op: Op, args: &[Value]) {
+        let (ty, unit) = (self.function.ty(value), self.function.unit);
+        let memory: &[usize] = match op {
+            Op::Select if !ty.is_vector() => {
+                self.tests(args[0], Some(value));
+                return self.needs(args[1..].iter().copied());
+            }
+            _ if !ty.dtype.is_float() => &[],
+            Op::Fma | Op::Prim(Prim::Add | Prim::Mul) => &[1, 0],
+            Op::Lesser | Op::Greater | Op::Prim(Prim::Sub | Prim::Div) => &[1],
+            Op::Splat => &[0],
+            _ => &[],
+        };
+        let loaded = memory
+            .iter()
+            .copied()
+            .find(|&at| matches!(self.candidate(args[at]), Some(Fused::Load(..))));
+        if let Some(at) = loaded {
+            // A second use would load it again.
+            self.stretches[args[at]] = 0;
+        }
+        self.needs((0..args.len()).filter(|&at| Some(at) != loaded).map(|at| args[at]));
+        let fused = match (op, args) {
+            (Op::Prim(prim), &[a, b]) if prim.is_comparison() && !ty.is_vector() => {
+                Fused::Comparison(prim, [a, b])
+            }
+            (Op::Load(access), &[base, index])
+                if Class::of(ty) == Class::Vector && !access.bytes && !ty.is_half(unit) =>
+            {
+                Fused::Load(access, [base, index])
+            }
+            _ => return,
+        };
+        (self.fused[value], self.stretches[value]) = (Some(fused), self.stretch);
+    }
+
     fn block(&mut self, block: &Block) {
-        self.count += 1;
-        let (own, function) = (self.count, self.function);
+        self.stretch += 1;
         for inst in block {
             match inst {
-                Inst::Let { value, op: Op::Select, args } if !function.ty(*value).is_vector() => {
-                    let ty = function.ty(*value);
-                    // A mask of 32 bits cannot select 64.
-                    let is_narrow = |(_, [operand, _]): Comparison| {
-                        ty.dtype.is_float() && function.ty(operand).dtype != ty.dtype
-                    };
-                    let narrow = self.fused[args[0]]
-                        .filter(|&comparison| is_narrow(comparison))
-                        .map(|_| args[0]);
-                    self.tests(args[0], Class::of(ty), own);
-                    self.needs(args[1..].iter().copied().chain(narrow));
-                }
-                Inst::Let { value, op, args } => {
-                    self.needs(args.iter().copied());
-                    if let Op::Prim(prim) = *op
-                        && prim.is_comparison()
-                        && !function.ty(*value).is_vector()
-                    {
-                        (self.fused[*value], self.blocks[*value]) =
-                            (Some((prim, [args[0], args[1]])), own);
-                    }
-                }
+                Inst::Let { value, op, args } => self.operation(*value, *op, args),
                 Inst::Store { args, .. } => self.needs(args.iter().copied()),
                 Inst::Return(status) => self.needs([*status]),
                 Inst::Loop { joins, body, .. } => {
@@ -76,11 +107,12 @@ impl Finder<'_> {
                     self.needs(joins.iter().flat_map(|join| join.from));
                 }
                 Inst::If { test, arms, joins, .. } => {
-                    self.tests(*test, Class::General, own);
+                    self.tests(*test, None);
                     arms.iter().for_each(|arm| self.block(arm));
                     self.needs(joins.iter().flat_map(|join| join.from));
                 }
             }
+            self.stretch += usize::from(!matches!(inst, Inst::Let { op, .. } if *op != Op::Call));
         }
     }
 }

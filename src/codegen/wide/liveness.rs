@@ -1,9 +1,16 @@
-//! Finds the interval over which each value is live, and which values can share a place.
+//! Finds where each value is live, and joins the values that can share a place.
+//!
+//! Positions count instructions in the order written. A value is not live in the arm of a branch
+//! that does not need it, so a counter that each arm advances can stay in one register.
+
+use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
+use smallvec::SmallVec;
 
 use super::fusion::{Fused, fuse};
 use crate::machine::{Block, Function, Inst, Join, Op, Type, Value};
+use crate::tensor::DType;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
@@ -17,36 +24,70 @@ impl Class {
     }
 }
 
-/// Positions count instructions. A value may take the place of one that ends where it starts.
 #[derive(Clone, Default)]
-pub(super) struct Interval {
-    pub start: usize,
-    pub end: usize,
+pub(super) struct Life {
+    /// Sorted and apart. A value may take the place of one that ends where it starts.
+    pub ranges: SmallVec<[Range<usize>; 1]>,
     /// Its uses, each weighted by how often it runs.
     pub weight: f32,
     /// Whether it lives through a loop that it was defined before.
     pub spans_loop: bool,
     /// A value whose place it would save a copy to take.
     pub hint: Option<Value>,
+    /// Where it was last given its value.
+    defined: usize,
+}
+
+impl Life {
+    pub fn hull(&self) -> Range<usize> {
+        self.ranges[0].start..self.ranges[self.ranges.len() - 1].end
+    }
+
+    pub fn overlaps(&self, other: &Life) -> bool {
+        let (few, many) =
+            if self.ranges.len() < other.ranges.len() { (self, other) } else { (other, self) };
+        few.ranges.iter().any(|own| {
+            let next = many.ranges.partition_point(|range| range.end <= own.start);
+            many.ranges.get(next).is_some_and(|range| range.start < own.end)
+        })
+    }
+
+    fn cover(&mut self, mut new: Range<usize>) {
+        let first = self.ranges.partition_point(|range| range.end < new.start);
+        let past = self.ranges.partition_point(|range| range.start <= new.end);
+        for old in self.ranges.drain(first..past) {
+            new = new.start.min(old.start)..new.end.max(old.end);
+        }
+        self.ranges.insert(first, new);
+    }
+}
+
+/// An arm or a loop that the walk is in.
+struct Region {
+    /// The position of its branch or loop, and that of its own start.
+    entry: usize,
+    start: usize,
+    /// For a loop: the values from before it that it uses, which must live to its end.
+    outliving: Option<Vec<Value>>,
 }
 
 #[derive(Default)]
 pub(super) struct Liveness {
-    pub intervals: SecondaryMap<Value, Interval>,
+    pub lives: SecondaryMap<Value, Life>,
     /// The value whose place this one shares.
     leaders: SecondaryMap<Value, Option<Value>>,
     /// Values that are another under a different type, and so need no instruction.
     pub aliases: SecondaryMap<Value, bool>,
-    /// Comparisons that are made at each use, and so have no place.
-    pub fused: Fused,
+    pub fused: SecondaryMap<Value, Option<Fused>>,
     /// The values that are defined, in order.
     pub defined: Vec<Value>,
     pub iotas: Vec<Value>,
     /// The position and the status of each call.
     pub calls: Vec<(usize, Value)>,
     position: usize,
-    /// The open loops: where each starts, and the values that must live to its end.
-    loops: Vec<(usize, Vec<Value>)>,
+    regions: Vec<Region>,
+    /// The copies that joins make, with how often each runs.
+    copies: Vec<(f32, [Value; 2])>,
 }
 
 impl Liveness {
@@ -54,6 +95,13 @@ impl Liveness {
         let mut liveness = Liveness { fused: fuse(function), ..Liveness::default() };
         function.params.iter().for_each(|&param| liveness.define(param, None, 0.0));
         liveness.block(function, &function.body, 1.0);
+        liveness.copies.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (_, pair) in std::mem::take(&mut liveness.copies) {
+            let [a, b] = pair.map(|value| liveness.leader(value));
+            if function.constant(b).is_none() && a != b {
+                liveness.coalesce(a, b);
+            }
+        }
         liveness
     }
 
@@ -64,54 +112,80 @@ impl Liveness {
         value
     }
 
+    /// The one that starts first leads, so that leaders are defined in the order of their lives.
+    fn coalesce(&mut self, a: Value, b: Value) {
+        if self.lives[a].overlaps(&self.lives[b]) {
+            return;
+        }
+        let (first, second) =
+            if self.lives[a].hull().start < self.lives[b].hull().start { (a, b) } else { (b, a) };
+        let (joined, life) = (std::mem::take(&mut self.lives[second]), &mut self.lives[first]);
+        joined.ranges.into_iter().for_each(|range| life.cover(range));
+        life.weight += joined.weight;
+        self.leaders[second] = Some(first);
+    }
+
     fn define(&mut self, value: Value, hint: Option<Value>, weight: f32) {
-        // It must outlive its position, or two values defined together could share a place.
-        self.intervals[value] = Interval {
-            start: self.position,
-            end: self.position + 1,
-            weight,
-            spans_loop: false,
-            hint,
-        };
+        self.lives[value] = Life { weight, hint, ..Life::default() };
+        self.assign(value);
         self.defined.push(value);
+    }
+
+    /// It must outlive its position, or two values assigned together could share a place.
+    fn assign(&mut self, value: Value) {
+        self.lives[value].defined = self.position;
+        self.lives[value].cover(self.position..self.position + 1);
     }
 
     fn uses(&mut self, values: impl IntoIterator<Item = Value>, weight: f32) {
         for value in values {
-            if let Some((_, operands)) = self.fused[value] {
-                self.uses(operands, weight);
+            if let Some(fused) = self.fused[value] {
+                self.uses(fused.operands(), weight);
                 continue;
             }
             let value = self.leader(value);
-            let interval = &mut self.intervals[value];
-            interval.end = interval.end.max(self.position);
-            interval.weight += weight;
-            if let Some((_, outliving)) =
-                self.loops.iter_mut().find(|(start, _)| *start > interval.start)
-            {
-                outliving.push(value);
+            let (life, mut until) = (&mut self.lives[value], self.position);
+            life.weight += weight;
+            // A constant has no life.
+            if life.ranges.is_empty() {
+                continue;
             }
+            let defined = life.defined;
+            let entered = self.regions.partition_point(|region| region.entry <= defined);
+            let regions = &mut self.regions[entered..];
+            let outermost = regions.iter().position(|region| region.outliving.is_some());
+            if let Some(at) = outermost {
+                regions[at].outliving.iter_mut().for_each(|outliving| outliving.push(value));
+                until = regions[at].entry;
+            }
+            for arm in regions[..outermost.unwrap_or(regions.len())].iter().rev() {
+                life.cover(arm.start..until);
+                until = arm.entry;
+            }
+            life.cover(defined..until);
         }
+    }
+
+    /// The copies at one way into some joins.
+    fn arrive(&mut self, joins: &[Join], side: usize, weight: f32) {
+        self.position += 1;
+        self.uses(joins.iter().map(|join| join.from[side]), weight);
+        self.copies.extend(joins.iter().map(|join| (weight, [join.value, join.from[side]])));
     }
 
     fn block(&mut self, function: &Function, block: &Block, weight: f32) {
         for inst in block {
             self.position += 1;
             match inst {
-                Inst::Let { value, op: Op::Bitcast, args }
-                    if Class::of(function.ty(*value)) == Class::of(function.ty(args[0])) =>
-                {
+                Inst::Let { value, op, args } if is_alias(function, *value, *op, args) => {
                     (self.leaders[*value], self.aliases[*value]) = (Some(args[0]), true);
                 }
                 Inst::Let { value, .. } if self.fused[*value].is_some() => {}
                 Inst::Let { value, op, args } => {
                     self.uses(args.iter().copied(), weight);
-                    self.define(
-                        *value,
-                        if matches!(op, Op::Fma | Op::Select) { args.last() } else { args.first() }
-                            .copied(),
-                        weight,
-                    );
+                    let hint =
+                        if matches!(op, Op::Fma | Op::Select) { args.last() } else { args.first() };
+                    self.define(*value, hint.copied(), weight);
                     self.iotas.extend((*op == Op::Iota).then_some(*value));
                     self.calls.extend((*op == Op::Call).then_some((self.position, *value)));
                 }
@@ -122,23 +196,15 @@ impl Liveness {
                 }
                 Inst::If { test, rare, arms, joins } => {
                     self.uses([*test], weight);
+                    let (entry, shares) =
+                        (self.position, if *rare { [1.0 / 64.0, 1.0] } else { [0.5; 2] });
                     for (side, arm) in arms.iter().enumerate() {
-                        let weight = match (*rare, side) {
-                            (true, 0) => weight / 1024.0,
-                            (true, _) => weight,
-                            _ => weight / 2.0,
-                        };
-                        self.block(function, arm, weight);
-                        self.position += 1;
-                        self.uses(joins.iter().map(|join| join.from[side]), weight);
-                        if side == 0 {
-                            joins.iter().for_each(|join| {
-                                self.define(join.value, Some(join.from[0]), weight)
-                            });
-                        }
+                        self.regions.push(Region { entry, start: self.position, outliving: None });
+                        self.block(function, arm, weight * shares[side]);
+                        self.arrive(joins, side, weight * shares[side]);
+                        self.regions.pop();
                     }
-                    self.position += 1;
-                    self.uses(joins.iter().map(|join| join.value), 0.0);
+                    joins.iter().for_each(|join| self.define(join.value, None, weight));
                 }
             }
         }
@@ -152,31 +218,31 @@ impl Liveness {
         body: &Block,
         weight: f32,
     ) {
-        let (start, inner) = (self.position, (weight * 8.0).min(1e30));
-        self.uses(joins.iter().map(|join| join.from[0]), weight);
-        joins.iter().for_each(|join| self.define(join.value, Some(join.from[0]), weight));
-        self.loops.push((start, Vec::new()));
+        let inner = (weight * 8.0).min(1e30);
+        self.arrive(joins, 0, weight);
+        joins.iter().for_each(|join| self.define(join.value, None, weight));
+        let start = self.position;
+        self.regions.push(Region { entry: start, start, outliving: Some(Vec::new()) });
         self.block(function, body, inner);
+        self.arrive(joins, 1, inner);
+        joins.iter().for_each(|join| self.assign(join.value));
         self.position += 1;
-        self.uses(joins.iter().map(|join| join.from[1]), inner);
-        // A next value is computed in place if nothing needs the current one after that.
-        for join in joins {
-            let next = self.leader(join.from[1]);
-            let (current, following) = (&self.intervals[join.value], self.intervals[next].clone());
-            if following.start > start
-                && current.end <= following.start
-                && function.constant(next).is_none()
-            {
-                self.intervals[join.value].weight += following.weight;
-                self.intervals[join.value].end = following.end;
-                self.leaders[next] = Some(join.value);
-            }
+        self.uses(tested.iter().copied(), inner);
+        for value in self.regions.pop().and_then(|region| region.outliving).unwrap_or_default() {
+            self.lives[value].cover(start..self.position);
+            self.lives[value].spans_loop = true;
         }
-        self.position += 1;
-        self.uses(joins.iter().map(|join| join.value).chain(tested.iter().copied()), inner);
-        for value in self.loops.pop().map(|(_, outliving)| outliving).unwrap_or_default() {
-            let interval = &mut self.intervals[value];
-            (interval.end, interval.spans_loop) = (self.position, true);
+    }
+}
+
+/// A 32-bit value in a general register has zeros above, so it is its own unsigned extension.
+fn is_alias(function: &Function, value: Value, op: Op, args: &[Value]) -> bool {
+    let (to, from) = (function.ty(value), || function.ty(args[0]));
+    match op {
+        Op::Bitcast => Class::of(to) == Class::of(from()),
+        Op::Convert => {
+            Class::of(to) == Class::General && to.dtype.size() == 8 && from().dtype == DType::U32
         }
+        _ => false,
     }
 }

@@ -25,6 +25,7 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
 use self::allocate::{Allocation, Location, SLOT};
 use self::assembler::{Assembler, Operand, is_vector, memory};
+use self::fusion::Fused;
 use self::liveness::Class;
 use crate::error::Result;
 use crate::machine::{Block, Function, Inst, Join, Op, Value};
@@ -32,6 +33,7 @@ use crate::machine::{Block, Function, Inst, Join, Op, Value};
 const PARAMETERS: [Register; 4] = [RDI, RSI, RDX, RCX];
 const CALLEE_SAVED: [Register; 5] = [RBX, R12, R13, R14, R15];
 const PAGE: usize = 4096;
+const LOOP_ALIGNMENT: usize = 16;
 
 /// Appends the function's constants and code, and returns the length of the constants.
 pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
@@ -171,7 +173,7 @@ impl<'a> Emitter<'a> {
         self.join(joins, 0);
         let mut exits: Vec<_> = tests.iter().map(|test| leave(self, test)).collect();
         if !body.iter().any(|inst| matches!(inst, Inst::Loop { .. })) {
-            self.asm.align(SLOT);
+            self.asm.align(LOOP_ALIGNMENT);
         }
         let (top, [a, b]) = (self.asm.here(), tests[0]);
         self.block(body);
@@ -226,6 +228,10 @@ impl<'a> Emitter<'a> {
 
     /// The value in a register: its own, or `scratch`.
     fn in_register(&mut self, value: Value, scratch: Register) -> Register {
+        if let Some(Fused::Load(access, address)) = self.allocation.fused(value) {
+            self.load(scratch, value, access, &address);
+            return scratch;
+        }
         if let Location::Register(register) = self.location(value) {
             return register;
         }

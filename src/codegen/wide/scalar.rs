@@ -9,6 +9,7 @@ use iced_x86::Register::{self, RAX, RDX, RSP, YMM14};
 use super::Emitter;
 use super::allocate::Location;
 use super::assembler::{Operand, memory};
+use super::fusion::Fused;
 use super::liveness::Class;
 use crate::machine::{Access, Op, Value};
 use crate::tensor::DType;
@@ -94,11 +95,28 @@ impl Emitter<'_> {
 
     /// Sets the flags, and returns the state that they are in if a `bool` is true.
     pub(super) fn condition(&mut self, value: Value) -> Condition {
-        if let Some((prim, [a, b])) = self.allocation.fused(value) {
-            self.compare(a, b);
-            return Condition::of(prim, self.function.ty(a).dtype.is_signed());
-        }
-        let register = self.in_register(value, RAX);
+        let register = match self.allocation.fused(value) {
+            Some(Fused::Comparison(prim, [a, b])) if !self.function.ty(a).dtype.is_float() => {
+                self.compare(a, b);
+                return Condition::of(prim, self.function.ty(a).dtype.is_signed());
+            }
+            // A NaN sets the carry flag, so the test is whether `b` is above `a`.
+            Some(Fused::Comparison(prim @ (Prim::Lt | Prim::Le), [a, b])) => {
+                let (code, b) = (
+                    self.sized([VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64], a),
+                    self.in_register(b, YMM14),
+                );
+                self.asm.op(code, &[b.into(), self.operand(a)]);
+                return Condition::of(if prim == Prim::Lt { Prim::Le } else { Prim::Lt }, false)
+                    .negated();
+            }
+            Some(Fused::Comparison(prim, operands)) => {
+                self.float_compare(YMM14, prim, &operands);
+                self.asm.op(VEX_Vmovd_rm32_xmm, &[RAX.into(), YMM14.into()]);
+                RAX
+            }
+            _ => self.in_register(value, RAX),
+        };
         self.asm.op(Test_rm32_r32, &[register.into(), register.into()]);
         Condition::of(Prim::Ne, false)
     }

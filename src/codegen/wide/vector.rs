@@ -10,6 +10,7 @@ use super::Emitter;
 use super::allocate::Location;
 use super::assembler::Operand::{self, Immediate};
 use super::assembler::is_vector;
+use super::fusion::Fused;
 use super::liveness::Class;
 use crate::machine::{Access, Op, Type, Value};
 use crate::tensor::DType::*;
@@ -43,15 +44,25 @@ fn float(codes: Floats, ty: Type) -> Code {
 
 impl Emitter<'_> {
     fn is_in_register(&self, value: Value) -> bool {
-        matches!(self.location(value), Location::Register(_))
+        matches!(self.allocation.location(value), Some(Location::Register(_)))
+    }
+
+    /// Like [`Self::operand`], for a value that may be a load. It may use `rax` and `rdx`.
+    fn source(&mut self, value: Value) -> Operand {
+        match self.allocation.fused(value) {
+            Some(Fused::Load(access, [base, index])) => {
+                self.address(access, self.function.ty(value).dtype.size(), base, index)
+            }
+            _ => self.operand(value),
+        }
     }
 
     fn binary(&mut self, code: Code, to: Register, [mut a, mut b]: [Value; 2], commutes: bool) {
         if commutes && !self.is_in_register(a) {
             (a, b) = (b, a);
         }
-        let a = self.in_register(a, YMM14);
-        self.asm.op(code, &[to.into(), a.into(), self.operand(b)]);
+        let (a, b) = (self.in_register(a, YMM14), self.source(b));
+        self.asm.op(code, &[to.into(), a.into(), b]);
     }
 
     /// Packs the low halves of four 64-bit lanes into the low half of `ymm15`, and zeroes the rest.
@@ -74,8 +85,8 @@ impl Emitter<'_> {
             };
         }
         match self.allocation.fused(mask) {
-            Some((prim, operands)) => self.float_compare(YMM15, prim, &operands),
-            None => self.spread_bool(YMM15, mask),
+            Some(Fused::Comparison(prim, operands)) => self.float_compare(YMM15, prim, &operands),
+            _ => self.spread_bool(YMM15, mask),
         }
         YMM15
     }
@@ -132,7 +143,7 @@ impl Emitter<'_> {
         self.asm.op(code, &[address, source.into()]);
     }
 
-    fn load(&mut self, to: Register, value: Value, access: Access, args: &[Value]) {
+    pub(super) fn load(&mut self, to: Register, value: Value, access: Access, args: &[Value]) {
         let ty = self.function.ty(value);
         let address = self.address(access, access.element_size(ty), args[0], args[1]);
         if let Some(&mask) = args.get(2) {
@@ -214,12 +225,12 @@ impl Emitter<'_> {
             Op::First => return self.in_register(args[0], to),
             Op::Splat => {
                 let mut source = to.into();
-                match (ty.dtype, self.location(args[0])) {
+                match (ty.dtype, self.allocation.location(args[0])) {
                     (Bool, _) => self.spread_bool(to, args[0]),
-                    (_, Location::Register(register)) if !is_vector(register) => {
+                    (_, Some(Location::Register(register))) if !is_vector(register) => {
                         self.asm.op(VEX_Vmovq_xmm_rm64, &[to.into(), register.into()])
                     }
-                    _ => source = self.operand(args[0]),
+                    _ => source = self.source(args[0]),
                 }
                 self.asm.op(
                     self.sized([VEX_Vpbroadcastd_ymm_xmmm32, VEX_Vpbroadcastq_ymm_xmmm64], value),
@@ -291,7 +302,8 @@ impl Emitter<'_> {
     }
 
     fn fma(&mut self, to: Register, ty: Type, [mut a, mut b, c]: [Value; 3]) -> Register {
-        let holds = |this: &Self, value| this.location(value) == Location::Register(to);
+        let holds =
+            |this: &Self, value| this.allocation.location(value) == Some(Location::Register(to));
         if holds(self, b) || !holds(self, a) && !self.is_in_register(a) {
             (a, b) = (b, a);
         }
@@ -300,8 +312,8 @@ impl Emitter<'_> {
             self.asm.op(float(FMA_213, ty), &[to.into(), b.into(), self.operand(c)]);
         } else {
             self.copy(Location::Register(to), self.location(c), Class::Vector);
-            let a = self.in_register(a, YMM15);
-            self.asm.op(float(FMA_231, ty), &[to.into(), a.into(), self.operand(b)]);
+            let (a, b) = (self.in_register(a, YMM15), self.source(b));
+            self.asm.op(float(FMA_231, ty), &[to.into(), a.into(), b]);
         }
         to
     }

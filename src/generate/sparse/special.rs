@@ -68,39 +68,50 @@ impl Generator<'_> {
         cursor: &Cursor,
         accumulators: &[Value],
     ) -> Vec<Value> {
-        let [mut first, end] = self.clipped(walk, front, cursor);
-        let (each, mut accumulators) = (walk.nest.loops[front.depth], accumulators.to_vec());
+        let entries = self.clipped(walk, front, cursor);
+        let reserved = cursor.is_plain_list().then(|| self.with_room(walk, front, &[entries]));
+        let (front, each) = (reserved.as_ref().unwrap_or(front), walk.nest.loops[front.depth]);
         let is_chain = walk
             .nest
             .reduction
             .as_ref()
             .is_some_and(|reduction| reduction.reorders && reduction.exit.is_none());
-        if is_chain
+        if !(is_chain
             && walk.may_copy(front)
             && cursor.is_plain_list()
             && accumulators.len() == 1
-            && each.gap.is_none()
+            && each.gap.is_none())
         {
-            (first, accumulators[0]) =
-                self.unrolled_list(walk, front, cursor, [first, end], accumulators[0]);
+            return self.entries_of(walk, front, cursor, None, entries, accumulators);
         }
-        self.entries_of(walk, front, cursor, None, [first, end], &accumulators)
+        // A fibre that starts afresh need not wait for the one before it.
+        let identities = self.identities(walk, front);
+        let (rest, partial) = self.unrolled_list(walk, front, cursor, entries, identities[0]);
+        let partials = self.entries_of(walk, front, cursor, None, [rest, entries[1]], &[partial]);
+        if accumulators == identities {
+            partials
+        } else {
+            self.combine_each(walk, accumulators, &partials)
+        }
     }
 
-    /// Covers as many entries as whole groups do. Returns where it stopped, and the accumulator.
+    /// Covers as many entries as whole groups do. Returns where it stopped, and their result.
     fn unrolled_list(
         &mut self,
         walk: &Walk<'_>,
         front: &Front,
         cursor: &Cursor,
         [first, end]: [Value; 2],
-        accumulator: Value,
+        identity: Value,
     ) -> (Value, Value) {
         let (limit, step) = (self.b.offset(end, 1 - UNROLL as i64), self.b.word(UNROLL as i64));
-        let mut partials = vec![self.identities(walk, front)[0]; UNROLL];
-        partials[0] = accumulator;
-        let [last, partials] =
-            self.sweep(walk, &[first], &[(0, limit)], &partials, |this, entry, partials| {
+
+        let [last, partials] = self.sweep(
+            walk,
+            &[first],
+            &[(0, limit)],
+            &[identity; UNROLL],
+            |this, entry, partials| {
                 let one = |(copy, &partial): (usize, &Value)| {
                     let entry = Sum::from(entry[0]).shifted(copy as i64);
                     let at = this.index_of(cursor, entry.clone());
@@ -109,7 +120,8 @@ impl Generator<'_> {
                 };
                 let partials = partials.iter().enumerate().map(one).collect();
                 [vec![this.advance(entry[0], step)], partials]
-            });
+            },
+        );
         (last[0], self.combine_all(walk, &partials))
     }
 
@@ -263,6 +275,7 @@ impl Generator<'_> {
     ) -> Vec<Value> {
         let (ranges, one) =
             (cursors.map(|cursor| self.clipped(walk, front, cursor)), self.b.word(1));
+        let front = &self.with_room(walk, front, &ranges);
         let (firsts, limits) = (ranges.map(|range| range[0]), [0, 1].map(|at| (at, ranges[at][1])));
         let [rests, accumulators] =
             self.sweep(walk, &firsts, &limits, accumulators, |this, entries, accumulators| {

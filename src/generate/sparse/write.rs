@@ -99,49 +99,87 @@ impl Generator<'_> {
         front
     }
 
-    /// Has the host make room unless `used` is below the cursor's field `room`.
-    fn make_room(&mut self, walk: &Walk<'_>, part: Value, used: Value, room: usize) {
+    /// Has the host make room for `entries` entries, unless `needed` is within the cursor's field `room`.
+    fn make_room(
+        &mut self,
+        walk: &Walk<'_>,
+        part: Value,
+        [entries, needed]: [Value; 2],
+        room: usize,
+    ) {
         let room = self.b.load_word(part, room, Motion::Volatile);
-        let is_full = self.b.le(room, used);
+        let is_full = self.b.lt(room, needed);
         self.when(is_full, true, |this| {
-            this.host(Host::Grow, &[part, this.counters[0]], DType::I64, &walk.nest.place);
+            _ = this.host(Host::Grow, &[part, entries], DType::I64, &walk.nest.place)
         });
     }
 
-    /// Writes the next entry. It counts unless it equals the fill.
-    pub(in crate::generate) fn append(
+    /// The addresses of the coordinates and of the values, with room for `more` entries.
+    fn arrays(&mut self, walk: &Walk<'_>, more: Value) -> [Value; 2] {
+        let (part, entries) =
+            (walk.writer.expect("the result is sparse").part, self.b.add(self.counters[0], more));
+        self.make_room(walk, part, [entries; 2], offset_of!(Cursor, room));
+        [offset_of!(Cursor, coordinates), offset_of!(Cursor, values)]
+            .map(|field| self.b.load_word(part, field, Motion::Volatile))
+    }
+
+    /// If the loop at `front` writes a fibre, makes room for one entry for each in `ranges`, so that
+    /// it need not ask each time.
+    pub(super) fn with_room(
         &mut self,
         walk: &Walk<'_>,
-        state: &mut Evaluation<'_>,
-        value: Value,
-    ) {
-        let (writes, Writer { part, .. }) =
-            walk.nest.writes().zip(walk.writer).expect("the result is sparse");
-        let (order, count) = (&writes.delivery.order, self.counters[0]);
-        let coordinate = self.target_coordinates(walk.nest, state, &order[order.len() - 1..])[0];
-        self.make_room(walk, part, count, offset_of!(Cursor, room));
+        front: &Front,
+        ranges: &[[Value; 2]],
+    ) -> Front {
+        let mut front = front.clone();
+        if walk
+            .nest
+            .writes()
+            .is_some_and(|writes| !writes.has_workspace() && writes.ordered == front.depth + 1)
+        {
+            let more = ranges.iter().fold(self.b.word(0), |sum, &[first, end]| {
+                let count = self.b.sub(end, first);
+                self.b.add(sum, count)
+            });
+            front.room = Some(self.arrays(walk, more));
+        }
+        front
+    }
+
+    /// Writes the next entry. It counts unless it equals the fill.
+    pub(in crate::generate) fn append(&mut self, walk: &Walk<'_>, front: &Front, value: Value) {
+        let writes = walk.nest.writes().expect("the result is sparse");
+        let (order, count, one) = (&writes.delivery.order, self.counters[0], self.b.word(1));
+        let coordinate =
+            self.target_coordinates(walk.nest, &mut walk.state(front), &order[order.len() - 1..])
+                [0];
+        let arrays = front.room.unwrap_or_else(|| self.arrays(walk, one));
         let width =
             if writes.delivery.width == IndexWidth::Bits32 { DType::U32 } else { DType::I64 };
         let coordinate = self.b.convert(coordinate, width);
         let dtype = writes.delivery.blueprint.dtype;
-        for (field, dtype, value) in [
-            (offset_of!(Cursor, coordinates), width, coordinate),
-            (offset_of!(Cursor, values), dtype, value),
-        ] {
-            let base = self.b.load_word(part, field, Motion::Volatile);
+        for (base, dtype, value) in [(arrays[0], width, coordinate), (arrays[1], dtype, value)] {
             self.b.store(dtype, value, Address { base, index: count, offset: 0 }, None);
         }
         let fill = self.tensors[&walk.nest.tensor].fill.expect("the result is sparse");
-        let mut differs = self.compare(Prim::Ne, value, fill);
+        let mut is_fill = self.compare(Prim::Eq, value, fill);
         if dtype.is_float()
             && self.b.function.constant(fill).is_none_or(|fill| fill.to_f64().is_nan())
         {
-            let is_number = [value, fill].map(|own| self.b.eq(own, own));
-            let either = self.b.or(is_number[0], is_number[1]);
-            differs = self.b.and(differs, either);
+            let is_nan = [value, fill].map(|own| self.b.ne(own, own));
+            let both = self.b.and(is_nan[0], is_nan[1]);
+            is_fill = self.b.or(is_fill, both);
         }
-        let added = self.b.count_if(differs);
-        self.counters[0] = self.advance(count, added);
+        // Floats seldom cancel, and a branch spares the next store from waiting for this value.
+        self.counters[0] = match dtype.is_float() {
+            true => self.branch(is_fill, true, |this, is_fill| {
+                vec![if is_fill { count } else { this.advance(count, one) }]
+            })[0],
+            false => {
+                let next = self.advance(count, one);
+                self.b.select(is_fill, count, next)
+            }
+        };
     }
 
     /// Ends a fibre of the result or empties its workspace, if `front` is at the depth for that.
@@ -177,8 +215,8 @@ impl Generator<'_> {
         let has_entries = self.b.lt(before, count);
         self.when(has_entries, false, |this| {
             let index = this.b.load_word(part, offset_of!(Cursor, fibre_words), Motion::Volatile);
-            let last = this.b.offset(index, prefix.len() as i64);
-            this.make_room(walk, part, last, offset_of!(Cursor, fibre_room));
+            let used = this.b.offset(index, order.len() as i64);
+            this.make_room(walk, part, [count, used], offset_of!(Cursor, fibre_room));
             let base = this.b.load_word(part, offset_of!(Cursor, fibres), Motion::Volatile);
             for (at, &word) in prefix.iter().chain([&count]).enumerate() {
                 this.b.store(
@@ -188,7 +226,7 @@ impl Generator<'_> {
                     None,
                 );
             }
-            let used = this.b.offset(last, 1);
+
             this.b.store_at(used, part, offset_of!(Cursor, fibre_words));
             this.b.store_at(count, part, offset_of!(Cursor, count));
         });

@@ -172,6 +172,10 @@ impl Planner<'_> {
             };
             let (tensor, base) =
                 (self.sibling(statement.tensor), Base::Fill(self.program.constant(identity)));
+            if !is_plain {
+                let axes: Vec<_> = (0..statement.target.len()).collect();
+                self.program.tensors[tensor].format = self.plain_format(tensor, &axes, true);
+            }
             self.plan(Statement { tensor, base, ..statement.clone() })?;
             merge = self.copy(tensor, statement);
         }
@@ -254,12 +258,19 @@ impl Planner<'_> {
         let last = gap.as_ref().map_or(IndexSet::new(), |gap| gap.1.clone());
         let first =
             if gap.is_none() || is_sparse { 0 } else { statement.ranges.len() - last.len() };
+        let vast = statement
+            .ranges
+            .iter()
+            .filter(|range| !self.extents.is_affordable(self.program, range.end))
+            .map(|range| range.index)
+            .collect();
         let problem = Problem {
             program: self.program,
             statement: &statement,
             support,
             chain,
             last,
+            vast,
             is_sparse,
             storage: storage.as_ref(),
         };

@@ -11,9 +11,13 @@ use crate::ir::{Args, Expr, IndexId, IndexSet, Op, Program, Statement};
 use crate::tensor::{Level, Storage};
 use crate::world::Prim;
 
-/// The typical extent of a sparse axis, of any other, and the typical length of a fibre.
+/// The typical steps through the whole of a sparse axis, through one that is too long for that,
+/// and through any other, which is vectorised.
 const LONG: f64 = 16384.0;
-const SHORT: f64 = 32.0;
+const VAST: f64 = 1e9;
+const SHORT: f64 = 8.0;
+/// The typical entries of an outermost sparse level, and of a fibre below.
+const ROOT: f64 = 256.0;
 const FIBRE: f64 = 8.0;
 /// The cost of one entry, against that of one step of a loop.
 const TRANSPOSE: f64 = 12.0;
@@ -31,6 +35,8 @@ pub(super) struct Problem<'a> {
     pub chain: IndexSet,
     /// These are the innermost loops.
     pub last: IndexSet,
+    /// The indices whose ranges are not in proportion to the operands.
+    pub vast: IndexSet,
     /// Whether the result is sparse, and its storage if that is given.
     pub is_sparse: bool,
     pub storage: Option<&'a Storage>,
@@ -212,7 +218,12 @@ impl Problem<'_> {
             .iter()
             .flat_map(|operand| &operand.subscripts)
             .any(|subscript| is_own(subscript) || is_shared(subscript));
-        next.points *= (if is_long { LONG } else { SHORT } * shares[&self.support]).max(1.0);
+        let steps = match shares[&self.support] {
+            share if !is_long => SHORT * share,
+            1.0 if self.vast.contains(&index) => VAST,
+            share => LONG * share,
+        };
+        next.points *= steps.max(1.0);
         next.cost += next.points;
         next
     }
@@ -240,7 +251,7 @@ impl Problem<'_> {
 fn density(level: Level, depth: usize) -> f64 {
     match level {
         Level::Dense => 1.0,
-        _ if depth == 0 => 1.0 / FIBRE,
+        _ if depth == 0 => ROOT / LONG,
         _ => FIBRE / LONG,
     }
 }

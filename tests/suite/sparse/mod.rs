@@ -1,6 +1,9 @@
 //! Sparse tensors: their storage, their meaning in kernels, and what those cost.
 
+mod cost;
 mod generated;
+mod meaning;
+mod storage;
 
 use fastrand::Rng;
 use redpoll::{DType, Format, IndexWidth, Level, Tensor};
@@ -63,4 +66,25 @@ pub fn scattered(
     }
     rng.shuffle(&mut entries);
     typed!(dtype, T => Tensor::from_entries(shape, format, entries.iter().map(|(at, value)| (at, T::from_f64(*value)))).unwrap())
+}
+
+pub fn format(text: &str) -> Format {
+    text.parse().unwrap()
+}
+
+/// A tensor of `f64` from its entries.
+pub fn listed<const RANK: usize>(
+    shape: [usize; RANK],
+    stored_as: &str,
+    entries: &[([usize; RANK], f64)],
+) -> Tensor {
+    Tensor::from_entries(&shape, &format(stored_as), entries.iter().copied()).unwrap()
+}
+
+pub fn entries(tensor: &Tensor) -> Vec<(Vec<usize>, f64)> {
+    tensor
+        .view()
+        .entries()
+        .map(|entry| (entry.coordinates().into(), entry.value().to_f64()))
+        .collect()
 }
