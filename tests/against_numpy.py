@@ -1,8 +1,9 @@
-"""Checks the `run` example against NumPy and SciPy.
+"""Checks the examples against NumPy and SciPy.
 
-usage: against_numpy.py RUN [DATA]
+usage: against_numpy.py EXAMPLES [DATA]
 
-DATA is a folder of public Matrix Market files, in `formats/` and `matrices/`.
+EXAMPLES is the folder of the built examples. DATA is a folder of public files, in `formats/`,
+`matrices/` and `tensors/`.
 """
 
 import json
@@ -14,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+import scipy.sparse.csgraph
 import scipy.special
 
-RUN = Path(sys.argv[1]).resolve()
+EXAMPLES = Path(sys.argv[1]).resolve()
 DATA = Path(sys.argv[2] if len(sys.argv) > 2 else "data").resolve()
 needs_data = unittest.skipUnless(DATA.is_dir(), "no public data")
 normal = np.random.default_rng(1).standard_normal
@@ -32,7 +34,7 @@ class Run(unittest.TestCase):
                 np.save(self.folder / f"{name}.npy", value)
                 values[name] = f"{name}.npy"
         arguments = [f"{name}={value}" for name, value in values.items()]
-        return subprocess.run([RUN, program, *arguments, *flags], cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run([EXAMPLES / "run", program, *arguments, *flags], cwd=self.folder, capture_output=True, text=True)
 
     def result(self, program, output, *flags, **values):
         done = self.run_example(program, "--out", f"{output}=result.npy", *flags, **values)
@@ -117,7 +119,7 @@ class Run(unittest.TestCase):
 
     def test_show_and_time(self):
         lines = self.run_example("s += A[i,j]", "--format", "A=csr", "--show", "loops", "--time", A=np.eye(3)).stdout.splitlines()
-        self.assertTrue(any("stored in A" in line for line in lines))
+        self.assertTrue(any("steps A.0 level 1" in line for line in lines))
         times = json.loads(lines[-1])
         self.assertEqual(list(times), ["compile_us", "run_ns"])
         self.assertGreater(min(times.values()), 0)
@@ -135,14 +137,83 @@ class Run(unittest.TestCase):
             self.assertEqual((done.returncode, done.stdout), (status, ""), done.stderr)
             self.assertEqual([path.name for path in self.folder.iterdir()], ["x.npy"])
 
+    def matrices(self):
+        """A generated matrix, and the public ones if they are there. Each is also in `A.mtx`."""
+        rng = np.random.default_rng(2)
+        patterns = [scipy.sparse.random_array((300, 300), density=0.03, rng=rng)]
+        patterns += [scipy.io.mmread(path) for path in sorted(DATA.glob("matrices/*.mtx"))]
+        for pattern in patterns:
+            A = scipy.sparse.csr_array(pattern, dtype=float)
+            A.data = rng.uniform(0.5, 1.5, A.nnz)
+            scipy.io.mmwrite(self.folder / "A.mtx", A)
+            yield A
+
+    def check_sparse(self, program, expected, *flags, **values):
+        done = self.run_example(program, "--out", "C=C.mtx", "--format", "C=csr", *flags, A="A.mtx", **values)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        actual, expected = scipy.io.mmread(self.folder / "C.mtx"), expected.tocsr().sorted_indices().tocoo()
+        np.testing.assert_array_equal(actual.coords, expected.coords, program)
+        np.testing.assert_allclose(actual.data, expected.data, rtol=1e-9, atol=1e-12, err_msg=program)
+
+    def test_sparse_workloads(self):
+        for A in self.matrices():
+            n, (rows, columns) = A.shape[0], A.tocoo().coords
+            x, X, Z = normal(n), normal((n, 32)), normal((n, 32))
+            self.check("y[i] += A[i,j] * x[j]", "y", A @ x, A="A.mtx", x=x)
+            self.check("Y[i,k] += A[i,j] * X[j,k]", "Y", A @ X, A="A.mtx", X=X)
+            self.check("t += A[i,j] * A[i,k] * A[k,j]", "t", np.array((A * (A @ A)).sum()), A="A.mtx")
+            nearest = np.full(n, np.inf)
+            np.minimum.at(nearest, rows, A.data + x[columns])
+            np.testing.assert_array_equal(self.result("y[i] min= A[i,j] + x[j]", "y", "--fill", "A=inf", A="A.mtx", x=x), nearest)
+            scipy.io.mmwrite(self.folder / "B.mtx", A.T)
+            self.check_sparse("C[i,j] = A[i,j] + B[i,j]", A + A.T, B="B.mtx")
+            self.check_sparse("C[i,j] += A[i,j] * X[i,k] * Z[j,k]", A * (X @ Z.T), X=X, Z=Z)
+            self.check_sparse("C[i,j] += A[i,k] * A[k,j]", A @ A)
+
+    def test_formats_and_fills(self):
+        A = next(self.matrices())
+        p = np.random.default_rng(3).permutation(A.shape[0])
+        for format in ["csc", "dcsr", "coo", "dense", "hash,bitmap", "run-length,banded", "1:blocked2,0:blocked"]:
+            self.check_sparse("C[i,j] = A[p[i],p[j]] - 2 * A[j,i]", A[p][:, p] - 2 * A.T, "--format", f"A={format}", p=p)
+            filled = self.result("B[i,j] = A[i,j]", "B", "--format", f"A={format}", "--fill", "A=nan", A="A.mtx")
+            np.testing.assert_array_equal(filled, np.where(A.toarray() == 0, np.nan, A.toarray()))
+        refused = self.run_example("C[i,j] = A[i,j] + 1", "--out", "C=ones.mtx", A="A.mtx")
+        self.assertEqual((refused.returncode, list(self.folder.glob("ones*"))), (1, []))
+        self.assertIn("fill is 1.0", refused.stderr)
+        self.check_sparse("C[i,j] = A[i,j] + 1", scipy.sparse.coo_array(A.toarray() + 1), "--fill", "C=0")
+
     @needs_data
-    def test_sparse_products(self):
-        paths = sorted((DATA / "matrices").glob("*.mtx"))
+    def test_tensor_files(self):
+        paths = sorted(DATA.glob("tensors/*.tns"))
         self.assertTrue(paths)
         for path in paths:
-            A = scipy.io.mmread(path).tocsr()
-            x = normal(A.shape[1])
-            self.check("y[i] += A[i,j] * x[j]", "y", A @ x, A=path, x=x)
+            table = np.loadtxt(path)
+            at = (table[:, :-1] - min(table[:, :-1].min(), 1)).astype(int).T
+            factors = {name: normal((own.max() + 1, 16)) for name, own in zip("BCD", at[1:])}
+            expected = np.zeros((at[0].max() + 1, 16))
+            np.add.at(expected, at[0], table[:, -1:] * np.prod([own[rows] for own, rows in zip(factors.values(), at[1:])], axis=0))
+            indices = ",".join("ijkl"[: len(at)])
+            program = f"Y[i,r] += T[{indices}]" + "".join(f" * {name}[{index},r]" for name, index in zip(factors, "jkl"))
+            self.check(program, "Y", expected, T=path, **factors)
+            self.run_example(f"U[{indices}] = T[{indices}]", "--out", "U=copy.tns", "--format", "U=coo", T=path)
+            self.check(program, "Y", expected, T="copy.tns", **factors)
+
+    def test_graph_examples(self):
+        def last_number(example, name="A.mtx", line=-1):
+            done = subprocess.run([EXAMPLES / example, name], cwd=self.folder, capture_output=True, text=True, check=True)
+            return float(done.stdout.splitlines()[line].split()[-1])
+
+        for A in self.matrices():
+            n, degrees = A.shape[0], A.sum(axis=1, dtype=float)[:, None]
+            steps = np.divide(A.toarray(), degrees, out=np.full((n, n), 1 / n), where=degrees > 0)
+            ranks = np.linalg.solve(np.eye(n) - 0.85 * steps.T, np.full(n, 0.15 / n))
+            self.assertAlmostEqual(last_number("pagerank", line=1), ranks.max(), places=8)
+            distances = scipy.sparse.csgraph.dijkstra(A, indices=0)
+            self.assertAlmostEqual(last_number("shortest_paths"), distances[np.isfinite(distances)].max(), places=6)
+            L = scipy.sparse.tril(A + A.T != 0, -1).astype(int)
+            self.assertEqual(last_number("triangles"), (L * (L @ L)).sum())
+            scipy.io.mmwrite(self.folder / "S.mtx", scipy.sparse.csgraph.laplacian(A + A.T) + scipy.sparse.eye_array(n))
+            self.assertLess(last_number("conjugate_gradients", "S.mtx"), 1e-8)
 
     @needs_data
     def test_matrix_market_files(self):

@@ -137,6 +137,10 @@ impl Generator<'_> {
             for (axis, level) in &this.levels(tensor)[depth..] {
                 position = this.locate(&**level, position, coordinates[*axis].clone());
             }
+            let traversal = state.facts.nest.and_then(|nest| nest.traversal.as_ref());
+            if traversal.is_some_and(|own| own.path(access).any(|id| own.descents[id].is_band)) {
+                position.present = this.b.constant(Scalar::Bool(true));
+            }
             if let Op::Stored(..) = node.op {
                 return position.present;
             }

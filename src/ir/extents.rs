@@ -7,6 +7,29 @@ use crate::limits::MAX_EXTENT;
 use crate::tensor::{IndexWidth, Scale};
 use crate::world::Prim;
 
+/// How far an extent may exceed an input's and still have its [`Scale`].
+const SLACK: i64 = 1 << 16;
+
+/// Whether `test` holds of something that `root` does not exceed, wherever `root` is positive.
+fn any_bound(program: &Program, root: Expr, test: impl Fn(Expr) -> bool) -> bool {
+    let mut bounds = vec![root];
+    for _ in 0..64 {
+        let Some(bound) = bounds.pop() else { break };
+        if test(bound) {
+            return true;
+        }
+        let node = &program.graph[bound];
+        match (node.op, node.args.last().and_then(|&last| program.as_int(last))) {
+            (Op::Prim(Prim::Min), _) => bounds.extend(&node.args),
+            (Op::Prim(Prim::Max), Some(0)) | (Op::Prim(Prim::Div), Some(1..)) => {
+                bounds.push(node.args[0])
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
 /// The equalities that the requirements passed so far have established.
 #[derive(Clone, Default)]
 pub(crate) struct Extents {
@@ -73,27 +96,21 @@ impl Extents {
             return false;
         }
         // The range is not empty and starts at 0 or above, so its end is positive.
-        self.at_most(program, range.end, extent, shift)
+        any_bound(program, range.end, |bound| {
+            self.difference(program, bound, extent).is_some_and(|excess| excess + shift <= 0)
+        })
     }
 
-    /// Whether `bound + shift` is at most `extent`, wherever `bound` is positive.
-    fn at_most(&self, program: &Program, bound: Expr, extent: Expr, shift: i64) -> bool {
-        let mut bounds = vec![bound];
-        for _ in 0..64 {
-            let Some(bound) = bounds.pop() else { break };
-            if self.difference(program, bound, extent).is_some_and(|excess| excess + shift <= 0) {
-                return true;
-            }
-            let node = &program.graph[bound];
-            match node.op {
-                Op::Prim(Prim::Min) => bounds.extend(&node.args),
-                Op::Prim(Prim::Max) if program.as_int(node.args[1]) == Some(0) => {
-                    bounds.push(node.args[0])
-                }
-                _ => {}
-            }
-        }
-        false
+    /// Whether `bound` is at most a little more than `extent`, as for a window or a padded axis.
+    fn is_near(&self, program: &Program, bound: Expr, extent: Expr) -> bool {
+        any_bound(program, bound, |bound| {
+            let excess = self.canonical(&program.linear(bound).plus(-1, &program.linear(extent)));
+            let lessens = |&(term, coefficient): &(Expr, i64)| {
+                matches!(program.graph[term].op, Op::Extent(..))
+                    && (-SLACK..0).contains(&coefficient)
+            };
+            (-MAX_EXTENT..=SLACK).contains(&excess.constant) && excess.terms.iter().all(lessens)
+        })
     }
 
     /// Whether one subscript of an access is proven to be in range.
@@ -129,7 +146,7 @@ impl Extents {
         let inputs = program.inputs.iter().map(|input| &program.tensors[input.0]);
         let bounding = inputs.filter(|data| {
             (counts_dense || data.ty.is_sparse())
-                && data.shape.iter().any(|&own| self.at_most(program, extent, own, 0))
+                && data.shape.iter().any(|&own| self.is_near(program, extent, own))
         });
         bounding.map(|data| data.scale).min().unwrap_or(Scale::Huge)
     }

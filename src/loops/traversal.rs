@@ -43,6 +43,8 @@ pub(crate) struct Descent {
     pub steps: bool,
     /// Whether the subscript is that loop's index, over the whole axis.
     pub is_whole: bool,
+    /// Whether it enters a band that bounds a vector loop. It is then taken at each access.
+    pub is_band: bool,
     pub is_proven: bool,
     /// Whether a subscript out of range is an error here. Otherwise it finds nothing.
     pub fails: bool,

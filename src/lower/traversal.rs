@@ -6,10 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::order::{Liberties, unrolling, vector_choice};
 use crate::ir::{
-    Base, Expr, Extents, IndexId, IndexSet, Op, Program, Sparsity, Statement, TensorId,
+    Base, Expr, Extents, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
 };
 use crate::loops::{Descent, DescentId, Loop, LoopKind, Traversal, Writes};
-use crate::tensor::{Blueprint, DType, Delivery, IndexWidth, Level};
+use crate::tensor::{Blueprint, DType, Delivery, Level};
 use crate::world::Prim;
 
 pub(super) struct Lowering<'a> {
@@ -34,7 +34,7 @@ impl Lowering<'_> {
     /// The loops, the traversal, and the body at the points that are visited.
     pub fn lower(mut self) -> (Vec<Loop>, Traversal, Expr) {
         let (order, vector) = self.order();
-        let mut traversal = self.descents(&order);
+        let mut traversal = self.descents(&order, vector);
         let loops = (0..order.len()).map(|at| self.each(&traversal, &order, at, vector)).collect();
         let body = self.simplified(&traversal, &order);
         let (program, statement) = (&*self.program, self.statement);
@@ -83,12 +83,28 @@ impl Lowering<'_> {
                     && program.inequality(*atom).is_some()
                     && moved(index).last() == Some(&index)
             };
+            // A band that every point needs is a dense stretch, which bounds the innermost loop.
+            let is_band = |(access, tensor): (Expr, TensorId)| {
+                let (node, ty) = (&program.graph[access], &program.tensors[tensor].ty);
+                let is_same = |&atom: &Expr| {
+                    program.graph[atom].op == Op::Stored(tensor, Outside::Absent)
+                        && program.graph[atom].args == node.args
+                };
+                ty.storage
+                    .as_ref()
+                    .is_some_and(|storage| storage.tiers[ty.rank() - 1].level == Level::Banded)
+                    && conjuncts.iter().any(is_same)
+                    && moved(index).last() == Some(&index)
+                    && program.is_contiguous(tensor, node.subscripts(), index)
+                    && (0..ty.rank())
+                        .all(|axis| self.extents.is_proven(program, statement, access, axis))
+            };
             let is_stored = |atom: &&Expr| matches!(program.graph[**atom].op, Op::Stored(..));
             let is_writable = !program.tensors[statement.tensor].ty.is_sparse();
             (if outputs.contains(&index) { is_writable } else { self.may.reorders })
-                && !accesses
-                    .iter()
-                    .any(|access| program.level_subscripts(access.0).iter().any(uses))
+                && accesses.iter().all(|&access| {
+                    is_band(access) || !program.level_subscripts(access.0).iter().any(uses)
+                })
                 && atoms.iter().filter(|atom| !is_stored(atom) && uses(atom)).all(is_bound)
         };
         let (outer, inner): (IndexSet, IndexSet) = planned
@@ -106,7 +122,7 @@ impl Lowering<'_> {
         (vector.map_or(planned.clone(), moved), vector)
     }
 
-    fn descents(&self, order: &IndexSet) -> Traversal {
+    fn descents(&self, order: &IndexSet, vector: Option<IndexId>) -> Traversal {
         let (program, statement, extents) = (&*self.program, self.statement, self.extents);
         let certain = program.certain(statement.roots());
         let accesses = program.accesses(statement.roots().chain([self.sparsity.support]));
@@ -156,6 +172,7 @@ impl Lowering<'_> {
                                 data.shape[tier.axis],
                             )
                     }),
+                    is_band: vector.is_some() && index.copied() == vector,
                     is_proven: extents.is_proven(program, statement, access, tier.axis),
                     // An affine subscript is checked ahead of the loops.
                     fails: is_certain && affine.is_none(),
@@ -353,7 +370,6 @@ impl Lowering<'_> {
         let width = self.extents.coordinate_width(program, extent);
         let is_spread = ordered + 1 == order.len()
             && base.is_none()
-            && width == IndexWidth::Bits32
             && self.extents.is_affordable(program, extent);
         Some(Writes { delivery: Delivery { blueprint, order, width }, ordered, is_spread, base })
     }

@@ -65,7 +65,7 @@ pub(super) unsafe fn convert(context: &mut Context, words: *mut usize) -> Result
     };
     let mut result = take(context.tensor(holder)?);
     context.with_view(source, |context, source| {
-        context.slots().assembly.entries.restructure(source, blueprint, &mut result)
+        context.slots().assembly.convert(source, blueprint, &mut result)
     })?;
     // SAFETY: there are three words.
     unsafe { *words = context.deliver(holder, result)? };

@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::layout::check_shape;
 use super::{
-    Blueprint, Coordinates, Element, Entries, Format, Scalar, Tensor, View, element_count,
+    Assembly, Blueprint, Coordinates, Element, Entries, Format, Scalar, Tensor, View, element_count,
 };
 use crate::error::{Result, error};
 
@@ -21,35 +21,6 @@ impl Entries {
         draft.sort(self)?;
         self.combine(combine);
         draft.build(blueprint, self)
-    }
-
-    /// Replaces `result` with a tensor that stores what `source` does, and has the same fill.
-    pub fn restructure(
-        &mut self,
-        source: &View<'_>,
-        blueprint: &Blueprint,
-        result: &mut Tensor,
-    ) -> Result<()> {
-        self.collect(source, |_| true)?;
-        self.rebuild(
-            source,
-            blueprint,
-            source.fill().unwrap_or(Scalar::zero(source.dtype())),
-            result,
-        )
-    }
-
-    fn rebuild(
-        &mut self,
-        source: &View<'_>,
-        blueprint: &Blueprint,
-        fill: Scalar,
-        result: &mut Tensor,
-    ) -> Result<()> {
-        let draft = Draft::new(std::mem::take(result), blueprint, source.shape(), fill);
-        draft.sort(self)?;
-        *result = draft.build(blueprint, self)?;
-        Ok(())
     }
 }
 
@@ -120,6 +91,12 @@ impl View<'_> {
             return self.to_dense();
         }
         let keeps = |value: Scalar| blueprint.storage.is_dense() || !value.is_like(fill);
+        let mut values = (0..self.values.len()).map(|at| self.values.get(at));
+        if self.fill() == Some(fill.as_fill()) && values.all(keeps) {
+            let mut result = Tensor::default();
+            Assembly::default().convert(self, &blueprint, &mut result)?;
+            return Ok(result);
+        }
         let mut entries = Entries::default();
         entries.collect(self, keeps)?;
         if let Some(old) = self.fill().filter(|old| !old.is_like(fill)) {
@@ -133,8 +110,6 @@ impl View<'_> {
                 }
             }
         }
-        let mut result = Tensor::default();
-        entries.rebuild(self, &blueprint, fill, &mut result)?;
-        Ok(result)
+        entries.build(&blueprint, shape, fill, |first, _| first)
     }
 }

@@ -30,16 +30,16 @@ impl Blueprint {
         &self,
         tier: Tier,
         number: usize,
-        mut values: impl Iterator<Item = usize>,
+        values: impl Iterator<Item = usize>,
     ) -> Result<IndexWidth> {
-        let (width, mut at) = (self.storage.width(tier.arrays().start + number), 0..);
+        let width = self.storage.width(tier.arrays().start + number);
         if width == IndexWidth::Bits64 {
             return Ok(width);
         }
-        match values.by_ref().zip(&mut at).find(|entry| entry.0 > u32::MAX as usize) {
+        match values.enumerate().find(|entry| entry.1 > u32::MAX as usize) {
             None => Ok(width),
             Some(_) if self.widens => Ok(IndexWidth::Bits64),
-            Some((value, at)) => {
+            Some((at, value)) => {
                 let depth = self.storage.axes().take_while(|&axis| axis != tier.axis).count();
                 let name = tier.names()[number];
                 Err(error!(
@@ -79,6 +79,14 @@ impl Draft {
         ty.fill = fill.as_fill();
         arrays.resize_with(blueprint.storage.array_count(), Indices::default);
         draft
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn fill(&self) -> Scalar {
+        self.sparse.ty.fill
     }
 
     pub fn values(&mut self) -> &mut Values {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use super::values::try_resize;
 use crate::error::Result;
@@ -48,6 +49,12 @@ macro_rules! index_types {
             #[inline]
             pub(super) fn raw(&self, position: usize) -> i128 {
                 match &self.0 { $(Array::$variant(array) => array[position] as i128),* }
+            }
+
+            /// Shows a stretch of a validated array to `visit`.
+            #[inline]
+            pub(super) fn for_each(&self, stretch: Range<usize>, mut visit: impl FnMut(usize)) {
+                match &self.0 { $(Array::$variant(array) => array[stretch].iter().for_each(|&at| visit(at as usize))),* }
             }
 
             pub(super) fn address(&self) -> usize {
@@ -127,6 +134,10 @@ impl Indices<'_> {
     #[inline]
     pub(super) fn write(&mut self, start: usize, values: impl Iterator<Item = usize>) {
         made!(self, vec => vec[start..].iter_mut().zip(values).for_each(|(to, value)| *to = value as _))
+    }
+
+    pub(super) fn scatter(&mut self, slots: &[usize], value: usize) {
+        made!(self, vec => slots.iter().for_each(|&slot| vec[slot] = value as _))
     }
 
     /// Overwrites the integers from `start` on with the first `len` of `other`.

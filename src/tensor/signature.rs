@@ -10,7 +10,7 @@ use crate::error::list;
 pub(crate) struct TensorType {
     pub dtype: DType,
     rank: usize,
-    /// The dense axis known to have stride 1.
+    /// The axis along which the elements that are stored are known to be adjacent.
     pub unit_axis: Option<usize>,
     /// The levels of a sparse tensor.
     pub storage: Option<Storage>,
@@ -22,8 +22,11 @@ impl TensorType {
     }
 
     pub fn sparse(dtype: DType, storage: Storage) -> Self {
-        let unit_axis =
-            storage.tiers.last().filter(|tier| tier.level == Level::Dense).map(|tier| tier.axis);
+        let unit_axis = storage
+            .tiers
+            .last()
+            .filter(|tier| matches!(tier.level, Level::Dense | Level::Banded))
+            .map(|tier| tier.axis);
         Self { dtype, rank: storage.tiers.len(), unit_axis, storage: Some(storage) }
     }
 

@@ -1,6 +1,8 @@
 //! The structure of a sparse tensor: its levels, over validated index arrays.
 
 use super::level::{Position, Stored, bisect};
+use super::part::Line;
+use super::values::Slice;
 use super::{Indices, Scalar, Scale, SparseType, Storage};
 use crate::error::{Result, error};
 
@@ -119,6 +121,22 @@ impl<'a> Sparse<'a> {
             level.tier.level.kind().locate(level, &parent, coordinates[level.tier.axis])
         });
         Some(position?.start)
+    }
+
+    /// Shows each fibre of a matrix whose last level is a list to `visit`.
+    pub fn lines(&self, shape: &[usize], values: Slice<'_>, visit: &mut dyn FnMut(Line<'_>)) {
+        let [outer, inner] = [0, 1].map(|depth| self.level(shape, depth));
+        let (kind, coordinates) =
+            (outer.tier.level.kind(), &inner.arrays[usize::from(!inner.tier.joins_above)]);
+        let mut rest = kind.entries(outer, &(0..1));
+        while !rest.is_empty() {
+            let entry = kind.entry(outer, &(0..1), rest.start);
+            for outer in entry.coordinates.clone() {
+                let entries = inner.tier.level.kind().entries(inner, &entry.position_of(outer));
+                visit(Line { outer, coordinates, values, entries });
+            }
+            rest.start = entry.next;
+        }
     }
 
     /// The coordinate of the outermost level before which `part` in `parts` of the entries lie.

@@ -131,7 +131,7 @@ pub(crate) enum Scale {
     #[default]
     Modest,
     Vast,
-    /// Its coordinates do not fit in 32 bits.
+    /// Its coordinates may not fit in 32 bits, once it is shifted or padded.
     Huge,
 }
 
@@ -139,7 +139,7 @@ impl Scale {
     /// `size` is the number of values and indices that are stored.
     pub fn of(extent: usize, size: usize) -> Scale {
         match extent {
-            _ if extent > u32::MAX as usize => Scale::Huge,
+            _ if extent > (u32::MAX as usize) - (1 << 16) => Scale::Huge,
             _ if extent > size.saturating_mul(16).saturating_add(1 << 16) => Scale::Vast,
             _ => Scale::Modest,
         }

@@ -77,6 +77,14 @@ macro_rules! elements {
                 }
             }
 
+            /// Puts the elements of `other` from `start` on at the positions `slots`.
+            pub fn scatter(&mut self, slots: &[usize], other: Slice<'_>, start: usize) {
+                match (self, other) {
+                    $((Values::$variant(to), Slice::$variant(from)) => slots.iter().zip(&from[start..]).for_each(|(&slot, &value)| to[slot] = value),)*
+                    _ => unreachable!("a tensor keeps its type"),
+                }
+            }
+
             /// Changes the length, keeping the capacity.
             pub fn resize(&mut self, len: usize) -> Result<()> {
                 match self { $(Values::$variant(values) => try_resize(values, len)),* }

@@ -1,10 +1,10 @@
 //! A dense vector that stands in for one sparse fibre. Between uses it holds only the fill, so
 //! that a use costs in proportion to the entries and not to the extent.
 
-use super::assembly::Part;
+use super::Part;
 use super::values::{Sealed, Values, try_resize};
 use super::{Scalar, for_dtype};
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The addresses that generated code uses.
 #[derive(Default)]
@@ -37,6 +37,9 @@ impl Workspace {
 
     /// Makes it hold `fill` at `extent` coordinates or more.
     pub fn prepare(&mut self, fill: Scalar, extent: usize) -> Result<()> {
+        if u32::try_from(extent).is_err() {
+            return Err(error!(OutOfMemory, "cannot allocate a workspace of {extent} elements"));
+        }
         if fill.dtype() != self.fill.dtype() {
             *self = Workspace::new(fill);
         }

@@ -32,11 +32,16 @@ pub(crate) struct Overload {
     pub properties: Vec<Declared>,
 }
 
+impl DefinitionId {
+    pub fn fresh() -> DefinitionId {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        DefinitionId(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 impl Overload {
     pub fn new(name: Name, params: Vec<Option<DType>>, body: Body) -> Overload {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let id = DefinitionId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Overload { id, name, params, body, properties: Vec::new() }
+        Overload { id: DefinitionId::fresh(), name, params, body, properties: Vec::new() }
     }
 
     pub fn from_text(definition: Arc<FnDef>) -> Overload {

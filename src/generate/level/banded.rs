@@ -9,9 +9,9 @@ pub(super) struct Banded {
 }
 
 impl Banded {
-    fn place(&self, b: &mut Builder, entry: Sum, coordinate: Value) -> Position {
+    fn place(&self, b: &mut Builder, entry: Sum, mut at: Sum) -> Position {
         let (position, first) = (self.starts.load(b, entry.clone()), self.firsts.load(b, entry));
-        let at = Sum { terms: [b.sub(position, first), coordinate][..].into(), constant: 0 };
+        at.terms.push(b.sub(position, first));
         Position::stored(b, at)
     }
 }
@@ -47,15 +47,15 @@ impl Level for Banded {
         entry: Sum,
         coordinate: Value,
     ) -> Position {
-        self.place(&mut g.b, entry, coordinate)
+        self.place(&mut g.b, entry, coordinate.into())
     }
 
     fn locate(&self, g: &mut Generator<'_>, parent: &Position, coordinate: Sum) -> Position {
         let b = &mut g.b;
         let ([start, end], first) =
             (self.starts.range(b, &parent.at), self.firsts.load(b, parent.at.clone()));
-        let coordinate = coordinate.value(b);
-        let (offset, length) = (b.sub(coordinate, first), b.sub(end, start));
+        let at = coordinate.clone().value(b);
+        let (offset, length) = (b.sub(at, first), b.sub(end, start));
         Position {
             present: b.within(offset, length),
             ..self.place(b, parent.at.clone(), coordinate)

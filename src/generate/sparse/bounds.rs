@@ -1,6 +1,7 @@
-//! Turns inequalities between indices into bounds of loops.
+//! Turns inequalities between indices, and bands, into bounds of loops.
 
 use crate::generate::Generator;
+use crate::generate::level::Sum;
 use crate::generate::nest::{Front, Walk};
 use crate::ir::{Expr, IndexId, Inequality};
 use crate::machine::Value;
@@ -27,6 +28,30 @@ impl Generator<'_> {
             if let Some(inequality) = self.closing(walk, front, atom) {
                 range = self.solved(front, walk.nest.loops[front.depth].index, &inequality, range);
             }
+        }
+        for (id, descent) in walk
+            .traversal()
+            .descents
+            .iter()
+            .filter(|own| own.1.is_band && own.1.depth == front.depth + 1)
+        {
+            let cursor = self.uncounted(|this| this.cursor(walk, front, id, descent.is_whole));
+            let is_filled = self.b.lt(cursor.fibre.begin, cursor.fibre.end);
+            let narrow = |this: &mut Self, is_filled: bool| {
+                if !is_filled {
+                    return vec![range[0]; 2];
+                }
+                let entry = Sum::from(cursor.fibre.begin);
+                let ends = [
+                    cursor.level.start(&mut this.b, entry.clone()),
+                    cursor.level.last(&mut this.b, entry),
+                ];
+                let [first, last] = ends.map(|coordinate| this.b.sub(coordinate, cursor.offset));
+                let past = this.b.offset(last, 1);
+                vec![this.b.max(range[0], first), this.b.min(range[1], past)]
+            };
+            let bounds = self.branch(is_filled, false, narrow);
+            range = [bounds[0], bounds[1]];
         }
         range
     }

@@ -75,7 +75,7 @@ impl Generator<'_> {
     ) -> Vec<Value> {
         let mut searched = false;
         for (id, descent) in traversal.descents.iter() {
-            if descent.depth == front.depth && front.position(id).is_none() {
+            if descent.depth == front.depth && !descent.is_band && front.position(id).is_none() {
                 let position = self.uncounted(|this| this.search(walk, &front, id));
                 searched |= self.b.function.integer(position.present).is_none();
                 front.set(id, position);

@@ -141,7 +141,13 @@ impl Generator<'_> {
         needs.push(need)
     }
 
-    fn cursor(&mut self, walk: &Walk<'_>, front: &Front, id: DescentId, is_whole: bool) -> Cursor {
+    pub(super) fn cursor(
+        &mut self,
+        walk: &Walk<'_>,
+        front: &Front,
+        id: DescentId,
+        is_whole: bool,
+    ) -> Cursor {
         let (descent, index) = (&walk.traversal().descents[id], walk.nest.loops[front.depth].index);
         let (level, parent) =
             (self.level(descent.tensor, descent.level), self.parent_of(walk, front, id));

@@ -22,6 +22,7 @@ const FIBRE: f64 = 8.0;
 /// The cost of one entry, against that of one step of a loop.
 const TRANSPOSE: f64 = 12.0;
 const SCATTER: f64 = 0.5;
+const STRIDED: f64 = 4.0;
 const WORKSPACE: f64 = 2.0;
 const HASHED: f64 = 24.0;
 /// The partial orders of each length that the search keeps.
@@ -56,6 +57,8 @@ struct Partial {
     cost: f64,
     /// One flag for each operand.
     transposed: SmallVec<[bool; 8]>,
+    /// Whether a short index, which will be the vector's, strides through the result.
+    strides: bool,
 }
 
 /// Whether loops in this order meet a sparse level before the levels above it.
@@ -127,6 +130,7 @@ impl Problem<'_> {
             points: 1.0,
             cost: 0.0,
             transposed: operands.iter().map(|_| false).collect(),
+            strides: false,
         };
         let mut beam = vec![start];
         for _ in &written {
@@ -223,17 +227,19 @@ impl Problem<'_> {
             1.0 if self.vast.contains(&index) => VAST,
             share => LONG * share,
         };
+        next.strides |= !is_long && self.statement.target.iter().rev().skip(1).any(is_own);
         next.points *= steps.max(1.0);
         next.cost += next.points;
         next
     }
 
     /// Adds the cost of writing the result.
-    fn total(&self, Partial { order, points, cost, .. }: &Partial) -> f64 {
+    fn total(&self, Partial { order, points, cost, strides, .. }: &Partial) -> f64 {
         let (program, statement) = (self.program, self.statement);
         let ordered = ordered_axes(program, statement, order);
         let writing = match statement.target.len() - ordered.len() {
             0 => 0.0,
+            _ if !self.is_sparse && *strides => STRIDED,
             _ if !self.is_sparse => SCATTER,
             1 => WORKSPACE,
             _ => HASHED,

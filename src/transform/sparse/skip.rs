@@ -2,10 +2,10 @@
 
 use super::gaps::Gaps;
 use super::guard::on_fills;
-use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
-use crate::tensor::{Level, Scalar};
+use crate::ir::{Base, Expr, Extents, Function, IndexSet, Op, Program, Statement, Step};
+use crate::tensor::{DType, Level, Scalar};
 use crate::transform::Freedom;
-use crate::world::Prim;
+use crate::world::{DefinitionId, Laws, Prim};
 
 pub(super) struct Skips {
     pub support: Expr,
@@ -33,7 +33,7 @@ impl Skipper<'_> {
                 Some(Some(identity)) => {
                     let identity = self.program.constant(identity);
                     let support = self.support(identity);
-                    match self.folded(start).filter(|_| !self.is_sparse(support)) {
+                    match self.folded(start).filter(|_| !self.program.is_thin(support)) {
                         Some(skips) => return skips,
                         None => (support, start),
                     }
@@ -49,10 +49,6 @@ impl Skipper<'_> {
                 _ => (all, start),
             };
         Skips { support, background, gap: None }
-    }
-
-    fn is_sparse(&self, support: Expr) -> bool {
-        self.program.is_thin(support)
     }
 
     /// The indices that step through sparse levels, those of outer levels first.
@@ -74,7 +70,7 @@ impl Skipper<'_> {
         let all = self.statement.indices();
         let support =
             Gaps::of(self.program, self.statement, self.extents, &all).support(self.program, value);
-        if self.is_sparse(support) {
+        if self.program.is_thin(support) {
             return support;
         }
         match self.usual_gap(Some(value)) {
@@ -107,16 +103,50 @@ impl Skipper<'_> {
     /// For a gap such as `0 / d[i]`, which is one constant unless the data is unusual: that
     /// constant, and a support that also holds wherever the gap is something else.
     fn usual_gap(&mut self, value: Option<Expr>) -> Option<(Expr, Expr)> {
-        self.sparse_indices().into_iter().rev().find_map(|index| {
+        let (sparse, mut candidates) = (self.sparse_indices(), self.statement.indices());
+        candidates.sort_by_key(|index| sparse.iter().position(|other| other == index));
+        candidates.into_iter().rev().filter(|_| !sparse.is_empty()).find_map(|index| {
             let gap = Gaps::of(self.program, self.statement, self.extents, &[index]).body()?;
-            self.extents.is_harmless(self.program, self.statement, gap.fill).then_some(())?;
+            (self.program.is_thin(gap.live)
+                && self.extents.is_harmless(self.program, self.statement, gap.fill))
+            .then_some(())?;
             let (first, second) = (self.sample(gap.fill, 3.0)?, self.sample(gap.fill, 7.0)?);
             let usual = value.unwrap_or_else(|| self.program.constant(first.as_fill()));
             (first.same_number(second) && first.same_number(self.program.as_const(usual)?))
                 .then_some(())?;
-            let unusual = self.program.prim(Prim::Ne, &[gap.fill, usual]);
+            let mut unusual = self.program.prim(Prim::Ne, &[gap.fill, usual]);
+            if self.program.graph[unusual].indices.iter().any(|own| sparse.contains(own)) {
+                unusual = self.anywhere(unusual);
+            }
             Some((usual, self.program.either(gap.live, unusual)))
         })
+    }
+
+    /// Whether a test holds at any point. It is computed by a statement of its own.
+    fn anywhere(&mut self, test: Expr) -> Expr {
+        let (program, dtype) = (&mut *self.program, DType::F32);
+        let params = [0, 1].map(|at| program.param(at, dtype));
+        let laws = Laws {
+            associative: true,
+            commutative: true,
+            identity: Some(Scalar::zero(dtype)),
+            ..Laws::default()
+        };
+        let (definition, body) = (DefinitionId::fresh(), program.prim(Prim::Add, &params));
+        let sum = program.functions.push(Function {
+            name: "add".into(),
+            definition,
+            params: [dtype; 2][..].into(),
+            body,
+            laws,
+        });
+        let ranges =
+            program.graph[test].indices.iter().map(|&index| self.statement.range(index)).collect();
+        let (body, none) = (program.cast(test, dtype), program.zero(dtype));
+        let count = program.define("unusual".into(), &[], ranges, Some(sum), body);
+        let read = program.add(Op::Read(count.tensor), &[], &count.place);
+        program.steps.push(Step::Define(count));
+        program.prim(Prim::Ne, &[read, none])
     }
 
     /// The value of an expression if all its data were `value`.
@@ -150,8 +180,8 @@ impl Skipper<'_> {
         whole.into_iter().chain((0..inner.len()).map(|from| inner[from..].into())).find_map(
             |moving: IndexSet| {
                 let gap = Gaps::of(self.program, statement, self.extents, &moving).body()?;
-                let is_useful =
-                    self.is_sparse(gap.live) && !self.program.stored_atoms(gap.live).is_empty();
+                let is_useful = self.program.is_thin(gap.live)
+                    && !self.program.stored_atoms(gap.live).is_empty();
                 let ranges: Vec<_> = reduced.iter().map(|&index| statement.range(index)).collect();
                 let is_whole = moving.len() == statement.ranges.len()
                     && self.program.plain_target(statement, self.extents).is_some();

@@ -29,6 +29,7 @@ pub fn any_format(rng: &mut Rng, rank: usize) -> Format {
         0 | 1 if depth == 0 && rank > 1 => Level::Dense,
         0..=2 => Level::Compressed,
         3 => Level::Coordinate,
+        4 if depth + 1 == rank => Level::Banded,
         _ => *rng.choice(&LEVELS).unwrap(),
     };
     let (levels, mut axes): (Vec<_>, Vec<_>) =
