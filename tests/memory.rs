@@ -143,3 +143,36 @@ fn soak() {
     );
     assert!(bytes < 10_000 && pages < 256);
 }
+
+#[test]
+fn memory_follows_the_entries_and_not_the_extents() {
+    let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
+    let texts = [
+        "C[i,j] += A[i,k] * A[j,k]",
+        "C[i,j] = A[i,j] + A[j,i]",
+        "t += A[i,j] * A[i,k] * A[k,j]",
+        "P[i,j] += A[i,k] * A[k,j]; C[i,j] = A[i,j] * P[i,j]",
+    ];
+    for (text, (format, spread)) in texts
+        .into_iter()
+        .flat_map(|text| [(Format::csr(), 1), (Format::dcsr(), 50_000)].map(|own| (text, own)))
+    {
+        let kernel = jit.kernel_with(text, &serial).unwrap();
+        let [small, large] = [2_000, 20_000].map(|n| {
+            // Column 0 is full, so a product that is not masked would have n² entries.
+            let columns =
+                |i: usize| [(i + 1) % n, (i + 2) % n, if text.contains("A[j,k]") { i } else { 0 }];
+            let entries = (0..n).flat_map(|i| columns(i).map(|j| ([i * spread, j * spread], 1.0)));
+            let hub = (0..n).filter(|_| !text.contains("A[j,k]")).map(|j| ([0, j * spread], 1.0));
+            let a = Tensor::from_entries(&[n * spread; 2], &format, entries.chain(hub)).unwrap();
+            kernel.compile(&a, &mut Tensor::default()).unwrap();
+            // A new thread starts without scratch memory, and keeps what it takes.
+            let bytes = || kernel.eval(&a).map(|_result| COUNTS.get().1).unwrap();
+            std::thread::scope(|scope| scope.spawn(bytes).join().unwrap())
+        });
+        assert!(
+            large < 15 * small && large < 1000 * 20_000,
+            "{text} in {format}: {small} and {large} bytes"
+        );
+    }
+}

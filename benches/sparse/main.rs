@@ -16,7 +16,7 @@ use faer::sparse::linalg::matmul::{dense_sparse_matmul, sparse_sparse_matmul};
 use faer::{Accum, MatMut, MatRef, Par};
 use fastrand::Rng;
 use ndarray::{ArrayView2, ArrayViewMut2};
-use redpoll::{Backend, Input, Jit, Options, Tensor, View};
+use redpoll::{Backend, Format, Input, Jit, Options, Tensor, View};
 
 const WIDTH: usize = 32;
 
@@ -214,12 +214,35 @@ fn growth(c: &mut Criterion) {
         let terms: Vec<_> = (0..count).map(|number| format!("A{number}[{at}]")).collect();
         let text = format!("C[{at}] = {}", terms.join(" + "));
         let operand =
-            Tensor::from_entries(&vec![2; rank], &redpoll::Format::csf(), [(vec![1; rank], 1.0)])
-                .unwrap();
+            Tensor::from_entries(&vec![2; rank], &Format::csf(), [(vec![1; rank], 1.0)]).unwrap();
         let inputs = vec![&operand as &dyn Input; count];
         if is_wanted(&name) {
             let time = |count| (0..count).map(|_| compile_time(&text, &inputs)).sum();
             c.benchmark_group(name).bench_function("compile", |b| b.iter_custom(time));
+        }
+    }
+}
+
+/// The same kernels on ten times the entries, in matrices whose rows have ten each.
+fn scaling(c: &mut Criterion) {
+    let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
+    let kernels = [
+        ("sum", "y[i] += A[i,j]"),
+        ("transposed", "C[i,j] = A[i,j] + A[j,i]"),
+        ("product", "C[i,j] += A[i,k] * A[k,j]"),
+        ("masked", "t += A[i,j] * A[i,k] * A[k,j]"),
+    ];
+    for n in [10_000, 100_000] {
+        let mut rng = Rng::with_seed(5);
+        let entries = (0..10 * n).map(|at| ([at / 10, (at / 10 + rng.usize(..200)) % n], 1.0));
+        let a = Tensor::from_entries(&[n; 2], &Format::csr(), entries).unwrap();
+        for (name, text) in kernels {
+            let (name, mut result) = (format!("scaling_{name}_{}", 10 * n), Tensor::default());
+            let kernel = jit.kernel_with(text, &serial).unwrap();
+            if is_wanted(&name) {
+                c.benchmark_group(name)
+                    .bench_function("redpoll", |b| b.iter(|| kernel.run(&a, &mut result).unwrap()));
+            }
         }
     }
 }
@@ -233,6 +256,7 @@ fn workloads(c: &mut Criterion) {
     }
     data::public("tensors/splatt_med.tns").inspect(|tensor| mttkrp(c, tensor));
     growth(c);
+    scaling(c);
     if std::env::var("REDPOLL_ROWS").map_or(true, |rows| rows.contains("power")) {
         matrix_rows(c, "power_law", &data::power_law());
     }
@@ -240,7 +264,7 @@ fn workloads(c: &mut Criterion) {
 
 criterion_group! {
     name = benches;
-    config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(100)).measurement_time(Duration::from_millis(400)).nresamples(1001);
+    config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(100)).measurement_time(Duration::from_millis(800)).nresamples(1001);
     targets = workloads
 }
 criterion_main!(benches);

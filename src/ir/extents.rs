@@ -143,12 +143,20 @@ impl Extents {
         if let Some(extent) = program.as_int(extent) {
             return Scale::of(extent as usize, 0);
         }
-        let inputs = program.inputs.iter().map(|input| &program.tensors[input.0]);
-        let bounding = inputs.filter(|data| {
-            (counts_dense || data.ty.is_sparse())
-                && data.shape.iter().any(|&own| self.is_near(program, extent, own))
+        let inputs = program
+            .inputs
+            .iter()
+            .map(|input| &program.tensors[input.0])
+            .filter(|data| counts_dense || data.ty.is_sparse());
+        let axes = inputs.flat_map(|data| {
+            data.shape
+                .iter()
+                .zip(data.scales.iter().copied().chain(std::iter::repeat(Scale::Modest)))
         });
-        bounding.map(|data| data.scale).min().unwrap_or(Scale::Huge)
+        axes.filter(|axis| self.is_near(program, extent, *axis.0))
+            .map(|axis| axis.1)
+            .min()
+            .unwrap_or(Scale::Huge)
     }
 
     /// Whether a dense vector of this extent is in proportion to the inputs.

@@ -80,15 +80,22 @@ pub(crate) struct TensorData {
     pub shape: SmallVec<[Expr; 4]>,
     /// The value of a sparse tensor's unstored elements, an expression of the same kind.
     pub fill: Option<Expr>,
-    /// For a sparse input.
-    pub scale: Scale,
+    /// For a sparse input, by axis.
+    pub scales: SmallVec<[Scale; 8]>,
     /// What the caller asked for. The pass that picks formats turns it into the type.
     pub format: Format,
 }
 
 impl TensorData {
     pub fn new(name: Name, ty: TensorType, shape: SmallVec<[Expr; 4]>) -> TensorData {
-        TensorData { name, ty, shape, fill: None, scale: Scale::Modest, format: Format::default() }
+        TensorData {
+            name,
+            ty,
+            shape,
+            fill: None,
+            scales: SmallVec::new(),
+            format: Format::default(),
+        }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Bound, Home, LoopKind, Nest, Plan};
+use super::{Action, Bound, Descent, Home, LoopKind, Nest, Plan};
 use crate::error::list;
 use crate::ir::{Conversion, TensorId};
+use crate::tensor::Level;
 
 impl Plan {
     fn print_home(&self, f: &mut Formatter<'_>, tensor: TensorId) -> fmt::Result {
@@ -26,14 +27,24 @@ impl Plan {
 
     fn merge_text(&self, nest: &Nest, depth: usize, takes_runs: bool) -> String {
         let descents = nest.traversal.iter().flat_map(|traversal| traversal.descents.values());
-        let levels = descents.filter(|descent| descent.depth == depth + 1).map(|descent| {
-            let verb = match descent.steps {
-                true if takes_runs => "runs of",
-                true => "steps",
-                false => "searches",
-            };
-            format!("{verb} {} level {}", self.program.tensor_label(descent.tensor), descent.level)
-        });
+        let is_sparse = |descent: &Descent| {
+            let storage = self.program.tensors[descent.tensor].ty.storage.as_ref();
+            storage.is_some_and(|storage| storage.tiers[descent.level].level != Level::Dense)
+        };
+        let levels = descents
+            .filter(|descent| descent.depth == depth + 1 && is_sparse(descent))
+            .map(|descent| {
+                let verb = match descent.steps {
+                    true if takes_runs => "runs of",
+                    true => "steps",
+                    false => "searches",
+                };
+                format!(
+                    "{verb} {} level {}",
+                    self.program.tensor_label(descent.tensor),
+                    descent.level
+                )
+            });
         list(["merge".into()].into_iter().chain(levels))
     }
 

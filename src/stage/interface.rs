@@ -113,8 +113,11 @@ impl Stager<'_> {
             if let Some(sparse) = signature.sparse_type(from) {
                 let fill = Some(self.program.constant(sparse.fill));
                 let data = &mut self.program.tensors[tensor];
-                (data.ty, data.fill, data.scale) =
-                    (TensorType::sparse(key.dtype(), sparse.storage.clone()), fill, sparse.scale);
+                (data.ty, data.fill, data.scales) = (
+                    TensorType::sparse(key.dtype(), sparse.storage.clone()),
+                    fill,
+                    sparse.scales.clone(),
+                );
             }
             (name.clone(), tensor)
         };

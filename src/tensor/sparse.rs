@@ -1,5 +1,7 @@
 //! The structure of a sparse tensor: its levels, over validated index arrays.
 
+use smallvec::SmallVec;
+
 use super::level::{Position, Stored, bisect};
 use super::part::Line;
 use super::values::Slice;
@@ -20,7 +22,7 @@ impl<'a> Sparse<'a> {
         let ty = SparseType {
             storage: Storage::default(),
             fill: Scalar::F64(0.0),
-            scale: Scale::Modest,
+            scales: SmallVec::new(),
         };
         Sparse { ty, arrays: Vec::new(), words: Vec::new() }
     }
@@ -42,7 +44,7 @@ impl<'a> Sparse<'a> {
             ));
         }
         let mut sparse = Sparse {
-            ty: SparseType { storage, fill, scale: Scale::Modest },
+            ty: SparseType { storage, fill, scales: SmallVec::new() },
             arrays,
             words: Vec::new(),
         };
@@ -105,7 +107,8 @@ impl<'a> Sparse<'a> {
         }
         let values = if self.ty.storage.pattern { 0 } else { count };
         let size = values + self.arrays.iter().map(Indices::len).sum::<usize>();
-        self.ty.scale = Scale::of(shape.iter().copied().max().unwrap_or(0), size);
+        self.ty.scales.clear();
+        self.ty.scales.extend(shape.iter().map(|&extent| Scale::of(extent, size)));
     }
 
     #[inline]
@@ -152,6 +155,34 @@ impl<'a> Sparse<'a> {
         match bisect(0..positions, |position| weight(position) < wanted) {
             position if position == positions => root.extent,
             position => root.tier.level.kind().root_coordinate(root, position),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::tensor::Tensor;
+
+    #[test]
+    fn quantiles_divide_entries_and_not_rows() {
+        // Row 0 has half of the entries, and the last row a quarter.
+        let row = |i: usize, len: usize| (0..len).map(move |j| ([i, j], (i + j) as f64));
+        let entries =
+            || row(0, 2000).chain((1..=10).flat_map(|i| row(i, 100))).chain(row(19, 1000));
+        for format in [
+            "csr",
+            "dcsr",
+            "coo",
+            "bitmap,hash",
+            "banded,banded",
+            "run-length,run-length",
+            "blocked1,blocked2",
+        ] {
+            let matrix =
+                Tensor::from_entries(&[20, 2000], &format.parse().unwrap(), entries()).unwrap();
+            let cuts = [3, 5, 7].map(|part| matrix.view().quantile(part, 8).unwrap());
+            let is_even = cuts[0] <= 1 && (5..=7).contains(&cuts[1]) && cuts[2] >= 19;
+            assert!(is_even, "{format}: {cuts:?}");
         }
     }
 }

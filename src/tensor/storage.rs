@@ -124,7 +124,7 @@ impl fmt::Display for Storage {
     }
 }
 
-/// How a sparse tensor's longest axis compares with the memory that the tensor takes.
+/// How an axis of a sparse tensor compares with the memory that the tensor takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Scale {
     /// A dense vector of that length costs no more than a few copies of the tensor.
@@ -151,5 +151,6 @@ impl Scale {
 pub struct SparseType {
     pub(crate) storage: Storage,
     pub(crate) fill: Scalar,
-    pub(crate) scale: Scale,
+    /// By axis.
+    pub(crate) scales: SmallVec<[Scale; 8]>,
 }
