@@ -8,12 +8,13 @@
 //! 6. A statement's target has its tensor's rank. Its body, base and reducer have its type.
 //! 7. The outputs are distinct, and steps define them.
 //! 8. A conversion is between sparse tensors of one type, shape and fill.
+//! 9. Levels that are all dense make a strided tensor, so only an output that nothing reads has them.
 
 use rustc_hash::FxHashSet;
 
 use super::{Base, Conversion, Expr, Function, Op, Program, Statement, Step, TensorId};
 use crate::error::{Result, error};
-use crate::tensor::DType;
+use crate::tensor::{DType, Storage};
 
 macro_rules! ensure {
     ($test:expr, $($message:tt)+) => {
@@ -144,6 +145,10 @@ impl Verifier<'_> {
                 ensure!(
                     function.is_none() && self.defined.contains(&tensor),
                     "{expr} reads {tensor} too early"
+                );
+                ensure!(
+                    !program.tensors[tensor].ty.storage.as_ref().is_some_and(Storage::is_dense),
+                    "{expr} reads levels that are all dense"
                 );
                 let pad = matches!(node.op, Op::Padded(_)).then_some(node.dtype);
                 program.tensors[tensor].shape.iter().map(|_| DType::I64).chain(pad).collect()

@@ -174,8 +174,12 @@ impl Options {
         if let Some((name, _)) =
             self.pins.formats.iter().find(|pin| !names.assigned.contains(&pin.0))
         {
-            return Err(error!(Argument, "`{name}` is given a format, but is never assigned")
-                .help("an input has the format of its argument"));
+            return Err(error!(
+                Argument,
+                "`{name}` is given a format, but the kernel assigns only {}",
+                list(&names.assigned)
+            )
+            .help("an input has the format of its argument"));
         }
         let is_index =
             |name: &Name| names.indices.iter().flatten().any(|index| index.name == *name);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::context::{Context, Entry};
 use super::memory::CodeMemory;
 use crate::codegen::{Isa, Object};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::generate::Module;
 use crate::machine::abi::{Import, Site};
 use crate::stage::Signature;
@@ -84,6 +84,7 @@ impl Executable {
         let error = fault
             .or(context.error.take())
             .unwrap_or_else(|| error!(Internal, "the kernel failed with status {status}"));
+        let error = match error.kind() { ErrorKind::OutOfMemory if !self.signature.sparse.is_empty() => error.help("every element is stored that differs from the fill, as NaN from `0 / 0` does; to compute only at the entries, write `if A[i,j] != 0 { ... } else { 0 }`"), _ => error };
         match site {
             Some(site) => error.at(&site.place),
             None => error,

@@ -8,7 +8,7 @@ use crate::error::{Place, Result, error};
 use crate::ir::{Args, Base, Expr, FunctionId, Linear, Op, Range, Statement, Step, TensorId};
 use crate::limits::MAX_RANK;
 use crate::syntax::{Ident, Name};
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{DType, Format, Scalar};
 use crate::world::{ArgType, Prim};
 
 /// `name[target] reducer= body`
@@ -61,11 +61,16 @@ impl Stager<'_> {
             Base::Fill(_) => self.fresh_shape(&assignment, &ranges)?,
         };
         let tensor = self.program.temporary(name.clone(), dtype, shape);
-        // An earlier version of the name may have another rank than the format is for.
-        if let Some(format) =
-            self.pins.format(name).filter(|format| format.storage(target.len()).is_ok())
+        // An earlier version of the name may have another rank than the format is for. The order of a
+        // dense temporary's axes is the compiler's to choose.
+        if let Some(format) = self.pins.format(name)
+            && let Ok(storage) = format.storage(target.len())
         {
-            self.program.tensors[tensor].format = format.clone();
+            self.program.tensors[tensor].format = if format.has_levels() && storage.is_dense() {
+                Format::dense()
+            } else {
+                format.clone()
+            };
         }
         let (target, place) = (assignment.target, assignment.place);
         let statement = Statement {

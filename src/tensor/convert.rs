@@ -5,7 +5,7 @@ use super::layout::check_shape;
 use super::{
     Assembly, Blueprint, Coordinates, Element, Entries, Format, Scalar, Tensor, View, element_count,
 };
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 
 impl Entries {
     /// The tensor of these entries, which lie within `shape`. `combine` joins the bits of duplicates.
@@ -14,19 +14,26 @@ impl Entries {
         blueprint: &Blueprint,
         shape: &[usize],
         fill: Scalar,
-        combine: impl FnMut(u64, u64) -> u64,
+        mut combine: impl FnMut(u64, u64) -> u64,
     ) -> Result<Tensor> {
         check_shape(shape)?;
         let draft = Draft::new(Tensor::default(), blueprint, shape, fill);
         draft.sort(self)?;
-        self.combine(combine);
-        draft.build(blueprint, self)
+        self.combine(|first, later| {
+            if blueprint.storage.pattern && first == later { first } else { combine(first, later) }
+        });
+        draft.build(blueprint, self).map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => error.help(
+                "dense and bitmap levels take memory for every coordinate; `dcsr` and `csf` do not",
+            ),
+            _ => error,
+        })
     }
 }
 
 impl Tensor {
-    /// Builds a tensor from coordinates and values, in any order. Duplicates are summed, and the
-    /// elements that are not listed are the format's fill, or 0. Open levels are compressed.
+    /// Builds a tensor from coordinates and values, in any order. Duplicates are summed, except in a
+    /// pattern. The elements that are not listed are the format's fill, or 0. Open levels are compressed.
     ///
     /// ```
     /// use redpoll::{Format, Tensor};

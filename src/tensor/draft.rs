@@ -160,7 +160,9 @@ impl Draft {
                     Type,
                     "the element at {at:?} is {value}, but a pattern holds only ones"
                 )
-                .help("to keep only where the entries are, compute `A[i,j] != 0`"));
+                .help(
+                    "to drop the values, give the result of `B[i,j] = A[i,j] != 0` this format",
+                ));
             }
             items.retain(|item| !value(item).is_like(fill));
         }

@@ -7,6 +7,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guard::on_fills;
+use super::usual::usual;
 use crate::ir::{Args, Expr, Extents, IndexId, Op, Outside, Program, Statement};
 use crate::tensor::DType;
 use crate::world::Prim;
@@ -22,6 +23,8 @@ pub(super) struct Gaps<'a> {
     statement: &'a Statement,
     extents: &'a Extents,
     moving: &'a [IndexId],
+    /// If gaps are given their usual values: the indices that step through sparse levels.
+    guesses: Option<&'a [IndexId]>,
     certain: FxHashSet<Expr>,
     gaps: FxHashMap<Expr, Gap>,
     /// For a `bool`: where it may be false, and where it may be true.
@@ -34,9 +37,10 @@ impl<'a> Gaps<'a> {
         statement: &'a Statement,
         extents: &'a Extents,
         moving: &'a [IndexId],
+        guesses: Option<&'a [IndexId]>,
     ) -> Self {
         let (certain, (gaps, outcomes)) = (program.certain(statement.roots()), Default::default());
-        let mut this = Gaps { statement, extents, moving, certain, gaps, outcomes };
+        let mut this = Gaps { statement, extents, moving, guesses, certain, gaps, outcomes };
         let order =
             program.post_order_by([statement.body], |expr, node| match node.op.accessed() {
                 None if this.moves(program, expr) => &node.args,
@@ -154,10 +158,27 @@ impl<'a> Gaps<'a> {
 
     /// Any operation is its value on the fills, unless an operand is live.
     fn combine(&self, program: &mut Program, expr: Expr, args: &[Expr]) -> Option<Gap> {
-        let gaps: Vec<_> = args.iter().map(|arg| self.gaps.get(arg)).collect::<Option<_>>()?;
-        let fills: Args = gaps.iter().map(|gap| gap.fill).collect();
-        let live = gaps.iter().map(|gap| gap.live).reduce(|a, b| program.either(a, b))?;
-        Some(Gap { fill: on_fills(program, expr, &fills), live })
+        let gaps = || args.iter().map(|arg| self.gaps.get(arg));
+        let live = gaps().flatten().map(|gap| gap.live).reduce(|a, b| program.either(a, b))?;
+        let (is_exact, guesses) = (
+            gaps().all(|gap| gap.is_some()),
+            self.guesses.filter(|_| !program.stored_atoms(live).is_empty()),
+        );
+        (is_exact || guesses.is_some()).then_some(())?;
+        let fills: Args =
+            gaps().zip(args).map(|(gap, &arg)| gap.map_or(arg, |gap| gap.fill)).collect();
+        let fill = on_fills(program, expr, &fills);
+        // Looking for the exceptions must cost less than visiting every point.
+        let is_doubtful = program.as_const(fill).is_none()
+            && program.graph[fill].indices.len() < program.graph[expr].indices.len()
+            && self.extents.is_harmless(program, self.statement, fill);
+        match guesses
+            .filter(|_| is_doubtful)
+            .and_then(|inner| usual(program, self.statement, fill, inner))
+        {
+            Some([fill, unusual]) => Some(Gap { fill, live: program.either(live, unusual) }),
+            None => is_exact.then_some(Gap { fill, live }),
+        }
     }
 
     fn access(&self, program: &mut Program, access: Expr) -> Option<Gap> {

@@ -3,56 +3,66 @@
 
 use super::Planner;
 use super::guard::resolve;
-use crate::ir::{Args, Base, Expr, Op, Outside, Program, Statement, Step};
+use crate::ir::{Args, Base, Expr, Op, Outside, Program, Statement, Step, TensorId};
 use crate::world::Prim;
 
 impl Planner<'_> {
-    /// `reader` is the only step that uses the statement's result.
-    pub(super) fn mask(&mut self, statement: &mut Statement, reader: &Step) -> Option<()> {
-        let (program, Step::Define(reader)) = (&mut *self.program, reader) else { return None };
+    /// `readers` are all the steps that use the statement's result.
+    pub(super) fn mask(&mut self, statement: &mut Statement, readers: &[&Step]) -> Option<()> {
+        let program = &mut *self.program;
         let Base::Fill(mut unneeded) = statement.base else { return None };
         program.plain_target(statement, &self.extents)?;
         if let Some(reducer) = statement.reducer {
             unneeded = program.constant(program.functions[reducer].laws.identity?);
         }
-        let body = resolve(program, reader.body);
-        let reads = |program: &Program, root| -> Vec<Expr> {
-            let all = program.accesses(reader.target.iter().copied().chain([root]));
-            all.into_iter()
-                .filter(|access| access.1 == statement.tensor)
-                .map(|access| access.0)
-                .collect()
-        };
-        let [read] = reads(program, body)[..] else { return None };
-        let (read, never) = (program.graph[read].clone(), program.truth(false));
-        (read.op == Op::Read(statement.tensor) && reader.base != Base::Tensor(statement.tensor))
-            .then_some(())?;
-        for (stored, tensor) in program.accesses([body]) {
-            let node = program.graph[stored].clone();
-            let is_input = program.inputs.iter().any(|input| input.0 == tensor);
-            let axis = |subscript: &Expr| read.args.iter().position(|own| own == subscript);
-            let subscripts: Option<Args> = node
-                .args
-                .iter()
-                .map(|subscript| Some(statement.target[axis(subscript)?]))
-                .collect();
-            let Some(subscripts) =
-                subscripts.filter(|_| is_input && node.op == Op::Stored(tensor, Outside::Fails))
-            else {
-                continue;
-            };
-            let without =
-                program.rewrite(body, |program, expr, args| match program.graph[expr].op {
-                    Op::Prim(Prim::And) if args.contains(&never) => Some(never),
-                    _ => (expr == stored).then_some(never),
-                });
-            if reads(program, without).is_empty() {
-                let needed =
-                    program.add(Op::Stored(tensor, Outside::Absent), &subscripts, &statement.place);
-                statement.body =
-                    program.fold(Op::If, &[needed, statement.body, unneeded], &statement.place);
-            }
+        let all: Vec<_> = readers
+            .iter()
+            .map(|reader| masks(program, statement, reader))
+            .collect::<Option<_>>()?;
+        for &needed in all[0].iter().filter(|mask| all.iter().all(|own| own.contains(mask))) {
+            statement.body =
+                program.fold(Op::If, &[needed, statement.body, unneeded], &statement.place);
         }
         Some(())
     }
+}
+
+/// Tests, in the indices of `statement`, without which `reader` does not read its result.
+fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<Vec<Expr>> {
+    let Step::Define(reader) = reader else { return None };
+    let body = resolve(program, reader.body);
+    let reads = |program: &Program, root| -> Vec<Expr> {
+        let all = program.accesses(reader.target.iter().copied().chain([root]));
+        all.into_iter()
+            .filter(|access| access.1 == statement.tensor)
+            .map(|access| access.0)
+            .collect()
+    };
+    let [read] = reads(program, body)[..] else { return None };
+    let (read, never) = (program.graph[read].clone(), program.truth(false));
+    (read.op == Op::Read(statement.tensor) && reader.base != Base::Tensor(statement.tensor))
+        .then_some(())?;
+    let accesses = program.accesses([body]);
+    let mask = |(access, tensor): (Expr, TensorId)| {
+        let (node, fill) = (program.graph[access].clone(), program.tensors[tensor].fill?);
+        (node.op == Op::Read(tensor) && program.inputs.iter().any(|input| input.0 == tensor))
+            .then_some(())?;
+        let axis = |subscript: &Expr| read.args.iter().position(|own| own == subscript);
+        let subscripts: Args = node
+            .args
+            .iter()
+            .map(|subscript| Some(statement.target[axis(subscript)?]))
+            .collect::<Option<_>>()?;
+        let stored = program.add(Op::Stored(tensor, Outside::Fails), &node.args, &statement.place);
+        let without = program.rewrite(body, |program, expr, args| match program.graph[expr].op {
+            Op::Prim(Prim::And) if args.contains(&never) => Some(never),
+            _ if expr == access => Some(fill),
+            _ => (expr == stored).then_some(never),
+        });
+        reads(program, without).is_empty().then(|| {
+            program.add(Op::Stored(tensor, Outside::Absent), &subscripts, &statement.place)
+        })
+    };
+
+    Some(accesses.into_iter().filter_map(mask).collect())
 }

@@ -6,11 +6,13 @@
 
 mod gaps;
 mod guard;
+mod indices;
 mod mask;
 mod operands;
 mod order;
 mod result;
 mod skip;
+mod usual;
 
 use rustc_hash::FxHashMap;
 
@@ -73,12 +75,13 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
             for root in statement.target.iter_mut().chain([&mut statement.body]) {
                 *root = guard::resolve(planner.program, *root);
             }
-            if let Some(&[only]) = planner.readers.get(&statement.tensor).map(Vec::as_slice)
+            if let Some(readers) = planner.readers.get(&statement.tensor)
                 && !planner.program.outputs.contains(&statement.tensor)
                 && !statement.target.is_empty()
                 && freedom.optimize
             {
-                planner.mask(&mut statement, &steps[only]);
+                let readers: Vec<_> = readers.iter().map(|&at| &steps[at]).collect();
+                planner.mask(&mut statement, &readers);
             }
             planner.program.check_size(statement.body)?;
         }
@@ -214,6 +217,11 @@ impl Planner<'_> {
             .map(|fill| self.program.constant(fill.as_fill()));
         let Skips { mut support, background, mut gap } =
             self.skipper(&statement).skips(wanted, is_final);
+        if gap.is_some()
+            && let Some(map) = self.unrolled(&statement)
+        {
+            return self.plan(map);
+        }
         let fill = match statement.base {
             Base::Tensor(base) if gap.is_none() => self.program.tensors[base].fill,
             _ => background,
@@ -252,6 +260,7 @@ impl Planner<'_> {
         let chain: IndexSet =
             statement.indices().into_iter().filter(|&index| !is_free(index)).collect();
         if gap.is_none() {
+            self.reverse_descents(&mut statement, &mut support, is_free);
             self.join_gathers(&mut statement, &mut support, is_free)?;
         }
         let storage = format.storage(rank).ok().filter(|_| is_sparse && format.has_levels());

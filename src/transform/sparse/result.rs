@@ -4,6 +4,7 @@ use super::Planner;
 use crate::error::Result;
 use crate::ir::{Base, Conversion, Expr, Statement, Step, TensorId};
 use crate::tensor::{Format, IndexWidth, Level, TensorType};
+use crate::world::Prim;
 
 /// Whether a format is anything but dense and row-major.
 pub(super) fn asks_for_levels(format: &Format, rank: usize) -> bool {
@@ -15,8 +16,8 @@ pub(super) fn asks_for_levels(format: &Format, rank: usize) -> bool {
 
 impl Planner<'_> {
     /// A result is sparse if it is its fill wherever its operands store nothing. The exception is
-    /// what a matrix leaves along one axis, such as a product with a vector, which is dense where
-    /// that is affordable.
+    /// what a matrix leaves along one axis, such as a product with a dense vector, which is dense
+    /// where that is affordable.
     pub(super) fn infers_sparse(&self, statement: &Statement, support: Expr) -> bool {
         let program = &*self.program;
         if let Base::Tensor(base) = statement.base {
@@ -31,10 +32,12 @@ impl Planner<'_> {
             })
         };
         let reached: Vec<_> = (0..statement.target.len()).filter(is_reached).collect();
+        let is_vector = |atom: &Expr| atoms.contains(atom) && program.graph[*atom].args.len() == 1;
         let is_sparse = match reached[..] {
             [] => false,
             [axis] => {
-                atoms.iter().all(|&atom| program.graph[atom].args.len() == 1)
+                atoms.iter().all(is_vector)
+                    || program.operands_of(Prim::And, support).iter().any(is_vector)
                     || !self
                         .extents
                         .is_affordable(program, program.tensors[statement.tensor].shape[axis])

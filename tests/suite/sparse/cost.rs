@@ -93,7 +93,16 @@ fn a_billion_rows_load_and_multiply_at_once() {
         "%%MatrixMarket matrix coordinate real general\n{VAST} {VAST} 3\n1 {VAST} 2\n{VAST} 8 3\n8 8 5\n"
     );
     type Case<'a> = (&'a str, &'a [(&'a [usize], f64)]);
-    let cases: [Case<'_>; 16] = [
+    let cases: [Case<'_>; 19] = [
+        (
+            "B[i,j] = A[len(A)-1-i,len(A)-1-j]",
+            &[(&[0, LAST - 7], 3.0), (&[LAST - 7, LAST - 7], 5.0), (&[LAST, 0], 2.0)],
+        ),
+        (
+            "B[i,j] max= A[2*i+a,2*j+b] for a in 0..2, b in 0..2",
+            &[(&[0, LAST / 2], 2.0), (&[3, 3], 5.0), (&[LAST / 2, 3], 3.0)],
+        ),
+        ("s += w[k]; B[i,j] = A[i,j] > s; n[i] += B[i,j] * A[i,j]", &[(&[7], 5.0)]),
         ("C[i,j] += A[i,k] * A[k,j]", &[(&[0, 7], 6.0), (&[7, 7], 25.0), (&[LAST, 7], 15.0)]),
         ("C[i,j] += A[k,i] * A[k,j]", &[(&[7, 7], 34.0), (&[LAST, LAST], 4.0)]),
         ("C[i,j] = A[i,j] * A[j,i]", &[(&[7, 7], 25.0)]),
@@ -145,6 +154,12 @@ fn masks_permutations_and_bands_visit_only_their_entries() {
     let cases = [
         ("C[i,j] += A[i,j] * times(X[i,k], X[j,k])", 3 * n),
         ("P[i,j] += times(X[i,k], X[j,k]); C[i,j] = A[i,j] * P[i,j]", 3 * n),
+        (
+            "P[i,j] += times(X[i,k], X[j,k]); M[i,j] = if A[i,j] != 0 { P[i,j] } else { -inf }; m[i] max= M[i,j]; s[i] += exp(M[i,j] - m[i])",
+            3 * n,
+        ),
+        ("C[i,j] = times(A[i,j] / (p[i] + 1) / (p[j] + 1), 2.0)", n),
+        ("m[i] max= A[i,j]; y[i] min= if A[i,j] == m[i] { times(j as f64, 1.0) } else { inf }", n),
         ("C[i,j] = times(A[p[i],p[j]], X[j,0])", n),
         ("C[i,j] = times(A[i,len(p)-1-j], X[j,0])", n),
         ("y[i] += if abs(i - j) <= 1 { times(X[i,0], X[j,0]) } else { 0 }", 3 * n - 2),

@@ -32,6 +32,8 @@ struct Writer {
     /// The index that leaves out its first and last value, and so may be shifted by one.
     inner: Option<usize>,
     is_cubic: bool,
+    /// Whether every extent is at least 2.
+    is_roomy: bool,
     is_float: bool,
     is_wild: bool,
 }
@@ -98,6 +100,7 @@ impl Writer {
             6 => {
                 format!("({} {} {})", self.condition(), self.pick(&["&&", "||"]), self.condition())
             }
+            7 => format!("{} {relation} {}", self.read(), self.dense()),
             _ => format!("{} {relation} {}", self.read(), self.rng.u8(..2)),
         }
     }
@@ -165,8 +168,12 @@ impl Writer {
             false => INDICES[index].into(),
         };
         let subscripts: Vec<_> = axes.iter().map(subscript).collect();
+        let is_window = self.is_roomy && self.rng.u8(..8) == 0;
         let range = |&index: &usize| match self.inner == Some(index) {
             true => Some(format!("{} in 1..len(d{index}) - 1", INDICES[index])),
+            false if is_window && !axes.contains(&index) => {
+                Some(format!("{} in 0..2", INDICES[index]))
+            }
             false => (!self.plain.contains(&index))
                 .then(|| format!("{} in 0..len(d{index})", INDICES[index])),
         };
@@ -269,6 +276,7 @@ fn check(jit: &Jit, seed: u64) {
         plain,
         inner: None,
         is_cubic,
+        is_roomy: extents.iter().all(|&extent| extent > 1),
         is_float,
         is_wild,
     };

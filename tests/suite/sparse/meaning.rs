@@ -181,6 +181,67 @@ fn a_result_stores_only_what_differs_from_its_fill() {
 }
 
 #[test]
+fn a_dense_format_may_have_any_order() {
+    let (jit, a) = (Jit::new().unwrap(), listed([2, 2], "csr", &[([0, 1], 2.0)]));
+    let suite = Suite::with(&jit, "C[i,j] = A[i,j]; C[i,j] += 1", Match::Equal, |options| {
+        options.format("C", format("1:dense,0:dense"))
+    });
+    suite.run(&[&a]).unwrap();
+    assert_eq!(
+        suite.kernel().eval(&a).unwrap().view().data::<f64>().unwrap(),
+        [1.0, 1.0, 3.0, 1.0]
+    );
+}
+
+#[test]
+fn the_recipes_keep_to_the_entries() {
+    let (jit, n) = (Jit::new().unwrap(), 300_000);
+    let run = |text: &str, a: &Tensor| {
+        entries(
+            &jit.kernel_with(text, &Options::new().constant("far", i32::MAX))
+                .unwrap()
+                .eval(a)
+                .unwrap(),
+        )
+    };
+    let given = [([0, 1], 4.0), ([1, 0], 4.0), ([1, 2], 4.0), ([2, 1], 2.0)];
+    let normalised =
+        "d[i] += A[i,j]; C[i,j] = if A[i,j] != 0 { A[i,j] / sqrt(d[i] * d[j]) } else { 0 }";
+    assert_eq!(
+        run(normalised, &listed([n, n], "csr", &given))[2..],
+        [(vec![1, 2], 1.0), (vec![2, 1], 0.5)]
+    );
+    let softmax = "m[i] max= A[i,j]; E[i,j] = if A[i,j] > -inf { exp(A[i,j] - m[i]) } else { 0 }; s[i] += E[i,j]; P[i,j] = E[i,j] * (1 / s[i])";
+    let shares: Vec<_> = run(softmax, &listed([n, n], "csr,fill=-inf", &given))
+        .into_iter()
+        .map(|entry| entry.1)
+        .collect();
+    assert_eq!(shares, [1.0, 0.5, 0.5, 1.0]);
+    let roads = Tensor::from_entries(&[n, n], &Format::csr().fill(INF), [([0, 1], 4), ([1, 2], 3)])
+        .unwrap();
+    assert_eq!(
+        run("C[i,j] min= if A[i,k] < far && A[k,j] < far { A[i,k] + A[k,j] } else { far }", &roads),
+        [(vec![0, 2], 7.0)]
+    );
+    let links = Tensor::from_entries(
+        &[n, n],
+        &Format::csr().pattern(),
+        [[0, 1], [0, 2], [0, 2]].map(|at| (at, true)),
+    )
+    .unwrap();
+    let (front, seen) = (
+        Tensor::from_entries(&[n], &Format::csf(), [([0], true)]).unwrap(),
+        (0..n).map(|at| at < 2).collect::<Vec<_>>(),
+    );
+    let next = jit
+        .kernel("next[j] |= front[i] & A[i,j] & !seen[j]")
+        .unwrap()
+        .eval((&front, &links, &seen))
+        .unwrap();
+    assert_eq!(entries(&next), [(vec![2], 1.0)]);
+}
+
+#[test]
 fn a_sparse_in_out_keeps_its_format_and_its_clones() {
     let (jit, start) = (Jit::new().unwrap(), listed([2, 2], "csc", &[([0, 1], 2.0)]));
     let mut c = start.clone();

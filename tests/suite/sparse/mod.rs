@@ -30,6 +30,7 @@ pub fn any_format(rng: &mut Rng, rank: usize) -> Format {
         0..=2 => Level::Compressed,
         3 => Level::Coordinate,
         4 if depth + 1 == rank => Level::Banded,
+        5 if rng.u8(..3) > 0 => Level::Dense,
         _ => *rng.choice(&LEVELS).unwrap(),
     };
     let (levels, mut axes): (Vec<_>, Vec<_>) =
