@@ -291,7 +291,7 @@ impl Generator<'_> {
                 self.aligned(walk, front, range, unroll)
             }
             LoopKind::Vector(unroll) => self.vector(walk, front, range, unroll, accumulators),
-            LoopKind::Merge { .. } => self.merge(walk, front, accumulators),
+            LoopKind::Merge(_) => self.merge(walk, front, accumulators),
         }
     }
 

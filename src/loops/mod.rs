@@ -124,11 +124,19 @@ pub(crate) enum LoopKind {
     Jam(usize),
     /// Runs iterations in vector lanes, with this many vectors through the inner loops together.
     Vector(usize),
-    /// Steps through sparse levels. If they are all runs, it may take a stretch of equal iterations
-    /// at once: `repeat` combines parameter 0 with as many of parameter 1 as parameter 2 says.
-    Merge {
-        repeat: Option<Expr>,
-    },
+    /// Steps through sparse levels.
+    Merge(Stretch),
+}
+
+/// What a loop through runs does with a stretch of equal iterations.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stretch {
+    /// It takes them one by one.
+    Apart,
+    /// It takes one. This combines parameter 0 with as many of parameter 1 as parameter 2 says.
+    Fold(Expr),
+    /// It takes one, and writes a run.
+    Write,
 }
 
 pub(crate) type Bounds = SmallVec<[Bound; 4]>;

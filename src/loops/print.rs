@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Bound, Descent, Home, LoopKind, Nest, Plan};
+use super::{Action, Bound, Descent, Home, LoopKind, Nest, Plan, Stretch};
 use crate::error::list;
 use crate::ir::{Conversion, TensorId};
 use crate::tensor::Level;
@@ -90,7 +90,7 @@ impl Plan {
                 LoopKind::Block(size) => format!("blocks of {size}"),
                 LoopKind::Jam(count) => format!("jam {count}"),
                 LoopKind::Vector(count) => format!("vector x{count}"),
-                LoopKind::Merge { repeat } => self.merge_text(nest, depth, repeat.is_some()),
+                LoopKind::Merge(stretch) => self.merge_text(nest, depth, stretch != Stretch::Apart),
             };
             let range = match nest.ranges.iter().find(|range| range.index == each.index) {
                 Some(&range) if !tiled || nest.split != Some(each.index) => {

@@ -8,7 +8,7 @@ use super::order::{Liberties, unrolling, vector_choice};
 use crate::ir::{
     Base, Expr, Extents, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
 };
-use crate::loops::{Descent, DescentId, Loop, LoopKind, Traversal, Writes};
+use crate::loops::{Descent, DescentId, Loop, LoopKind, Stretch, Traversal, Writes};
 use crate::tensor::{Blueprint, DType, Delivery, Level};
 use crate::world::Prim;
 
@@ -35,7 +35,8 @@ impl Lowering<'_> {
     pub fn lower(mut self) -> (Vec<Loop>, Traversal, Expr) {
         let (order, vector) = self.order();
         let mut traversal = self.descents(&order, vector);
-        let loops = (0..order.len()).map(|at| self.each(&traversal, &order, at, vector)).collect();
+        let loops: Vec<_> =
+            (0..order.len()).map(|at| self.each(&traversal, &order, at, vector)).collect();
         let body = self.simplified(&traversal, &order);
         let (program, statement) = (&*self.program, self.statement);
         let is_proven = |(access, tensor): (Expr, TensorId)| {
@@ -50,7 +51,8 @@ impl Lowering<'_> {
         let is_lead =
             |descent: &&Descent| descent.level == 0 && descent.depth == 1 && descent.is_whole;
         traversal.lead = traversal.descents.values().find(is_lead).map(|descent| descent.tensor);
-        traversal.writes = self.writes();
+        traversal.writes = self
+            .writes(loops.last().is_some_and(|last| last.kind == LoopKind::Merge(Stretch::Write)));
         (loops, traversal, body)
     }
 
@@ -242,7 +244,9 @@ impl Lowering<'_> {
             Some(vector) if vector == index => {
                 LoopKind::Vector(unrolling(program.cost(self.statement.body), false))
             }
-            _ if merges => LoopKind::Merge { repeat: self.repeat(traversal, order, at) },
+            _ if merges => {
+                LoopKind::Merge(self.stretch(traversal, order, at).unwrap_or(Stretch::Apart))
+            }
             _ => LoopKind::Serial,
         };
         let folds =
@@ -259,12 +263,9 @@ impl Lowering<'_> {
         Loop { index, kind, skips, gap }
     }
 
-    /// A reduction can take a run at once if nothing else changes along it.
-    fn repeat(&mut self, traversal: &Traversal, order: &IndexSet, at: usize) -> Option<Expr> {
+    /// A run can be taken at once if nothing else changes along it.
+    fn stretch(&mut self, traversal: &Traversal, order: &IndexSet, at: usize) -> Option<Stretch> {
         let (program, index, outputs) = (&*self.program, order[at], self.may.outputs.as_ref()?);
-        let reducer = self.statement.reducer.filter(|_| {
-            self.may.regroups && !order[at..].iter().any(|inner| outputs.contains(inner))
-        })?;
         let uses = |expr: Expr| program.graph[expr].indices.contains(&index);
         let is_run = |id: DescentId| {
             let descent = &traversal.descents[id];
@@ -285,10 +286,21 @@ impl Lowering<'_> {
             _ => true,
         };
         nodes.iter().all(is_steady).then_some(())?;
+        let Some(reducer) = self.statement.reducer else {
+            let Sparsity { delivery, ordered, .. } = self.sparsity;
+            let is_last = at + 1 == order.len() && *ordered == delivery.len();
+            let is_plain = is_last
+                && program.affine(self.statement.target[*delivery.last()?])?.coefficient(index)
+                    == 1;
+            return (is_plain && blueprint(program, self.statement.tensor)?.takes_runs(delivery))
+                .then_some(Stretch::Write);
+        };
+        (self.may.regroups && !order[at..].iter().any(|inner| outputs.contains(inner)))
+            .then_some(())?;
         let (dtype, program) = (program.dtype(self.statement.body), &mut *self.program);
         let [start, value, count] =
             [(0, dtype), (1, dtype), (2, DType::I64)].map(|(at, dtype)| program.param(at, dtype));
-        Some(program.repeat(reducer, start, value, count))
+        Some(Stretch::Fold(program.repeat(reducer, start, value, count)))
     }
 
     /// The body, without the tests that the loops have made already.
@@ -356,7 +368,7 @@ impl Lowering<'_> {
         fits.then_some(id)
     }
 
-    fn writes(&self) -> Option<Writes> {
+    fn writes(&self, in_runs: bool) -> Option<Writes> {
         let (program, Sparsity { delivery: order, ordered, .. }) =
             (&*self.program, self.sparsity.clone());
         let (blueprint, shape) = (
@@ -371,6 +383,11 @@ impl Lowering<'_> {
         let is_spread = ordered + 1 == order.len()
             && base.is_none()
             && self.extents.is_affordable(program, extent);
-        Some(Writes { delivery: Delivery { blueprint, order, width }, ordered, is_spread, base })
+        Some(Writes {
+            delivery: Delivery { blueprint, order, width, in_runs },
+            ordered,
+            is_spread,
+            base,
+        })
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Delivery {
     pub order: SmallVec<[usize; 4]>,
     /// The width of the coordinates that come along the last of them.
     pub width: IndexWidth,
+    /// Whether the entries come in pairs, each the first and the last element of a run.
+    pub in_runs: bool,
 }
 
 /// One result in the making.
@@ -33,20 +35,27 @@ pub(crate) struct Assembly {
     /// Takes a matrix whose entries came by the wrong axis.
     transposed: Part,
     entries: Entries,
+    /// The starts, the ends and the values of runs.
+    runs: [Vec<usize>; 3],
 }
 
 impl Blueprint {
+    /// The last level, if the others can be built from whole fibres that come sorted by `order`.
+    fn under_fibres(&self, order: &[usize]) -> Option<Tier> {
+        let (last, above) = self.storage.tiers.split_last()?;
+        let is_plain = self.storage.axes().eq(order.iter().copied()) && !self.storage.pattern;
+        (is_plain && above.iter().all(|tier| tier.level != Level::RunLength)).then_some(*last)
+    }
+
     /// The last level, if entries that come sorted by `order` can stay where they are.
     fn leaf(&self, order: &[usize]) -> Option<Tier> {
-        let (storage, tiers) = (&self.storage, &self.storage.tiers);
-        let is_plain = storage.axes().eq(order.iter().copied())
-            && !storage.pattern
-            && tiers.iter().all(|tier| tier.level != Level::RunLength);
-        let is_list = |last: &Tier| {
-            last.level == Level::Compressed
-                || tiers.iter().all(|tier| tier.level == Level::Coordinate)
-        };
-        tiers.last().copied().filter(|last| is_plain && is_list(last))
+        let is_list = self.storage.tiers.iter().all(|tier| tier.level == Level::Coordinate);
+        self.under_fibres(order).filter(|last| is_list || last.level == Level::Compressed)
+    }
+
+    /// Whether a delivery in this order may come [`in_runs`](Delivery::in_runs).
+    pub(crate) fn takes_runs(&self, order: &[usize]) -> bool {
+        self.under_fibres(order).is_some_and(|last| last.level == Level::RunLength)
     }
 
     /// Whether to transpose a matrix of `count` entries, which come sorted by `order`, by counting.
@@ -80,7 +89,7 @@ impl Assembly {
         parts: usize,
     ) -> Result<()> {
         super::layout::check_shape(shape)?;
-        let Delivery { blueprint, order, width } = delivery;
+        let Delivery { blueprint, order, width, .. } = delivery;
         let extents: SmallVec<_> = order.iter().map(|&axis| shape[axis]).collect();
         if *width == IndexWidth::Bits32 && extents.last() > Some(&(u32::MAX as usize)) {
             return Err(error!(
@@ -120,12 +129,15 @@ impl Assembly {
     /// Joins the first `shares` parts into the result.
     pub fn finish(
         &mut self,
-        Delivery { blueprint, order, .. }: &Delivery,
+        Delivery { blueprint, order, in_runs, .. }: &Delivery,
         shares: usize,
     ) -> Result<Tensor> {
         let (draft, _) = self.open.take().expect("the result is open");
         self.parts[0].drain(&[])?;
         let (parts, entries) = (&mut self.parts[..shares], &mut self.entries);
+        if *in_runs {
+            return join_runs(draft, blueprint, order, parts, entries, &mut self.runs);
+        }
         if !blueprint.transposes(order, draft.shape(), parts.iter().map(Part::count).sum()) {
             return join(draft, blueprint, order, parts, entries);
         }
@@ -250,6 +262,54 @@ fn join(
     Ok(draft.finish(total))
 }
 
+/// Like [`join`], for parts that hold runs. Neighbours with one value become one.
+fn join_runs(
+    mut draft: Draft,
+    blueprint: &Blueprint,
+    order: &[usize],
+    parts: &[Part],
+    fibres: &mut Entries,
+    runs: &mut [Vec<usize>; 3],
+) -> Result<Tensor> {
+    let mut at: SmallVec<[usize; 8]> = smallvec![0; order.len()];
+    fibres.clear(order.len());
+    runs.iter_mut().for_each(Vec::clear);
+    let [starts, ends, values] = runs;
+    for (part, (outer, positions)) in
+        parts.iter().flat_map(|part| part.fibres().map(move |fibre| (part, fibre)))
+    {
+        // The shares of a vector are pieces of its one fibre.
+        let (before, first) = (starts.len(), if outer.is_empty() { 0 } else { starts.len() });
+        for position in positions.step_by(2) {
+            let (start, value) = (
+                part.coordinates.get(position),
+                part.values.as_slice().get(position).to_bits() as usize,
+            );
+            if starts.len() > first && (ends.last(), values.last()) == (Some(&start), Some(&value))
+            {
+                ends.pop();
+            } else {
+                starts.push(start);
+                values.push(value);
+            }
+            ends.push(part.coordinates.get(position + 1) + 1);
+        }
+        order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
+        fibres.push(&at, (starts.len() - before) as u64)?;
+    }
+    let leaf = blueprint.storage.tiers[order.len() - 1];
+    pack_fibres(&mut draft, blueprint, leaf, fibres)?;
+    draft.write(blueprint, leaf, 1, starts)?;
+    draft.write(blueprint, leaf, 2, ends)?;
+    let fill = draft.fill();
+    draft.values().assign(
+        values.len(),
+        fill,
+        values.iter().map(|&value| value as u64).enumerate(),
+    )?;
+    Ok(draft.finish(values.len()))
+}
+
 /// Writes every array but the last level's coordinates, from one entry for each fibre.
 fn pack_fibres(
     draft: &mut Draft,
@@ -276,7 +336,7 @@ fn pack_fibres(
     let starts = &mut arrays[0];
     starts.clear();
     try_resize(starts, parents + 1)?;
-    items.iter().for_each(|fibre| starts[fibre.position + 1] = table.value(fibre) as usize);
+    items.iter().for_each(|fibre| starts[fibre.position + 1] += table.value(fibre) as usize);
     accumulate(starts);
     draft.write(blueprint, leaf, 0, starts)
 }

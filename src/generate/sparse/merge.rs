@@ -7,7 +7,7 @@ use super::need::{Cursor, FARTHEST_OFFSET, Need, Needs};
 use crate::generate::Generator;
 use crate::generate::level::Position;
 use crate::generate::nest::{Front, SERIAL_BLOCK, Walk};
-use crate::loops::LoopKind;
+use crate::loops::{LoopKind, Stretch};
 use crate::machine::Value;
 use crate::tensor::Scalar;
 
@@ -95,8 +95,7 @@ impl Generator<'_> {
         accumulators: &[Value],
     ) -> Vec<Value> {
         let list = |at: usize| needs.cursors.get(at).filter(|cursor| cursor.is_plain_list());
-        let takes_runs =
-            matches!(walk.nest.loops[front.depth].kind, LoopKind::Merge { repeat: Some(_) });
+        let takes_runs = walk.nest.loops[front.depth].kind != LoopKind::Merge(Stretch::Apart);
         match (roots, roots.first().map(|&root| needs.all[root])) {
             ([_], Some(Need::Cursor(only))) if needs.cursors[only].step == 1 && !takes_runs => {
                 return self.single(walk, front, &needs.cursors[only], accumulators);

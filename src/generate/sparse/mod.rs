@@ -19,7 +19,7 @@ use super::expr::Evaluation;
 use super::level::Position;
 use super::nest::{Front, Walk};
 use crate::ir::{Expr, Op};
-use crate::loops::{DescentId, Loop, LoopKind, Traversal};
+use crate::loops::{DescentId, Loop, LoopKind, Stretch, Traversal};
 use crate::machine::Value;
 use crate::tensor::Scalar;
 use crate::world::Prim;
@@ -230,7 +230,7 @@ impl Generator<'_> {
             this.end_fibre(walk, front);
             results
         };
-        let (Some(count), Some(&Loop { kind: LoopKind::Merge { repeat: Some(repeat) }, .. })) =
+        let (Some(count), Some(&Loop { kind: LoopKind::Merge(Stretch::Fold(repeat)), .. })) =
             (front.stretch, each)
         else {
             return inner(self, &accumulators);

@@ -12,7 +12,7 @@ use crate::generate::nest::{Front, Walk};
 use crate::loops::Nest;
 use crate::machine::abi::{Header, Host};
 use crate::machine::{Address, Motion, Type, Value};
-use crate::tensor::{Cursor, DType, IndexWidth, Part, Scalar, Spread};
+use crate::tensor::{Cursor, DType, Delivery, IndexWidth, Part, Scalar, Spread};
 use crate::world::Prim;
 
 /// The addresses through which one share writes.
@@ -146,20 +146,32 @@ impl Generator<'_> {
         front
     }
 
-    /// Writes the next entry. It counts unless it equals the fill.
+    /// Writes the next entry, or the two ends of a run. It counts unless it equals the fill.
     pub(in crate::generate) fn append(&mut self, walk: &Walk<'_>, front: &Front, value: Value) {
         let writes = walk.nest.writes().expect("the result is sparse");
-        let (order, count, one) = (&writes.delivery.order, self.counters[0], self.b.word(1));
-        let coordinate =
-            self.target_coordinates(walk.nest, &mut walk.state(front), &order[order.len() - 1..])
-                [0];
-        let arrays = front.room.unwrap_or_else(|| self.arrays(walk, one));
-        let width =
-            if writes.delivery.width == IndexWidth::Bits32 { DType::U32 } else { DType::I64 };
-        let coordinate = self.b.convert(coordinate, width);
-        let dtype = writes.delivery.blueprint.dtype;
-        for (base, dtype, value) in [(arrays[0], width, coordinate), (arrays[1], dtype, value)] {
-            self.b.store(dtype, value, Address { base, index: count, offset: 0 }, None);
+        let (Delivery { blueprint, order, width, .. }, count) =
+            (&writes.delivery, self.counters[0]);
+        let mut coordinates =
+            self.target_coordinates(walk.nest, &mut walk.state(front), &order[order.len() - 1..]);
+        if let Some(length) = front.stretch {
+            let past = self.b.add(coordinates[0], length);
+            coordinates.push(self.b.offset(past, -1));
+        }
+        let (width, dtype) =
+            (if *width == IndexWidth::Bits32 { DType::U32 } else { DType::I64 }, blueprint.dtype);
+        let taken = self.b.word(coordinates.len() as i64);
+        let arrays = front.room.unwrap_or_else(|| self.arrays(walk, taken));
+        for (at, coordinate) in coordinates.into_iter().enumerate() {
+            let coordinate = self.b.convert(coordinate, width);
+            for (base, dtype, value) in [(arrays[0], width, coordinate), (arrays[1], dtype, value)]
+            {
+                self.b.store(
+                    dtype,
+                    value,
+                    Address { base, index: count, offset: (at * dtype.size()) as i32 },
+                    None,
+                );
+            }
         }
         let fill = self.tensors[&walk.nest.tensor].fill.expect("the result is sparse");
         let mut is_fill = self.compare(Prim::Eq, value, fill);
@@ -173,10 +185,10 @@ impl Generator<'_> {
         // Floats seldom cancel, and a branch spares the next store from waiting for this value.
         self.counters[0] = match dtype.is_float() {
             true => self.branch(is_fill, true, |this, is_fill| {
-                vec![if is_fill { count } else { this.advance(count, one) }]
+                vec![if is_fill { count } else { this.advance(count, taken) }]
             })[0],
             false => {
-                let next = self.advance(count, one);
+                let next = self.advance(count, taken);
                 self.b.select(is_fill, count, next)
             }
         };

@@ -64,11 +64,34 @@ impl Planner<'_> {
             .chain(base);
         let mut storages =
             operands.filter_map(|operand| program.tensors[operand].ty.storage.as_ref());
-        let plain = self.plain_format(
+        let mut plain = self.plain_format(
             tensor,
             axes,
             storages.any(|storage| storage.tiers[0].level == Level::Dense),
         );
+        let is_runs = |(access, tensor): (Expr, TensorId)| {
+            let last = program.tensors[tensor]
+                .ty
+                .storage
+                .as_ref()
+                .and_then(|storage| storage.tiers.last());
+            program.graph[access].args.is_empty()
+                || last.is_some_and(|tier| tier.level == Level::RunLength)
+        };
+        let reads = program.accesses([statement.body]);
+        if statement.reducer.is_none()
+            && base.is_none()
+            && !reads.is_empty()
+            && reads.into_iter().all(is_runs)
+        {
+            let above = plain
+                .storage(axes.len())?
+                .tiers
+                .into_iter()
+                .map(|tier| tier.level)
+                .take(axes.len() - 1);
+            plain = Format::levels(above.chain([Level::RunLength])).order(axes.iter().copied());
+        }
         let (format, is_final) =
             (program.tensors[tensor].format.or(|| plain.clone()), self.is_final(tensor));
         let Some(position) =

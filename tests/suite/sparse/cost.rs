@@ -81,6 +81,19 @@ fn gaps_and_runs_fold_in_bulk() {
     calls();
     assert_eq!(kernel.eval(&x).unwrap().to_vec::<i64>().unwrap(), [1_800_000_010]);
     assert!(calls() < 400);
+    let mapped = jit.kernel("y[i] = max(x[i], 5) * 2").unwrap().eval(&x).unwrap();
+    let arrays: Vec<Vec<_>> =
+        mapped.view().indices().iter().map(|array| array.iter().collect()).collect();
+    assert_eq!(
+        (arrays, mapped.view().data().unwrap()),
+        (vec![vec![0, 1], vec![500_000_000], vec![500_000_001]], &[22i64][..])
+    );
+    let square = jit
+        .kernel("y[i] = x[i] * x[i]; z[i] = y[i] - x[i]; s += z[i] * y[i]")
+        .unwrap()
+        .eval(&x)
+        .unwrap();
+    assert_eq!(square.to_vec::<i64>().unwrap(), [54 * 400_000_000 + 110 * 121]);
     // The number of elements does not fit an integer.
     let cube = listed([VAST; 3], "csf,fill=0.5", &[([1, 2, 3], 4.0)]);
     let sum = entries(&jit.kernel("s += T[i,j,k]").unwrap().eval(&cube).unwrap())[0].1;

@@ -288,6 +288,23 @@ fn shares_of_skewed_entries_give_one_threads_result() {
         "C[i,j] = A[i,j] - A[j,i]",
         "C[i,j] += if k < 99 { A[i,k] * A[k,j] } else { 0 }",
     ];
+    let long: Vec<_> =
+        (0..900_000).filter(|at| at % 7 > 1).map(|at| ([at], (at / 2) as f64)).collect();
+    for (stored_as, result) in
+        [("compressed", "compressed"), ("compressed", "coordinate"), ("run-length", "run-length")]
+    {
+        let (x, options) =
+            (listed([900_000], stored_as, &long), Options::new().format("y", format(result)));
+        let y = pool
+            .install(|| jit.kernel_with("y[i] = x[i] + x[i]", &options).unwrap().eval(&x).unwrap());
+        assert_valid(&y.view(), &|| result.into());
+        assert!(
+            y.view()
+                .entries()
+                .map(|entry| ([entry.coordinates()[0]], entry.value().to_f64() / 2.0))
+                .eq(long.iter().copied())
+        );
+    }
     for stored_as in [
         "csr",
         "dcsr",

@@ -24,13 +24,14 @@ pub const LEVELS: [Level; 9] = [
 
 /// Any levels in any order. The common formats come often, since they take the special loops.
 pub fn any_format(rng: &mut Rng, rank: usize) -> Format {
-    let style = rng.u8(..8);
+    let style = rng.u8(..9);
     let level = |depth| match style {
         0 | 1 if depth == 0 && rank > 1 => Level::Dense,
         0..=2 => Level::Compressed,
         3 => Level::Coordinate,
         4 if depth + 1 == rank => Level::Banded,
         5 if rng.u8(..3) > 0 => Level::Dense,
+        6 if depth + 1 == rank => Level::RunLength,
         _ => *rng.choice(&LEVELS).unwrap(),
     };
     let (levels, mut axes): (Vec<_>, Vec<_>) =
