@@ -4,13 +4,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::codegen::{self, Backend, Isa};
 use crate::error::{Error, ErrorKind, Result};
-use crate::generate::{Module, generate};
+use crate::generate::{Module, Target, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::runtime::Executable;
-use crate::stage::{Interface, Pins, Signature, Source, stage};
+use crate::stage::{Interface, Pins, Signature, Source, Stager};
 use crate::tensor::DType;
 use crate::transform::{Freedom, transform};
+use crate::trial::try_local_claims;
 use crate::world::{Log, World};
 
 /// A stage of compilation, for [`Kernel::show`](crate::Kernel::show).
@@ -56,9 +57,11 @@ pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Spec {
     pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Log)> {
-        let (program, lookups) =
-            stage(&self.source, &self.interface, &self.pins, signature, world)?;
-        if cfg!(debug_assertions) || matches!(self.source, Source::Built(_)) {
+        let mut stager = Stager::new(world, self.pins.clone());
+        stager.kernel(&self.source, &self.interface, signature)?;
+        try_local_claims(&mut stager)?;
+        let (program, lookups) = stager.finish();
+        if cfg!(debug_assertions) {
             verify(&program)?;
         }
         Ok((program, lookups))
@@ -84,7 +87,11 @@ impl Spec {
         shown!(Transformed, program);
         let plan = lower(program, &signature.outputs, self.freedom);
         shown!(Loops, plan);
-        let module = generate(&plan, signature, isa.target, self.freedom.regroups(DType::F64))?;
+        let module = generate(
+            &plan,
+            signature,
+            Target { contracts: self.freedom.regroups(DType::F64), ..isa.target },
+        )?;
         shown!(Machine, module);
         shown!(Cranelift, codegen::clif_text(&module, isa));
         shown!(Assembly, codegen::assembly_text(&module, isa)?);

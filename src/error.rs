@@ -30,7 +30,11 @@ pub enum ErrorKind {
     OutOfRange,
     /// An integer was divided by zero, or raised to a negative power.
     Arithmetic,
-    /// An operator written in Rust panicked.
+    /// A matrix is singular, or not positive definite.
+    Matrix,
+    /// The call was cancelled, or its deadline passed.
+    Cancelled,
+    /// An operator or a generator written in Rust panicked.
     Panic,
     /// A call's arguments do not match the kernel's inputs and outputs.
     Argument,
@@ -178,7 +182,7 @@ pub(crate) enum Place {
     Unknown,
     /// A range of bytes in a kernel's or an operator's text.
     Text(Arc<str>, Range<usize>),
-    /// A call to the IR builder.
+    /// A line of Rust that was traced.
     Rust(&'static Location<'static>),
 }
 
@@ -198,7 +202,10 @@ impl Place {
             Place::Unknown => group,
             Place::Text(text, span) => group
                 .element(Snippet::source(&**text).annotation(kind.span(span.clone()).label(label))),
-            Place::Rust(location) => group.element(Level::NOTE.message(format!("at {location}"))),
+            Place::Rust(location) => {
+                let label = label.map_or(String::new(), |label| format!("{label}, called "));
+                group.element(Level::NOTE.message(format!("{label}at {location}")))
+            }
         }
     }
 }

@@ -6,15 +6,18 @@
 mod error;
 mod limits;
 mod tensor;
+mod weak;
 
 // From text to typed IR.
 mod ir;
 mod stage;
 mod syntax;
+pub mod trace;
 mod world;
 
-// The oracle.
+// The oracle, and the trial of declared properties by it.
 mod interp;
+mod trial;
 
 // From typed IR to native code. `compile` lists the steps.
 mod codegen;
@@ -37,13 +40,15 @@ pub use cache::{CacheStats, Report, Stale};
 pub use codegen::Backend;
 pub use compile::Stage;
 pub use error::{Error, ErrorKind, Result};
-pub use jit::{Arguments, Batch, Formula, Jit, Kernel, Options};
-pub use stage::{Builder, TensorRef, ValueRef};
+pub use jit::{Arguments, Batch, Code, Formula, Jit, Kernel, Options};
+pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tensor, View, ViewMut,
 };
-pub use world::{Cause, Change, NativeFn, Property, WorldId};
+#[doc(inline)]
+pub use trace::Function;
+pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 
 /// The manual. Its examples run as tests.
 pub mod manual {
@@ -57,4 +62,6 @@ pub mod manual {
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]
     pub mod worlds {}
+    #[doc = include_str!("../docs/overlays.md")]
+    pub mod overlays {}
 }

@@ -19,3 +19,17 @@ pub(crate) const MAX_COEFFICIENT: i64 = 1 << 21;
 
 /// Expressions in a program after inlining, and instructions in one generated function.
 pub(crate) const MAX_NODES: usize = 1 << 20;
+
+/// Terms that staging goes through, in all the calls that it expands.
+pub(crate) const MAX_WORK: usize = 1 << 22;
+
+/// Scalars, tensors and functions in one tuple, at all its depths.
+pub(crate) const MAX_PARTS: usize = 256;
+
+/// Calls of recursive functions that are running at once, unless a call is given another limit.
+pub(crate) const DEFAULT_DEPTH: usize = 10_000;
+
+/// Runs one level of a recursion whose depth depends on the program, on more stack if need be.
+pub(crate) fn with_stack<T>(body: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(256 << 10, 4 << 20, body)
+}

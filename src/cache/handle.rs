@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use super::{Cache, Entry, Program, enlist};
+use super::{Cache, Entry, Program};
 use crate::error::Result;
 use crate::runtime::Callable;
 use crate::stage::Signature;
+use crate::weak::enlist;
 use crate::world::World;
 
 type Held = (Callable, Arc<Entry>);

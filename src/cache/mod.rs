@@ -111,15 +111,6 @@ pub(crate) struct Cache {
     evictions: AtomicU64,
 }
 
-/// Adds to a list of weak references. The dead ones go whenever it would have to grow.
-fn enlist<T>(list: &mut Vec<Weak<T>>, item: &Arc<T>) {
-    if list.len() == list.capacity() {
-        list.retain(|other| other.strong_count() > 0);
-        list.reserve(list.len());
-    }
-    list.push(Arc::downgrade(item));
-}
-
 impl Cache {
     pub fn new(world: World) -> Cache {
         Cache {

@@ -76,6 +76,6 @@ impl Isa {
             && has("has_avx2")
             && has("has_bmi2");
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
-        Ok(Isa { cranelift, target: Target { scalar, vector } })
+        Ok(Isa { cranelift, target: Target { scalar, vector, contracts: true } })
     }
 }

@@ -102,6 +102,9 @@ impl Generator<'_> {
         values: &[Value],
         place: &Place,
     ) {
+        if self.b.function.constant(failed).is_none() && self.b.rule_out(failed) {
+            return;
+        }
         self.when(failed, true, |this| {
             for (at, &value) in values.iter().enumerate() {
                 this.b.store_at(
@@ -139,15 +142,15 @@ impl Generator<'_> {
         let is_same = |other: &Import| match (other, &import) {
             (Import::Host(a), Import::Host(b)) => a == b,
             (Import::Native(a), Import::Native(b)) => Arc::ptr_eq(a, b),
+            (Import::Routine(a), Import::Routine(b)) => a == b,
+            (Import::FrameBytes, Import::FrameBytes) => true,
             _ => false,
         };
-        let known = if matches!(import, Import::Function(_)) {
-            None
-        } else {
-            self.module.imports.iter().position(is_same)
-        };
+        let known =
+            self.module.common.iter().copied().find(|&at| is_same(&self.module.imports[at]));
         let position = known.unwrap_or_else(|| {
-            self.module.imports.push(import);
+            self.module.common.extend(is_same(&import).then_some(self.module.imports.len()));
+            self.module.imports.push(import.clone());
             self.module.imports.len() - 1
         });
         let table = self.b.load_word(

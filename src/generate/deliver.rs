@@ -2,40 +2,28 @@
 
 use std::sync::Arc;
 
-use super::Generator;
+use super::{Generator, Held};
 use crate::error::Place;
-use crate::ir::{Argument, Conversion, TensorId};
+use crate::ir::{Conversion, TensorId};
 use crate::loops::{Home, Nest, Writes};
 use crate::lower::blueprint;
 use crate::machine::Value;
-use crate::machine::abi::{Holder, Host, Import};
+use crate::machine::abi::{Host, Import};
 use crate::tensor::DType;
 
 impl Generator<'_> {
     /// The word by which the host finds a sparse tensor, or 0.
     pub(super) fn holder(&mut self, tensor: Option<TensorId>) -> Value {
-        let holder = tensor.map(|tensor| {
-            let argument =
-                self.program.inputs.iter().find(|input| input.0 == tensor).map(|input| input.1);
-            match (argument, self.plan.homes.get(&tensor)) {
-                (Some(Argument::Input(position)), _) => Holder::Input(position),
-                (Some(Argument::Output(position)), _) | (_, Some(&Home::Output(position))) => {
-                    Holder::Output(position)
-                }
-                (_, Some(&Home::Scratch(slot))) => Holder::Scratch(slot),
-                _ => unreachable!("a sparse tensor has a home of its own"),
-            }
-        });
-        self.b.word(holder.map_or(0, Holder::to_word) as i64)
+        tensor.and_then(|tensor| self.tensors[&tensor].holder).unwrap_or_else(|| self.b.word(0))
     }
 
     /// Calls a host function that gives the tensor's descriptor.
     fn receive(&mut self, tensor: TensorId, host: Host, words: &[Value], place: &Place) {
         let descriptor = self.host(host, words, DType::I64, place);
-        if let Home::Scratch(_) = self.plan.homes[&tensor] {
-            let held =
-                self.described(tensor, (descriptor, 0), Some(self.tensors[&tensor].shape.clone()));
-            self.tensors.insert(tensor, held);
+        if self.plan.homes[&tensor] == Home::Scratch {
+            let Held { holder, shape, .. } = self.tensors[&tensor].clone();
+            let held = self.described(tensor, (descriptor, 0), Some(shape));
+            self.tensors.insert(tensor, Held { holder, ..held });
         }
     }
 

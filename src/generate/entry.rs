@@ -2,14 +2,10 @@
 
 use std::mem::offset_of;
 
-use super::expr::{Evaluation, Facts, Point};
-
 use super::{Generator, Held};
 use crate::error::Place;
-use crate::ir::{Argument, Fault, Range, TensorId};
-use crate::limits::MAX_EXTENT;
-use crate::loops::{Action, Home};
-use crate::machine::abi::{Host, WORD_REGISTERS};
+use crate::ir::{Argument, TensorId};
+use crate::machine::abi::{Holder, Host, WORD_REGISTERS};
 use crate::machine::{Motion, Type, Value, Values};
 use crate::stage::Signature;
 use crate::tensor::{DType, Descriptor, Key, Passing, Scalar};
@@ -19,7 +15,7 @@ pub(super) type Slot = (Value, usize);
 
 impl Generator<'_> {
     /// Returns a formula's result.
-    pub(super) fn entry(&mut self, signature: &Signature, contracts: bool) -> Option<Value> {
+    pub(super) fn entry(&mut self, signature: &Signature) -> Option<Value> {
         let (plan, program) = (self.plan, self.program);
         for &(tensor, argument) in &program.inputs {
             let ty = &program.tensors[tensor].ty;
@@ -31,41 +27,27 @@ impl Generator<'_> {
                     let data = self.field(self.slot(argument), offset_of!(Descriptor, data));
                     Held::scalar(self.load_scalar((data, 0), ty.dtype))
                 }
-                _ => self.described(tensor, self.slot(argument), None),
+                _ => {
+                    let holder = match argument {
+                        Argument::Input(at) => Holder::Input(at),
+                        Argument::Output(at) => Holder::Output(at),
+                    };
+                    Held {
+                        holder: Some(self.b.word(holder.to_word() as i64)),
+                        ..self.described(tensor, self.slot(argument), None)
+                    }
+                }
             };
             self.tensors.insert(tensor, held);
         }
-        for action in &plan.actions {
-            match action {
-                Action::Require(requirement) => {
-                    let extents = requirement.extents.map(|extent| self.invariant(extent));
-                    let differ = self.b.ne(extents[0], extents[1]);
-                    self.fail_if(
-                        differ,
-                        Some(requirement.fault.clone()),
-                        &extents,
-                        &requirement.place,
-                    );
-                }
-                Action::Limit(range, place) => self.limit(*range, place),
-                Action::Acquire(tensor, place) => self.acquire(signature, *tensor, place),
-                Action::Scalar(tensor, value) => {
-                    let facts = Facts::new(program, *value, None, contracts);
-                    let value =
-                        self.eval(&mut Evaluation::new(&facts, &Point::default(), &[]), *value);
-                    self.tensors.insert(*tensor, Held::scalar(value));
-                }
-                Action::Convert(conversion) => self.convert(conversion),
-                Action::Run(nests) => self.run(nests),
-            }
-        }
+        self.actions(&plan.actions);
         if signature.is_formula() {
             return Some(self.word_result(program.outputs[0]));
         }
         for (position, &tensor) in program.outputs.iter().enumerate() {
             let ty = &program.tensors[tensor].ty;
             if ty.rank() == 0 {
-                let slot = self.fit(signature, position, tensor, &[], &Place::Unknown);
+                let slot = self.fit(position, tensor, &[], &Place::Unknown);
                 let data = self.field(slot, offset_of!(Descriptor, data));
                 let address = self.b.at(data, 0);
                 self.b.store(ty.dtype, self.tensors[&tensor].data, address, None);
@@ -155,6 +137,7 @@ impl Generator<'_> {
         let arrays = (0..count).map(|at| self.field((arrays, 0), 8 * at)).collect();
         Held {
             data,
+            holder: None,
             shape: shape.unwrap_or_else(|| self.described_shape(slot, ty.rank())),
             strides,
             arrays,
@@ -162,68 +145,15 @@ impl Generator<'_> {
         }
     }
 
-    fn limit(&mut self, range: Range, place: &Place) {
-        for bound in [range.start, range.end] {
-            let bound = self.invariant(bound);
-            let (shifted, span) =
-                (self.b.offset(bound, MAX_EXTENT), self.b.word(2 * MAX_EXTENT + 1));
-            let within = self.b.within(shifted, span);
-            let (outside, index) = (self.b.not(within), self.program.indices[range.index].clone());
-            self.fail_if(outside, Some(Fault::HugeRange { index }), &[bound], place);
-        }
-    }
-
-    fn acquire(&mut self, signature: &Signature, tensor: TensorId, place: &Place) {
-        let shape: Values = self.program.tensors[tensor]
-            .shape
-            .iter()
-            .map(|&extent| self.invariant(extent))
-            .collect();
-        let held = match self.plan.homes[&tensor] {
-            // The host finds the memory as the entries come.
-            _ if self.program.tensors[tensor].ty.is_sparse() => {
-                let fill = self.program.tensors[tensor].fill.map(|fill| self.invariant(fill));
-                Held { shape, fill, ..Held::scalar(self.b.word(0)) }
-            }
-            Home::InPlace(old) => self.tensors[&old].clone(),
-            Home::Scratch(slot) => self.scratch(tensor, slot, shape, place),
-            // The group's function finds the memory. Until then, only the shape counts.
-            Home::Tile { .. } => Held { shape, ..Held::scalar(self.b.word(0)) },
-            Home::Output(position) => {
-                let slot = self.fit(signature, position, tensor, &shape, place);
-                self.described(tensor, slot, Some(shape))
-            }
-        };
-        self.tensors.insert(tensor, held);
-    }
-
-    pub(super) fn scratch(
-        &mut self,
-        tensor: TensorId,
-        slot: usize,
-        shape: Values,
-        place: &Place,
-    ) -> Held {
-        let size = self.program.tensors[tensor].ty.dtype.size();
-        let words = [slot, size, shape.len()].map(|word| self.b.word(word as i64));
-        let data = self.host(Host::Scratch, &[&words[..], &shape].concat(), DType::I64, place);
-        let mut strides: Values = shape.iter().map(|_| self.b.word(1)).collect();
-        for axis in (1..shape.len()).rev() {
-            strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
-        }
-        Held { shape, strides, ..Held::scalar(data) }
-    }
-
     /// Has the host fit an output to the result, unless it fits already.
-    fn fit(
+    pub(super) fn fit(
         &mut self,
-        signature: &Signature,
         position: usize,
         tensor: TensorId,
         shape: &[Value],
         place: &Place,
     ) -> Slot {
-        let (slot, key) = (self.slot(Argument::Output(position)), signature.outputs[position]);
+        let (slot, key) = (self.slot(Argument::Output(position)), self.plan.outputs[position]);
         let dtype = self.program.tensors[tensor].ty.dtype;
         let other_shape = |this: &mut Self| {
             let own = this.described_shape(slot, shape.len());

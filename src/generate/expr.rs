@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Generator;
 use super::level::Position;
-use crate::ir::{Expr, FunctionId, IndexId, Op, Program};
+use crate::ir::{Args, Expr, FunctionId, IndexId, Op, Program, RoutineId};
 use crate::limits::MAX_NODES;
 use crate::loops::{Bound, DescentId, Nest};
 use crate::machine::{self, Address, Motion, Type, Value, Values};
@@ -102,6 +102,8 @@ pub(super) struct Evaluation<'a> {
     pub point: Point,
     params: Values,
     known: FxHashMap<Expr, Value>,
+    /// The results of the routines that have been invoked.
+    invoked: Vec<(RoutineId, Args, Vec<Value>)>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -111,6 +113,7 @@ impl<'a> Evaluation<'a> {
             point: point.clone(),
             params: params.into(),
             known: FxHashMap::default(),
+            invoked: Vec::new(),
         }
     }
 }
@@ -189,7 +192,7 @@ impl Generator<'_> {
         remaining.into_iter().filter(|expr| !state.known.contains_key(expr)).all(|expr| {
             let node = &program.graph[expr];
             match node.op {
-                Op::Native(_) | Op::Repeat(_) => false,
+                Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) => false,
                 Op::Padded(tensor) => {
                     !program.tensors[tensor].ty.is_sparse()
                         && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
@@ -225,6 +228,22 @@ impl Generator<'_> {
             Op::Read(tensor) if node.args.is_empty() => self.tensors[&tensor].data,
             Op::Read(_) | Op::Padded(_) | Op::Stored(..) => {
                 self.read(state, expr, args.first().copied())
+            }
+            // The routine that takes it looks it up.
+            Op::Whole(_) => self.b.word(0),
+            Op::Invoke(routine, result) => {
+                if let Some(done) =
+                    state.invoked.iter().find(|done| (done.0, &done.1) == (routine, &node.args))
+                {
+                    return done.2[result];
+                }
+                let words = |(&arg, &value): (&Expr, &Value)| {
+                    if program.as_whole(arg).is_some() { self.words(arg) } else { vec![value] }
+                };
+                let words: Vec<_> = node.args.iter().zip(args).flat_map(words).collect();
+                let results = self.invoke(routine, &words);
+                state.invoked.push((routine, node.args.clone(), results.clone()));
+                results[result]
             }
             Op::Repeat(function) => self.by_doubling(function, [args[0], args[1], args[2]]),
             Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),

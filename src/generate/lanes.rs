@@ -12,6 +12,9 @@ const LANEWISE_COST: u32 = 14;
 /// The lanes of the nest's vector loop on `unit`. With 1, it is only unrolled.
 pub(super) fn lane_count(program: &Program, nest: &Nest, unit: Unit) -> usize {
     let Some(index) = nest.vector_index() else { return 1 };
+    if !program.invoked(nest.roots().collect()).is_empty() {
+        return 1;
+    }
     let varies = |expr: Expr| program.graph[expr].indices.contains(&index);
     let mut widest = program.dtype(nest.body).size();
     let mut lanewise = 0;

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use super::expr::Point;
 use super::{Generator, Held};
-use crate::ir::{IndexId, MatrixProduct, Op, TensorId};
+use crate::ir::{IndexId, MatrixProduct, Operand, TensorId};
 use crate::loops::{Bound, Home, Nest};
 use crate::machine::abi::{Convention, Header, Host, Import, MAX_SHARES};
 use crate::machine::{self, Address, Builder, Inst, Motion, Type, Unit, Value};
@@ -121,16 +121,12 @@ impl Generator<'_> {
                 }
             };
         let used =
-            program.post_order(nests.iter().flat_map(Nest::roots)).into_iter().filter_map(|expr| {
-                match program.graph[expr].op {
-                    Op::Extent(tensor, _) => Some(tensor),
-                    op => op.accessed(),
-                }
-            });
+            program.operands(nests.iter().flat_map(Nest::roots)).into_iter().map(Operand::tensor);
         for tensor in used.chain(nests.iter().map(|nest| nest.tensor)) {
             let Some(mut held) = self.tensors.get(&tensor).cloned() else { continue };
             for value in [&mut held.data]
                 .into_iter()
+                .chain(&mut held.holder)
                 .chain(&mut held.shape)
                 .chain(&mut held.strides)
                 .chain(&mut held.arrays)
@@ -344,14 +340,10 @@ impl Generator<'_> {
 
         let mut tiles: Vec<(TensorId, Held, usize)> = Vec::new();
         for nest in nests {
-            if let Home::Tile { slot, axis } = self.plan.homes[&nest.tensor] {
+            if let Home::Tile(axis) = self.plan.homes[&nest.tensor] {
                 let mut shape = self.tensors[&nest.tensor].shape.clone();
                 shape[axis] = rows;
-                tiles.push((
-                    nest.tensor,
-                    self.scratch(nest.tensor, slot, shape, &nest.place),
-                    axis,
-                ));
+                tiles.push((nest.tensor, self.scratch(nest.tensor, shape, &nest.place), axis));
             }
         }
         self.count(share, rows, &[], |this, start, _| {
@@ -378,6 +370,7 @@ impl Generator<'_> {
             }
             Vec::new()
         });
+        tiles.iter().for_each(|tile| self.release(tile.1.holder));
     }
 
     fn multiply(&mut self, nest: &Nest, product: MatrixProduct) {

@@ -1,9 +1,11 @@
 //! Turns loop IR into machine IR. This is the vectoriser, written once for any width.
 //!
 //! A kernel becomes an entry function, which checks the arguments and finds memory, and one
-//! function for each nest, which threads can share and either emitter can take.
+//! function for each nest, which threads can share and either emitter can take. Each routine is a
+//! function too.
 
 mod access;
+mod actions;
 mod arithmetic;
 mod cast;
 mod control;
@@ -16,6 +18,7 @@ mod level;
 mod maths;
 mod nest;
 mod pow;
+mod routine;
 mod sparse;
 mod vector;
 
@@ -24,9 +27,9 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Result, error};
-use crate::ir::{IndexId, Program, TensorId};
+use crate::ir::{IndexId, Program, RoutineId, TensorId};
 use crate::limits::MAX_NODES;
-use crate::loops::Plan;
+use crate::loops::{Action, Plan};
 use crate::machine::abi::{Convention, Import, Site};
 use crate::machine::{Builder, Function, Unit, Value, Values};
 use crate::stage::Signature;
@@ -36,6 +39,8 @@ use crate::stage::Signature;
 pub(crate) struct Target {
     pub scalar: Unit,
     pub vector: Unit,
+    /// Whether a multiplication and an addition may be fused.
+    pub contracts: bool,
 }
 
 #[derive(Default)]
@@ -44,22 +49,42 @@ pub(crate) struct Module {
     pub functions: Vec<(String, Function)>,
     pub imports: Vec<Import>,
     pub sites: Vec<Site>,
+    /// The number of each routine's function.
+    pub routines: FxHashMap<RoutineId, usize>,
+    /// The imports that are shared by all who need them, by position.
+    common: Vec<usize>,
     /// Set when a function outgrows the limit. What is generated from then on is discarded.
     overflowed: bool,
 }
 
-pub(crate) fn generate(
-    plan: &Plan,
-    signature: &Signature,
-    target: Target,
-    contracts: bool,
-) -> Result<Module> {
+/// From this many actions, an entry is long.
+const LONG: usize = 64;
+
+pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Result<Module> {
     let mut module = Module::default();
-    let convention =
-        if signature.is_formula() { Convention::FORMULA } else { Convention::ORDINARY };
-    let mut generator =
-        Generator::new(plan, &mut module, target, Builder::new(target.scalar, convention));
-    let result = generator.entry(signature, contracts);
+    for (routine, body) in &plan.routines {
+        let mut generator = Generator::new(
+            plan,
+            &mut module,
+            target,
+            Builder::new(target.vector, Convention::ORDINARY),
+        );
+        generator.routine(*routine, body);
+        let function = generator.b.finish(None);
+        module.routines.insert(*routine, module.functions.len());
+        module.functions.push((plan.program.routines[*routine].name.to_string(), function));
+    }
+    // The wide emitter is the faster on long functions, and keeps its registers around a rare call.
+    let is_long = plan.actions.len() >= LONG
+        || plan.actions.iter().any(|action| action.any(&|own| matches!(own, Action::Repeat(..))));
+    let b = match signature.is_formula() {
+        true => Builder::new(target.scalar, Convention::FORMULA),
+        false => {
+            Builder::new(if is_long { target.vector } else { target.scalar }, Convention::ORDINARY)
+        }
+    };
+    let mut generator = Generator::new(plan, &mut module, target, b);
+    let result = generator.entry(signature);
     let entry = generator.b.finish(result);
     module.functions.push(("entry".into(), entry));
     if module.overflowed {
@@ -82,6 +107,8 @@ impl fmt::Display for Module {
 struct Held {
     /// The address of the element whose coordinates are all 0, or a scalar's value.
     data: Value,
+    /// The [`Holder`](crate::machine::abi::Holder) of a temporary or a sparse tensor.
+    holder: Option<Value>,
     shape: Values,
     strides: Values,
     /// For a sparse tensor: the number of values, then the address and the length of each index array.
@@ -93,6 +120,7 @@ impl Held {
     fn scalar(value: Value) -> Held {
         Held {
             data: value,
+            holder: None,
             shape: Values::new(),
             strides: Values::new(),
             arrays: Values::new(),

@@ -6,7 +6,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{FunctionId, IndexId, NativeId, Program, TensorId};
+use super::{FunctionId, IndexId, NativeId, Program, RoutineId, TensorId};
 use crate::error::{Place, Result, error};
 use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::tensor::{DType, Scalar};
@@ -25,7 +25,7 @@ pub(crate) enum Op {
     /// A parameter of a function, by position.
     Param(usize, DType),
     Index(IndexId),
-    /// The extent of an input along an axis.
+    /// The extent along an axis of a tensor that no statement defines.
     Extent(TensorId, usize),
     /// The element at the operands, or an error if they are out of range.
     Read(TensorId),
@@ -33,6 +33,10 @@ pub(crate) enum Op {
     Padded(TensorId),
     /// Whether a sparse tensor stores the element at the operands.
     Stored(TensorId, Outside),
+    /// A tensor with axes, as an argument or as the result of a block. Nothing computes with it.
+    Whole(TensorId),
+    /// One result of a routine whose results are all scalars.
+    Invoke(RoutineId, usize),
     Cast(DType),
     Prim(Prim),
     Call(FunctionId),
@@ -104,6 +108,15 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether the tensor may be passed whole somewhere.
+    pub fn is_passed(&self, tensor: TensorId) -> bool {
+        self.interned.contains_key(&(Op::Whole(tensor), Args::new()))
+    }
+
     /// Where the expression was first written.
     pub fn place(&self, expr: Expr) -> &Place {
         &self.nodes[expr].place
@@ -132,6 +145,7 @@ impl Program {
         let mut branching = operands().map(|node| node.branching).max().unwrap_or(0);
         branching += u32::from(op.accessed().is_some() && !args.is_empty());
         let reads = operands().any(|node| node.reads)
+            || matches!(op, Op::Whole(_))
             || op.accessed().is_some_and(|tensor| self.tensors[tensor].ty.rank() > 0);
         let dtype = match op {
             Op::Const(value) => value.dtype(),
@@ -141,7 +155,13 @@ impl Program {
                 DType::I64
             }
             Op::Extent(..) => DType::I64,
-            Op::Read(tensor) | Op::Padded(tensor) => self.tensors[tensor].ty.dtype,
+            Op::Read(tensor) | Op::Padded(tensor) | Op::Whole(tensor) => {
+                self.tensors[tensor].ty.dtype
+            }
+            Op::Invoke(routine, result) => {
+                can_fail = true;
+                self.dtype(self.routines[routine].body.results[result])
+            }
             Op::Stored(..) => DType::Bool,
             Op::Absorbing(_) => self.dtype(args[0]),
             Op::Repeat(function) => {
@@ -221,7 +241,7 @@ impl Program {
 
     /// Refuses a program that has outgrown the limits, of which `latest` is the newest part.
     pub fn check_size(&self, latest: Expr) -> Result<()> {
-        if self.graph.nodes.len() > MAX_NODES {
+        if self.graph.len() > MAX_NODES {
             return Err(error!(
                 Limit,
                 "the program has more than the limit of {MAX_NODES} expressions"

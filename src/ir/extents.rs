@@ -1,5 +1,7 @@
 //! What is known about extents at one step of a program, and the proofs that follow from it.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement, TensorId};
@@ -33,8 +35,9 @@ fn any_bound(program: &Program, root: Expr, test: impl Fn(Expr) -> bool) -> bool
 /// The equalities that the requirements passed so far have established.
 #[derive(Clone, Default)]
 pub(crate) struct Extents {
-    /// A union-find forest, in which the smaller expression is the parent.
-    parent: FxHashMap<Expr, Expr>,
+    /// A union-find forest, in which the smaller expression is the parent. Each block starts
+    /// from a clone, which is why it is shared.
+    parent: Rc<FxHashMap<Expr, Expr>>,
 }
 
 impl Extents {
@@ -48,7 +51,7 @@ impl Extents {
     pub fn learn(&mut self, requirement: &Requirement) {
         let [a, b] = requirement.extents.map(|extent| self.find(extent));
         if a != b {
-            self.parent.insert(a.max(b), a.min(b));
+            Rc::make_mut(&mut self.parent).insert(a.max(b), a.min(b));
         }
     }
 

@@ -17,6 +17,23 @@ pub(crate) enum Fault {
     DivisionByZero(DType),
     /// A bound of the range.
     HugeRange { index: Name },
+    /// The extent, and the one that it should be. The text says whose it is.
+    Shape(String),
+    /// The position. It holds the length of the tuple.
+    Position(usize),
+    /// The step.
+    Step,
+    /// The limit. It names the function.
+    Depth(Name),
+    /// Why the call was stopped, as an [`Interrupt`].
+    Interrupted,
+}
+
+/// Why a call must stop. None is 0.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Interrupt {
+    Cancelled = 1,
+    Deadline = 2,
 }
 
 impl Fault {
@@ -42,6 +59,20 @@ impl Fault {
             Fault::HugeRange { index } => {
                 error!(Limit, "the range of `{index}` reaches {a}, past the limit of {MAX_EXTENT}")
             }
+            Fault::Shape(subject) => {
+                error!(Extent, "{subject} has the extent {a}, but should have {b}")
+            }
+            Fault::Position(len) => {
+                error!(OutOfRange, "position {a} is out of range for a tuple of {len}")
+            }
+            Fault::Step => error!(Arithmetic, "the step of a range must be positive, but is {a}"),
+            Fault::Depth(name) => {
+                error!(Limit, "`{name}` recurses deeper than the limit of {a} calls")
+            }
+            Fault::Interrupted if a == Interrupt::Deadline as i64 => {
+                error!(Cancelled, "the deadline passed")
+            }
+            Fault::Interrupted => error!(Cancelled, "the call was cancelled"),
         }
     }
 }

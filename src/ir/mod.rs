@@ -1,16 +1,21 @@
 //! The tensor IR: typed, pure and in SSA form.
 //!
 //! A [`Program`] is a list of steps. Each defines a tensor by one index statement, copies one into
-//! another sparse format, or requires something of extents.
+//! another sparse format, requires something of extents, or is a branch, a loop or a call. A scalar
+//! is a tensor without axes.
 //!
 //! Scalar expressions form one shared graph, in which operands
 //! always precede their users. Every read is bounds-checked as far as meaning goes; it is for
 //! lowering to prove checks away.
 
+mod control;
 mod expr;
 mod extents;
 mod fault;
+mod flatten;
 mod linear;
+#[cfg(test)]
+mod parse;
 mod print;
 mod product;
 mod support;
@@ -22,9 +27,11 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
+pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, each_step};
 pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
-pub(crate) use fault::Fault;
+pub(crate) use fault::{Fault, Interrupt};
+pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;
 pub(crate) use support::{Inequality, Sparsity};
@@ -49,6 +56,7 @@ handles! {
     IndexId "i";
     FunctionId "f";
     NativeId "n";
+    RoutineId "r";
 }
 
 #[derive(Clone, Default)]
@@ -58,6 +66,7 @@ pub(crate) struct Program {
     pub indices: PrimaryMap<IndexId, Name>,
     pub functions: PrimaryMap<FunctionId, Function>,
     pub natives: PrimaryMap<NativeId, Arc<Native>>,
+    pub routines: PrimaryMap<RoutineId, Routine>,
     pub inputs: Vec<(TensorId, Argument)>,
     pub steps: Vec<Step>,
     /// Distinct tensors that statements define, one for each output of a call.
@@ -76,7 +85,7 @@ pub(crate) enum Argument {
 pub(crate) struct TensorData {
     pub name: Name,
     pub ty: TensorType,
-    /// Expressions that cannot fail, are not negative, and read only scalars and inputs' extents.
+    /// Expressions that cannot fail, are not negative, and read only scalars and extents.
     pub shape: SmallVec<[Expr; 4]>,
     /// The value of a sparse tensor's unstored elements, an expression of the same kind.
     pub fill: Option<Expr>,
@@ -115,6 +124,9 @@ pub(crate) enum Step {
     Define(Statement),
     Convert(Conversion),
     Require(Requirement),
+    Branch(Branch),
+    Loop(Loop),
+    Call(Call),
 }
 
 /// Defines a sparse tensor with the entries and the fill of another.
@@ -164,17 +176,6 @@ pub(crate) struct Requirement {
     pub place: Place,
 }
 
-impl Step {
-    pub fn defined(&self) -> Option<TensorId> {
-        match *self {
-            Step::Define(Statement { tensor, .. }) | Step::Convert(Conversion { tensor, .. }) => {
-                Some(tensor)
-            }
-            Step::Require(_) => None,
-        }
-    }
-}
-
 impl Statement {
     pub fn range(&self, index: IndexId) -> Range {
         *self.ranges.iter().find(|range| range.index == index).expect("the index has a range")
@@ -195,6 +196,7 @@ impl Program {
         self.graph[expr].dtype
     }
 
+    /// The statements among the steps, leaving aside those in blocks.
     pub fn statements(&self) -> impl DoubleEndedIterator<Item = &Statement> {
         self.steps.iter().filter_map(|step| match step {
             Step::Define(statement) => Some(statement),

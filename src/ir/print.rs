@@ -1,19 +1,47 @@
 //! Prints programs. A node that is shared, or whose text grows long, gets a line of its own.
+//!
+//! The text of a staged program holds all of it but its places, and the tests parse it back.
 
 use std::fmt::{self, Display, Formatter, Write};
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
-use super::{Base, Conversion, Expr, Op, Program, Range, Statement, Step, TensorId};
+use super::{
+    Argument, Base, Block, Callee, Conversion, Expr, Fault, FunctionId, Op, Operand, Program,
+    Range, Statement, Step, TensorId, each_step,
+};
 use crate::error::list;
-use crate::tensor::Scalar;
+use crate::tensor::{Format, Scalar};
+use crate::world::DefinitionId;
 
 const LONG: usize = 60;
 
 impl Program {
     pub fn tensor_label(&self, tensor: TensorId) -> String {
-        format!("{}.{}", self.tensors[tensor].name, tensor.index())
+        let name = self.tensors[tensor]
+            .name
+            .trim_matches(['(', ')'])
+            .replace(|c: char| !c.is_alphanumeric(), "_");
+        format!("{name}.{}", tensor.index())
+    }
+
+    fn function_label(&self, function: FunctionId) -> String {
+        format!("@{}.{}", self.functions[function].name, function.index())
+    }
+
+    pub fn callee_label(&self, callee: Callee) -> String {
+        match callee {
+            Callee::Routine(routine) => {
+                format!("@{}.{}", self.routines[routine].name, routine.index())
+            }
+            Callee::Library(factorisation) => factorisation.name().into(),
+        }
+    }
+
+    /// Expressions on one line.
+    pub fn texts(&self, exprs: &[Expr]) -> String {
+        list(exprs.iter().map(|&expr| self.extent_text(expr)))
     }
 
     /// The text of each root. The lines that name shared nodes are appended to `lines`.
@@ -23,7 +51,7 @@ impl Program {
         for &arg in order.iter().flat_map(|&expr| &self.graph[expr].args) {
             *uses.entry(arg).or_default() += 1;
         }
-        let mut texts: FxHashMap<Expr, String> = FxHashMap::default();
+        let (mut texts, mut named) = (FxHashMap::<Expr, String>::default(), lines.lines().count());
         for expr in order {
             let node = &self.graph[expr];
             let args: Vec<&str> = node.args.iter().map(|arg| texts[arg].as_str()).collect();
@@ -31,8 +59,9 @@ impl Program {
             let uses = uses.get(&expr).copied().unwrap_or(0);
             if uses > 1 && !node.args.is_empty() && text.len() > 16 || uses > 0 && text.len() > LONG
             {
-                let _ = writeln!(lines, "{indent}let {expr}: {} = {text}", node.dtype);
-                text = expr.to_string();
+                let _ = writeln!(lines, "{indent}let %{named}: {} = {text}", node.dtype);
+                text = format!("%{named}");
+                named += 1;
             }
             texts.insert(expr, text);
         }
@@ -51,8 +80,12 @@ impl Program {
             Op::Extent(tensor, axis) => format!("len({}, {axis})", self.tensor_label(tensor)),
             Op::Read(tensor) if args.is_empty() => self.tensor_label(tensor),
             Op::Read(tensor) => format!("{}[{all}]", self.tensor_label(tensor)),
+            Op::Whole(tensor) => self.tensor_label(tensor),
+            Op::Invoke(routine, result) => {
+                format!("invoke {} #{result}({all})", self.callee_label(Callee::Routine(routine)))
+            }
             Op::Absorbing(_) => args[0].into(),
-            Op::Repeat(function) => format!("repeat @{}({all})", self.functions[function].name),
+            Op::Repeat(function) => format!("repeat {}({all})", self.function_label(function)),
             Op::Stored(tensor, _) => format!("stored({}[{all}])", self.tensor_label(tensor)),
             Op::Padded(tensor) => {
                 let (subscripts, pad) = args.split_at(args.len() - 1);
@@ -60,8 +93,10 @@ impl Program {
             }
             Op::Cast(dtype) => format!("{dtype}({all})"),
             Op::Prim(prim) => format!("{prim}({all})"),
-            Op::Call(function) => format!("@{}({all})", self.functions[function].name),
-            Op::Native(native) => format!("native {}({all})", self.natives[native].name),
+            Op::Call(function) => format!("{}({all})", self.function_label(function)),
+            Op::Native(native) => {
+                format!("native {}.{}({all})", self.natives[native].name, native.index())
+            }
             Op::If => format!("if {} {{ {} }} else {{ {} }}", args[0], args[1], args[2]),
         }
     }
@@ -91,13 +126,32 @@ impl Program {
         })
     }
 
-    fn print_statement(&self, f: &mut Formatter<'_>, statement: &Statement) -> fmt::Result {
-        let label = self.tensor_label(statement.tensor);
+    /// A tensor with its type, where it is defined.
+    fn declaration(&self, tensor: TensorId) -> String {
+        let format = &self.tensors[tensor].format;
+        let wish = if *format == Format::default() {
+            String::new()
+        } else {
+            format!(" in format {:?}", format.to_string())
+        };
+        format!("{}: {}{wish}", self.tensor_label(tensor), self.shape_text(tensor))
+    }
+
+    fn declarations(&self, tensors: &[TensorId]) -> String {
+        list(tensors.iter().map(|&tensor| self.declaration(tensor)))
+    }
+
+    fn print_statement(
+        &self,
+        f: &mut Formatter<'_>,
+        statement: &Statement,
+        indent: &str,
+    ) -> fmt::Result {
         let base = match statement.base {
             Base::Fill(value) => self.extent_text(value),
-            Base::Tensor(base) => self.tensor_label(base),
+            Base::Tensor(base) => format!("tensor {}", self.tensor_label(base)),
         };
-        write!(f, "{label}: {} from {base}", self.shape_text(statement.tensor))?;
+        write!(f, "{} from {base}", self.declaration(statement.tensor))?;
         if !statement.ranges.is_empty() {
             write!(
                 f,
@@ -110,62 +164,182 @@ impl Program {
         {
             write!(f, " where {}", self.extent_text(sparsity.support))?;
         }
-        let mut lines = String::new();
-        let mut texts = self.render(&statement.roots().collect::<Vec<_>>(), "    ", &mut lines);
+        let (mut lines, indent) = (String::new(), format!("{indent}    "));
+        let mut texts = self.render(&statement.roots().collect::<Vec<_>>(), &indent, &mut lines);
         let body = texts.pop().unwrap_or_default();
-        let reducer = statement.reducer.map_or("", |reducer| &self.functions[reducer].name);
-        writeln!(f, "\n{lines}    {label}[{}] {reducer}= {body}", list(texts))
+        let reducer =
+            statement.reducer.map_or(String::new(), |reducer| self.function_label(reducer));
+        writeln!(
+            f,
+            "\n{lines}{indent}{}[{}] {reducer}= {body}",
+            self.tensor_label(statement.tensor),
+            list(texts)
+        )
+    }
+
+    fn print_block(&self, f: &mut Formatter<'_>, block: &Block, indent: &str) -> fmt::Result {
+        let indent = format!("{indent}    ");
+        block.steps.iter().try_for_each(|step| self.print_step(f, step, &indent))?;
+        writeln!(f, "{indent}give ({})", self.texts(&block.results))
+    }
+
+    fn print_step(&self, f: &mut Formatter<'_>, step: &Step, indent: &str) -> fmt::Result {
+        f.write_str(indent)?;
+        match step {
+            Step::Define(statement) => self.print_statement(f, statement, indent),
+            Step::Convert(Conversion { tensor, source, .. }) => {
+                writeln!(f, "{} = {}", self.declaration(*tensor), self.tensor_label(*source))
+            }
+            Step::Require(requirement) => {
+                let [a, b] = requirement.extents.map(|extent| self.extent_text(extent));
+                let fault = match &requirement.fault {
+                    Fault::Disagree { index, sources: [first, second] } => {
+                        format!("disagree({index:?}, {first:?}, {second:?})")
+                    }
+                    Fault::Shape(subject) => format!("shape({subject:?})"),
+                    other => format!("{other:?}").to_lowercase(),
+                };
+                writeln!(f, "require {a} == {b} else {fault}")
+            }
+            Step::Branch(branch) => {
+                writeln!(
+                    f,
+                    "({}) = if {}",
+                    self.declarations(&branch.results),
+                    self.extent_text(branch.test)
+                )?;
+                self.print_block(f, &branch.arms[0], indent)?;
+                writeln!(f, "{indent}else")?;
+                self.print_block(f, &branch.arms[1], indent)
+            }
+            Step::Loop(own) => {
+                let ([start, end], kind) = (
+                    own.range.map(|bound| self.extent_text(bound)),
+                    if own.is_conditional { "while" } else { "for" },
+                );
+                let (carried, counter) =
+                    (self.declarations(&own.carried), self.declaration(own.counter));
+                writeln!(
+                    f,
+                    "({carried}) = {kind} {counter} in {start}..{end} from ({})",
+                    self.texts(&own.initial)
+                )?;
+                self.print_block(f, &own.body, indent)
+            }
+            Step::Call(call) => writeln!(
+                f,
+                "({}) = call {}({})",
+                self.declarations(&call.results),
+                self.callee_label(call.callee),
+                self.texts(&call.args)
+            ),
+        }
+    }
+
+    /// The functions that the steps and the routines can reach, in order.
+    fn live_functions(&self) -> Vec<FunctionId> {
+        let (mut used, mut roots) = (vec![false; self.functions.len()], Vec::new());
+        let routines = self.live_routines().into_iter().map(|routine| &self.routines[routine].body);
+        for (steps, results) in
+            routines.map(|body| (&body.steps, &body.results[..])).chain([(&self.steps, &[][..])])
+        {
+            roots.extend(results);
+            each_step(steps, &mut |step| {
+                roots.extend(self.step_roots(step));
+                roots.extend(step.blocks().iter().flat_map(|block| &block.results));
+                if let Step::Define(Statement { reducer: Some(reducer), .. }) = step {
+                    used[reducer.index()] = true;
+                    roots.push(self.functions[*reducer].body);
+                }
+            });
+        }
+        while !roots.is_empty() {
+            for expr in self.post_order(std::mem::take(&mut roots)) {
+                if let Op::Call(function) | Op::Repeat(function) = self.graph[expr].op
+                    && !std::mem::replace(&mut used[function.index()], true)
+                {
+                    roots.push(self.functions[function].body);
+                }
+            }
+        }
+        self.functions.keys().filter(|function| used[function.index()]).collect()
+    }
+
+    fn print_function(
+        &self,
+        f: &mut Formatter<'_>,
+        id: FunctionId,
+        live: &[FunctionId],
+    ) -> fmt::Result {
+        let (function, mut lines) = (&self.functions[id], String::new());
+        let (laws, value) = (&function.laws, |law, value| {
+            format!("{law} {}", self.node_text(Op::Const(value), &[]))
+        });
+        let flags = [
+            ("associative", laws.associative),
+            ("commutative", laws.commutative),
+            ("idempotent", laws.idempotent),
+            ("involution", laws.involution),
+        ];
+        let partners = |law: &str, definitions: &[DefinitionId]| {
+            let partners = live
+                .iter()
+                .filter(|&&other| definitions.contains(&self.functions[other].definition));
+            partners
+                .map(|&other| format!("{law} {}", self.function_label(other)))
+                .collect::<Vec<_>>()
+        };
+        let laws = (flags.into_iter().filter(|flag| flag.1).map(|flag| flag.0.to_string()))
+            .chain(laws.identity.map(|identity| value("identity", identity)))
+            .chain(laws.annihilators.iter().map(|&annihilator| value("annihilator", annihilator)))
+            .chain(partners("distributes_over", &laws.distributes_over))
+            .chain(partners("inverse", &laws.inverses));
+        let body = self.render(&[function.body], "    ", &mut lines).remove(0);
+        let (label, result) = (self.function_label(id), self.dtype(function.body));
+        writeln!(
+            f,
+            "fn {label}({}) -> {result} [{}]\n{lines}    {body}",
+            list(&function.params),
+            list(laws)
+        )
     }
 }
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for &(tensor, _) in &self.inputs {
-            let fill = self.tensors[tensor]
+        for &(tensor, argument) in &self.inputs {
+            let data = &self.tensors[tensor];
+            let fill = data
                 .fill
-                .map(|fill| format!(" with fill {}", self.extent_text(fill)));
+                .map_or(String::new(), |fill| format!(" with fill {}", self.extent_text(fill)));
+            let (kind, position) = match argument {
+                Argument::Input(position) => ("input", position),
+                Argument::Output(position) => ("in_out", position),
+            };
+            writeln!(f, "{kind} {position} {}: {}{fill}", self.tensor_label(tensor), data.ty)?;
+        }
+        let functions = self.live_functions();
+        functions.iter().try_for_each(|&function| self.print_function(f, function, &functions))?;
+        for id in self.live_routines() {
+            let routine = &self.routines[id];
+            let param = |&param: &Operand| match param {
+                Operand::Value(tensor) => self.declaration(tensor),
+                Operand::Extent(tensor, axis) => self.node_text(Op::Extent(tensor, axis), &[]),
+            };
+            let (kind, label) = (
+                if routine.is_recursive { "recursive" } else { "routine" },
+                self.callee_label(Callee::Routine(id)),
+            );
+            let results = routine.body.results.iter().map(|&result| self.dtype(result));
             writeln!(
                 f,
-                "input {}: {}{}",
-                self.tensor_label(tensor),
-                self.tensors[tensor].ty,
-                fill.unwrap_or_default()
+                "{kind} {label}({}) -> ({})",
+                list(routine.params.iter().map(param)),
+                list(results)
             )?;
+            self.print_block(f, &routine.body, "")?;
         }
-        let mut used = vec![false; self.functions.len()];
-        let mark_calls = |used: &mut [bool], roots: Vec<Expr>| {
-            for expr in self.post_order(roots) {
-                if let Op::Call(function) = self.graph[expr].op {
-                    used[function.index()] = true;
-                }
-            }
-        };
-        self.statements()
-            .flat_map(|statement| statement.reducer)
-            .for_each(|id| used[id.index()] = true);
-        self.steps.iter().for_each(|step| mark_calls(&mut used, self.step_roots(step)));
-        for (id, function) in self.functions.iter().rev() {
-            if used[id.index()] && self.function_prim(id).is_none() {
-                mark_calls(&mut used, vec![function.body]);
-                let mut lines = String::new();
-                let body = self.render(&[function.body], "    ", &mut lines).remove(0);
-                let (params, result) = (list(&function.params), self.dtype(function.body));
-                writeln!(f, "fn @{}({params}) -> {result}\n{lines}    {body}", function.name)?;
-            }
-        }
-        for step in &self.steps {
-            match step {
-                Step::Define(statement) => self.print_statement(f, statement)?,
-                Step::Convert(Conversion { tensor, source, .. }) => {
-                    let [label, source] = [tensor, source].map(|&tensor| self.tensor_label(tensor));
-                    writeln!(f, "{label}: {} = {source}", self.shape_text(*tensor))?;
-                }
-                Step::Require(requirement) => {
-                    let [a, b] = requirement.extents.map(|extent| self.extent_text(extent));
-                    writeln!(f, "require {a} == {b}")?;
-                }
-            }
-        }
+        self.steps.iter().try_for_each(|step| self.print_step(f, step, ""))?;
         writeln!(f, "output {}", list(self.outputs.iter().map(|&tensor| self.tensor_label(tensor))))
     }
 }

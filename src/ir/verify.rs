@@ -1,6 +1,7 @@
 //! Checks the invariants that every pass may assume and must keep.
 //!
-//! 1. A tensor is an input or is defined once, before any use.
+//! 1. A tensor is an input or is defined once, before any use, and is not used outside its block.
+//!    A routine sees only its parameters.
 //! 2. Operands have the types and the number that their operation takes.
 //! 3. A statement uses only the indices that it gives a range, and no parameter.
 //! 4. A function's body uses only its parameters, and calls only earlier functions.
@@ -9,10 +10,15 @@
 //! 7. The outputs are distinct, and steps define them.
 //! 8. A conversion is between sparse tensors of one type, shape and fill.
 //! 9. Levels that are all dense make a strided tensor, so only an output that nothing reads has them.
+//! 10. What crosses the edge of a block or a call has the type and rank of what receives it, and
+//!     uses no index. A whole tensor stands nowhere else.
 
 use rustc_hash::FxHashSet;
 
-use super::{Base, Conversion, Expr, Function, Op, Program, Statement, Step, TensorId};
+use super::{
+    Base, Block, Callee, Conversion, Expr, Function, Op, Operand, Program, Statement, Step,
+    TensorId,
+};
 use crate::error::{Result, error};
 use crate::tensor::{DType, Storage};
 
@@ -25,8 +31,12 @@ macro_rules! ensure {
 }
 
 pub(crate) fn verify(program: &Program) -> Result<()> {
-    let mut verifier =
-        Verifier { program, defined: program.inputs.iter().map(|input| input.0).collect() };
+    let mut verifier = Verifier {
+        program,
+        visible: FxHashSet::default(),
+        order: Vec::new(),
+        ever: FxHashSet::default(),
+    };
     for (id, function) in program.functions.iter() {
         for expr in program.post_order([function.body]) {
             verifier.node(expr, Some(function))?;
@@ -36,31 +46,145 @@ pub(crate) fn verify(program: &Program) -> Result<()> {
             );
         }
     }
-    for step in &program.steps {
-        for expr in program.post_order(program.step_roots(step)) {
-            verifier.node(expr, None)?;
-        }
-        match step {
-            Step::Require(requirement) => verifier.extents(requirement.extents)?,
-            Step::Define(statement) => verifier.statement(statement)?,
-            Step::Convert(conversion) => verifier.conversion(conversion)?,
-        }
+    for id in program.live_routines() {
+        verifier.visible = program.routines[id].params.iter().copied().collect();
+        verifier.block(&program.routines[id].body)?;
     }
-    for (input, _) in &program.inputs {
-        verifier.defined.remove(input);
-    }
+    verifier.visible.clear();
+    program.inputs.iter().try_for_each(|input| verifier.define(input.0))?;
+    program.steps.iter().try_for_each(|step| verifier.step(step))?;
+    let defines = |step: &Step| {
+        if matches!(step, Step::Define(_) | Step::Convert(_)) {
+            step.defined()
+        } else {
+            Default::default()
+        }
+    };
+    let mut own: FxHashSet<_> = program.steps.iter().flat_map(defines).collect();
     for output in &program.outputs {
-        ensure!(verifier.defined.remove(output), "output {output} needs a statement of its own");
+        ensure!(own.remove(output), "output {output} needs a statement of its own");
     }
     Ok(())
 }
 
 struct Verifier<'a> {
     program: &'a Program,
-    defined: FxHashSet<TensorId>,
+    visible: FxHashSet<Operand>,
+    /// The tensors that are visible, in the order of their definitions.
+    order: Vec<TensorId>,
+    ever: FxHashSet<TensorId>,
 }
 
 impl Verifier<'_> {
+    fn define(&mut self, tensor: TensorId) -> Result<()> {
+        ensure!(self.ever.insert(tensor), "{tensor} is defined twice");
+        self.visible.insert(Operand::Value(tensor));
+        self.order.push(tensor);
+        Ok(())
+    }
+
+    fn sees(&self, tensor: TensorId) -> bool {
+        self.visible.contains(&Operand::Value(tensor))
+    }
+
+    fn roots(&self, roots: impl IntoIterator<Item = Expr>) -> Result<()> {
+        self.program.post_order(roots).into_iter().try_for_each(|expr| self.node(expr, None))
+    }
+
+    fn block(&mut self, block: &Block) -> Result<()> {
+        let outer = self.order.len();
+        block.steps.iter().try_for_each(|step| self.step(step))?;
+        self.roots(block.results.iter().copied())?;
+        for tensor in self.order.drain(outer..) {
+            self.visible.remove(&Operand::Value(tensor));
+        }
+        Ok(())
+    }
+
+    fn passes(
+        &self,
+        values: &[Expr],
+        receivers: impl ExactSizeIterator<Item = Operand>,
+    ) -> Result<()> {
+        let program = self.program;
+        ensure!(
+            values.len() == receivers.len(),
+            "{} values go to {}",
+            values.len(),
+            receivers.len()
+        );
+        for (&value, receiver) in values.iter().zip(receivers) {
+            let own = receiver.value().map(|tensor| &program.tensors[tensor].ty);
+            let given = (
+                program.dtype(value),
+                program.as_whole(value).map_or(0, |tensor| program.tensors[tensor].ty.rank()),
+            );
+            let fits = given == own.map_or((DType::I64, 0), |ty| (ty.dtype, ty.rank()));
+            ensure!(
+                fits && program.graph[value].indices.is_empty(),
+                "{value} does not fit {}",
+                receiver.tensor()
+            );
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        let program = self.program;
+        let values = |tensors: &[TensorId]| {
+            tensors.iter().map(|&tensor| Operand::Value(tensor)).collect::<Vec<_>>().into_iter()
+        };
+        match step {
+            Step::Require(requirement) => {
+                self.roots(requirement.extents)?;
+                self.extents(requirement.extents)?;
+            }
+            Step::Define(statement) => {
+                self.roots(program.step_roots(step))?;
+                self.statement(statement)?;
+            }
+            Step::Convert(conversion) => self.conversion(conversion)?,
+            Step::Branch(branch) => {
+                self.roots([branch.test])?;
+                ensure!(
+                    program.dtype(branch.test) == DType::Bool,
+                    "{} cannot be a test",
+                    branch.test
+                );
+                for arm in &branch.arms {
+                    self.block(arm)?;
+                    self.passes(&arm.results, values(&branch.results))?;
+                }
+            }
+            Step::Loop(own) => {
+                self.roots(own.initial.iter().copied().chain(own.range))?;
+                self.extents(own.range)?;
+                self.passes(&own.initial, values(&own.carried))?;
+                self.passes(&own.body.results, values(&own.carried))?;
+                let has_flag =
+                    own.initial.first().is_some_and(|&flag| program.dtype(flag) == DType::Bool);
+                ensure!(
+                    has_flag || !own.is_conditional,
+                    "the loop over {} lacks its condition",
+                    own.counter
+                );
+            }
+            Step::Call(call) => {
+                self.roots(call.args.iter().copied())?;
+                if let Callee::Routine(routine) = call.callee {
+                    let routine = &program.routines[routine];
+                    self.passes(&call.args, routine.params.iter().copied())?;
+                    self.passes(&routine.body.results, values(&call.results))?;
+                }
+            }
+        }
+        step.defined().into_iter().try_for_each(|tensor| self.define(tensor))?;
+        self.roots(
+            step.defined().into_iter().flat_map(|tensor| program.tensors[tensor].shape.clone()),
+        )?;
+        if let Step::Loop(own) = step { self.block(&own.body) } else { Ok(()) }
+    }
+
     fn extents(&self, extents: impl IntoIterator<Item = Expr>) -> Result<()> {
         for expr in extents {
             let node = &self.program.graph[expr];
@@ -77,11 +201,8 @@ impl Verifier<'_> {
         let [new, old] = [tensor, source].map(|id| &self.program.tensors[id]);
         let fits = new.fill.is_some()
             && (new.fill, new.ty.dtype, &new.shape) == (old.fill, old.ty.dtype, &old.shape);
-        ensure!(
-            fits && self.defined.contains(&source),
-            "{tensor} cannot be converted from {source}"
-        );
-        ensure!(self.defined.insert(tensor), "{tensor} is defined twice");
+        ensure!(fits && self.sees(source), "{tensor} cannot be converted from {source}");
+
         Ok(())
     }
 
@@ -104,7 +225,7 @@ impl Verifier<'_> {
             }
             Base::Tensor(base) => {
                 let data = &program.tensors[base];
-                self.defined.contains(&base) && data.ty.dtype == dtype && data.shape == tensor.shape
+                self.sees(base) && data.ty.dtype == dtype && data.shape == tensor.shape
             }
         };
         ensure!(base_fits, "{id} has a wrong base");
@@ -112,7 +233,7 @@ impl Verifier<'_> {
             let fits = reducer.params[..] == [dtype; 2] && program.dtype(reducer.body) == dtype;
             ensure!(fits, "{id} has a reducer of another type");
         }
-        ensure!(self.defined.insert(id), "{id} is defined twice");
+
         Ok(())
     }
 
@@ -134,24 +255,32 @@ impl Verifier<'_> {
                 vec![]
             }
             Op::Extent(tensor, axis) => {
-                let is_input = program.inputs.iter().any(|input| input.0 == tensor);
+                let is_visible =
+                    self.sees(tensor) || self.visible.contains(&Operand::Extent(tensor, axis));
                 ensure!(
-                    is_input && axis < program.tensors[tensor].ty.rank(),
-                    "{expr} is no input's extent"
+                    is_visible && program.tensors[tensor].shape.get(axis) == Some(&expr),
+                    "{expr} is no extent here"
                 );
                 vec![]
             }
             Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => {
-                ensure!(
-                    function.is_none() && self.defined.contains(&tensor),
-                    "{expr} reads {tensor} too early"
-                );
+                ensure!(function.is_none() && self.sees(tensor), "{expr} reads {tensor} too early");
                 ensure!(
                     !program.tensors[tensor].ty.storage.as_ref().is_some_and(Storage::is_dense),
                     "{expr} reads levels that are all dense"
                 );
                 let pad = matches!(node.op, Op::Padded(_)).then_some(node.dtype);
                 program.tensors[tensor].shape.iter().map(|_| DType::I64).chain(pad).collect()
+            }
+            Op::Whole(tensor) => {
+                ensure!(self.sees(tensor), "{expr} passes {tensor} too early");
+                vec![]
+            }
+            Op::Invoke(routine, _) => {
+                let dtype = |param: &Operand| {
+                    param.value().map_or(DType::I64, |tensor| program.tensors[tensor].ty.dtype)
+                };
+                program.routines[routine].params.iter().map(dtype).collect()
             }
             Op::Cast(_) => vec![operands.first().copied().unwrap_or(node.dtype)],
             Op::Prim(prim) => vec![operands[0]; prim.arity()],
@@ -163,6 +292,11 @@ impl Verifier<'_> {
             Op::Native(native) => program.natives[native].params.clone(),
             Op::If => vec![DType::Bool, node.dtype, node.dtype],
         };
+        let takes_whole = node.args.iter().any(|&arg| program.as_whole(arg).is_some());
+        ensure!(
+            !takes_whole || matches!(node.op, Op::Invoke(..)),
+            "{expr} computes with a whole tensor"
+        );
         ensure!(operands == expected, "{expr} takes {expected:?}, not {operands:?}");
         Ok(())
     }

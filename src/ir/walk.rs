@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expr::Node;
-use super::{Args, Base, Conversion, Expr, Op, Program, Statement, Step, TensorId};
+use super::{Args, Base, Expr, Op, Program, Step, TensorId};
 use crate::world::Prim;
 
 impl Program {
@@ -109,6 +109,7 @@ impl Program {
             Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) | Op::Absorbing(_) => 0,
             Op::Prim(prim) => prim.cost(),
             Op::Native(_) | Op::Call(_) | Op::Repeat(_) => 100,
+            Op::Invoke(..) => 2000,
             _ => 1,
         };
         // Subscripts that read nothing are address arithmetic, which is nearly free.
@@ -119,11 +120,23 @@ impl Program {
         nodes.into_iter().map(cost).sum()
     }
 
-    /// Every expression that a step evaluates.
+    /// Every expression that a step evaluates, leaving aside its blocks.
     pub fn step_roots(&self, step: &Step) -> Vec<Expr> {
+        let shapes = |tensors: &[TensorId]| {
+            tensors
+                .iter()
+                .flat_map(|&tensor| self.tensors[tensor].shape.clone())
+                .collect::<Vec<_>>()
+                .into_iter()
+        };
         match step {
             Step::Require(requirement) => requirement.extents.to_vec(),
-            Step::Convert(_) => Vec::new(),
+            Step::Convert(conversion) => self.tensors[conversion.tensor].shape.to_vec(),
+            Step::Branch(branch) => shapes(&branch.results).chain([branch.test]).collect(),
+            Step::Loop(own) => {
+                own.initial.iter().copied().chain(own.range).chain(shapes(&own.carried)).collect()
+            }
+            Step::Call(call) => call.args.iter().copied().chain(shapes(&call.results)).collect(),
             Step::Define(statement) => {
                 let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
                 let data = &self.tensors[statement.tensor];
@@ -136,17 +149,5 @@ impl Program {
                 statement.roots().chain(bounds).chain(whole).chain(skipped).collect()
             }
         }
-    }
-
-    /// The tensors whose elements a step needs. One may be listed several times.
-    pub fn step_operands(&self, step: &Step) -> Vec<TensorId> {
-        let mut operands: Vec<_> =
-            self.accesses(self.step_roots(step)).into_iter().map(|read| read.1).collect();
-        match *step {
-            Step::Define(Statement { base: Base::Tensor(source), .. })
-            | Step::Convert(Conversion { source, .. }) => operands.push(source),
-            _ => {}
-        }
-        operands
     }
 }

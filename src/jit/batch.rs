@@ -1,12 +1,14 @@
-//! Changes to the operators, and the world that they make.
+//! Changes to the operators.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::trial::try_property;
-use crate::error::{Place, Result, error};
-use crate::syntax::{Name, is_operator_name, parse_definitions};
-use crate::world::{Body, Native, NativeFn, Overload, Property, World};
+use super::edit::{Edit, edited};
+use crate::error::Result;
+use crate::trace::Function;
+use crate::world::{
+    Body, Case, Generator, Native, NativeFn, Overload, ParamType, Params, Property, World,
+};
 
 /// Changes that [`Jit::apply`](crate::Jit::apply) makes in order, as one world.
 ///
@@ -30,13 +32,6 @@ pub struct Batch {
     edits: Vec<Edit>,
 }
 
-enum Edit {
-    Text { text: String, replaces: bool },
-    Native { native: Arc<Native>, replaces: bool },
-    Declare(Name, Property),
-    Remove(Name),
-}
-
 impl Batch {
     /// No changes yet.
     pub fn new() -> Batch {
@@ -48,7 +43,11 @@ impl Batch {
         self
     }
 
-    /// Adds the operators in `text`, one or more `fn` items. It is an error if one with the same
+    fn with_overload(self, overload: Overload, replaces: bool) -> Batch {
+        self.with([Edit::Overload { overload, replaces }])
+    }
+
+    /// Adds the operators in `text`, one or more `fn` and `rule` items. It is an error if one with the same
     /// name and parameter types exists.
     pub fn define(self, text: &str) -> Batch {
         self.with([Edit::Text { text: text.into(), replaces: false }])
@@ -66,19 +65,62 @@ impl Batch {
     /// Kernels call it one element at a time, from any thread, in any order, and more or less
     /// often than their text suggests. If it panics, the call returns an error.
     pub fn define_fn<Args>(self, name: &str, function: impl NativeFn<Args>) -> Batch {
-        self.with([Edit::Native {
-            native: Native::new(name.into(), function, false),
-            replaces: false,
-        }])
+        self.with_overload(Overload::from_native(Native::new(name.into(), function, false)), false)
     }
 
     /// Like [`define_fn`](Self::define_fn), but replaces an operator that has the same name and
     /// parameter types, and drops its properties.
     pub fn redefine_fn<Args>(self, name: &str, function: impl NativeFn<Args>) -> Batch {
-        self.with([Edit::Native {
-            native: Native::new(name.into(), function, false),
-            replaces: true,
-        }])
+        self.with_overload(Overload::from_native(Native::new(name.into(), function, false)), true)
+    }
+
+    /// Adds a function, for example a traced closure, as an operator for the types of its parameters.
+    pub fn define_as(self, name: &str, function: &Function) -> Batch {
+        self.with_overload(function_overload(name, function), false)
+    }
+
+    /// Like [`define_as`](Self::define_as), but replaces operators as [`redefine`](Self::redefine) does.
+    pub fn redefine_as(self, name: &str, function: &Function) -> Batch {
+        self.with_overload(function_overload(name, function), true)
+    }
+
+    /// Adds a staged operator, which takes any arguments that no other overload does. `generator`
+    /// writes the function for one [`Case`]. It runs once for each, when a kernel first needs it.
+    ///
+    /// ```
+    /// use redpoll::{Arg, Batch, Function, Jit, Literal};
+    ///
+    /// let jit = Jit::new()?;
+    /// jit.apply(Batch::new().define_staged("power_of", |case| match case.args() {
+    ///     &[_, Arg::Constant(Literal::Int(n @ 1..=8))] => {
+    ///         Function::parse(&format!("|x, _| {}", vec!["x"; n as usize].join(" * ")))
+    ///     }
+    ///     _ => Function::parse("|x, n| pow(x, n)"),
+    /// }))?;
+    /// assert_eq!(jit.formula::<f64, f64>("power_of(x, 3)")?.call(2.0)?, 8.0);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn define_staged(
+        self,
+        name: &str,
+        generator: impl Fn(&mut Case<'_>) -> Result<Function> + Send + Sync + 'static,
+    ) -> Batch {
+        self.with_overload(staged_overload(name, generator), false)
+    }
+
+    /// Like [`define_staged`](Self::define_staged), but replaces all overloads of the name.
+    pub fn redefine_staged(
+        self,
+        name: &str,
+        generator: impl Fn(&mut Case<'_>) -> Result<Function> + Send + Sync + 'static,
+    ) -> Batch {
+        self.with_overload(staged_overload(name, generator), true)
+    }
+
+    /// Makes `changes` to an overlay, which starts empty. Only the kernels that ask for it with
+    /// [`Options::overlay`](crate::Options::overlay) see them. See [the manual](crate::manual::overlays).
+    pub fn overlay(self, name: &str, changes: Batch) -> Batch {
+        self.with([Edit::Overlay(name.into(), changes.edits)])
     }
 
     /// Declares properties of the overloads that `name` has at this point of the batch. Each is
@@ -93,128 +135,28 @@ impl Batch {
     }
 
     pub(super) fn applied_to(self, old: &World) -> Result<World> {
-        let mut world = old.successor();
-        // Trials wait for the end, so that the order of definitions in a batch does not matter.
-        let mut claims = Vec::new();
-        for edit in self.edits {
-            match edit {
-                Edit::Text { text, replaces } => {
-                    for definition in parse_definitions(&text)? {
-                        insert(&mut world, Overload::from_text(definition), replaces)?;
-                    }
-                }
-                Edit::Native { native, .. } if !is_operator_name(&native.name) => {
-                    return Err(error!(
-                        Syntax,
-                        "`{}` cannot be the name of an operator", native.name
-                    ));
-                }
-                Edit::Native { native, replaces } => {
-                    insert(&mut world, Overload::from_native(native), replaces)?
-                }
-                Edit::Declare(name, property) => {
-                    let overloads: Vec<_> =
-                        existing(&world, &name)?.iter().map(|overload| overload.id).collect();
-                    claims.push((name, overloads, property));
-                }
-                Edit::Remove(name) => {
-                    existing(&world, &name)?;
-                    world.set(&name, Vec::new());
-                }
-            }
-        }
-        retry_properties(&mut world)?;
-        for (name, definitions, property) in claims {
-            let mut overloads = world.overloads(&name);
-            let mut applies = overloads.iter().all(|overload| !definitions.contains(&overload.id));
-            for overload in
-                overloads.iter_mut().filter(|overload| definitions.contains(&overload.id))
-            {
-                if overload
-                    .properties
-                    .iter()
-                    .any(|declared| declared.property == property && property.partner().is_none())
-                {
-                    applies = true;
-                } else if let Some(declared) = try_property(&world, overload, &property)? {
-                    let properties = &mut Arc::make_mut(overload).properties;
-                    properties.retain(|other| other.property != property);
-                    properties.push(declared);
-                    applies = true;
-                }
-            }
-            if !applies {
-                return Err(error!(Property, "the claim that `{name}` {property} applies to none of its overloads")
-                    .help("it needs the right number of operands, all of the result's type, which must have any element named"));
-            }
-            world.set(&name, overloads);
-        }
-        Ok(world)
+        edited(old, self.edits)
     }
 }
 
-fn existing(world: &World, name: &str) -> Result<Vec<Arc<Overload>>> {
-    Some(world.overloads(name))
-        .filter(|all| !all.is_empty())
-        .ok_or_else(|| error!(UnknownOperator, "unknown operator `{name}`"))
+fn function_overload(name: &str, function: &Function) -> Overload {
+    Overload::new(
+        name.into(),
+        Params::of(&function.unit().entry),
+        Body::Unit(function.unit().clone()),
+    )
 }
 
-fn insert(world: &mut World, overload: Overload, replaces: bool) -> Result<()> {
-    let mut overloads = world.overloads(&overload.name);
-    if !replaces && overloads.iter().any(|other| other.params == overload.params) {
-        let place = if let Body::Text(definition) = &overload.body {
-            &definition.name.place
-        } else {
-            &Place::Unknown
-        };
-        return Err(error!(Definition, "`{overload}` is already defined")
-            .at(place)
-            .help("to replace it, redefine it"));
-    }
-    // Otherwise the typed overloads would keep winning, and the redefinition would do nothing.
-    let covers_all = replaces && overload.params.iter().all(Option::is_none);
-    overloads.retain(|other| {
-        other.params != overload.params
-            && !(covers_all && other.params.len() == overload.params.len())
-    });
-    let name = overload.name.clone();
-    overloads.push(Arc::new(overload));
-    world.set(&name, overloads);
-    Ok(())
-}
-
-/// A property was tried with the operators that its own operator calls. If one of those has
-/// changed, it is tried again, and the batch is refused if it has become false.
-fn retry_properties(world: &mut World) -> Result<()> {
-    let current = &world.clone();
-    for name in current.names() {
-        let is_doubtful = |overload: &Arc<Overload>| {
-            overload.properties.iter().any(|declared| declared.is_doubtful(current))
-        };
-        if !current.get(name).is_some_and(|overloads| overloads.iter().any(is_doubtful)) {
-            continue;
-        }
-        let mut overloads = current.overloads(name);
-        for overload in overloads.iter_mut().filter(|overload| is_doubtful(overload)) {
-            let mut kept = Vec::new();
-            for declared in &overload.properties {
-                if !declared.is_doubtful(current) {
-                    kept.push(declared.clone());
-                } else if declared.partner_survives(current) {
-                    let advice = format!(
-                        "the batch changes an operator that `{name}` calls; redefine `{name}` in it too, which drops the property"
-                    );
-                    kept.extend(
-                        try_property(current, overload, &declared.property)
-                            .map_err(|error| error.help(advice))?,
-                    );
-                }
-            }
-            Arc::make_mut(overload).properties = kept;
-        }
-        world.set(name, overloads);
-    }
-    Ok(())
+fn staged_overload(
+    name: &str,
+    generator: impl Fn(&mut Case<'_>) -> Result<Function> + Send + Sync + 'static,
+) -> Overload {
+    let generator = Generator::new(Box::new(move |case| Ok(generator(case)?.unit().clone())));
+    Overload::new(
+        name.into(),
+        Params { fixed: Vec::new(), rest: Some(ParamType::Any) },
+        Body::Staged(Arc::new(generator)),
+    )
 }
 
 impl fmt::Debug for Batch {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use crate::cache::Handle;
 use crate::error::Result;
-use crate::runtime::{WordArray, WordCaller};
+use crate::runtime::{Limits, WordArray, WordCaller};
 use crate::stage::Signature;
 use crate::tensor::{DType, Element, Key, Passing};
 use crate::world::WorldId;
@@ -93,6 +93,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
             inputs: A::dtypes().into_iter().map(key).collect(),
             outputs: [key(R::DTYPE)][..].into(),
             sparse: Vec::new(),
+            functions: Vec::new(),
         };
         // The generation is read first, so that a refresh during the fetch is noticed.
         let generation = handle.generation.load(Ordering::Acquire);
@@ -110,10 +111,20 @@ impl<A: Arguments, R: Element> Formula<A, R> {
     /// Evaluates the formula.
     #[inline]
     pub fn call(&mut self, arguments: A) -> Result<R> {
+        self.call_under(None, arguments)
+    }
+
+    /// Like [`call`](Self::call), within limits.
+    pub fn call_with(&mut self, limits: &Limits, arguments: A) -> Result<R> {
+        self.call_under(Some(limits), arguments)
+    }
+
+    #[inline(always)]
+    fn call_under(&mut self, limits: Option<&Limits>, arguments: A) -> Result<R> {
         if self.handle.generation.load(Ordering::Acquire) != self.generation {
             self.reload()?;
         }
-        self.caller.call(arguments.into_words()).map(R::from_word)
+        self.caller.call(arguments.into_words(), limits).map(R::from_word)
     }
 
     #[cold]

@@ -10,9 +10,10 @@ use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
 use crate::interp;
 use crate::ir::Argument;
-use crate::runtime::Callable;
+use crate::runtime::{Callable, Limits};
 use crate::stage::{Interface, Signature};
 use crate::tensor::{Input, Inputs, Outputs, Room, Scalar, Source, Tensor};
+use crate::trace::Function;
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.
@@ -49,10 +50,13 @@ fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signatu
             .map(|output| output.key)
             .collect(),
         sparse: Vec::new(),
+        functions: Vec::new(),
     };
     for position in 0..signature.inputs.len() {
         let ty = inputs.source(position).and_then(Source::sparse_type);
         signature.sparse.extend(ty.map(|ty| (Argument::Input(position), ty.clone())));
+        let function = inputs.source(position).and_then(Function::passed_as);
+        signature.functions.extend(function.map(|function| (position, function.clone())));
     }
     for position in
         (0..signature.outputs.len()).filter(|&position| signature.outputs[position].is_sparse())
@@ -91,23 +95,54 @@ impl Kernel {
     ///
     /// After an error, the outputs hold valid but unspecified values.
     #[inline]
-    pub fn run(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+    pub fn run(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
+        self.run_under(None, inputs, outputs)
+    }
+
+    /// Like [`run`](Self::run), within limits. Compiling is not subject to them.
+    pub fn run_with(
+        &self,
+        limits: &Limits,
+        inputs: impl Inputs,
+        outputs: impl Outputs,
+    ) -> Result<()> {
+        self.run_under(Some(limits), inputs, outputs)
+    }
+
+    #[inline(always)]
+    fn run_under(
+        &self,
+        limits: Option<&Limits>,
+        inputs: impl Inputs,
+        mut outputs: impl Outputs,
+    ) -> Result<()> {
         {
             let entries = self.handle.entries.load();
-            let run = Callable::run(&entries, &inputs, &mut outputs, |entry| entry.touch());
+            let run = Callable::run(&entries, &inputs, &mut outputs, limits, |entry| entry.touch());
             if let Some(result) = run {
                 return result;
             }
         }
-        self.run_cold(&inputs, &mut outputs)
+        self.run_cold(limits, &inputs, &mut outputs)
     }
 
     #[cold]
     #[inline(never)]
-    fn run_cold(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<()> {
+    fn run_cold(
+        &self,
+        limits: Option<&Limits>,
+        inputs: &impl Inputs,
+        outputs: &mut impl Outputs,
+    ) -> Result<()> {
         let (entry, _) = self.handle.fetch(&signature(inputs, outputs)?)?;
-        Callable::run(&[(Callable::new(entry.executable.clone()), ())], inputs, outputs, |_| ())
-            .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+        Callable::run(
+            &[(Callable::new(entry.executable.clone()), ())],
+            inputs,
+            outputs,
+            limits,
+            |_| (),
+        )
+        .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
     }
 
     /// Like [`run`](Self::run), with the inputs given by name, in any order.

@@ -1,10 +1,11 @@
 //! The entry point: a [`Jit`], and the handles that it makes.
 
 mod batch;
+mod code;
+mod edit;
 mod formula;
 mod kernel;
 mod options;
-mod trial;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use batch::Batch;
+pub use code::Code;
 pub use formula::{Arguments, Formula};
 pub use kernel::Kernel;
 pub use options::Options;
@@ -20,9 +22,10 @@ use crate::cache::{Cache, CacheStats, Handle, Report};
 use crate::codegen::{Backend, Isa};
 use crate::compile::contained;
 use crate::error::Result;
-use crate::stage::Builder;
-use crate::syntax::{parse_formula, parse_kernel};
+use crate::stage::{Pins, Stager};
 use crate::tensor::Element;
+use crate::trace::Function;
+use crate::trial::try_local_claims;
 use crate::world::{NativeFn, Property, World, WorldId};
 
 /// A compiler, with its own operators and its own cache.
@@ -43,67 +46,57 @@ impl Jit {
         Ok(Jit { cache: Arc::new(Cache::new(World::builtin().clone())), writer: Arc::default() })
     }
 
-    /// Parses a kernel. It is compiled at its first call, for the types of the arguments.
-    pub fn kernel(&self, text: &str) -> Result<Kernel> {
-        self.kernel_with(text, &Options::new())
+    /// Makes a kernel from text or from a [`Function`]. It is compiled at its first call, for the
+    /// types of the arguments.
+    pub fn kernel(&self, code: impl Code) -> Result<Kernel> {
+        self.kernel_with(code, &Options::new())
     }
 
     /// Like [`kernel`](Self::kernel), with options.
-    pub fn kernel_with(&self, text: &str, options: &Options) -> Result<Kernel> {
-        Ok(Kernel::new(Handle::new(&self.cache, options.program(text, parse_kernel(text)?)?)))
+    pub fn kernel_with(&self, code: impl Code, options: &Options) -> Result<Kernel> {
+        Ok(Kernel::new(Handle::new(&self.cache, options.program(code.origin())?)))
     }
 
-    /// Makes a kernel from a closure that builds its IR.
-    ///
-    /// The closure runs now, and again for each compile, so it must build the same program each
-    /// time. It names the inputs and outputs itself, so `options` must not.
+    /// Like [`Function::parse`], but checks the function now, in the latest world, against the types
+    /// of its parameters and of its result. Each parameter needs one.
     ///
     /// ```
-    /// use redpoll::{DType, Jit, Options};
-    ///
-    /// let squares = Jit::new()?.build(&Options::new(), |b| {
-    ///     let (x, i) = (b.input("x", DType::F64, 1)?, b.index("i"));
-    ///     let element = b.read(x, &[i])?;
-    ///     let square = b.call("mul", &[element, element])?;
-    ///     let sum = b.define("s", &[], Some("add"), square)?;
-    ///     b.output(sum)
-    /// })?;
-    /// let mut sum = 0.0;
-    /// squares.run(&[3.0, 4.0], &mut sum)?;
-    /// assert_eq!(sum, 25.0);
+    /// let jit = redpoll::Jit::new()?;
+    /// assert_eq!(jit.function("fn half(x: f32) -> f32 = x / 2")?.to_string(), "fn half(f32) -> f32");
+    /// assert!(jit.function("|x: f64| -> i64 { x / 2 }").is_err());
     /// # Ok::<(), redpoll::Error>(())
     /// ```
-    pub fn build(
-        &self,
-        options: &Options,
-        recipe: impl Fn(&mut Builder<'_, '_>) -> Result<()> + Send + Sync + 'static,
-    ) -> Result<Kernel> {
-        let program = options.built_program(Box::new(recipe), &self.cache.latest.load_full())?;
-        Ok(Kernel::new(Handle::new(&self.cache, program)))
+    pub fn function(&self, text: &str) -> Result<Function> {
+        let (function, world) = (Function::parse(text)?, self.cache.latest.load_full());
+        contained(|| {
+            let mut stager = Stager::new(&world, Pins::default());
+            stager.check(function.unit())?;
+            try_local_claims(&mut stager)
+        })?;
+        Ok(function)
     }
 
     /// Compiles a scalar formula, to be called like a Rust function from `A` to `R`.
     ///
-    /// The text is an expression, or statements of which the last gives the result. The arguments
-    /// are its inputs in order of first appearance.
+    /// It is a kernel whose inputs and one output are scalars.
     ///
     /// ```
     /// let mut norm = redpoll::Jit::new()?.formula::<(f64, f64), f64>("sqrt(x*x + y*y)")?;
     /// assert_eq!(norm.call((3.0, 4.0))?, 5.0);
     /// # Ok::<(), redpoll::Error>(())
     /// ```
-    pub fn formula<A: Arguments, R: Element>(&self, text: &str) -> Result<Formula<A, R>> {
-        self.formula_with(text, &Options::new())
+    pub fn formula<A: Arguments, R: Element>(&self, code: impl Code) -> Result<Formula<A, R>> {
+        self.formula_with(code, &Options::new())
     }
 
     /// Like [`formula`](Self::formula), with options. [`Options::inputs`] fixes the order of the
     /// arguments, which matters when the text comes from a user.
     pub fn formula_with<A: Arguments, R: Element>(
         &self,
-        text: &str,
+        code: impl Code,
         options: &Options,
     ) -> Result<Formula<A, R>> {
-        Formula::new(Handle::new(&self.cache, options.program(text, parse_formula(text)?)?))
+        Formula::new(Handle::new(&self.cache, options.program(code.origin())?))
     }
 
     /// Applies changes to the operators as one new world, or fails and changes nothing.

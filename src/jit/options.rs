@@ -1,16 +1,15 @@
 //! A kernel's options, and the program that they make with its source.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use super::code::Origin;
 
 use crate::cache::Program;
 use crate::codegen::Backend;
 use crate::compile::Spec;
 use crate::error::{Result, error, list};
-use crate::stage::{Interface, Pins, Recipe, Source, discover};
-use crate::syntax::{Name, Names, Script};
+use crate::stage::{Interface, Pins, Source};
+use crate::syntax::{Name, Names};
 use crate::tensor::{Format, Literal};
 use crate::transform::Freedom;
-use crate::world::World;
 
 /// How a kernel meets its caller, and how it is compiled.
 ///
@@ -76,8 +75,8 @@ impl Options {
         Options { inputs: names(inputs), ..self }
     }
 
-    /// The outputs, in the order in which calls pass them. By default the only one is the last
-    /// name assigned.
+    /// The outputs, in the order in which calls pass them. By default they are the final
+    /// expression, or else what the last assignment assigns.
     pub fn outputs(self, outputs: impl IntoIterator<Item = impl AsRef<str>>) -> Options {
         Options { outputs: names(outputs), ..self }
     }
@@ -101,6 +100,13 @@ impl Options {
         self
     }
 
+    /// Compiles with the operators of an overlay in place of the world's. Of several, the one that
+    /// is added last comes first. See [the manual](crate::manual::overlays).
+    pub fn overlay(mut self, name: &str) -> Options {
+        self.pins.overlays.push(name.into());
+        self
+    }
+
     /// Which code generators to use.
     pub fn backend(self, backend: Backend) -> Options {
         Options { backend, ..self }
@@ -121,27 +127,33 @@ impl Options {
         Options { parallel, ..self }
     }
 
-    fn spec(&self, source: Source, interface: Interface) -> Spec {
-        let Options { freedom, backend, parallel, .. } = *self;
-        Spec { source, interface, pins: self.pins.clone(), freedom, backend, parallel }
-    }
-
-    pub(super) fn program(&self, text: &str, script: Script) -> Result<Program> {
-        let last = script
-            .statements
-            .last()
-            .ok_or_else(|| error!(Syntax, "the kernel has no statement"))?;
+    pub(super) fn program(&self, origin: Origin<'_>) -> Result<Program> {
+        let [inputs, outputs] =
+            [&self.inputs, &self.outputs].map(|names| names.as_deref().unwrap_or_default());
+        let mut script = origin.script(inputs, outputs)?;
+        if script.body.statements.is_empty() && script.body.value.is_none() {
+            return Err(error!(Syntax, "the kernel has no statement"));
+        }
         let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
-        let names = Names::of(&script, &constants, self.inputs.as_deref().unwrap_or_default());
+        let mut names = Names::resolve(&mut script, &[inputs, &constants].concat())?;
+        names.inputs.retain(|name| !constants.contains(name));
         let interface = Interface {
             inputs: self.inputs.clone().unwrap_or_else(|| names.inputs.clone()),
-            outputs: self.outputs.clone().unwrap_or_else(|| vec![last.target.name.clone()]),
+            outputs: self.outputs.clone().unwrap_or_else(|| names.last.clone()),
         };
         self.check(&interface, &names, &constants)?;
+        let Options { freedom, backend, parallel, .. } = *self;
         Ok(Program {
-            spec: self.spec(Source::Text { script, names }, interface),
-            label: self.name.clone().unwrap_or_else(|| text.trim().into()),
-            identity: format!("{self:?}{text}").into(),
+            spec: Spec {
+                source: Source { script, names },
+                interface,
+                pins: self.pins.clone(),
+                freedom,
+                backend,
+                parallel,
+            },
+            label: self.name.clone().unwrap_or_else(|| origin.label()),
+            identity: format!("{self:?}{}", origin.identity()).into(),
         })
     }
 
@@ -181,30 +193,13 @@ impl Options {
             )
             .help("an input has the format of its argument"));
         }
-        let is_index =
-            |name: &Name| names.indices.iter().flatten().any(|index| index.name == *name);
-        match self.pins.extents.iter().find(|pin| !is_index(&pin.0)) {
+
+        match self.pins.extents.iter().find(|pin| !names.indices.contains(&pin.0)) {
             Some((name, _)) => Err(error!(
                 Argument,
                 "the extent of `{name}` is pinned, but no index has that name"
             )),
             None => Ok(()),
         }
-    }
-
-    pub(super) fn built_program(&self, recipe: Box<Recipe>, world: &World) -> Result<Program> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        if self.inputs.is_some() || self.outputs.is_some() || !self.pins.constants.is_empty() {
-            return Err(error!(
-                Argument,
-                "a built kernel declares its inputs, outputs and constants in its closure"
-            ));
-        }
-        let interface = discover(&recipe, &self.pins, world)?;
-        let label = self.name.clone().unwrap_or_else(|| {
-            format!("({}) -> ({})", list(&interface.inputs), list(&interface.outputs)).into()
-        });
-        let identity = NEXT.fetch_add(1, Ordering::Relaxed).to_string().into();
-        Ok(Program { spec: self.spec(Source::Built(recipe), interface), label, identity })
     }
 }

@@ -13,28 +13,41 @@ pub(crate) use traversal::{Descent, DescentId, Traversal, Writes};
 
 use crate::error::Place;
 use crate::ir::{
-    Args, Conversion, Expr, IndexId, MatrixProduct, Program, Range, Requirement, TensorId,
+    self, Args, Call, Conversion, Expr, IndexId, MatrixProduct, Program, Range, Requirement,
+    RoutineId, TensorId,
 };
-use crate::tensor::Scalar;
+use crate::tensor::{Key, Scalar};
 
 pub(crate) struct Plan {
     /// The expressions and tensors. Its steps have become `actions`.
     pub program: Program,
-    /// For each tensor that a statement defines and that has axes. Scalars live in registers.
+    /// For each tensor that a step defines and that has axes. Scalars live in registers.
     pub homes: FxHashMap<TensorId, Home>,
     pub actions: Vec<Action>,
+    pub routines: Vec<(RoutineId, Body)>,
+    /// The keys of the call's outputs.
+    pub outputs: Vec<Key>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Home {
     /// The caller's output at this position.
     Output(usize),
-    /// A slot of scratch memory, which other tensors use before and after.
-    Scratch(usize),
-    /// A slot that holds only the current tile along `axis`, one for each thread.
-    Tile { slot: usize, axis: usize },
+    /// Memory from the call's pool, which other tensors use before and after.
+    Scratch,
+    /// Memory from the pool for only the current tile along an axis, in each thread.
+    Tile(usize),
     /// The memory of a tensor that is no longer needed.
     InPlace(TensorId),
+    /// Memory from the pool that comes across the edge of a block or a call, and is given up there.
+    Passed,
+}
+
+/// Actions, and the values that they end with. No scalar among those reads a tensor with axes.
+#[derive(Default)]
+pub(crate) struct Body {
+    pub actions: Vec<Action>,
+    pub results: Vec<Expr>,
 }
 
 pub(crate) enum Action {
@@ -43,12 +56,45 @@ pub(crate) enum Action {
     Limit(Range, Place),
     /// Gives a tensor its memory.
     Acquire(TensorId, Place),
+    /// Returns a tensor's memory to the pool.
+    Release(TensorId),
     /// Computes a scalar that needs no loop.
     Scalar(TensorId, Expr),
+    /// Writes one element, after checking its subscripts.
+    Store {
+        tensor: TensorId,
+        target: Args,
+        value: Expr,
+        place: Place,
+    },
     /// Copies a sparse tensor into another format.
     Convert(Conversion),
     /// Runs one nest, or several tile by tile along their `split` indices.
     Run(Vec<Nest>),
+    Branch {
+        test: Expr,
+        arms: [Body; 2],
+        results: Vec<TensorId>,
+    },
+    /// A loop whose own block is empty, and its body.
+    Repeat(ir::Loop, Body),
+    Call(Call),
+}
+
+impl Action {
+    pub fn bodies(&self) -> &[Body] {
+        match self {
+            Action::Branch { arms, .. } => arms,
+            Action::Repeat(_, body) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    /// Whether `test` holds of the action, or of one in it.
+    pub fn any(&self, test: &impl Fn(&Action) -> bool) -> bool {
+        test(self)
+            || self.bodies().iter().flat_map(|body| &body.actions).any(|inner| inner.any(test))
+    }
 }
 
 /// The loops of one statement.

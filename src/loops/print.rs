@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Bound, Descent, Home, LoopKind, Nest, Plan, Stretch};
+use super::{Action, Body, Bound, Descent, Home, LoopKind, Nest, Plan, Stretch};
 use crate::error::list;
-use crate::ir::{Conversion, TensorId};
+use crate::ir::{Callee, Conversion, Expr, Requirement, TensorId};
 use crate::tensor::Level;
 
 impl Plan {
@@ -17,11 +17,10 @@ impl Plan {
         )?;
         match self.homes[&tensor] {
             Home::Output(position) => writeln!(f, "in output {position}"),
-            Home::Scratch(slot) => writeln!(f, "in scratch {slot}"),
-            Home::Tile { slot, axis } => {
-                writeln!(f, "as one tile along axis {axis}, in slot {slot}")
-            }
+            Home::Scratch => writeln!(f, "in scratch"),
+            Home::Tile(axis) => writeln!(f, "as one tile along axis {axis}"),
             Home::InPlace(old) => writeln!(f, "in place of {}", self.program.tensor_label(old)),
+            Home::Passed => writeln!(f, "passed"),
         }
     }
 
@@ -121,42 +120,78 @@ impl Plan {
     }
 }
 
-impl Display for Plan {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Plan {
+    fn print_body(&self, f: &mut Formatter<'_>, body: &Body, indent: &str) -> fmt::Result {
+        let indent = format!("{indent}  ");
+        body.actions.iter().try_for_each(|action| self.print_action(f, action, &indent))?;
+        writeln!(f, "{indent}give {}", self.program.texts(&body.results))
+    }
+
+    fn print_action(&self, f: &mut Formatter<'_>, action: &Action, indent: &str) -> fmt::Result {
         let program = &self.program;
-        for action in &self.actions {
-            match action {
-                Action::Require(requirement) => {
-                    let [a, b] = requirement.extents.map(|extent| program.extent_text(extent));
-                    writeln!(f, "require {a} == {b}")?;
-                }
-                Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range))?,
-                Action::Acquire(tensor, _) => self.print_home(f, *tensor)?,
-                Action::Convert(Conversion { tensor, source, .. }) => writeln!(
+        let (label, text) = (
+            |tensor: &TensorId| program.tensor_label(*tensor),
+            |expr: &Expr| program.extent_text(*expr),
+        );
+        if !matches!(action, Action::Run(nests) if nests.len() == 1) {
+            f.write_str(indent)?;
+        }
+        match action {
+            Action::Require(Requirement { extents: [a, b], .. }) => {
+                writeln!(f, "require {} == {}", text(a), text(b))
+            }
+            Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range)),
+            Action::Acquire(tensor, _) => self.print_home(f, *tensor),
+            Action::Release(tensor) => writeln!(f, "release {}", label(tensor)),
+            Action::Convert(Conversion { tensor, source, .. }) => {
+                writeln!(f, "convert {} to {}", label(source), label(tensor))
+            }
+            Action::Scalar(tensor, value) => writeln!(f, "{} = {}", label(tensor), text(value)),
+            Action::Store { tensor, target, value, .. } => {
+                writeln!(f, "{}[{}] = {}", label(tensor), program.texts(target), text(value))
+            }
+            Action::Run(nests) if nests.len() == 1 => {
+                self.print_nest(f, &nests[0], indent.into(), false)
+            }
+            Action::Run(nests) => {
+                writeln!(f, "for each tile (parallel)")?;
+                nests
+                    .iter()
+                    .try_for_each(|nest| self.print_nest(f, nest, format!("{indent}  "), true))
+            }
+            Action::Branch { test, arms, results } => {
+                writeln!(f, "({}) = if {}", list(results.iter().map(label)), text(test))?;
+                self.print_body(f, &arms[0], indent)?;
+                writeln!(f, "{indent}else")?;
+                self.print_body(f, &arms[1], indent)
+            }
+            Action::Repeat(own, body) => {
+                let (carried, [start, end]) =
+                    (list(own.carried.iter().map(label)), own.range.each_ref().map(text));
+                let kind = if own.is_conditional { "while" } else { "loop" };
+                writeln!(
                     f,
-                    "convert {} to {}",
-                    program.tensor_label(*source),
-                    program.tensor_label(*tensor)
-                )?,
-                Action::Scalar(tensor, value) => {
-                    writeln!(
-                        f,
-                        "{} = {}",
-                        program.tensor_label(*tensor),
-                        program.extent_text(*value)
-                    )?;
-                }
-                Action::Run(nests) if nests.len() == 1 => {
-                    self.print_nest(f, &nests[0], String::new(), false)?
-                }
-                Action::Run(nests) => {
-                    writeln!(f, "for each tile (parallel)")?;
-                    nests
-                        .iter()
-                        .try_for_each(|nest| self.print_nest(f, nest, "  ".into(), true))?;
-                }
+                    "({carried}) = {kind} {} in {start}..{end} from ({})",
+                    label(&own.counter),
+                    program.texts(&own.initial)
+                )?;
+                self.print_body(f, body, indent)
+            }
+            Action::Call(call) => {
+                let (results, callee) =
+                    (list(call.results.iter().map(label)), program.callee_label(call.callee));
+                writeln!(f, "({results}) = call {callee}({})", program.texts(&call.args))
             }
         }
-        Ok(())
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (routine, body) in &self.routines {
+            writeln!(f, "routine {}", self.program.callee_label(Callee::Routine(*routine)))?;
+            self.print_body(f, body, "")?;
+        }
+        self.actions.iter().try_for_each(|action| self.print_action(f, action, ""))
     }
 }

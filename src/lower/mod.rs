@@ -6,58 +6,130 @@
 mod bounds;
 mod nest;
 mod order;
+mod release;
 mod storage;
 mod tile;
 mod traversal;
 
 pub(crate) use traversal::blueprint;
 
-use crate::ir::{Extents, Program, Step};
-use crate::loops::{Action, Home, Plan};
-use crate::tensor::Key;
+use self::storage::Homes;
+use crate::ir::{Base, Block, Callee, Extents, Op, Program, Statement, Step};
+use crate::loops::{Action, Body, Home, Plan};
+use crate::tensor::{Key, Passing};
 use crate::transform::Freedom;
 
 /// `outputs` are the keys of the call's outputs.
 pub(crate) fn lower(mut program: Program, outputs: &[Key], freedom: Freedom) -> Plan {
-    let mut homes = storage::assign_homes(&mut program, outputs);
-    let mut extents = Extents::default();
-    let mut tiler = tile::Tiler::default();
-    for step in std::mem::take(&mut program.steps) {
-        let statement = match step {
-            Step::Require(requirement) => {
-                extents.learn(&requirement);
-                tiler.push_early(Action::Require(requirement));
-                continue;
+    let live = program.live_routines();
+    let mut homes = storage::assign_homes(&mut program, &live, outputs);
+    let mut lowerer = Lowerer { program: &mut program, homes: &homes, outputs, freedom };
+    let mut routines = Vec::new();
+    for routine in live {
+        let own = &mut lowerer.program.routines[routine].body;
+        let block = Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+        routines.push((routine, lowerer.block(block, Extents::default())));
+    }
+    let steps = std::mem::take(&mut lowerer.program.steps);
+    let mut main = lowerer.block(Block { steps, results: Vec::new() }, Extents::default());
+
+    release::insert(&program, &mut homes, &mut main, &mut routines);
+    // The whole pool is freed when a call ends, unless a formula keeps it.
+    if outputs.iter().all(|key| key.passing() != Passing::Word) {
+        while main.actions.pop_if(|last| matches!(last, Action::Release(_))).is_some() {}
+    }
+    Plan {
+        program,
+        homes: homes.into_map(),
+        actions: main.actions,
+        routines,
+        outputs: outputs.into(),
+    }
+}
+
+struct Lowerer<'a> {
+    program: &'a mut Program,
+    homes: &'a Homes,
+    outputs: &'a [Key],
+    freedom: Freedom,
+}
+
+impl Lowerer<'_> {
+    fn block(&mut self, block: Block, mut extents: Extents) -> Body {
+        let mut tiler = tile::Tiler::default();
+        for step in block.steps {
+            if !matches!(step, Step::Require(_) | Step::Define(_)) {
+                tiler.close(self.program);
             }
-            Step::Convert(conversion) => {
-                tiler.close(&program);
-                tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
-                tiler.push_early(Action::Convert(conversion));
-                continue;
-            }
-            Step::Define(statement) => statement,
-        };
-        let (tensor, place) = (statement.tensor, &statement.place);
+            let action = match step {
+                Step::Define(statement) => {
+                    self.statement(&statement, &extents, &mut tiler);
+                    continue;
+                }
+                Step::Require(requirement) => {
+                    extents.learn(&requirement);
+                    Action::Require(requirement)
+                }
+                Step::Convert(conversion) => {
+                    tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
+                    Action::Convert(conversion)
+                }
+                Step::Branch(own) => {
+                    let arms = own.arms.map(|arm| self.block(arm, extents.clone()));
+                    Action::Branch { test: own.test, arms, results: own.results }
+                }
+                Step::Loop(mut own) => {
+                    let body = self.block(std::mem::take(&mut own.body), extents.clone());
+                    Action::Repeat(own, body)
+                }
+                Step::Call(call) => {
+                    if let (Callee::Library(_), &[result]) = (call.callee, &call.results[..]) {
+                        tiler.push_early(Action::Acquire(result, call.place.clone()));
+                    }
+                    Action::Call(call)
+                }
+            };
+            tiler.push_early(action);
+        }
+        Body { actions: tiler.finish(self.program), results: block.results }
+    }
+
+    fn statement(&mut self, statement: &Statement, extents: &Extents, tiler: &mut tile::Tiler) {
+        let (program, tensor, place) = (&mut *self.program, statement.tensor, &statement.place);
         if statement.ranges.is_empty() && statement.target.is_empty() {
-            let value = nest::scalar_value(&mut program, &statement);
-            tiler.push_scalar(&program, tensor, value);
-            continue;
+            let value = nest::scalar_value(program, statement);
+            return tiler.push_scalar(program, tensor, value);
         }
         for &range in &statement.ranges {
             if !program.within_limit(range.start) || !program.within_limit(range.end) {
                 tiler.push_early(Action::Limit(range, place.clone()));
             }
         }
-        let replaces =
-            if let Some(&Home::InPlace(old)) = homes.get(&tensor) { Some(old) } else { None };
+        let home = self.homes.get(tensor);
+        let replaces = if let Some(Home::InPlace(old)) = home { Some(old) } else { None };
+        let body = &program.graph[statement.body];
+        let is_renaming = replaces
+            .is_some_and(|old| body.op == Op::Read(old) && body.args == statement.target)
+            && statement.reducer.is_none()
+            && matches!(statement.base, Base::Fill(_));
+        let is_element = statement.ranges.is_empty() && statement.sparsity.is_none();
         // Whatever still reads an in-out argument must finish before its result replaces it.
-        if matches!(homes.get(&tensor), Some(&Home::Output(at)) if outputs[at].is_in_out()) {
-            tiler.close(&program);
+        if is_renaming
+            || is_element
+            || matches!(home, Some(Home::Output(at)) if self.outputs[at].is_in_out())
+        {
+            tiler.close(program);
         }
-        let nests = nest::nests(&mut program, &statement, &extents, replaces.is_some(), freedom);
-        tiler.push_statement(&program, &extents, nests, replaces, freedom.optimize);
+        if is_renaming || is_element {
+            tiler.push_early(Action::Acquire(tensor, place.clone()));
+            let actions = if is_renaming {
+                Vec::new()
+            } else {
+                nest::element(program, statement, extents, replaces.is_some(), self.freedom)
+            };
+            return actions.into_iter().for_each(|action| tiler.push_early(action));
+        }
+        let nests = nest::nests(program, statement, extents, replaces.is_some(), self.freedom);
+        tiler.push_statement(program, extents, nests, replaces, self.freedom.optimize);
     }
-    let actions = tiler.finish(&program);
-    storage::assign_slots(&program, &actions, &mut homes);
-    Plan { program, homes, actions }
 }

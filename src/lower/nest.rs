@@ -3,22 +3,63 @@
 use super::order::{Liberties, order};
 use super::traversal::Lowering;
 use crate::ir::{Base, Expr, Extents, Op, Program, Statement};
-use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
-use crate::tensor::DType;
+use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
+use crate::tensor::{Coordinates, DType, element_count};
 use crate::transform::Freedom;
 
 /// The value of a statement that has neither axes nor indices.
 pub(super) fn scalar_value(program: &mut Program, statement: &Statement) -> Expr {
     let Some(reducer) = statement.reducer else { return statement.body };
-    let start = scalar_base(program, statement);
+    let start = program.scalar_base(statement);
     program.bind(program.functions[reducer].body, &[start, statement.body])
 }
 
-fn scalar_base(program: &mut Program, statement: &Statement) -> Expr {
-    match statement.base {
-        Base::Fill(value) => value,
-        Base::Tensor(base) => program.add(Op::Read(base), &[], &statement.place),
+/// A tensor of constant shape with at most this many elements is filled without a loop.
+const FEW: usize = 16;
+
+/// The actions of a statement that writes one element of a dense tensor.
+pub(super) fn element(
+    program: &mut Program,
+    statement: &Statement,
+    extents: &Extents,
+    in_place: bool,
+    freedom: Freedom,
+) -> Vec<Action> {
+    let (tensor, place, mut actions) = (statement.tensor, &statement.place, Vec::new());
+    let shape: Option<Vec<_>> = program.tensors[tensor]
+        .shape
+        .iter()
+        .map(|&extent| Some(program.as_int(extent)? as usize))
+        .collect();
+    match (
+        statement.base,
+        shape.filter(|shape| element_count(shape).is_ok_and(|count| count <= FEW)),
+    ) {
+        (Base::Tensor(_), _) if in_place => {}
+        (Base::Fill(value), Some(shape)) => {
+            let mut all = Coordinates::new(&shape);
+            while let Some(at) = all.advance() {
+                let target = at.iter().map(|&at| program.int(at as i64)).collect();
+                actions.push(Action::Store { tensor, target, value, place: place.clone() });
+            }
+        }
+        _ => {
+            let prelude = starting_values(program, statement);
+            actions.push(Action::Run(nests(program, &prelude, extents, false, freedom)));
+        }
     }
+    let mut value = statement.body;
+    if let Some(reducer) = statement.reducer {
+        let old = program.add(Op::Read(tensor), &statement.target, place);
+        value = program.bind(program.functions[reducer].body, &[old, value]);
+    }
+    actions.push(Action::Store {
+        tensor,
+        target: statement.target.clone(),
+        value,
+        place: place.clone(),
+    });
+    actions
 }
 
 /// The statement's nest, after those that write its starting values if it needs any.
@@ -104,7 +145,7 @@ pub(super) fn nests(
         let accumulator = program.param(0, dtype);
         body = program.bind(reducer.body, &[accumulator, body]);
         Reduction {
-            start: (!starts_in_memory).then(|| scalar_base(program, statement)),
+            start: (!starts_in_memory).then(|| program.scalar_base(statement)),
             combine: reducer.body,
             identity,
             blocked: identity.is_some() && dtype == DType::F32 && !reducer.laws.idempotent,

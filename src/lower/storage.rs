@@ -1,188 +1,483 @@
 //! Decides where each tensor lives.
+//!
+//! Memory has one owner at a time. A step may overwrite or pass on a tensor that its block owns
+//! and that nothing needs afterwards, and works on a copy otherwise.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Argument, Base, Extents, Op, Program, Statement, Step, TensorId};
-use crate::loops::{Action, Home, Nest};
-use crate::tensor::{Key, Passing};
+use crate::error::Place;
+use crate::ir::{
+    Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Op, Program,
+    Range, RoutineId, Statement, Step, TensorId, each_step,
+};
+use crate::loops::Home;
+use crate::tensor::{Key, Passing, TensorType};
+use crate::world::Prim;
 
-type Homes = FxHashMap<TensorId, Home>;
+type Owned = FxHashSet<TensorId>;
+
+#[derive(Default)]
+pub(super) struct Homes {
+    homes: FxHashMap<TensorId, Home>,
+    /// For each tensor that is in place of another, an earlier one in the same memory.
+    earlier: FxHashMap<TensorId, TensorId>,
+}
+
+impl Homes {
+    pub fn get(&self, tensor: TensorId) -> Option<Home> {
+        self.homes.get(&tensor).copied()
+    }
+
+    pub fn set(&mut self, tensor: TensorId, home: Home) {
+        if let Home::InPlace(old) = home {
+            self.earlier.insert(tensor, self.root(old));
+        }
+        self.homes.insert(tensor, home);
+    }
+
+    /// The first tensor in the same memory.
+    pub fn root(&self, mut tensor: TensorId) -> TensorId {
+        while let Some(&earlier) = self.earlier.get(&tensor) {
+            tensor = earlier;
+        }
+        tensor
+    }
+
+    /// Whether the tensor's memory is from the pool.
+    pub fn is_pooled(&self, tensor: TensorId) -> bool {
+        matches!(self.get(self.root(tensor)), Some(Home::Scratch | Home::Passed))
+    }
+
+    pub fn into_map(self) -> FxHashMap<TensorId, Home> {
+        self.homes
+    }
+}
 
 /// Puts results in the caller's outputs, updates in place where nothing needs the old value, and
-/// the rest in scratch memory. Each tensor takes the layout of its memory.
-pub(super) fn assign_homes(program: &mut Program, outputs: &[Key]) -> Homes {
-    let mut homes = in_place_updates(program);
-    for (position, key) in outputs.iter().enumerate() {
-        let mut result = program.outputs[position];
-        let mut first = first_version(&homes, result);
-        if program.tensors[result].ty.rank() == 0
-            || program.inputs.iter().any(|input| input.0 == first)
-        {
-            continue;
-        }
-        // The argument's old elements are still needed while the result is computed. A sparse result
-        // has been planned to come last.
-        let is_dense = !program.tensors[result].ty.is_sparse();
-        if is_dense && program.inputs.iter().any(|input| input.1 == Argument::Output(position)) {
-            let copy = program.copy(result, program.tensors[result].ty.dtype);
-            (result, first) = (copy.tensor, copy.tensor);
-            program.outputs[position] = result;
-            program.steps.push(Step::Define(copy));
-        }
-        homes.insert(first, Home::Output(position));
-        if key.passing() == Passing::Borrowed {
-            program.tensors[first].ty = key.tensor_type();
-        }
+/// the rest in the pool. Each tensor takes the layout of its memory.
+pub(super) fn assign_homes(
+    program: &mut Program,
+    routines: &[RoutineId],
+    outputs: &[Key],
+) -> Homes {
+    let mut planner = Planner { homes: Homes::default(), program };
+    planner.own_parameters(routines);
+    for &routine in routines {
+        let own = &mut planner.program.routines[routine];
+        let mut body =
+            Block { steps: std::mem::take(&mut own.body.steps), results: own.body.results.clone() };
+        let params = own.params.iter().filter_map(|param| param.value());
+        let owned = params
+            .filter(|&param| own.is_recursive && planner.homes.get(param) == Some(Home::Passed))
+            .collect();
+        let mut owned = planner.block(&mut body, &[], owned, Extents::default());
+        body.results
+            .iter_mut()
+            .for_each(|result| planner.pass(result, &mut owned, &mut body.steps));
+        planner.program.routines[routine].body = body;
     }
-    for tensor in program.statements().map(|statement| statement.tensor).collect::<Vec<_>>() {
-        if let Some(&Home::InPlace(old)) = homes.get(&tensor) {
-            program.tensors[tensor].ty = program.tensors[old].ty.clone();
-        }
+
+    // A recursive function is compiled for row-major tensors.
+    let recurses = routines.iter().any(|&routine| planner.program.routines[routine].is_recursive);
+    let suits = |ty: &TensorType| {
+        !ty.is_sparse() && (!recurses || *ty == TensorType::row_major(ty.dtype, ty.rank()))
+    };
+    let program = &mut *planner.program;
+    let is_writable = |input: &&(TensorId, Argument)| {
+        matches!(input.1, Argument::Output(_)) && suits(&program.tensors[input.0].ty)
+    };
+    let owned = program.inputs.iter().filter(is_writable).map(|input| input.0).collect();
+    let mut main = Block { steps: std::mem::take(&mut program.steps), results: Vec::new() };
+    let kept = program.outputs.clone();
+    planner.block(&mut main, &kept, owned, Extents::default());
+    planner.deliver(&mut main.steps, outputs, suits);
+
+    let Planner { homes, program } = planner;
+    program.steps = main.steps;
+    for &tensor in homes.earlier.keys() {
+        program.tensors[tensor].ty = program.tensors[homes.root(tensor)].ty.clone();
     }
     homes
 }
 
-fn first_version(homes: &Homes, mut tensor: TensorId) -> TensorId {
-    while let Some(&Home::InPlace(old)) = homes.get(&tensor) {
-        tensor = old;
-    }
-    tensor
+struct Planner<'a> {
+    program: &'a mut Program,
+    homes: Homes,
 }
 
-fn in_place_updates(program: &Program) -> Homes {
-    let mut last_use = FxHashMap::default();
-    for (at, step) in program.steps.iter().enumerate() {
-        last_use.extend(program.step_operands(step).into_iter().map(|tensor| (tensor, at)));
-    }
-    // The tensors that may be overwritten, with the in-out argument that each lives in.
-    let mut writable: FxHashMap<TensorId, Option<usize>> = FxHashMap::default();
-    for &(tensor, argument) in &program.inputs {
-        if let Argument::Output(position) = argument
-            && !program.tensors[tensor].ty.is_sparse()
-        {
-            writable.insert(tensor, Some(position));
+impl Planner<'_> {
+    /// A recursive function takes over the arguments that it updates or passes on.
+    fn own_parameters(&mut self, routines: &[RoutineId]) {
+        let program = &*self.program;
+        let mut is_growing = true;
+        while std::mem::take(&mut is_growing) {
+            for routine in routines
+                .iter()
+                .map(|&routine| &program.routines[routine])
+                .filter(|own| own.is_recursive)
+            {
+                let (mut passed, mut consumed) = (routine.body.results.clone(), Owned::default());
+                each_step(&routine.body.steps, &mut |step| {
+                    passed.extend(step.blocks().iter().flat_map(|block| &block.results));
+                    match step {
+                        Step::Define(Statement { base: Base::Tensor(base), .. }) => {
+                            _ = consumed.insert(*base)
+                        }
+                        Step::Loop(own) => passed.extend(&own.initial),
+                        Step::Call(call) => {
+                            passed.extend(taken(program, &self.homes, call).map(|at| call.args[at]))
+                        }
+                        _ => {}
+                    }
+                });
+                consumed.extend(passed.into_iter().filter_map(|value| program.as_whole(value)));
+                for param in routine.params.iter().filter_map(|param| param.value()) {
+                    let is_own = program.tensors[param].ty.rank() > 0
+                        && program.inputs.iter().all(|input| input.0 != param);
+                    if is_own && consumed.contains(&param) && self.homes.get(param).is_none() {
+                        self.homes.set(param, Home::Passed);
+                        is_growing = true;
+                    }
+                }
+            }
         }
     }
-    let (mut homes, mut extents) = (Homes::default(), Extents::default());
-    for (at, step) in program.steps.iter().enumerate() {
-        let statement = match step {
-            Step::Require(requirement) => {
-                extents.learn(requirement);
-                continue;
-            }
-            Step::Define(statement) if statement.target.is_empty() => continue,
-            Step::Define(statement) if !program.tensors[statement.tensor].ty.is_sparse() => {
-                statement
-            }
-            _ => {
-                homes.extend(step.defined().map(|tensor| (tensor, Home::Scratch(0))));
-                continue;
-            }
+
+    fn deliver(
+        &mut self,
+        steps: &mut Vec<Step>,
+        outputs: &[Key],
+        suits: impl Fn(&TensorType) -> bool,
+    ) {
+        let defined =
+            steps.iter().filter(|step| matches!(step, Step::Define(_) | Step::Convert(_)));
+        let defined: Owned = defined.flat_map(Step::defined).collect();
+        let argument = |program: &Program, tensor| {
+            program.inputs.iter().find(|input| input.0 == tensor).map(|input| input.1)
         };
-        let output = program.outputs.iter().position(|&output| output == statement.tensor);
-        let old = overwritable(program, statement, &extents).into_iter().find(|old| {
-            let fits = |argument: &Option<usize>| {
-                argument.is_none() || output.is_none() || *argument == output
-            };
-            last_use[old] == at && writable.get(old).is_some_and(fits)
-        });
-        homes.insert(statement.tensor, old.map_or(Home::Scratch(0), Home::InPlace));
-        if output.is_none() {
-            writable.insert(statement.tensor, old.and_then(|old| writable[&old]));
+        let mut copied = Vec::new();
+        for (position, key) in outputs.iter().enumerate() {
+            let (result, own) = (self.program.outputs[position], Argument::Output(position));
+            let (root, ty) = (self.homes.root(result), &self.program.tensors[result].ty);
+            // An in-out argument's old elements are still needed while the result is computed. A
+            // sparse result has been planned to come last.
+            let is_free = self.program.inputs.iter().all(|input| input.1 != own)
+                && (key.passing() != Passing::Borrowed || suits(&key.tensor_type()));
+            match argument(self.program, root) {
+                _ if ty.rank() == 0 => {}
+                Some(argument) if argument == own => {}
+                // It must leave another output's memory before that is written.
+                Some(_) => copied.push((position, self.copy(result, steps))),
+                None if ty.is_sparse() || is_free && defined.contains(&root) => {
+                    self.put_in_output(root, position, *key)
+                }
+                None => copied.push((position, result)),
+            }
+        }
+        for (position, result) in copied {
+            self.program.outputs[position] = self.copy(result, steps);
+            self.put_in_output(self.program.outputs[position], position, outputs[position]);
         }
     }
-    homes
+
+    fn put_in_output(&mut self, tensor: TensorId, position: usize, key: Key) {
+        self.homes.set(tensor, Home::Output(position));
+        if key.passing() == Passing::Borrowed {
+            self.program.tensors[tensor].ty = key.tensor_type();
+        }
+    }
+
+    fn copy(&mut self, source: TensorId, steps: &mut Vec<Step>) -> TensorId {
+        let data = self.program.tensors[source].clone();
+        let step = match data.ty.is_sparse() {
+            true => Step::Convert(Conversion {
+                tensor: self.program.tensors.push(data),
+                source,
+                place: Place::Unknown,
+            }),
+            false => Step::Define(self.program.copy(source, data.ty.dtype)),
+        };
+        let tensor = step.defined()[0];
+        self.homes.set(tensor, Home::Scratch);
+        steps.push(step);
+        tensor
+    }
+
+    /// Gives up memory from the pool for a value: its own if that is `available`, or a copy.
+    fn pass(&mut self, value: &mut Expr, available: &mut Owned, steps: &mut Vec<Step>) {
+        if let Some(tensor) = self.program.as_whole(*value)
+            && !(self.homes.is_pooled(tensor) && available.remove(&tensor))
+        {
+            let copy = self.copy(tensor, steps);
+            *value = self.program.value_of(copy);
+        }
+    }
+
+    /// Computes a scalar that reads a tensor ahead, so that only whole tensors are used at an edge.
+    fn settle(&mut self, value: &mut Expr, steps: &mut Vec<Step>) {
+        if self.program.graph[*value].reads && self.program.as_whole(*value).is_none() {
+            let step;
+            (step, *value) = self.program.named("value".into(), *value);
+            steps.push(step);
+        }
+    }
+
+    /// Returns the tensors that the block still owns at its end. Those that are `kept` last until then.
+    fn block(
+        &mut self,
+        block: &mut Block,
+        kept: &[TensorId],
+        mut owned: Owned,
+        mut extents: Extents,
+    ) -> Owned {
+        let mut steps = Vec::new();
+        for mut step in std::mem::take(&mut block.steps) {
+            step.entering_mut().into_iter().for_each(|value| self.settle(value, &mut steps));
+            steps.push(step);
+        }
+        block.results.iter_mut().for_each(|value| self.settle(value, &mut steps));
+        let mut needed: Owned = self
+            .program
+            .tensors_in(block.results.iter().copied())
+            .into_iter()
+            .chain(kept.iter().copied())
+            .collect();
+        let last_uses = |step| {
+            self.program
+                .step_operands(step)
+                .into_iter()
+                .filter(|&tensor| needed.insert(tensor))
+                .collect()
+        };
+        let mut dying: Vec<Owned> = steps.iter().rev().map(last_uses).collect();
+
+        for mut step in steps {
+            let mut dying = dying.pop().unwrap_or_default();
+            dying.retain(|tensor| owned.remove(tensor));
+            match &mut step {
+                Step::Require(requirement) => extents.learn(requirement),
+                Step::Define(statement) => {
+                    self.statement(statement, &dying, &extents, &mut block.steps)
+                }
+                Step::Convert(conversion) => self.homes.set(conversion.tensor, Home::Scratch),
+                Step::Branch(branch) => self.branch(branch, &dying, &extents),
+                Step::Loop(own) => self.repeat(own, dying, &extents, &mut block.steps),
+                Step::Call(call) => self.call(call, dying, &mut block.steps),
+            }
+            owned.extend(
+                step.defined().into_iter().filter(|&tensor| self.homes.get(tensor).is_some()),
+            );
+            block.steps.push(step);
+        }
+        owned
+    }
+
+    fn statement(
+        &mut self,
+        statement: &mut Statement,
+        dying: &Owned,
+        extents: &Extents,
+        steps: &mut Vec<Step>,
+    ) {
+        if statement.target.is_empty() {
+            return;
+        }
+        let is_dense =
+            |program: &Program, tensor: TensorId| !program.tensors[tensor].ty.is_sparse();
+        let choose = |program: &Program, statement: &Statement| {
+            let fits = |&old: &TensorId| {
+                dying.contains(&old)
+                    && is_dense(program, old)
+                    && is_dense(program, statement.tensor)
+            };
+            overwritable(program, statement, extents).into_iter().find(fits)
+        };
+        let mut old = choose(self.program, statement);
+        if old.is_none()
+            && matches!(statement.base, Base::Tensor(base) if dying.contains(&base))
+            && let Some(ahead) = compute_ahead(self.program, statement, extents)
+        {
+            self.homes.set(ahead.tensor, Home::Scratch);
+            steps.push(Step::Define(ahead));
+            old = choose(self.program, statement);
+        }
+        self.homes.set(statement.tensor, old.map_or(Home::Scratch, Home::InPlace));
+    }
+
+    fn branch(&mut self, branch: &mut Branch, dying: &Owned, extents: &Extents) {
+        let mut left =
+            branch.arms.each_mut().map(|arm| self.block(arm, &[], dying.clone(), extents.clone()));
+        let mut passed = Vec::new();
+        for (at, &result) in branch.results.iter().enumerate() {
+            let [Some(a), Some(b)] =
+                branch.arms.each_ref().map(|arm| self.program.as_whole(arm.results[at]))
+            else {
+                continue;
+            };
+            if self.homes.root(a) == self.homes.root(b)
+                && left[0].contains(&a)
+                && left[1].contains(&b)
+            {
+                left[0].remove(&a);
+                left[1].remove(&b);
+                self.homes.set(result, Home::InPlace(self.homes.root(a)));
+            } else {
+                self.homes.set(result, Home::Passed);
+                passed.push(at);
+            }
+        }
+        for (arm, left) in branch.arms.iter_mut().zip(&mut left) {
+            passed.iter().for_each(|&at| self.pass(&mut arm.results[at], left, &mut arm.steps));
+        }
+    }
+
+    /// A tensor that the body only updates in place stays where it is, which may be an output.
+    fn repeat(
+        &mut self,
+        own: &mut Loop,
+        mut dying: Owned,
+        extents: &Extents,
+        steps: &mut Vec<Step>,
+    ) {
+        for tensor in self
+            .program
+            .free(&own.body.steps, &own.body.results)
+            .into_iter()
+            .filter_map(|operand| operand.value())
+        {
+            dying.remove(&tensor);
+        }
+        let has_axes = |&at: &usize| self.program.tensors[own.carried[at]].ty.rank() > 0;
+        let tensors: Vec<_> = (0..own.carried.len()).filter(has_axes).collect();
+        tensors.iter().for_each(|&at| self.homes.set(own.carried[at], Home::Passed));
+        let owned = tensors.iter().map(|&at| own.carried[at]).collect();
+        let mut left = self.block(&mut own.body, &[], owned, extents.clone());
+
+        let stays = |&at: &usize| {
+            let next = self.program.as_whole(own.body.results[at]);
+            next.is_some_and(|next| self.homes.root(next) == own.carried[at] && left.remove(&next))
+        };
+        let (staying, moving): (Vec<_>, Vec<_>) = tensors.into_iter().partition(stays);
+        for at in moving {
+            self.pass(&mut own.body.results[at], &mut left, &mut own.body.steps);
+            self.pass(&mut own.initial[at], &mut dying, steps);
+        }
+        for at in staying {
+            let Some(mut first) = self.program.as_whole(own.initial[at]) else { continue };
+            if !dying.remove(&first) {
+                first = self.copy(first, steps);
+                own.initial[at] = self.program.value_of(first);
+            }
+            self.homes.set(own.carried[at], Home::InPlace(first));
+        }
+    }
+
+    fn call(&mut self, call: &mut Call, mut dying: Owned, steps: &mut Vec<Step>) {
+        let given: Vec<_> = taken(self.program, &self.homes, call).collect();
+        for lent in (0..call.args.len())
+            .filter(|at| !given.contains(at))
+            .filter_map(|at| self.program.as_whole(call.args[at]))
+        {
+            dying.remove(&lent);
+        }
+        given.into_iter().for_each(|at| self.pass(&mut call.args[at], &mut dying, steps));
+        let home = if let Callee::Library(_) = call.callee { Home::Scratch } else { Home::Passed };
+        for &result in
+            call.results.iter().filter(|&&result| self.program.tensors[result].ty.rank() > 0)
+        {
+            self.homes.set(result, home);
+        }
+    }
+}
+
+/// The positions of the arguments whose memory the callee takes over.
+pub(super) fn taken<'a>(
+    program: &'a Program,
+    homes: &'a Homes,
+    call: &Call,
+) -> impl Iterator<Item = usize> + use<'a> {
+    let params = match call.callee {
+        Callee::Routine(routine) if program.routines[routine].is_recursive => {
+            &program.routines[routine].params[..]
+        }
+        _ => &[],
+    };
+    (0..params.len()).filter(|&at| {
+        params[at].value().is_some_and(|param| homes.get(param) == Some(Home::Passed))
+    })
 }
 
 /// The operands that the statement could overwrite as it goes, were they not needed afterwards.
 fn overwritable(program: &Program, statement: &Statement, extents: &Extents) -> Vec<TensorId> {
-    let reads = program.accesses(statement.roots());
+    let nodes = program.post_order(statement.roots());
+    let tensor_of = |&expr: &Expr| program.graph[expr].op.operand()?.value();
     // A map that skips writes its gaps first.
     let skips = statement
         .sparsity
         .as_ref()
         .is_some_and(|sparsity| program.as_const(sparsity.support).is_none_or(|all| all.is_zero()));
-    let is_map =
-        !skips && statement.reducer.is_none() && program.plain_target(statement, extents).is_some();
-    // A map may read the very element that it then writes, but no other.
+    let writes_once = !skips
+        && program
+            .output_indices(statement)
+            .is_some_and(|outputs| outputs.len() == statement.ranges.len());
+    // A point may read the very element that it then writes, but no other, unless it is the only one.
     let undisturbed = |old: TensorId| {
-        reads.iter().all(|&(read, tensor)| {
-            let node = &program.graph[read];
-            tensor != old || is_map && node.op == Op::Read(old) && node.args == statement.target
-        })
+        let is_own = |&expr: &Expr| {
+            writes_once
+                && program.graph[expr].op == Op::Read(old)
+                && program.graph[expr].args == statement.target
+        };
+        statement.ranges.is_empty()
+            || nodes.iter().filter(|expr| tensor_of(expr) == Some(old)).all(is_own)
     };
     if let Base::Tensor(base) = statement.base {
         return [base].into_iter().filter(|&base| undisturbed(base)).collect();
     }
+    let is_map = writes_once
+        && statement.reducer.is_none()
+        && program.plain_target(statement, extents).is_some();
     let new = &program.tensors[statement.tensor];
     let is_earlier_version = |&old: &TensorId| {
         let data = &program.tensors[old];
         (&data.name, data.ty.dtype, data.shape.len()) == (&new.name, new.ty.dtype, new.shape.len())
             && data.shape.iter().zip(&new.shape).all(|(&a, &b)| extents.equal(program, a, b))
     };
-    reads
+    nodes
         .iter()
-        .map(|read| read.1)
+        .filter_map(tensor_of)
         .filter(is_earlier_version)
         .filter(|&old| is_map && undisturbed(old))
         .collect()
 }
 
-/// Shrinks temporaries that one tiled loop keeps to itself to a tile, and lets the others share
-/// slots once they are dead. This comes last, because it depends on the final order of actions.
-pub(super) fn assign_slots(program: &Program, actions: &[Action], homes: &mut Homes) {
-    let mut first_versions: FxHashMap<TensorId, TensorId> = FxHashMap::default();
-    // For each buffer: the actions that touch it, from the first to the last.
-    let mut spans: FxHashMap<TensorId, [usize; 2]> = FxHashMap::default();
-    for (at, action) in actions.iter().enumerate() {
-        let (roots, written): (Vec<_>, Vec<_>) = match action {
-            Action::Acquire(tensor, _) => {
-                if let Home::InPlace(old) = homes[tensor] {
-                    first_versions
-                        .insert(*tensor, first_versions.get(&old).copied().unwrap_or(old));
-                }
-                continue;
-            }
-            Action::Scalar(_, value) => (vec![*value], Vec::new()),
-            Action::Run(nests) => (
-                nests.iter().flat_map(Nest::roots).collect(),
-                nests
-                    .iter()
-                    .flat_map(|nest| {
-                        nest.writes()
-                            .and_then(|writes| writes.base)
-                            .into_iter()
-                            .chain([nest.tensor])
-                    })
-                    .collect(),
-            ),
-            Action::Convert(conversion) => (Vec::new(), vec![conversion.source, conversion.tensor]),
-            Action::Require(_) | Action::Limit(..) => continue,
-        };
-        for tensor in program.accesses(roots).into_iter().map(|read| read.1).chain(written) {
-            spans
-                .entry(first_versions.get(&tensor).copied().unwrap_or(tensor))
-                .or_insert([at; 2])[1] = at;
-        }
+/// Takes the body of an update of part of a tensor out into a statement of its own, so that reading
+/// another part of that tensor costs a copy of the part and not of the whole.
+fn compute_ahead(
+    program: &mut Program,
+    statement: &mut Statement,
+    extents: &Extents,
+) -> Option<Statement> {
+    let outputs = program.output_indices(statement).filter(|outputs| !outputs.is_empty())?;
+    let only_maps = outputs.len() == statement.ranges.len();
+    let is_whole = program.plain_target(statement, extents).is_some();
+    (only_maps && !is_whole && statement.sparsity.is_none()).then_some(())?;
+
+    let (zero, mut ranges, mut body, mut at) =
+        (program.int(0), Vec::new(), statement.body, crate::ir::Args::new());
+    for range in &statement.ranges {
+        let index = program.indices.push(program.indices[range.index].clone());
+        let (old, new) = (program.index(range.index), program.index(index));
+        let [length, shifted, back] = [(Prim::Sub, range.end), (Prim::Add, new), (Prim::Sub, old)]
+            .map(|(prim, left)| program.prim(prim, &[left, range.start]));
+        ranges.push(Range { index, start: zero, end: program.at_least_zero(length) });
+        body = program.substitute(body, |expr, _| (expr == old).then_some(shifted));
+        at.push(back);
     }
-    let mut busy_until: Vec<usize> = Vec::new();
-    for (at, action) in actions.iter().enumerate() {
-        let Action::Acquire(tensor, _) = action else { continue };
-        let Home::Scratch(_) = homes[tensor] else { continue };
-        let [first, last] = spans[tensor];
-        let slot = busy_until.iter().position(|&until| until < at).unwrap_or(busy_until.len());
-        busy_until.resize(busy_until.len().max(slot + 1), 0);
-        busy_until[slot] = last;
-        let axis = match &actions[first] {
-            Action::Run(nests) if first == last && nests.len() > 1 => {
-                nests.iter().find(|nest| nest.tensor == *tensor).and_then(|nest| {
-                    nest.target
-                        .iter()
-                        .position(|&subscript| program.as_index(subscript) == nest.split)
-                })
-            }
-            _ => None,
-        };
-        homes.insert(*tensor, axis.map_or(Home::Scratch(slot), |axis| Home::Tile { slot, axis }));
-    }
+    let axes: Vec<_> = ranges.iter().map(|range| range.index).collect();
+    let ahead = Statement {
+        place: statement.place.clone(),
+        ..program.define("part".into(), &axes, ranges, None, body)
+    };
+    statement.body = program.add(Op::Read(ahead.tensor), &at, &statement.place);
+    Some(ahead)
 }

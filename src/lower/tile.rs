@@ -19,7 +19,7 @@ pub(super) struct Tiler {
 }
 
 impl Tiler {
-    /// Adds an action that needs only scalars, and so can run before the open group.
+    /// Adds an action before the open group. If there is one, the action must need only scalars.
     pub fn push_early(&mut self, action: Action) {
         self.actions.push(action);
     }
@@ -85,7 +85,7 @@ impl Tiler {
 
     fn reads_group(&self, program: &Program, roots: impl IntoIterator<Item = Expr>) -> bool {
         !self.group.is_empty()
-            && program.accesses(roots).iter().any(|read| self.member(read.1).is_some())
+            && program.tensors_in(roots).into_iter().any(|tensor| self.member(tensor).is_some())
     }
 
     /// The tilings of the group with `nest` in it. There are none if it cannot join.
@@ -155,7 +155,12 @@ impl Tiler {
 fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     let is_apart =
         nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.spread.is_some());
-    if nest.needs_points || nest.product.is_some() || is_apart {
+    let passes_whole = !program.routines.is_empty()
+        && program
+            .post_order(nest.roots())
+            .into_iter()
+            .any(|expr| program.as_whole(expr).is_some());
+    if nest.needs_points || nest.product.is_some() || is_apart || passes_whole {
         return Vec::new();
     }
     let is_outer = |index: IndexId| {

@@ -5,9 +5,10 @@
 //! number of the [`Site`] at which it failed.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use crate::error::Place;
-use crate::ir::Fault;
+use crate::ir::{Fault, RoutineId};
 use crate::tensor::DType::{self, F64, I64, U32};
 use crate::tensor::{Blueprint, Delivery};
 use crate::world::Native;
@@ -39,7 +40,21 @@ pub(crate) struct Header {
     pub fault: [i64; 2],
     /// Which share of a parallel loop is running.
     pub share: usize,
+    pub watch: *const Watch,
+    /// How many calls of recursive functions are running.
+    pub depth: usize,
+    /// The address below which the stack must grow before such a call.
+    pub stack_floor: usize,
     pub status: u32,
+}
+
+/// The limits of a call that generated code checks.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Watch {
+    /// 0, or an [`Interrupt`](crate::ir::Interrupt). Loops and recursive calls read it.
+    pub stop: AtomicUsize,
+    pub depth: AtomicUsize,
 }
 
 /// A parallel loop has at most this many shares. Their bounds depend on its range and its operands
@@ -52,8 +67,17 @@ pub(crate) const MAX_SHARES: usize = 64;
 pub(crate) enum Host {
     /// The address of a [`Native`], then its arguments. Gives its result.
     Native,
-    /// Slot, element size, rank, extents. Gives the address of that much scratch memory.
-    Scratch,
+    /// 0, element size, rank, extents. Gives the [`Holder`] of that much memory from the pool.
+    Acquire,
+    /// A holder. Returns its memory to the pool.
+    Release,
+    /// A routine's function and environment, and a bound on frames. Calls it with enough stack.
+    Deepen,
+    /// A routine's function and environment. Calls it in a context of its own.
+    Nested,
+    /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
+    /// row stride and column stride of the result, the first and the last argument.
+    Factorise,
     /// An output's position, element type, rank, extents. Updates that output's descriptor.
     Fit,
     /// Function, environment, start, end, a divisor of the shares' length, 1 if the shares must be
@@ -82,26 +106,31 @@ pub(crate) enum Host {
     Drain,
 }
 
-/// Where the host has a sparse tensor.
+/// Where the host has a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Holder {
     Input(usize),
     Output(usize),
-    Scratch(usize),
+    /// The address of a slot of a pool, whose first word is the address of its memory.
+    Slot(usize),
 }
 
 impl Holder {
-    /// A word that is not 0.
+    /// A word that is not 0. That of a slot is its address.
     pub fn to_word(self) -> usize {
         match self {
             Holder::Input(at) => 4 * at + 1,
             Holder::Output(at) => 4 * at + 2,
-            Holder::Scratch(at) => 4 * at + 3,
+            Holder::Slot(address) => address,
         }
     }
 
-    pub fn from_word(word: usize) -> Option<Holder> {
-        Some([Holder::Input, Holder::Output, Holder::Scratch][(word % 4).checked_sub(1)?](word / 4))
+    pub fn from_word(word: usize) -> Holder {
+        match word % 4 {
+            1 => Holder::Input(word / 4),
+            2 => Holder::Output(word / 4),
+            _ => Holder::Slot(word),
+        }
     }
 }
 
@@ -113,6 +142,10 @@ pub(crate) enum Import {
     Delivery(Arc<Delivery>),
     /// One of the kernel's own functions.
     Function(usize),
+    /// The function of a routine.
+    Routine(RoutineId),
+    /// No address, but a bound on the bytes of any one frame.
+    FrameBytes,
 }
 
 /// A place at which generated code can fail.

@@ -154,6 +154,16 @@ impl Builder {
         value
     }
 
+    /// Notes that `test` is false from here to the end of the scope. Returns whether that was known.
+    pub fn rule_out(&mut self, test: Value) -> bool {
+        // No instruction has this signature, since a call has more operands.
+        let signature = (Op::Call, self.ty(test), smallvec![test]);
+        let is_known = self.shared.insert(signature.clone(), test).is_some();
+        let scope = self.scopes.last_mut().expect("the function's scope is open");
+        scope.shared.extend((!is_known).then_some(signature));
+        is_known
+    }
+
     pub fn splat(&mut self, value: Value, lanes: usize) -> Value {
         let ty = self.ty(value);
         match self.function.constant(value) {

@@ -4,13 +4,14 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::Executable;
 use super::context::{Context, Entry, Sinks, Sources};
+use super::{Executable, Limits};
 use crate::error::Result;
 use crate::ir::Argument;
 use crate::tensor::{
     Descriptor, InputList, Key, OutputList, Room, Sink, Source, SparseType, Tensor,
 };
+use crate::trace::Function;
 
 const INLINE_KEYS: usize = 8;
 
@@ -24,7 +25,7 @@ pub(crate) struct Callable {
     entry: Entry,
     table: usize,
     parallel: bool,
-    is_sparse: bool,
+    has_details: bool,
     executable: Arc<Executable>,
 }
 
@@ -50,7 +51,7 @@ impl Callable {
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
             parallel: executable.parallel,
-            is_sparse: !signature.sparse.is_empty(),
+            has_details: !signature.sparse.is_empty() || !signature.functions.is_empty(),
             executable,
         }
     }
@@ -71,18 +72,23 @@ impl Callable {
             & matches(outputs, for_outputs)
     }
 
-    /// A key says only that an argument is sparse.
+    /// A key says only that an argument is sparse, or is a function.
     #[inline(never)]
-    fn accepts_formats(&self, inputs: &dyn Sources, outputs: &mut dyn Sinks) -> bool {
-        self.executable.signature.sparse.iter().all(|(argument, ty)| {
-            let given: Option<&SparseType> = match *argument {
-                Argument::Input(position) => inputs.get(position).and_then(Source::sparse_type),
-                Argument::Output(position) => {
-                    outputs.get(position).and_then(|sink| Tensor::sparse_type(sink.as_tensor()?))
-                }
-            };
-            given == Some(ty)
-        })
+    fn accepts_details(&self, inputs: &dyn Sources, outputs: &mut dyn Sinks) -> bool {
+        let signature = &self.executable.signature;
+        let is_same = |(position, own): &(usize, Function)| {
+            inputs.get(*position).and_then(Function::passed_as) == Some(own)
+        };
+        signature.functions.iter().all(is_same)
+            && signature.sparse.iter().all(|(argument, ty)| {
+                let given: Option<&SparseType> = match *argument {
+                    Argument::Input(position) => inputs.get(position).and_then(Source::sparse_type),
+                    Argument::Output(position) => outputs
+                        .get(position)
+                        .and_then(|sink| Tensor::sparse_type(sink.as_tensor()?)),
+                };
+                given == Some(ty)
+            })
     }
 
     /// Runs the first of `candidates` that was compiled for these arguments, if there is one,
@@ -92,6 +98,7 @@ impl Callable {
         mut candidates: &[(Callable, T)],
         inputs: &impl InputList,
         outputs: &mut O,
+        limits: Option<&Limits>,
         chosen: impl FnOnce(&T),
     ) -> Option<Result<()>> {
         let (mut input_room, mut output_room) = (Room::new(), Room::new());
@@ -104,7 +111,7 @@ impl Callable {
         let callable = loop {
             let (callable, companion) = candidates.split_off_first()?;
             if callable.accepts(sources, targets)
-                && (!callable.is_sparse || callable.accepts_formats(inputs, outputs))
+                && (!callable.has_details || callable.accepts_details(inputs, outputs))
             {
                 chosen(companion);
                 break callable;
@@ -125,8 +132,14 @@ impl Callable {
                 Some(mem::transmute::<NonNull<dyn Sources + '_>, NonNull<dyn Sources>>(given));
             context.sinks =
                 Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
-            let outputs = context.descriptors.expose_provenance();
-            (callable.entry)(&mut *context, sources.as_ptr().expose_provenance(), outputs, 0)
+            let (inputs, outputs) =
+                (sources.as_ptr().expose_provenance(), context.descriptors.expose_provenance());
+            let enter = |context: &mut Context| (callable.entry)(context, inputs, outputs, 0);
+            match limits.map(|limits| context.limited(limits, enter)) {
+                None => enter(&mut context),
+                Some(Ok(status)) => status,
+                Some(Err(error)) => return Some(Err(error)),
+            }
         };
         // Without an error or scratch memory, the context owns nothing.
         if status == 0 && context.scratch.is_none() {

@@ -2,9 +2,10 @@
 
 use std::ptr::{self, NonNull};
 
+use super::limits::{Account, Limits, UNLIMITED};
 use super::scratch::{Scratch, Slots};
-use crate::error::Error;
-use crate::machine::abi::Header;
+use crate::error::{Error, Result};
+use crate::machine::abi::{Header, Watch};
 use crate::tensor::{Descriptor, Sink, Source};
 
 /// A function of the ordinary convention.
@@ -26,20 +27,53 @@ pub(super) trait Sinks {
 #[repr(C)]
 pub(super) struct Context {
     pub header: Header,
-    /// The arguments, and the outputs' descriptors. Only the calling thread's context has them.
+    /// The arguments. Only the calling thread's own context has the outputs' descriptors.
     pub sources: Option<NonNull<dyn Sources>>,
     pub sinks: Option<NonNull<dyn Sinks>>,
     pub descriptors: *mut Descriptor,
     /// Taken from the thread's pool at the first need, so that a small kernel never pays for it.
     pub scratch: Option<Scratch>,
     pub error: Option<Error>,
+    /// Set if the call has a limit on memory.
+    pub account: Option<NonNull<Account>>,
     pub parallel: bool,
+}
+
+/// What a context passes to those that serve parts of its call, on any thread.
+#[derive(Clone, Copy)]
+pub(super) struct Heritage {
+    imports: *const usize,
+    watch: *const Watch,
+    depth: usize,
+    sources: Option<NonNull<dyn Sources>>,
+    sinks: Option<NonNull<dyn Sinks>>,
+    account: Option<NonNull<Account>>,
+}
+
+// SAFETY: the table and the inputs are only read, and every kind of input is `Sync`. The watch and
+// the account are atomic. The outputs are used under a lock, while their own context waits.
+unsafe impl Sync for Heritage {}
+
+impl Heritage {
+    pub fn context(&self, parallel: bool) -> Context {
+        let mut context = Context::new(self.imports, parallel);
+        (context.header.watch, context.header.depth) = (self.watch, self.depth);
+        Context { sources: self.sources, sinks: self.sinks, account: self.account, ..context }
+    }
 }
 
 impl Context {
     #[inline]
     pub fn new(imports: *const usize, parallel: bool) -> Context {
-        let header = Header { imports, fault: [0; 2], share: 0, status: 0 };
+        let header = Header {
+            imports,
+            fault: [0; 2],
+            share: 0,
+            watch: &UNLIMITED,
+            depth: 0,
+            stack_floor: usize::MAX,
+            status: 0,
+        };
         Context {
             header,
             sources: None,
@@ -47,8 +81,41 @@ impl Context {
             descriptors: ptr::null_mut(),
             scratch: None,
             error: None,
+            account: None,
             parallel,
         }
+    }
+
+    /// Runs `body` under the limits, unless they stop the call already.
+    pub fn limited<T>(
+        &mut self,
+        limits: &Limits,
+        body: impl FnOnce(&mut Context) -> T,
+    ) -> Result<T> {
+        limits.check()?;
+        let account = limits.memory.map(Account::new);
+        (self.header.watch, self.account) = (&*limits.watch, account.as_ref().map(NonNull::from));
+        let result = body(self);
+        (self.header.watch, self.account) = (&UNLIMITED, None);
+        Ok(result)
+    }
+
+    pub fn heritage(&self) -> Heritage {
+        let Header { imports, watch, depth, .. } = self.header;
+        Heritage {
+            imports,
+            watch,
+            depth,
+            sources: self.sources,
+            sinks: self.sinks,
+            account: self.account,
+        }
+    }
+
+    /// The watch and the account last as long as the call, which is longer than any host function.
+    pub fn limits<'a>(&self) -> (&'a Watch, Option<&'a Account>) {
+        // SAFETY: `limited` keeps them alive while they are set.
+        unsafe { (&*self.header.watch, self.account.map(|account| account.as_ref())) }
     }
 
     pub fn slots(&mut self) -> &mut Slots {
@@ -57,6 +124,7 @@ impl Context {
 
     /// Called after a failure.
     pub fn spoil(&mut self) {
+        self.header.depth = 0;
         if let Some(scratch) = &mut self.scratch {
             scratch.slots().spoil();
         }

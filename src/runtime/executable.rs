@@ -43,6 +43,14 @@ impl Executable {
             Import::Blueprint(blueprint) => Arc::as_ptr(blueprint).expose_provenance(),
             Import::Delivery(delivery) => Arc::as_ptr(delivery).expose_provenance(),
             Import::Function(number) => function(*number),
+            Import::Routine(routine) => function(module.routines[routine]),
+            // No frame holds more than its memory and a vector for each value, and a chain of calls
+            // between two checks of the stack passes through no function twice.
+            Import::FrameBytes => module
+                .functions
+                .iter()
+                .map(|(_, own)| own.stack_bytes + 32 * own.values.len() + 1024)
+                .sum(),
         };
         let table = module.imports.iter().map(address).collect();
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));

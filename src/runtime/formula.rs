@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 
-use super::Executable;
 use super::context::{Context, Entry};
+use super::{Executable, Limits};
 use crate::error::{Error, Result, error};
 use crate::machine::abi::WORD_REGISTERS;
 
@@ -39,7 +39,7 @@ pub(crate) struct WordCaller<Words> {
     words: PhantomData<fn(Words)>,
 }
 
-// SAFETY: the context points only to the executable's table, which never changes, and is used
+// SAFETY: between calls the context points only to tables that never change, and it is used
 // only through `&mut self`.
 unsafe impl<Words> Send for WordCaller<Words> {}
 // SAFETY: as for `Send`.
@@ -57,7 +57,7 @@ impl<Words: WordArray> WordCaller<Words> {
     }
 
     #[inline]
-    pub fn call(&mut self, words: Words) -> Result<u64> {
+    pub fn call(&mut self, words: Words, limits: Option<&Limits>) -> Result<u64> {
         let words = words.as_ref();
         let register = |at: usize| {
             words.get(at).map_or(Register::uninit(), |&word| Register::new(f64::from_bits(word)))
@@ -68,9 +68,14 @@ impl<Words: WordArray> WordCaller<Words> {
         } else {
             MaybeUninit::uninit()
         };
+        let entry = self.entry;
         // SAFETY: `new` checked that the code reads this many words.
-        let result = unsafe {
-            (self.entry)(&mut self.context, all, register(0), register(1), register(2), register(3))
+        let enter = |context: &mut Context| unsafe {
+            entry(context, all, register(0), register(1), register(2), register(3))
+        };
+        let result = match limits {
+            None => enter(&mut self.context),
+            Some(limits) => self.context.limited(limits, enter)?,
         };
         if self.context.header.status == 0 { Ok(result.to_bits()) } else { Err(self.failure()) }
     }

@@ -1,38 +1,65 @@
 //! The functions that generated code calls. [`Host`] lists the words that each takes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
 use super::context::{Context, HOST_FAILURE};
+use super::scratch::Slot;
 use super::sparse;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::machine::abi::Host;
-use crate::tensor::{DType, element_count};
+use crate::tensor::{DType, element_count, with_allowance};
 use crate::world::Native;
 
+#[allow(clippy::redundant_closure_call)]
 pub(super) fn address(host: Host) -> usize {
     macro_rules! entry {
-        ($function:path) => {{
+        ($function:expr) => {{
             unsafe extern "C" fn entry(context: *mut Context, words: *mut usize) -> u32 {
                 // SAFETY: generated code passes its own context, and the words that `Host` lists.
-                unsafe { guarded(&mut *context, |context| $function(context, words)) }
+                unsafe { guarded(&mut *context, |context| ($function)(context, words)) }
             }
             (entry as *const ()).expose_provenance()
         }};
     }
     match host {
         Host::Native => entry!(native),
-        Host::Scratch => entry!(scratch),
+        Host::Acquire => entry!(acquire),
+        Host::Release => entry!(release),
+        Host::Deepen => entry!(super::routine::deepen),
+        Host::Nested => entry!(super::routine::nested),
+        Host::Factorise => entry!(super::factorise::run),
         Host::Fit => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),
         Host::MatrixProduct => entry!(super::product::run),
-        Host::Convert => entry!(sparse::convert),
-        Host::Open => entry!(sparse::open),
-        Host::Finish => entry!(sparse::finish),
-        Host::Grow => entry!(sparse::grow),
-        Host::Workspace => entry!(sparse::workspace),
-        Host::Accumulator => entry!(sparse::accumulator),
-        Host::Drain => entry!(sparse::drain),
+        Host::Convert => {
+            entry!(|context, words| building(context, true, |context| sparse::convert(
+                context, words
+            )))
+        }
+        Host::Open => entry!(|context, words| building(context, false, |context| sparse::open(
+            context, words
+        ))),
+        Host::Finish => entry!(|context, words| building(context, true, |context| sparse::finish(
+            context, words
+        ))),
+        Host::Grow => entry!(|context, words| building(context, false, |context| sparse::grow(
+            context, words
+        ))),
+        Host::Workspace => {
+            entry!(|context, words| building(context, false, |context| sparse::workspace(
+                context, words
+            )))
+        }
+        Host::Accumulator => {
+            entry!(|context, words| building(context, false, |context| sparse::accumulator(
+                context, words
+            )))
+        }
+        Host::Drain => entry!(|context, words| building(context, false, |context| sparse::drain(
+            context, words
+        ))),
     }
 }
 
@@ -70,14 +97,61 @@ unsafe fn shaped<'a>(words: *mut usize) -> (usize, usize, &'a [usize]) {
     unsafe { (*words, *words.add(1), slice::from_raw_parts(words.add(3), *words.add(2))) }
 }
 
+/// Counts the arrays that `body` grows against the call's limit on memory, if it has one. A
+/// result that it `finishes` is charged whole, in place of those.
+#[inline]
+fn building(
+    context: &mut Context,
+    finishes: bool,
+    body: impl FnOnce(&mut Context) -> Result<u32>,
+) -> Result<u32> {
+    let Some(account) = context.limits().1 else { return body(context) };
+    let (result, bytes) =
+        with_allowance(account.left(), || catch_unwind(AssertUnwindSafe(|| body(context))));
+    match finishes {
+        true => account.building.store(0, Relaxed),
+        false => _ = account.building.fetch_add(bytes, Relaxed),
+    }
+    result.unwrap_or_else(|payload| std::panic::resume_unwind(payload))
+}
+
+impl Context {
+    /// Memory from the pool, within the call's limit.
+    pub(super) fn acquire(&mut self, bytes: usize) -> Result<&mut Slot> {
+        let account = self.limits().1;
+        account.map_or(Ok(()), |account| account.charge(bytes))?;
+        let slot = self.slots().acquire(bytes)?;
+        slot.charged = bytes;
+        Ok(slot)
+    }
+
+    /// # Safety
+    /// The address is that of a slot which this context acquired, and has not released.
+    pub(super) unsafe fn release(&mut self, address: usize) {
+        // SAFETY: as the caller promises.
+        let Slot { number, charged, .. } =
+            *unsafe { &*ptr::with_exposed_provenance::<Slot>(address) };
+        self.limits().1.into_iter().for_each(|account| account.refund(charged));
+        self.slots().release(number);
+    }
+}
+
 /// # Safety
-/// `words` is as [`Host::Scratch`] says.
-unsafe fn scratch(context: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: as the caller promises.
-    let (slot, size, shape) = unsafe { shaped(words) };
-    let address = context.slots().buffer(slot, element_count(shape)? * size)?;
-    // SAFETY: there are at least three words.
-    unsafe { *words = address.expose_provenance() };
+/// `words` is as [`Host::Acquire`] says.
+unsafe fn acquire(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: as the caller promises. There are at least three words.
+    unsafe {
+        let (_, size, shape) = shaped(words);
+        *words = ptr::from_mut(context.acquire(element_count(shape)? * size)?).expose_provenance();
+    }
+    Ok(0)
+}
+
+/// # Safety
+/// `words` is as [`Host::Release`] says.
+unsafe fn release(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: lowering releases only what it has acquired, and once.
+    unsafe { context.release(*words) };
     Ok(0)
 }
 
@@ -88,6 +162,9 @@ unsafe fn fit(context: &mut Context, words: *mut usize) -> Result<u32> {
     // the descriptors matched.
     unsafe {
         let (position, dtype, shape) = shaped(words);
+        if let Some(account) = context.limits().1 {
+            account.charge(element_count(shape)? * DType::ALL[dtype].size())?;
+        }
         let sink = context.sinks.and_then(|mut sinks| sinks.as_mut().get(position));
         let sink = sink.ok_or_else(|| error!(Internal, "there is no output {position} to fit"))?;
         sink.fit(DType::ALL[dtype], shape)?;

@@ -7,14 +7,18 @@
 mod call;
 mod context;
 mod executable;
+mod factorise;
 mod formula;
 mod host;
+mod limits;
 mod memory;
 mod parallel;
 mod product;
+mod routine;
 mod scratch;
 mod sparse;
 
 pub(crate) use call::Callable;
 pub(crate) use executable::Executable;
 pub(crate) use formula::{WordArray, WordCaller};
+pub use limits::{Cancel, Limits};

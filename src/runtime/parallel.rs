@@ -7,7 +7,8 @@ use std::{mem, ptr};
 
 use parking_lot::Mutex;
 
-use super::context::{Context, Entry};
+use super::context::{Context, Entry, HOST_FAILURE};
+use super::limits::UNLIMITED;
 use crate::error::{Error, Result};
 use crate::machine::abi::MAX_SHARES;
 
@@ -67,8 +68,9 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
             *words.cast::<[usize; 7]>(),
         )
     };
+    let watch = context.limits().0;
     let (threads, length) = (thread_count(context), (end as i64 - start as i64).max(1) as usize);
-    let size = if threads == 1 && apart == 0 {
+    let size = if threads == 1 && apart == 0 && ptr::eq(watch, &UNLIMITED) {
         length
     } else {
         length.div_ceil(MAX_SHARES).next_multiple_of(grain)
@@ -90,14 +92,16 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     if let Some(scratch) = &mut context.scratch {
         scratch.slots().assembly.share(count)?;
     }
-    let (imports, failure) =
-        (context.header.imports.expose_provenance(), Mutex::new(None::<Failure>));
+    let (heritage, failure) = (context.heritage(), Mutex::new(None::<Failure>));
     share_out(count, threads, |share| {
-        let mut own = Context::new(ptr::with_exposed_provenance(imports), false);
-        own.header.share = share;
-        // SAFETY: lowering splits an index only if its parts write distinct elements.
-        let status = unsafe {
-            function(&mut own, environment, bounds[share] as usize, bounds[share + 1] as usize)
+        let mut own = heritage.context(false);
+        (own.header.share, own.error) = (share, watch.check().err());
+        let status = match own.error {
+            Some(_) => HOST_FAILURE,
+            // SAFETY: lowering splits an index only if its parts write distinct elements.
+            None => unsafe {
+                function(&mut own, environment, bounds[share] as usize, bounds[share + 1] as usize)
+            },
         };
         if status != 0 {
             own.spoil();

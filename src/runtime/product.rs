@@ -16,14 +16,14 @@ const SHARE_LENGTH: usize = 256;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Matrix {
+pub(super) struct Matrix {
     address: usize,
-    row_stride: isize,
-    column_stride: isize,
+    pub row_stride: isize,
+    pub column_stride: isize,
 }
 
 impl Matrix {
-    fn from<T>(self, row: usize, column: usize) -> *mut T {
+    pub fn from<T>(self, row: usize, column: usize) -> *mut T {
         let offset = row as isize * self.row_stride + column as isize * self.column_stride;
         ptr::with_exposed_provenance_mut::<T>(self.address).wrapping_offset(offset)
     }

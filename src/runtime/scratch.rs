@@ -1,6 +1,8 @@
 //! Memory for temporaries. Each thread keeps its own from call to call, so using it takes no lock.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::mem::MaybeUninit;
 
 use crate::error::{Result, error};
@@ -10,14 +12,32 @@ use crate::tensor::{Assembly, Scalar, Tensor, Workspace};
 #[repr(C, align(64))]
 struct Line([u8; 64]);
 
+/// The memory of one temporary at a time.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Slot {
+    /// The address of the buffer, which generated code reads.
+    pub data: usize,
+    /// Only its capacity is used.
+    buffer: Vec<Line>,
+    /// A sparse temporary.
+    pub tensor: Tensor,
+    pub number: usize,
+    /// What it counts for against a limit on memory.
+    pub charged: usize,
+}
+
+/// The lowest free slot is always taken, so a call that repeats an earlier one allocates nothing.
 #[derive(Default)]
 pub(super) struct Slots {
-    /// One buffer for each slot of a dense temporary. Only their capacity is used.
-    buffers: Vec<Vec<Line>>,
-    /// One tensor for each slot of a sparse temporary.
-    tensors: Vec<Tensor>,
-    pub assembly: Assembly,
     /// They are boxed because generated code keeps their addresses.
+    #[allow(clippy::vec_box)]
+    slots: Vec<Box<Slot>>,
+    /// The slots from this one on are free, and so are those in `released`.
+    untouched: usize,
+    released: BinaryHeap<Reverse<usize>>,
+    pub assembly: Assembly,
+    /// Boxed for the same reason.
     workspaces: [Option<Box<Workspace>>; 2],
 }
 
@@ -42,13 +62,6 @@ impl Scratch {
 }
 
 impl Slots {
-    pub fn tensor(&mut self, slot: usize) -> &mut Tensor {
-        if self.tensors.len() <= slot {
-            self.tensors.resize_with(slot + 1, Tensor::default);
-        }
-        &mut self.tensors[slot]
-    }
-
     pub fn workspace(
         &mut self,
         slot: usize,
@@ -64,14 +77,28 @@ impl Slots {
     pub fn spoil(&mut self) {
         self.workspaces = Default::default();
         self.assembly.abandon();
+        self.release_all();
     }
 
-    /// At least `bytes` of memory, which stay valid until the slot is asked for again.
-    pub fn buffer(&mut self, slot: usize, bytes: usize) -> Result<*mut u8> {
-        if self.buffers.len() <= slot {
-            self.buffers.resize_with(slot + 1, Vec::new);
+    fn release_all(&mut self) {
+        self.untouched = 0;
+        self.released.clear();
+    }
+
+    pub fn release(&mut self, number: usize) {
+        self.released.push(Reverse(number));
+    }
+
+    /// A slot with at least `bytes` of memory.
+    pub fn acquire(&mut self, bytes: usize) -> Result<&mut Slot> {
+        let number = self.released.pop().map_or(self.untouched, |lowest| lowest.0);
+        self.untouched = self.untouched.max(number + 1);
+        if number == self.slots.len() {
+            self.slots.push(Box::new(Slot { number, ..Slot::default() }));
+            self.released.reserve(self.slots.len());
         }
-        let (buffer, lines) = (&mut self.buffers[slot], bytes.div_ceil(size_of::<Line>()));
+        let slot = &mut *self.slots[number];
+        let (buffer, lines) = (&mut slot.buffer, bytes.div_ceil(size_of::<Line>()));
         if buffer.capacity() < lines {
             *buffer = Vec::new();
             buffer.try_reserve_exact(lines).map_err(|_| {
@@ -82,12 +109,14 @@ impl Slots {
         if cfg!(debug_assertions) {
             buffer.spare_capacity_mut()[..lines].fill(MaybeUninit::new(Line([0x7f; 64])));
         }
-        Ok(buffer.as_mut_ptr().cast())
+        (slot.data, slot.charged) = (buffer.as_mut_ptr().expose_provenance(), 0);
+        Ok(slot)
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
+        self.0.iter_mut().for_each(|slots| slots.release_all());
         let _ = POOL.try_with(|pool| pool.borrow_mut().extend(self.0.take()));
     }
 }

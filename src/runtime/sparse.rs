@@ -4,7 +4,10 @@
 use std::mem::take;
 use std::{ptr, slice};
 
+use parking_lot::Mutex;
+
 use super::context::Context;
+use super::scratch::Slot;
 use crate::error::{Result, error};
 use crate::machine::abi::{Holder, MAX_SHARES};
 use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace};
@@ -20,13 +23,14 @@ impl Context {
     /// An output or a temporary.
     fn tensor(&mut self, holder: usize) -> Result<&mut Tensor> {
         let tensor = match Holder::from_word(holder) {
-            Some(Holder::Scratch(slot)) => Some(self.slots().tensor(slot)),
-            Some(Holder::Output(position)) => {
+            // SAFETY: code builds a tensor only in a slot that it has just acquired.
+            Holder::Slot(address) => Some(&mut unsafe { exclusive::<Slot>(address) }.tensor),
+            Holder::Output(position) => {
                 // SAFETY: the outputs stay borrowed throughout the call that owns this context.
                 self.sinks
                     .and_then(|mut sinks| unsafe { sinks.as_mut() }.get(position)?.as_tensor())
             }
-            _ => None,
+            Holder::Input(_) => None,
         };
         tensor.ok_or_else(|| error!(Internal, "holder {holder} has no tensor"))
     }
@@ -37,9 +41,22 @@ impl Context {
         holder: usize,
         body: impl FnOnce(&mut Context, &View<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Some(Holder::Input(position)) = Holder::from_word(holder) else {
-            let tensor = self.tensor(holder)?.clone();
-            return body(self, &tensor.view());
+        static OUTPUTS: Mutex<()> = Mutex::new(());
+        let position = match Holder::from_word(holder) {
+            Holder::Input(position) => position,
+            Holder::Slot(address) => {
+                // SAFETY: the slot is held, perhaps by a context that waits for this one, and only read.
+                let tensor =
+                    unsafe { &*ptr::with_exposed_provenance::<Slot>(address) }.tensor.clone();
+                return body(self, &tensor.view());
+            }
+            Holder::Output(_) => {
+                // Several threads may be serving the call.
+                let turn = self.descriptors.is_null().then(|| OUTPUTS.lock());
+                let tensor = self.tensor(holder)?.clone();
+                drop(turn);
+                return body(self, &tensor.view());
+            }
         };
         // SAFETY: the inputs stay borrowed throughout the call that owns this context.
         let source = self.sources.and_then(|sources| unsafe { sources.as_ref() }.get(position));
@@ -52,6 +69,14 @@ impl Context {
     /// Puts a tensor in its holder, and returns the address of its descriptor. Code reads that at
     /// once, before a holder can move.
     fn deliver(&mut self, holder: usize, tensor: Tensor) -> Result<usize> {
+        if let Some(account) = self.limits().1 {
+            account.building.store(0, std::sync::atomic::Ordering::Relaxed);
+            account.charge(tensor.bytes())?;
+            if let Holder::Slot(address) = Holder::from_word(holder) {
+                // SAFETY: as in `tensor`.
+                unsafe { exclusive::<Slot>(address) }.charged = tensor.bytes();
+            }
+        }
         let own = self.tensor(holder)?;
         *own = tensor;
         Ok(ptr::from_ref(own.descriptor()).expose_provenance())

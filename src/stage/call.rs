@@ -1,262 +1,332 @@
-//! Stages calls: finds the overload, and instantiates it for the arguments' types.
+//! Stages a call by name. What no overload takes whole is taken element by element.
 
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::{Stager, Value};
-use crate::error::{Error, Place, Result, error, list};
-use crate::ir::{Args, Expr, Function, FunctionId, Op};
+use super::functions::{Callee, Target};
+use super::resolve::mismatch;
+use super::{Definition, Flow, Item, Stager, Value};
+use crate::error::{Place, Result, error, list};
+use crate::ir::{self, Args, Fault, Op, Step, TensorId};
 use crate::syntax::Name;
-use crate::tensor::{DType, Literal};
-use crate::world::{self, ArgType, Body, DefinitionId, Laws, Overload, Prim};
-
-/// What an instance knows of an argument. A literal passed to a generic parameter is built
-/// into the instance, so that it stays a literal there.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Slot {
-    Typed(DType),
-    Literal(Literal),
-}
-
-#[derive(Clone, Copy)]
-enum Instance {
-    Function(FunctionId),
-    Literal(Literal),
-}
-
-#[derive(Default)]
-pub(super) struct Instances(FxHashMap<(DefinitionId, SmallVec<[Slot; 3]>), Instance>);
+use crate::tensor::{DType, Format, Literal};
+use crate::world::{
+    self, Arg, ArgType, Body, Factorisation, ParamElement, ParamType, Params, Prim, ScalarType,
+};
 
 impl Stager<'_> {
-    pub(super) fn call(&mut self, name: &Name, args: &[Value], place: &Place) -> Result<Value> {
-        let types: SmallVec<[ArgType; 3]> = args.iter().map(|&arg| self.arg_type(arg)).collect();
-        let overload = self.resolve(name, &types)?;
-        self.apply(&overload, args, place)
+    /// What a name means here.
+    pub(super) fn target(&self, name: &Name) -> Target {
+        Target {
+            callee: Callee::Named(name.clone()),
+            context: self.frame().context.clone(),
+            signature: None,
+        }
+    }
+
+    pub(super) fn call(&mut self, name: &Name, args: &[Item], place: &Place) -> Flow<Item> {
+        self.call_target(&self.target(name), &Item::unit(), args, place)
     }
 
     /// Like [`Self::call`] for an operator's symbol. As in Python, arithmetic on literals alone
     /// gives a literal.
-    pub(super) fn call_symbol(
-        &mut self,
-        name: &Name,
-        args: &[Value],
-        place: &Place,
-    ) -> Result<Value> {
-        let types: SmallVec<[ArgType; 3]> = args.iter().map(|&arg| self.arg_type(arg)).collect();
-        let overload = self.resolve(name, &types)?;
-        if let Body::Prim(prim) = overload.body
-            && let (Value::Literal(a), Value::Literal(b)) = (args[0], args[args.len() - 1])
-            && let Some(literal) = fold_literals(prim, a, b)
+    pub(super) fn call_symbol(&mut self, name: &Name, args: &[Item], place: &Place) -> Flow<Item> {
+        if let (&Item::Scalar(a), &Item::Scalar(b)) = (&args[0], &args[args.len() - 1])
+            && [a, b].iter().all(|&value| matches!(self.scalar_type(value), ScalarType::Literal(_)))
+            && let Some(definition) = self.definition(&self.target(name), args)?
+            && let Body::Prim(prim) = definition.overload.body
         {
-            return Ok(Value::Literal(literal));
-        }
-        self.apply(&overload, args, place)
-    }
-
-    fn apply(&mut self, overload: &Arc<Overload>, args: &[Value], place: &Place) -> Result<Value> {
-        let (mut slots, mut operands) = (SmallVec::new(), Args::new());
-        for (&param, &arg) in overload.params.iter().zip(args) {
-            if let (None, Value::Literal(literal)) = (param, arg) {
-                slots.push(Slot::Literal(literal));
-            } else {
-                let dtype = param.unwrap_or(self.dtype(arg));
-                slots.push(Slot::Typed(dtype));
-                operands.push(self.convert(arg, dtype)?);
+            let folded = match (a, b) {
+                (Value::Literal(a), Value::Literal(b)) => {
+                    fold_literals(prim, a, b).map(Value::Literal)
+                }
+                _ => self.common_type(args).filter(|_| !prim.is_comparison()).map(Value::Weak),
+            };
+            if let Some(folded) = folded {
+                return Ok(Item::Scalar(folded));
             }
         }
-        match self.instantiate(overload, slots, place)? {
-            Instance::Literal(literal) => Ok(Value::Literal(literal)),
-            Instance::Function(function) => self.node(Op::Call(function), &operands, place),
-        }
+        self.call(name, args, place)
     }
 
-    /// The function that a call on `arity` values of one type means.
-    pub fn function(
+    /// The definition of a target that takes these arguments as they are.
+    pub(super) fn definition(
         &mut self,
-        name: &Name,
-        dtype: DType,
-        arity: usize,
-        place: &Place,
-    ) -> Result<FunctionId> {
-        let overload = self.resolve(name, &vec![ArgType::Typed(dtype); arity])?;
-        self.function_of(&overload, dtype, place)
-    }
-
-    /// An overload, with `dtype` for its generic parameters.
-    pub fn function_of(
-        &mut self,
-        overload: &Arc<Overload>,
-        dtype: DType,
-        place: &Place,
-    ) -> Result<FunctionId> {
-        let params: SmallVec<[DType; 3]> =
-            overload.params.iter().map(|param| param.unwrap_or(dtype)).collect();
-        match self.instantiate(
-            overload,
-            params.iter().map(|&dtype| Slot::Typed(dtype)).collect(),
-            place,
-        )? {
-            Instance::Function(function) => Ok(function),
-            Instance::Literal(literal) => {
-                let body = self.typed(Value::Literal(literal))?;
-                Ok(self.push_function(overload, params, body))
+        target: &Target,
+        args: &[Item],
+    ) -> Result<Option<Definition>> {
+        match &target.callee {
+            Callee::Named(name) => self.resolve(name, &target.context, args),
+            Callee::Local(id) => {
+                let (definition, types) =
+                    (self.local_definition(*id, &target.context), self.arg_types(args));
+                Ok(world::resolve(std::slice::from_ref(&definition.overload), &types)
+                    .first()
+                    .map(|_| definition))
             }
         }
     }
 
-    fn is_local(&self, overload: &Arc<Overload>) -> bool {
-        self.locals
-            .get(&overload.name)
-            .is_some_and(|all| all.iter().any(|local| local.id == overload.id))
-    }
-
-    /// Looks in the kernel's text, then in the caller's namespaces from the inside out.
-    fn resolve(&mut self, name: &Name, args: &[ArgType]) -> Result<Arc<Overload>> {
-        let caller = self.callers.last().cloned();
-        let sees_locals = caller.as_ref().is_none_or(|caller| self.is_local(caller));
-        if let Some(locals) = self.locals.get(name).filter(|_| sees_locals) {
-            return single(name, args, &world::resolve(locals, args))
-                .unwrap_or_else(|| Err(mismatch(name, args, locals)));
-        }
-        let mut namespace = caller.as_ref().map_or("", |caller| &caller.name);
-        while let Some((outer, _)) = namespace.rsplit_once("::") {
-            let qualified: Name = format!("{outer}::{name}").into();
-            if let Some(found) = single(&qualified, args, self.lookups.resolve(&qualified, args)) {
-                return found;
-            }
-            namespace = outer;
-        }
-        single(name, args, self.lookups.resolve(name, args))
-            .unwrap_or_else(|| Err(self.not_found(name, args)))
+    fn arg_types(&self, args: &[Item]) -> Vec<ArgType> {
+        args.iter().map(|arg| self.arg_type(arg)).collect()
     }
 
     #[cold]
-    fn not_found(&self, name: &Name, args: &[ArgType]) -> Error {
-        let world = self.lookups.unrecorded();
-        if let Some(overloads) = world.get(name) {
-            return mismatch(name, args, overloads);
-        }
-        let error = error!(UnknownOperator, "unknown operator `{name}`");
-        let in_other_languages = match &**name {
-            "sum" | "mean" | "dot" => Some("a sum is a statement, as in `s += x[i]`"),
-            "prod" => Some("a product is a statement, as in `p *= x[i]`"),
-            "ln" => Some("the natural logarithm is `log`"),
-            _ => None,
-        };
-        let is_caller = |other: &&Name| self.callers.iter().any(|caller| caller.name == **other);
-        let candidates = world
-            .names()
-            .chain(self.locals.keys())
-            .filter(|other| other.len().abs_diff(name.len()) < 2 && !is_caller(other));
-        let closest = candidates.map(|other| (strsim::osa_distance(name, other), other)).min();
-        match (in_other_languages, closest) {
-            (Some(advice), _) => error.help(advice),
-            (_, Some((distance, other))) if distance <= name.len() / 3 => {
-                error.help(format!("did you mean `{other}`?"))
+    pub(super) fn refusal(&self, target: &Target, args: &[Item]) -> crate::Error {
+        match &target.callee {
+            Callee::Named(name) => self.not_found(name, &target.context, args),
+            Callee::Local(id) => {
+                let overload = self.local_definition(*id, &target.context).overload;
+                mismatch(&overload.name.clone(), &self.arg_types(args), &[overload])
             }
-            _ => error,
         }
     }
 
-    fn instantiate(
+    pub(super) fn call_target(
         &mut self,
-        overload: &Arc<Overload>,
-        slots: SmallVec<[Slot; 3]>,
+        target: &Target,
+        captures: &Item,
+        args: &[Item],
         place: &Place,
-    ) -> Result<Instance> {
-        let key = (overload.id, slots);
-        if let Some(&instance) = self.instances.0.get(&key) {
-            return Ok(instance);
+    ) -> Flow<Item> {
+        if let Some(definition) = self.definition(target, args)? {
+            let args = self.converted(&definition, args)?;
+            return self.apply_with_rules(&definition, captures, args, place);
         }
-        let (mut params, mut operands, mut values) = (SmallVec::new(), Args::new(), Vec::new());
-        for &slot in &key.1 {
-            values.push(match slot {
-                Slot::Literal(literal) => Value::Literal(literal),
-                Slot::Typed(dtype) => {
-                    operands.push(self.program.param(params.len(), dtype));
-                    params.push(dtype);
-                    Value::Typed(operands[operands.len() - 1])
-                }
-            });
+        if !self.takes_elements(target, args)? {
+            return Err(self.refusal(target, args).into());
         }
-        let types = list(values.iter().map(|&value| self.arg_type(value)));
-        let body = match &overload.body {
-            Body::Prim(prim) => {
-                Value::Typed(self.program.add(Op::Prim(*prim), &operands, &Place::Unknown))
+        let each =
+            |stager: &mut Self, args: &[Item]| stager.call_target(target, captures, args, place);
+        match tuple_len(args) {
+            Some(len) => Ok(Item::tuple(
+                (0..len).map(|at| each(self, &elements_at(args, at))).collect::<Flow<Vec<_>>>()?,
+            )?),
+            None => self.broadcast(args, place, &each),
+        }
+    }
+
+    /// Whether a target takes the elements of the tuples and tensors among the arguments.
+    fn takes_elements(&mut self, target: &Target, args: &[Item]) -> Result<bool> {
+        let elements = match tuple_len(args) {
+            Some(len) => elements_at(args, len - 1),
+            None => {
+                let element = |arg: &Item| match *arg {
+                    Item::Tensor(tensor) => {
+                        Item::typed(self.program.zero(self.program.tensors[tensor].ty.dtype))
+                    }
+                    _ => arg.clone(),
+                };
+                args.iter().map(element).collect()
             }
-            Body::Native(native) => {
-                let native = self.program.natives.push(native.clone());
-                Value::Typed(self.program.add(Op::Native(native), &operands, &Place::Unknown))
-            }
-            Body::Refused(advice) => {
-                return Err(
-                    error!(Type, "`{}` does not take ({types})", overload.name).help(*advice)
+        };
+        Ok(elements != args
+            && (self.definition(target, &elements)?.is_some()
+                || self.takes_elements(target, &elements)?))
+    }
+
+    /// Maps over the tensors among the arguments, whose last axes line up.
+    fn broadcast(
+        &mut self,
+        args: &[Item],
+        place: &Place,
+        each: &dyn Fn(&mut Self, &[Item]) -> Flow<Item>,
+    ) -> Flow<Item> {
+        let tensors: Vec<_> = args
+            .iter()
+            .filter_map(|arg| if let Item::Tensor(tensor) = arg { Some(*tensor) } else { None })
+            .collect();
+        let data = |tensor: TensorId| &self.program.tensors[tensor];
+        let widest = tensors
+            .iter()
+            .rev()
+            .copied()
+            .max_by_key(|&tensor| data(tensor).ty.rank())
+            .expect("a tensor is among them");
+        let shape = data(widest).shape.clone();
+        for tensor in tensors {
+            let (name, own) = (
+                self.program.tensors[tensor].name.clone(),
+                self.program.tensors[tensor].shape.clone(),
+            );
+            for (axis, (&own, &extent)) in
+                own.iter().zip(&shape[shape.len() - own.len()..]).enumerate()
+            {
+                self.require(
+                    [own, extent],
+                    || Fault::Shape(format!("axis {axis} of `{name}`")),
+                    place,
                 );
             }
-            Body::Text(_) if self.callers.iter().any(|caller| caller.id == overload.id) => {
-                return Err(error!(
-                    Unsupported,
-                    "`{}` calls itself, which operators cannot do", overload.name
-                ));
-            }
-            Body::Text(definition) => {
-                self.callers.push(overload.clone());
-                let body = self.operator_body(definition, &values);
-                self.callers.pop();
-                body.map_err(|error| {
-                    error.called_from(place, format!("in `{}({types})`", overload.name))
-                })?
-            }
-        };
-        let instance = match body {
-            Value::Literal(literal) => Instance::Literal(literal),
-            Value::Typed(body) => Instance::Function(self.push_function(overload, params, body)),
-        };
-        self.instances.0.insert(key, instance);
-        Ok(instance)
+        }
+        let ranges = self.axes(&shape);
+        let indices: Vec<_> = ranges.iter().map(|range| range.index).collect();
+        let (value, _) = self.at_points(&indices, place, &|stager, point| {
+            let element = |arg: &Item| match *arg {
+                Item::Tensor(tensor) => stager.read(
+                    tensor,
+                    &point[point.len() - stager.program.tensors[tensor].ty.rank()..],
+                    None,
+                    place,
+                ),
+                _ => Ok(arg.clone()),
+            };
+            let elements = args.iter().map(element).collect::<Result<Vec<_>>>()?;
+            each(stager, &elements)
+        })?;
+        let name = "(value)".into();
+        Ok(value.map(&mut |part| -> Result<Item> {
+            let body = self.typed(self.scalar(part, "an element")?)?;
+            Ok(Item::Tensor(self.map_over(&name, ranges.clone(), body)))
+        })?)
     }
 
-    fn push_function(
+    /// The arguments, promoted to the types that a definition takes.
+    pub(super) fn converted(
         &mut self,
-        overload: &Overload,
-        params: SmallVec<[DType; 3]>,
-        body: Expr,
-    ) -> FunctionId {
-        let dtype = self.program.dtype(body);
-        let closed =
-            params.len() == overload.params.len() && params.iter().all(|&param| param == dtype);
-        let laws = if closed { overload.laws(dtype) } else { Laws::default() };
-        let (name, definition) = (overload.name.clone(), overload.id);
-        self.program.functions.push(Function { name, definition, params, body, laws })
+        definition: &Definition,
+        args: &[Item],
+    ) -> Result<Vec<Item>> {
+        let mut args = args.to_vec();
+        for overload in definition.replaced.iter().chain([&definition.overload]) {
+            let given = args.clone();
+            for (param, arg) in overload.params.iter().zip(&mut args) {
+                *arg = self.converted_one(&overload.params, &given, param, arg)?;
+            }
+        }
+        Ok(args)
+    }
+
+    fn converted_one(
+        &mut self,
+        params: &Params,
+        all: &[Item],
+        param: &ParamType,
+        arg: &Item,
+    ) -> Result<Item> {
+        let dtype = match *param {
+            ParamType::Array(ParamElement::Known(dtype), _) => Some(dtype),
+            ParamType::Array(ParamElement::Generic(position), _) => {
+                params.generic(position, &self.arg_types(all))
+            }
+            ParamType::Tuple(ref types) => {
+                let parts = types
+                    .iter()
+                    .zip(arg.parts())
+                    .map(|(ty, part)| self.converted_one(params, all, ty, part));
+                return Ok(Item::Tuple(parts.collect::<Result<_>>()?));
+            }
+            _ => None,
+        };
+        dtype.map_or(Ok(arg.clone()), |dtype| self.promote(arg, dtype))
+    }
+
+    /// Calls a definition on arguments that have its types.
+    pub(super) fn apply(
+        &mut self,
+        definition: &Definition,
+        captures: &Item,
+        args: Vec<Item>,
+        place: &Place,
+    ) -> Flow<Item> {
+        let overload = &definition.overload;
+        match &overload.body {
+            Body::Prim(_) | Body::Native(_) => {
+                let operands = args
+                    .iter()
+                    .map(|arg| self.typed(self.scalar(arg, "an operand")?))
+                    .collect::<Result<Args>>()?;
+                let function = self.primitive(overload);
+                Ok(Item::typed(self.node(Op::Call(function), &operands, place)?))
+            }
+            Body::Library(factorisation) => Ok(self.factorise(*factorisation, &args, place)?),
+            Body::Refused(advice) => Err(error!(
+                Type,
+                "`{}` does not take ({})",
+                overload.name,
+                list(self.arg_types(&args))
+            )
+            .help(*advice)
+            .into()),
+            Body::Text(_) | Body::Unit(_) | Body::Staged(_) => {
+                self.instantiate(definition, captures, args, place)
+            }
+        }
+    }
+
+    fn factorise(
+        &mut self,
+        factorisation: Factorisation,
+        args: &[Item],
+        place: &Place,
+    ) -> Result<Item> {
+        let tensors: Vec<_> = args
+            .iter()
+            .filter_map(|arg| if let Item::Tensor(tensor) = arg { Some(*tensor) } else { None })
+            .collect();
+        let (name, matrix, last) = (factorisation.name(), tensors[0], tensors[tensors.len() - 1]);
+        let (shape, last) =
+            (self.program.tensors[matrix].shape.clone(), self.program.tensors[last].clone());
+        self.require(
+            [shape[1], shape[0]],
+            || Fault::Shape(format!("axis 1 of the square matrix of `{name}`")),
+            place,
+        );
+        self.require(
+            [last.shape[0], shape[0]],
+            || Fault::Shape(format!("axis 0 of the right side of `{name}`")),
+            place,
+        );
+        let results = match factorisation {
+            Factorisation::LogDeterminant => ["sign", "magnitude"]
+                .map(|name| self.program.scalar(name.into(), last.ty.dtype))
+                .to_vec(),
+            _ => vec![self.program.temporary(name.into(), last.ty.dtype, last.shape)],
+        };
+        let items: Vec<_> = results.iter().map(|&result| self.item(result)).collect();
+        self.unnamed.extend(&results);
+        let args = tensors.into_iter().map(|tensor| self.program.value_of(tensor)).collect();
+        self.emit(Step::Call(ir::Call {
+            callee: ir::Callee::Library(factorisation),
+            args,
+            results,
+            place: place.clone(),
+        }));
+        if let [only] = &items[..] { Ok(only.clone()) } else { Item::tuple(items) }
+    }
+
+    /// An argument as a generator sees it.
+    pub(super) fn described(&self, item: &Item) -> Arg {
+        match *item {
+            Item::Scalar(Value::Literal(literal)) => Arg::Constant(literal),
+            Item::Scalar(value) => Arg::Scalar(self.dtype(value)),
+            Item::Tensor(tensor) => {
+                let (data, is_input) = (&self.program.tensors[tensor], self.is_input(tensor));
+                let sparse = data.ty.storage.as_ref().map(|storage| storage.outline());
+                let format = sparse.or_else(|| is_input.then(Format::dense));
+                Arg::Tensor { dtype: data.ty.dtype, rank: data.ty.rank(), format }
+            }
+            Item::Tuple(ref parts) => {
+                Arg::Tuple(parts.iter().map(|part| self.described(part)).collect())
+            }
+            _ => Arg::Function,
+        }
+    }
+
+    pub(super) fn is_input(&self, tensor: TensorId) -> bool {
+        self.program.inputs.last().is_some_and(|last| tensor <= last.0)
     }
 }
 
-fn single(
-    name: &str,
-    args: &[ArgType],
-    closest: &[Arc<Overload>],
-) -> Option<Result<Arc<Overload>>> {
-    match closest {
-        [] => None,
-        [only] => Some(Ok(only.clone())),
-        _ => Some(Err(error!(
-            Type,
-            "`{name}({})` is ambiguous: it fits {}",
-            list(args),
-            list(closest)
-        ))),
-    }
+/// The length of the tuples among the arguments, if there are some and all have it.
+fn tuple_len(args: &[Item]) -> Option<usize> {
+    let mut lengths = args
+        .iter()
+        .filter_map(|arg| if let Item::Tuple(parts) = arg { Some(parts.len()) } else { None });
+    lengths.next().filter(|&first| first > 0 && lengths.all(|len| len == first))
 }
 
-fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]) -> Error {
-    let advice = match (name, args.len()) {
-        ("min" | "max", 1) => format!("a reduction is a statement, as in `m {name}= x[i]`"),
-        ("bitxor", 2) => "`^` is exclusive or; a power is `pow(x, y)`".into(),
-        _ => format!("it is defined for {}", list(overloads)),
-    };
-    error!(Type, "`{name}` does not take ({})", list(args)).help(advice)
+fn elements_at(args: &[Item], at: usize) -> Vec<Item> {
+    args.iter()
+        .map(|arg| if let Item::Tuple(parts) = arg { parts[at].clone() } else { arg.clone() })
+        .collect()
 }
 
 /// Exact integer arithmetic, or `f64` arithmetic. `None` leaves the operation to typed values.

@@ -1,13 +1,14 @@
 //! Matches a call's arguments with a kernel's inputs and outputs.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Binding, Stager};
+use super::{Item, Stager};
 use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
 use crate::tensor::{DType, Format, Key, Passing, SparseType, TensorType};
+use crate::trace::Function;
 
 /// The names of a kernel's inputs and outputs, in the order of a call's arguments.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +24,8 @@ pub(crate) struct Signature {
     pub outputs: SmallVec<[Key; 2]>,
     /// The rest of the type of each sparse argument.
     pub sparse: Vec<(Argument, SparseType)>,
+    /// The inputs that are functions, by position.
+    pub functions: Vec<(usize, Function)>,
 }
 
 impl Signature {
@@ -59,6 +62,23 @@ fn check_count(what: &str, names: &[&Name], given: usize) -> Result<()> {
     ))
 }
 
+/// Appends an output, or the elements of one that is a tuple.
+fn spread(name: Name, item: Item, outputs: &mut Vec<(Name, Item)>) -> Result<()> {
+    match item.valid()? {
+        Item::Tuple(parts) => {
+            parts.iter().enumerate().try_for_each(|(at, part)| {
+                spread(format!("{name}.{at}").into(), part.clone(), outputs)
+            })?;
+        }
+        Item::Unset | Item::Never => {
+            return Err(error!(Argument, "the output `{name}` is not assigned on every path")
+                .help("give it a value before the loop or the `if`"));
+        }
+        item => outputs.push((name, item)),
+    }
+    Ok(())
+}
+
 fn misfit(name: &str, result: &TensorType, buffer: &TensorType, passing: Passing) -> Error {
     let [own, given] = [result, buffer].map(|ty| match ty.rank() {
         0 => ty.dtype.to_string(),
@@ -78,7 +98,7 @@ fn misfit(name: &str, result: &TensorType, buffer: &TensorType, passing: Passing
 }
 
 impl Stager<'_> {
-    pub(super) fn declare_input(&mut self, name: &Name, key: Key, argument: Argument) -> TensorId {
+    fn declare_input(&mut self, name: &Name, key: Key, argument: Argument) -> TensorId {
         let (ty, id) = (key.tensor_type(), self.program.tensors.next_key());
         let extent = |axis| self.program.add(Op::Extent(id, axis), &[], &Place::Unknown);
         let shape = (0..ty.rank()).map(extent).collect();
@@ -90,17 +110,20 @@ impl Stager<'_> {
         &mut self,
         interface: &Interface,
         signature: &Signature,
-    ) -> Result<FxHashMap<Name, TensorId>> {
-        check_count(
-            "output",
-            &interface.outputs.iter().collect::<Vec<_>>(),
-            signature.outputs.len(),
-        )?;
+    ) -> Result<Vec<(Name, Item)>> {
+        // An output that is a tuple takes one argument for each element.
+        if signature.outputs.len() < interface.outputs.len() {
+            check_count(
+                "output",
+                &interface.outputs.iter().collect::<Vec<_>>(),
+                signature.outputs.len(),
+            )?;
+        }
         let names: Vec<_> = interface.passed_inputs(&signature.outputs).collect();
         check_count("input", &names, signature.inputs.len()).map_err(|error| {
     match names.iter().find(|name| interface.outputs.contains(name)) {
         Some(name) if names.len() > signature.inputs.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
-        _ if names.len() < signature.inputs.len() => error.help("a name that appears only in subscripts is an index, unless `Options::inputs` lists it"),
+        _ if names.len() < signature.inputs.len() => error.help("a name that is only called, or appears only in subscripts, is no input unless `Options::inputs` lists it"),
         _ => error,
     }
 })?;
@@ -119,9 +142,12 @@ impl Stager<'_> {
                     sparse.scales.clone(),
                 );
             }
-            (name.clone(), tensor)
+            match signature.functions.iter().find(|function| Argument::Input(function.0) == from) {
+                Some((_, function)) => Ok((name.clone(), self.unit_value(function.unit())?)),
+                None => Ok((name.clone(), self.item(tensor))),
+            }
         };
-        Ok(bound.map(declare).collect())
+        bound.map(declare).collect()
     }
 
     /// The format of an output: the one asked for, or else the one that its argument has or needs.
@@ -147,20 +173,45 @@ impl Stager<'_> {
         &mut self,
         interface: &Interface,
         signature: &Signature,
-        results: Vec<Binding>,
+        results: Vec<Item>,
     ) -> Result<()> {
-        for ((name, &key), result) in interface.outputs.iter().zip(&signature.outputs).zip(results)
-        {
-            let fixed = (key.passing() != Passing::Owned).then(|| key.tensor_type());
-            let mut tensor = self.materialise(name, result, fixed.as_ref().map(|ty| ty.dtype))?;
-            let ty = self.program.tensors[tensor].ty.clone();
-            if self.program.outputs.contains(&tensor)
-                || self.program.inputs.iter().any(|input| input.0 == tensor)
-            {
-                let copy = self.program.copy(tensor, ty.dtype);
-                tensor = copy.tensor;
-                self.program.steps.push(Step::Define(copy));
+        let mut outputs = Vec::new();
+        interface
+            .outputs
+            .iter()
+            .zip(results)
+            .try_for_each(|(name, item)| spread(name.clone(), item, &mut outputs))?;
+        check_count(
+            "output",
+            &outputs.iter().map(|output| &output.0).collect::<Vec<_>>(),
+            signature.outputs.len(),
+        )?;
+        let mut own: FxHashSet<_> =
+            self.program.statements().map(|statement| statement.tensor).collect();
+        for (position, ((name, item), &key)) in outputs.iter().zip(&signature.outputs).enumerate() {
+            if key.is_in_out() && interface.outputs.get(position) != Some(name) {
+                return Err(error!(
+                    Argument,
+                    "`{name}` cannot be in-out, because it is in or after a tuple"
+                )
+                .help("give each element a name"));
             }
+            let fixed = (key.passing() != Passing::Owned).then(|| key.tensor_type());
+            let (mut tensor, step) = match *item {
+                Item::Tensor(tensor) => (tensor, None),
+                _ => self.materialise(
+                    name,
+                    self.scalar(item, "an output")?,
+                    fixed.as_ref().map(|ty| ty.dtype),
+                )?,
+            };
+            let ty = self.program.tensors[tensor].ty.clone();
+            let step = step.or_else(|| {
+                (!own.remove(&tensor)).then(|| Step::Define(self.program.copy(tensor, ty.dtype)))
+            });
+            tensor = step.as_ref().map_or(tensor, |step| step.defined()[0]);
+            self.program.steps.extend(step);
+            self.program.tensors[tensor].name = name.clone();
             if let Some(buffer) =
                 fixed.filter(|buffer| (buffer.dtype, buffer.rank()) != (ty.dtype, ty.rank()))
             {

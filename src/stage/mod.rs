@@ -1,42 +1,59 @@
 //! Staging: builds typed IR for one signature in one world.
 //!
-//! Text and the public [`Builder`] drive the same [`Stager`], which resolves operators, promotes
-//! types and infers ranges. What it returns is well typed, and comes with every look-up that
+//! The [`Stager`] runs a syntax tree on stand-ins for its values. It resolves operators, promotes
+//! types, infers ranges, takes tuples and function values apart, and turns mutation and early exits
+//! into structured control flow. What it returns is well typed, and comes with every look-up that
 //! shaped it.
 
-mod builder;
+mod assign;
+mod blocks;
+mod branches;
 mod call;
+mod conform;
+mod functions;
+mod instance;
 mod interface;
+mod item;
+mod iteration;
+mod join;
+mod loops;
+mod points;
 mod ranges;
+mod resolve;
+mod rules;
+mod scalars;
+mod serial;
 mod statement;
-mod text;
+mod terms;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-pub use builder::{Builder, TensorRef, ValueRef};
-pub(crate) use builder::{Recipe, discover};
-pub(crate) use interface::{Interface, Signature};
-
-use crate::error::{Place, Result, error};
-use crate::ir::{Args, Expr, Extents, Op, Program, TensorId};
-use crate::syntax::{Name, Names, Script};
-use crate::tensor::{DType, Format, Literal};
-use crate::world::{ArgType, Log, Lookups, Overload, World};
+use self::blocks::{Frame, Open, Variable};
+pub(crate) use self::interface::{Interface, Signature};
+use self::item::{Item, Value};
+pub(crate) use self::resolve::Definition;
+use crate::error::{Error, Place, Result, error};
+use crate::ir::{Extents, Program, TensorId};
+use crate::syntax::{Name, Names, Script, Unit};
+use crate::tensor::{Format, Literal};
+use crate::world::{Log, Lookups, World};
 
 /// What a kernel is made from.
-pub(crate) enum Source {
-    Text { script: Script, names: Names },
-    Built(Box<Recipe>),
+pub(crate) struct Source {
+    pub script: Script,
+    pub names: Names,
 }
 
-/// Values fixed when a kernel is made, by name.
+/// What is fixed when a kernel is made, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Pins {
     pub constants: Vec<(Name, Literal)>,
     pub extents: Vec<(Name, usize)>,
     pub formats: Vec<(Name, Format)>,
+    /// The last one wins.
+    pub overlays: Vec<Name>,
 }
 
 impl Pins {
@@ -45,168 +62,124 @@ impl Pins {
     }
 }
 
-/// Builds the IR of `source`. The look-ups are those that decide whether it is still valid.
-pub(crate) fn stage(
-    source: &Source,
-    interface: &Interface,
-    pins: &Pins,
-    signature: &Signature,
-    world: &World,
-) -> Result<(Program, Log)> {
-    let mut stager = Stager::new(world, pins.clone());
-    let inputs = stager.declare_inputs(interface, signature)?;
-    let results = match source {
-        Source::Text { script, names } => {
-            stager.script(script, names, inputs, &interface.outputs)?
+/// Why a term gives no value.
+enum Stop {
+    Error(Error),
+    /// Every path has left it by `break`, `continue` or `return`.
+    Left,
+    /// The call in this frame has met itself, and must start again as a routine.
+    Recursion(usize),
+}
+
+type Flow<T> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Error(error)
+    }
+}
+
+impl Stop {
+    fn map(self, change: impl FnOnce(Error) -> Error) -> Stop {
+        if let Stop::Error(error) = self { Stop::Error(change(error)) } else { self }
+    }
+
+    fn at(self, place: &Place) -> Stop {
+        self.map(|error| error.at(place))
+    }
+
+    fn into_error(self) -> Error {
+        if let Stop::Error(error) = self {
+            error
+        } else {
+            error!(Internal, "a path left the kernel")
         }
-        Source::Built(recipe) => builder::replay(&mut stager, recipe, inputs, interface)?,
-    };
-    stager.declare_outputs(interface, signature, results)?;
-    Ok(stager.finish())
-}
-
-/// A scalar under construction. A literal stays untyped until it meets a type.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Value {
-    Literal(Literal),
-    Typed(Expr),
-}
-
-/// What a name stands for.
-#[derive(Clone, Copy)]
-enum Binding {
-    Scalar(Value),
-    Tensor(TensorId),
+    }
 }
 
 pub(crate) struct Stager<'w> {
     pub program: Program,
     lookups: Lookups<'w>,
     pins: Pins,
-    /// The operators defined in the kernel's own text, which hide the world's.
-    locals: FxHashMap<Name, Vec<Arc<Overload>>>,
-    instances: call::Instances,
-    /// The operators whose bodies are being staged, outermost first.
-    callers: Vec<Arc<Overload>>,
-    depth: usize,
+    locals: resolve::Locals,
+    instances: instance::Instances,
+    origins: rules::Origins,
+    /// The calls being staged, outermost first, and all their variables.
+    frames: Vec<Frame>,
+    variables: Vec<Variable>,
+    /// The blocks that are not finished, outermost first.
+    open: Vec<Open>,
     extents: Extents,
+    /// The counters of loops, and the scalars that stand in for indices.
+    counters: FxHashSet<TensorId>,
+    /// The tensors that take the name of the first variable that holds them.
+    unnamed: FxHashSet<TensorId>,
+    /// Whether only types are wanted, and the steps will be thrown away.
+    is_trial: bool,
+    /// The number of terms staged so far.
+    work: usize,
 }
 
 impl<'w> Stager<'w> {
     pub fn new(world: &'w World, pins: Pins) -> Self {
-        Stager {
+        let mut stager = Stager {
             program: Program::default(),
             lookups: Lookups::new(world),
             pins,
-            locals: FxHashMap::default(),
-            instances: call::Instances::default(),
-            callers: Vec::new(),
-            depth: 0,
+            locals: Default::default(),
+            instances: Default::default(),
+            origins: Default::default(),
+            frames: Vec::new(),
+            variables: Vec::new(),
+            open: vec![Open::default()],
             extents: Extents::default(),
-        }
+            counters: FxHashSet::default(),
+            unnamed: FxHashSet::default(),
+            is_trial: false,
+            work: 0,
+        };
+        stager.push_frame(Frame::default(), 0);
+        stager
     }
 
+    /// Builds the IR of a kernel.
+    pub fn kernel(
+        &mut self,
+        Source { script, names }: &Source,
+        interface: &Interface,
+        signature: &Signature,
+    ) -> Result<()> {
+        self.check_overlays()?;
+        let context = self.local_context(&script.functions)?;
+        self.push_frame(Frame::of_kernel(context), names.slots);
+        let constants = self
+            .pins
+            .constants
+            .clone()
+            .into_iter()
+            .map(|(name, value)| (name, Item::literal(value)));
+        for (name, item) in self.declare_inputs(interface, signature)?.into_iter().chain(constants)
+        {
+            if let Some(&slot) = names.arguments.get(&name) {
+                self.set(self.variable(slot), item);
+            }
+        }
+        self.statements(&script.body).map_err(Stop::into_error)?;
+        self.program.steps = std::mem::take(&mut self.open[0].steps);
+        let results = interface
+            .outputs
+            .iter()
+            .map(|name| self.get(self.variable(names.results[name])).clone());
+        self.declare_outputs(interface, signature, results.collect())
+    }
+
+    /// Checks a function for the types of its parameters, which must all be given.
+    pub fn check(&mut self, unit: &Arc<Unit>) -> Result<()> {
+        self.check_unit(unit).map_err(Stop::into_error)
+    }
+
+    /// The program, and the look-ups that decide whether it is still valid.
     pub fn finish(self) -> (Program, Log) {
         (self.program, self.lookups.into_log())
-    }
-
-    fn arg_type(&self, value: Value) -> ArgType {
-        match value {
-            Value::Literal(literal) => literal.into(),
-            Value::Typed(expr) => ArgType::Typed(self.program.dtype(expr)),
-        }
-    }
-
-    /// The type that a value has on its own.
-    fn dtype(&self, value: Value) -> DType {
-        ArgType::common(&[self.arg_type(value)])
-    }
-
-    /// Promotes a value to `dtype`.
-    fn convert(&mut self, value: Value, dtype: DType) -> Result<Expr> {
-        Ok(match value {
-            Value::Literal(literal) => self.program.constant(literal.to_scalar(dtype)?),
-            Value::Typed(expr) => self.program.cast(expr, dtype),
-        })
-    }
-
-    fn typed(&mut self, value: Value) -> Result<Expr> {
-        self.convert(value, self.dtype(value))
-    }
-
-    fn cast(&mut self, value: Value, dtype: DType) -> Result<Value> {
-        let expr = self.typed(value)?;
-        Ok(Value::Typed(self.program.cast(expr, dtype)))
-    }
-
-    /// An integer value as an `i64`. `role` says what it is for.
-    fn integer(&mut self, value: Value, role: &str) -> Result<Expr> {
-        match self.dtype(value) {
-            dtype if dtype.is_integer() => self.convert(value, DType::I64),
-            dtype => Err(error!(Type, "{role} must be an integer, but this is {dtype}")),
-        }
-    }
-
-    fn condition(&mut self, value: Value) -> Result<Expr> {
-        match self.dtype(value) {
-            DType::Bool => self.typed(value),
-            dtype => Err(error!(Type, "a condition must be bool, but this is {dtype}")
-                .help("compare it, as in `x != 0`")),
-        }
-    }
-
-    fn branch(
-        &mut self,
-        test: Expr,
-        then: Value,
-        otherwise: Value,
-        place: &Place,
-    ) -> Result<Value> {
-        let dtype = ArgType::common(&[self.arg_type(then), self.arg_type(otherwise)]);
-        let args = [test, self.convert(then, dtype)?, self.convert(otherwise, dtype)?];
-        self.node(Op::If, &args, place)
-    }
-
-    fn node(&mut self, op: Op, args: &[Expr], place: &Place) -> Result<Value> {
-        let expr = self.program.add(op, args, place);
-        self.program.check_size(expr)?;
-        Ok(Value::Typed(expr))
-    }
-
-    /// An element of a tensor, or `pad` outside it.
-    fn read(
-        &mut self,
-        tensor: TensorId,
-        subscripts: &[Expr],
-        pad: Option<Value>,
-        place: &Place,
-    ) -> Result<Value> {
-        let data = &self.program.tensors[tensor];
-        let (name, rank, dtype) = (&data.name, data.ty.rank(), data.ty.dtype);
-        if rank != subscripts.len() {
-            let count = subscripts.len();
-            return Err(error!(
-                Type,
-                "`{name}` has rank {rank}, but is read as if it had rank {count}"
-            ));
-        }
-        let Some(pad) = pad.filter(|_| rank > 0) else {
-            return self.node(Op::Read(tensor), subscripts, place);
-        };
-        if ArgType::common(&[ArgType::Typed(dtype), self.arg_type(pad)]) != dtype {
-            let own = self.dtype(pad);
-            return Err(error!(Type, "`{name}` holds {dtype}, and cannot be padded with {own}"));
-        }
-        let mut args = Args::from(subscripts);
-        args.push(self.convert(pad, dtype)?);
-        self.node(Op::Padded(tensor), &args, place)
-    }
-
-    fn extent(&self, tensor: TensorId, axis: usize) -> Result<Value> {
-        let data = &self.program.tensors[tensor];
-        let missing = || {
-            error!(Type, "`{}` has rank {}, so it has no axis {axis}", data.name, data.ty.rank())
-        };
-        data.shape.get(axis).map(|&extent| Value::Typed(extent)).ok_or_else(missing)
     }
 }

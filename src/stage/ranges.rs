@@ -1,8 +1,9 @@
 //! Infers the range of each index from the subscripts in which it appears.
 
 use super::Stager;
+use super::points::Access;
 use crate::error::{Place, Result, error};
-use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, Range, Requirement, Step, TensorId};
+use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Range, Requirement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::world::Prim;
 
@@ -14,7 +15,7 @@ pub(super) struct IndexSpec {
 }
 
 /// The left side of a statement.
-pub(super) struct Target<'a> {
+pub(super) struct Left<'a> {
     pub subscripts: &'a [Expr],
     /// The tensor of the same rank that the name stood for before.
     pub earlier: Option<TensorId>,
@@ -59,20 +60,17 @@ impl Stager<'_> {
     pub(super) fn ranges(
         &mut self,
         indices: &[IndexSpec],
-        body: Expr,
-        target: &Target<'_>,
+        accesses: &[Access],
+        target: &Left<'_>,
     ) -> Result<Vec<Range>> {
         let (mut reads, mut padded) = (Vec::new(), Vec::new());
-        for (access, tensor) in
-            self.program.accesses(target.subscripts.iter().copied().chain([body]))
-        {
-            let (node, place) = (&self.program.graph[access], self.program.graph.place(access));
-            let list = if matches!(node.op, Op::Padded(_)) { &mut padded } else { &mut reads };
-            list.extend(self.uses(tensor, node.subscripts(), place));
+        for Access { tensor, subscripts, is_padded, place } in accesses {
+            let list = if *is_padded { &mut padded } else { &mut reads };
+            list.extend(self.uses(*tensor, subscripts.iter().copied(), place));
         }
-        let left = target
-            .earlier
-            .map_or(Vec::new(), |tensor| self.uses(tensor, target.subscripts, target.place));
+        let written = target.subscripts.iter().copied().map(Some);
+        let left =
+            target.earlier.map_or(Vec::new(), |tensor| self.uses(tensor, written, target.place));
         let (plain, mut shifted): (Vec<_>, Vec<_>) =
             reads.into_iter().partition(|read| read.subscript.as_plain().is_some());
         let known = |spec: &IndexSpec| Known {
@@ -115,11 +113,16 @@ impl Stager<'_> {
         indices.iter().enumerate().map(range).collect()
     }
 
-    fn uses(&self, tensor: TensorId, subscripts: &[Expr], place: &Place) -> Vec<Use> {
-        let axes = subscripts.iter().zip(&self.program.tensors[tensor].shape).enumerate();
-        let affine = axes.filter_map(|(axis, (&subscript, &extent))| {
+    fn uses(
+        &self,
+        tensor: TensorId,
+        subscripts: impl Iterator<Item = Option<Expr>>,
+        place: &Place,
+    ) -> Vec<Use> {
+        let axes = subscripts.zip(&self.program.tensors[tensor].shape).enumerate();
+        let affine = axes.filter_map(|(axis, (subscript, &extent))| {
             let subscript =
-                self.program.affine(subscript).filter(|affine| !affine.terms.is_empty())?;
+                self.program.affine(subscript?).filter(|affine| !affine.terms.is_empty())?;
             Some(Use { subscript, extent, axis: Some((tensor, axis)), place: place.clone() })
         });
         affine.collect()
@@ -144,8 +147,9 @@ impl Inference<'_, '_> {
     }
 
     fn pinned(&mut self, indices: &[IndexSpec]) -> Result<Vec<Use>> {
+        let is_in_kernel = self.stager.frame().function.is_none();
         let (program, mut uses) = (&mut self.stager.program, Vec::new());
-        for spec in indices {
+        for spec in indices.iter().filter(|_| is_in_kernel) {
             let name = &program.indices[spec.index];
             let Some(&(_, extent)) = self.stager.pins.extents.iter().find(|pin| pin.0 == *name)
             else {
@@ -214,8 +218,7 @@ impl Inference<'_, '_> {
                 fault,
                 place: read.place.clone(),
             };
-            self.stager.extents.learn(&requirement);
-            self.stager.program.steps.push(Step::Require(requirement));
+            self.stager.emit(Step::Require(requirement));
         }
     }
 

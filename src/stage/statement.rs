@@ -2,99 +2,157 @@
 
 use smallvec::SmallVec;
 
-use super::ranges::{IndexSpec, Target};
-use super::{Binding, Stager, Value};
+use super::assign::Indexed;
+use super::functions::{Target, sample};
+use super::join::Ty;
+use super::points::Access;
+use super::ranges::{IndexSpec, Left};
+use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
-use crate::ir::{Args, Base, Expr, FunctionId, Linear, Op, Range, Statement, Step, TensorId};
-use crate::limits::MAX_RANK;
-use crate::syntax::{Ident, Name};
-use crate::tensor::{DType, Format, Scalar};
-use crate::world::{ArgType, Prim};
+use crate::ir::{Base, Expr, FunctionId, Linear, Op, Range, Statement, Step, TensorId};
+use crate::syntax::{self, Ident, Name};
+use crate::tensor::{DType, Scalar};
+use crate::world::{Prim, ScalarType};
+
+pub(super) struct Reducer {
+    pub text: Ident,
+    pub function: Item,
+}
+
+impl Reducer {
+    /// The function, if it is known and depends on nothing but its operands.
+    pub fn target(&self) -> Option<&Target> {
+        match &self.function {
+            Item::Function(choice)
+                if choice.cases.len() == 1 && choice.cases[0].1 == Item::unit() =>
+            {
+                Some(&choice.cases[0].0)
+            }
+            _ => None,
+        }
+    }
+}
 
 /// `name[target] reducer= body`
-pub(super) struct Assignment {
-    pub name: Name,
+pub(super) struct IndexStatement<'a> {
+    name: &'a Name,
     /// What the name stood for before.
-    pub bound: Option<Binding>,
-    pub target: Args,
-    pub reducer: Option<Ident>,
-    pub body: Value,
+    bound: Option<Item>,
+    target: &'a [Expr],
+    reducer: Option<&'a Reducer>,
+    body: Value,
     /// In order of first appearance, which is the order of the loops.
-    pub indices: Vec<IndexSpec>,
-    pub place: Place,
+    indices: &'a [IndexSpec],
+    accesses: &'a [Access],
+    place: &'a Place,
+}
+
+impl<'a> IndexStatement<'a> {
+    /// The statement for one target of an assignment.
+    pub fn new(
+        own: &'a Indexed<'_>,
+        at: usize,
+        bound: Option<Item>,
+        reducer: Option<&'a Reducer>,
+        body: Value,
+    ) -> Self {
+        let (name, target) = (&own.text.targets[at].variable.name, &own.sides.subscripts[at]);
+        IndexStatement {
+            name,
+            bound,
+            target,
+            reducer,
+            body,
+            indices: &own.indices,
+            accesses: &own.accesses,
+            place: &own.text.place,
+        }
+    }
 }
 
 impl Stager<'_> {
-    pub(super) fn assign(&mut self, assignment: Assignment) -> Result<Binding> {
-        let Assignment { name, target, reducer, indices, place, .. } = &assignment;
-        if target.len().max(indices.len()) > MAX_RANK {
-            return Err(error!(Limit, "a statement has at most {MAX_RANK} indices and axes"));
-        }
-        if reducer.is_none() {
-            self.check_is_map(&assignment)?;
-            if target.is_empty() && self.is_transparent(assignment.body) {
-                return Ok(Binding::Scalar(assignment.body));
-            }
-        }
-        let updates = self.updates(&assignment)?;
-        let earlier = match assignment.bound {
-            Some(Binding::Tensor(tensor))
-                if self.program.tensors[tensor].ty.rank() == target.len() =>
-            {
-                Some(tensor)
-            }
-            _ => None,
+    pub(super) fn reducer(
+        &mut self,
+        syntax::Reducer { name, variable }: &syntax::Reducer,
+    ) -> Reducer {
+        let function = match variable.map(|slot| self.get(self.variable(slot))) {
+            Some(function @ Item::Function(_)) => function.clone(),
+            _ => self.operator_value(&name.name),
         };
-        let (dtype, function) = self.result_type(&assignment, updates, earlier)?;
-        let body = self.convert(assignment.body, dtype)?;
-        let ranges =
-            self.ranges(indices, body, &Target { subscripts: target, earlier, updates, place })?;
-        let base = match (assignment.bound.filter(|_| updates), function) {
-            (Some(bound), _) => Base::Tensor(self.start_from(name, bound, dtype)?),
+        Reducer { text: name.clone(), function }
+    }
+
+    pub(super) fn define(&mut self, own: &IndexStatement<'_>) -> Flow<TensorId> {
+        if own.reducer.is_none() {
+            self.check_is_map(own)?;
+        }
+        let updates = self.updates(own)?;
+        let (dtype, reducer) = self.result_type(own, updates)?;
+        let body = self.convert(own.body, dtype)?;
+        let ranges = self.statement_ranges(own)?;
+        let base = match (own.bound.clone().filter(|_| updates), &reducer) {
+            (Some(Item::Tensor(tensor)), _) => Base::Tensor(self.cast_tensor(tensor, dtype)),
+            (Some(bound), _) => {
+                let start = Value::Typed(
+                    self.convert(self.scalar(&bound.valid()?, "the start of a reduction")?, dtype)?,
+                );
+                let (tensor, step) = self.materialise(own.name, start, None)?;
+                step.into_iter().for_each(|step| self.emit(step));
+                Base::Tensor(tensor)
+            }
             (None, None) => Base::Fill(self.program.zero(dtype)),
-            (None, Some(function)) => {
-                Base::Fill(self.program.constant(self.identity(function, &assignment)?))
+            (None, Some((definition, _))) => {
+                Base::Fill(self.program.constant(identity(definition, dtype, own)?))
             }
         };
         let shape = match base {
             Base::Tensor(base) => self.program.tensors[base].shape.clone(),
-            Base::Fill(_) => self.fresh_shape(&assignment, &ranges)?,
+            Base::Fill(_) => self.fresh_shape(own, &ranges)?,
         };
-        let tensor = self.program.temporary(name.clone(), dtype, shape);
-        // An earlier version of the name may have another rank than the format is for. The order of a
-        // dense temporary's axes is the compiler's to choose.
-        if let Some(format) = self.pins.format(name)
-            && let Ok(storage) = format.storage(target.len())
-        {
-            self.program.tensors[tensor].format = if format.has_levels() && storage.is_dense() {
-                Format::dense()
-            } else {
-                format.clone()
-            };
-        }
-        let (target, place) = (assignment.target, assignment.place);
-        let statement = Statement {
+        let tensor = self.program.temporary(own.name.clone(), dtype, shape);
+        self.name_tensor(tensor, own.name);
+        let (target, reducer, place) =
+            (own.target.into(), reducer.map(|reducer| reducer.1), own.place.clone());
+        self.emit(Step::Define(Statement {
             tensor,
             base,
             ranges,
             target,
-            reducer: function,
+            reducer,
             body,
             sparsity: None,
             place,
-        };
-        self.program.steps.push(Step::Define(statement));
-        Ok(Binding::Tensor(tensor))
+        }));
+        Ok(tensor)
     }
 
-    fn check_is_map(&self, assignment: &Assignment) -> Result<()> {
-        let graph = &self.program.graph;
+    /// The tensor of the same rank that the name stood for before.
+    fn earlier(&self, own: &IndexStatement<'_>) -> Option<TensorId> {
+        match own.bound {
+            Some(Item::Tensor(tensor))
+                if self.program.tensors[tensor].ty.rank() == own.target.len() =>
+            {
+                Some(tensor)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn statement_ranges(&mut self, own: &IndexStatement<'_>) -> Result<Vec<Range>> {
+        let left = Left {
+            subscripts: own.target,
+            earlier: self.earlier(own),
+            updates: self.updates(own)?,
+            place: own.place,
+        };
+        self.ranges(own.indices, own.accesses, &left)
+    }
+
+    fn check_is_map(&self, own: &IndexStatement<'_>) -> Result<()> {
         let on_left = |spec: &&IndexSpec| {
-            assignment.target.iter().any(|&at| graph[at].indices.contains(&spec.index))
+            own.target.iter().any(|&at| self.program.graph[at].indices.contains(&spec.index))
         };
-        let Some(missing) = assignment.indices.iter().find(|spec| !on_left(spec)) else {
-            return Ok(());
-        };
+        let Some(missing) = own.indices.iter().find(|spec| !on_left(spec)) else { return Ok(()) };
         let index = &self.program.indices[missing.index];
         let error = error!(Extent, "index `{index}` is on the right, but not on the left");
         Err(error
@@ -102,22 +160,12 @@ impl Stager<'_> {
             .help(format!("to sum over `{index}`, write `+=` in place of `=`")))
     }
 
-    /// Whether a name for this value can simply stand for it: a literal stays a literal, and
-    /// arithmetic on extents stays visible to range inference.
-    fn is_transparent(&self, value: Value) -> bool {
-        let Value::Typed(expr) = value else { return true };
-        let is_extent =
-            |term: &(Expr, i64)| matches!(self.program.graph[term.0].op, Op::Extent(..));
-        self.program.dtype(expr) == DType::I64
-            && self.program.linear(expr).terms.iter().all(is_extent)
-    }
-
     /// Whether the statement changes the bound tensor, as opposed to replacing it.
-    fn updates(&self, assignment: &Assignment) -> Result<bool> {
-        let Some(bound) = assignment.bound else { return Ok(false) };
+    fn updates(&self, own: &IndexStatement<'_>) -> Result<bool> {
+        let Some(bound) = &own.bound else { return Ok(false) };
         let mut plain = Vec::new();
-        let covers_all = assignment.target.iter().all(|&subscript| {
-            let spec = assignment
+        let covers_all = own.target.iter().all(|&subscript| {
+            let spec = own
                 .indices
                 .iter()
                 .find(|spec| Some(spec.index) == self.program.as_index(subscript));
@@ -125,142 +173,141 @@ impl Stager<'_> {
             plain.push(subscript);
             fresh && spec.is_some_and(|spec| spec.range.is_none())
         });
-
-        let rank = if let Binding::Tensor(tensor) = bound {
-            self.program.tensors[tensor].ty.rank()
+        if own.reducer.is_some() || !covers_all {
+            bound.clone().valid()?;
+        }
+        let rank = if let Item::Tensor(tensor) = bound {
+            self.program.tensors[*tensor].ty.rank()
         } else {
             0
         };
-        if assignment.reducer.is_some() && rank != assignment.target.len() {
-            let (name, count) = (&assignment.name, assignment.target.len());
+        if own.reducer.is_some() && rank != own.target.len() {
+            let (name, count) = (own.name, own.target.len());
             return Err(error!(
                 Type,
                 "`{name}` has rank {rank}, but is updated with {count} subscripts"
             ));
         }
-        Ok(assignment.reducer.is_some() || !covers_all && rank == assignment.target.len())
+        Ok(own.reducer.is_some() || !covers_all && rank == own.target.len())
     }
 
     fn result_type(
         &mut self,
-        assignment: &Assignment,
+        own: &IndexStatement<'_>,
         updates: bool,
-        earlier: Option<TensorId>,
-    ) -> Result<(DType, Option<FunctionId>)> {
-        let mut types = vec![self.arg_type(assignment.body)];
-        match (assignment.bound, earlier) {
-            (_, Some(tensor)) if updates || matches!(types[0], ArgType::Literal(_)) => {
-                types.push(ArgType::Typed(self.program.tensors[tensor].ty.dtype));
+    ) -> Flow<(DType, Option<(Definition, FunctionId)>)> {
+        let mut types = vec![self.scalar_type(own.body)];
+        match (&own.bound, self.earlier(own)) {
+            (_, Some(tensor)) if updates || matches!(types[0], ScalarType::Literal(_)) => {
+                types.push(ScalarType::Typed(self.program.tensors[tensor].ty.dtype));
             }
-            (Some(Binding::Scalar(value)), _) if updates => types.push(self.arg_type(value)),
+            (&Some(Item::Scalar(value)), _) if updates => types.push(self.scalar_type(value)),
             _ => {}
         }
-        let mut dtype = ArgType::common(&types);
-        let Some(Ident { name, place }) = &assignment.reducer else { return Ok((dtype, None)) };
+        let mut dtype = ScalarType::common(&types);
+        let Some((target, Ident { name, place })) =
+            own.reducer.and_then(|reducer| Some((reducer.target()?, &reducer.text)))
+        else {
+            return Ok((dtype, None));
+        };
         if dtype == DType::Bool && &**name == "add" {
             dtype = DType::I64;
         }
         // The reducer may promote its operands. It must then return what it takes.
         let mut result = dtype;
         for _ in 0..2 {
-            let id = self.function(name, dtype, 2, place).map_err(|error| error.at(place))?;
+            let (definition, id) =
+                self.function_at(target, dtype, place).map_err(|stop| stop.at(place))?;
             let function = &self.program.functions[id];
             result = self.program.dtype(function.body);
             if function.params[..] == [result; 2] {
-                return Ok((result, Some(id)));
+                return Ok((result, Some((definition, id))));
             }
             dtype = function
                 .params
                 .iter()
                 .fold(dtype.promote(result), |all, &param| all.promote(param));
         }
-        Err(error!(Type, "`{name}` cannot reduce {dtype}, because it returns {result}").at(place))
-    }
-
-    fn identity(&self, function: FunctionId, assignment: &Assignment) -> Result<Scalar> {
-        let function = &self.program.functions[function];
-        function.laws.identity.ok_or_else(|| {
-            let place =
-                assignment.reducer.as_ref().map_or(&assignment.place, |reducer| &reducer.place);
-            error!(
-                Property,
-                "`{}` has no identity in {} to start from", function.name, function.params[0]
-            )
+        Err(error!(Type, "`{name}` cannot reduce {dtype}, because it returns {result}")
             .at(place)
-            .help(format!(
-                "give `{}` a value first, or declare one on the `Jit`'s operator",
-                assignment.name
-            ))
-        })
+            .into())
     }
 
-    /// The tensor for a binding. A literal takes the type `wanted` if it is of that kind.
-    pub(super) fn materialise(
+    /// The function that a call on two values of one type means.
+    fn function_at(
         &mut self,
-        name: &Name,
-        binding: Binding,
-        wanted: Option<DType>,
-    ) -> Result<TensorId> {
-        let value = match binding {
-            Binding::Tensor(tensor) => return Ok(tensor),
-            Binding::Scalar(value) => value,
-        };
-        let dtype = match (self.arg_type(value), wanted) {
-            (own @ ArgType::Literal(_), Some(wanted)) => {
-                ArgType::common(&[own, ArgType::Typed(wanted)])
-            }
-            _ => self.dtype(value),
-        };
-        let body = self.convert(value, dtype)?;
-        let statement = self.program.define(name.clone(), &[], Vec::new(), None, body);
-        let tensor = statement.tensor;
-        self.program.steps.push(Step::Define(statement));
-        Ok(tensor)
+        target: &Target,
+        dtype: DType,
+        place: &Place,
+    ) -> Flow<(Definition, FunctionId)> {
+        let operand = Item::typed(self.program.param(0, dtype));
+        let args = [operand.clone(), operand];
+        let definition =
+            self.definition(target, &args)?.ok_or_else(|| self.refusal(target, &args))?;
+        let args = self.converted(&definition, &args)?;
+        match self.flattened(
+            &definition,
+            &Ty::Tuple(args.iter().map(|arg| self.varying(arg)).collect()),
+            place,
+        )? {
+            (Ty::Scalar(_), functions) => Ok((definition, functions[0])),
+            _ => Err(error!(
+                Type,
+                "`{}` cannot reduce scalars, because it does not return one",
+                definition.overload.name
+            )
+            .into()),
+        }
     }
 
-    fn start_from(&mut self, name: &Name, bound: Binding, dtype: DType) -> Result<TensorId> {
-        let tensor = self.materialise(name, bound, Some(dtype))?;
-        if self.program.tensors[tensor].ty.dtype == dtype {
-            return Ok(tensor);
-        }
-        let copy = self.program.copy(tensor, dtype);
-        let promoted = copy.tensor;
-        self.program.steps.push(Step::Define(copy));
-        Ok(promoted)
+    /// An operator whose operands and result have one type, with `dtype` for what its parameters
+    /// leave open: the types of that type's scalars, and a function for each.
+    pub fn closed(
+        &mut self,
+        definition: &Definition,
+        arity: usize,
+        dtype: DType,
+    ) -> Option<(Vec<DType>, Vec<FunctionId>)> {
+        let params = &definition.overload.params;
+        let types: Vec<_> = params
+            .iter()
+            .take(arity)
+            .map(|param| sample(param, Some(dtype)))
+            .collect::<Option<_>>()?;
+        let operand = types
+            .first()
+            .filter(|first| {
+                params.takes(arity) && types.iter().all(|ty| ty == *first) && !first.has_tensor()
+            })?
+            .clone();
+        let (result, functions) =
+            self.flattened(definition, &Ty::Tuple(types), &Place::Unknown).ok()?;
+        let dtypes = functions
+            .iter()
+            .map(|&function| self.program.dtype(self.program.functions[function].body))
+            .collect();
+        (result == operand).then_some((dtypes, functions))
     }
 
-    /// A value as the bound of a range. One that could fail is computed once, ahead of its use.
-    pub(super) fn range_bound(&mut self, value: Value) -> Result<Expr> {
-        let bound = self.integer(value, "the bound of a range")?;
-        let node = &self.program.graph[bound];
-        if let Some(&index) = node.indices.first() {
-            let error = error!(
-                Unsupported,
-                "a range cannot depend on the index `{}`", self.program.indices[index]
-            );
-            return Err(error.help("use a condition, as in `if j <= i { A[i,j] } else { 0 }`"));
-        }
-        if !node.reads && !node.can_fail {
-            return Ok(bound);
-        }
-        let tensor =
-            self.materialise(&"bound".into(), Binding::Scalar(Value::Typed(bound)), None)?;
-        Ok(self.program.add(Op::Read(tensor), &[], &Place::Unknown))
+    /// The definition that a call of `name` on `arity` scalars of one type means.
+    pub fn lookup(&mut self, name: &str, arity: usize, dtype: DType) -> Option<Definition> {
+        let args = vec![Item::typed(self.program.param(0, dtype)); arity];
+        self.definition(&self.target(&name.into()), &args).ok()?
     }
 
     /// The least shape that holds every element that the statement writes.
-    fn fresh_shape(
+    pub(super) fn fresh_shape(
         &mut self,
-        assignment: &Assignment,
+        own: &IndexStatement<'_>,
         ranges: &[Range],
     ) -> Result<SmallVec<[Expr; 4]>> {
         let mut shape = SmallVec::new();
-        for (axis, &subscript) in assignment.target.iter().enumerate() {
+        for (axis, &subscript) in own.target.iter().enumerate() {
             let grows = |affine: &crate::ir::Affine| {
                 !affine.terms.is_empty() && affine.terms.iter().all(|term| term.1 > 0)
             };
             let Some(affine) = self.program.affine(subscript).filter(grows) else {
-                let name = &assignment.name;
+                let name = &own.name;
                 return Err(error!(Extent, "nothing determines the extent of axis {axis} of `{name}`")
                     .help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));
             };
@@ -289,4 +336,17 @@ impl Stager<'_> {
         }
         Ok(shape)
     }
+}
+
+/// A replacement starts from the identity of what it replaces, unless it has its own.
+fn identity(definition: &Definition, dtype: DType, own: &IndexStatement<'_>) -> Result<Scalar> {
+    let mut overloads = [&definition.overload].into_iter().chain(&definition.replaced);
+    overloads.find_map(|overload| overload.identity(&[dtype])?.pop()).ok_or_else(|| {
+        error!(Property, "`{}` has no identity in {dtype} to start from", definition.overload.name)
+            .at(own.reducer.map_or(own.place, |reducer| &reducer.text.place))
+            .help(format!(
+                "give `{}` a value first, or declare one, as in `#[identity(0)]`",
+                own.name
+            ))
+    })
 }

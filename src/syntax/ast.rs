@@ -1,6 +1,7 @@
-//! The syntax tree.
+//! The syntax tree. Parsing and tracing both make one.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::error::Place;
 use crate::tensor::{DType, Literal};
@@ -14,39 +15,183 @@ pub(crate) struct Ident {
     pub place: Place,
 }
 
+/// Where a variable lives in a call of its function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Slot(pub usize);
+
+/// One mention of a variable.
+#[derive(Clone, Debug)]
+pub(crate) struct Local {
+    pub name: Name,
+    pub slot: Slot,
+    pub place: Place,
+}
+
+/// A kernel.
 #[derive(Debug, Default)]
 pub(crate) struct Script {
     pub functions: Vec<Arc<FnDef>>,
-    pub statements: Vec<Assignment>,
+    pub body: Block,
 }
 
-/// `fn name(a, b: f64) -> f64 = body`
+#[derive(Debug, Default)]
+pub(crate) struct Definitions {
+    pub functions: Vec<Arc<FnDef>>,
+    pub rules: Vec<Arc<RuleDef>>,
+}
+
+/// A function with the helpers that only it can see.
+#[derive(Debug)]
+pub(crate) struct Unit {
+    pub entry: Arc<FnDef>,
+    pub functions: Vec<Arc<FnDef>>,
+    /// Units with the same identity mean the same.
+    pub identity: Arc<str>,
+}
+
+/// `fn name<T>(a, b: T[n], ..rest) -> T { body }`, or a closure.
 #[derive(Debug)]
 pub(crate) struct FnDef {
     pub name: Ident,
-    pub params: Vec<(Ident, Option<DType>)>,
-    pub result: Option<DType>,
+    pub attributes: Vec<Attribute>,
+    pub generics: Vec<Local>,
+    pub params: Vec<(Pattern, Type)>,
+    /// Whether the last parameter is a tuple of all remaining arguments.
+    pub is_variadic: bool,
+    pub result: Type,
     pub body: Term,
+    /// For each variable that a closure copies, its slot outside and its slot inside.
+    pub captures: Vec<[Slot; 2]>,
+    pub slots: usize,
+    /// Whether its attributes have passed their trial.
+    pub is_tried: AtomicBool,
 }
 
-/// `target[subscripts] reducer= value for ranges`
+/// `name`, `name(literals)` or `name(operator)` in `#[..]`.
+#[derive(Debug)]
+pub(crate) struct Attribute {
+    pub name: Ident,
+    pub literals: Vec<Literal>,
+    pub operator: Option<Name>,
+}
+
+/// `rule head(operands) = body`
+#[derive(Debug)]
+pub(crate) struct RuleDef {
+    pub head: Ident,
+    pub operands: Vec<Form>,
+    /// The right side, as a function of the variables.
+    pub body: Arc<FnDef>,
+}
+
+/// What an operand must look like for a rule to apply.
+#[derive(Debug)]
+pub(crate) enum Form {
+    /// By its position among the variables.
+    Variable(usize),
+    Literal(Literal),
+    Call(Ident, Vec<Form>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Type {
+    Any,
+    /// A scalar, or with extents a tensor.
+    Array(ElementType, Vec<Extent>),
+    /// `f64[..]`
+    AnyRank(ElementType),
+    Tuple(Vec<Type>),
+    Function(Vec<Type>, Box<Type>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ElementType {
+    Any,
+    Known(DType),
+    Generic(Local),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Extent {
+    Any,
+    Literal(i64),
+    /// A name that has a value already.
+    Named(Local),
+    /// A name that takes this extent.
+    Binds(Local),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Pattern {
+    Name(Local, Mutability),
+    Tuple(Vec<Pattern>, Place),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mutability {
+    Fixed,
+    Mutable,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Block {
+    pub statements: Vec<Statement>,
+    pub value: Option<Box<Term>>,
+    /// The variables that end with the block.
+    pub declared: Vec<Slot>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Statement {
+    Let(Pattern, Type, Term),
+    /// A traced value that is used once. It becomes part of the expression that uses it.
+    Alias(Slot, Term),
+    Assign(Assignment),
+    Term(Term),
+}
+
+/// `targets reducer= value for ranges scan index`
 #[derive(Debug)]
 pub(crate) struct Assignment {
-    pub target: Ident,
-    pub subscripts: Vec<Term>,
-    pub reducer: Option<Ident>,
+    /// Several take the elements of a tuple.
+    pub targets: Vec<Target>,
+    pub reducer: Option<Reducer>,
     pub value: Term,
     pub ranges: Vec<IndexRange>,
+    pub scan: Option<Local>,
+    /// In order of first appearance, which is the order of the loops.
+    pub indices: Vec<Local>,
     /// The left side.
     pub place: Place,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reducer {
+    pub name: Ident,
+    /// The variable of that name, if there is one. It is meant if it holds a function.
+    pub variable: Option<Slot>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Target {
+    pub variable: Local,
+    pub subscripts: Vec<Term>,
+    /// Set after `let`, which makes a new variable.
+    pub declares: Option<Mutability>,
 }
 
 /// `index in start..end`
 #[derive(Debug)]
 pub(crate) struct IndexRange {
-    pub index: Ident,
+    pub index: Local,
+    pub bounds: Bounds,
+}
+
+#[derive(Debug)]
+pub(crate) struct Bounds {
     pub start: Term,
     pub end: Term,
+    pub is_inclusive: bool,
 }
 
 #[derive(Debug)]
@@ -59,19 +204,64 @@ pub(crate) struct Term {
 pub(crate) enum TermKind {
     /// A literal, with the type that its suffix names.
     Literal(Literal, Option<DType>),
-    Name(Name),
-    Read(Ident, Vec<Term>),
+    Variable(Local),
+    /// `@name`
+    Operator(Name),
+    Closure(Arc<FnDef>),
+    /// A function that was made apart.
+    Unit(Arc<Unit>),
+    Read(Box<Term>, Vec<Term>),
     /// `pad(x[i], value)`
-    Padded(Ident, Vec<Term>, Box<Term>),
+    Padded(Box<Term>, Vec<Term>, Box<Term>),
     /// `len(x, axis)`
-    Extent(Ident, usize),
-    Call(Ident, Vec<Term>),
+    Extent(Box<Term>, usize),
+    /// With the variable of that name, if there is one. It is called if it holds a function.
+    Call(Name, Option<Slot>, Vec<Term>),
+    /// A call of any other term.
+    Apply(Box<Term>, Vec<Term>),
+    /// `..tuple`, among arguments or in a tuple.
+    Spread(Box<Term>),
     /// `-x` or `!x`, as a call of `neg` or `not`.
-    Prefix(Ident, Box<Term>),
+    Prefix(Name, Box<Term>),
     /// Infix operators applied from the left. Held flat, so that a long sum is not a deep tree.
     Chain(Box<Term>, Vec<Link>),
+    Tuple(Vec<Term>),
+    /// `tuple.0`
+    Field(Box<Term>, usize),
+    /// `[[a, b], [c, d]]`: the shape, and the elements in row-major order.
+    Array(Vec<usize>, Vec<Term>),
+    /// `[value; extents]`
+    Filled(Box<Term>, Vec<Term>),
+    Block(Block),
     /// `if a { x } else if b { y } else { z }`
-    If(Vec<(Term, Term)>, Box<Term>),
+    If(Vec<(Term, Term)>, Option<Box<Term>>),
+    For(Box<For>),
+    While(Box<Term>, Box<LoopBody>),
+    Break,
+    Continue,
+    Return(Box<Term>),
+}
+
+#[derive(Debug)]
+pub(crate) struct For {
+    pub pattern: Pattern,
+    pub source: Iteration,
+    pub body: LoopBody,
+}
+
+#[derive(Debug)]
+pub(crate) struct LoopBody {
+    pub term: Term,
+    /// The variables from outside that it assigns.
+    pub assigned: Vec<Slot>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Iteration {
+    /// The step applies after any reversal.
+    Range { bounds: Bounds, is_reversed: bool, step: Option<Term> },
+    /// The elements of a tuple or of a vector.
+    Elements(Term),
 }
 
 /// One step of a [`TermKind::Chain`], with the place of everything up to it.
@@ -87,18 +277,100 @@ pub(crate) enum Step {
     Apply(Name, Term),
     And(Term),
     Or(Term),
-    Cast(DType),
+    Cast(ElementType),
+}
+
+impl From<Ident> for Local {
+    /// The slot is filled in when names are resolved.
+    fn from(Ident { name, place }: Ident) -> Local {
+        Local { name, slot: Slot::default(), place }
+    }
+}
+
+impl Local {
+    pub fn term(&self) -> Term {
+        Term { kind: TermKind::Variable(self.clone()), place: self.place.clone() }
+    }
+}
+
+impl FnDef {
+    /// A function with nothing but parameters and a body. Its names are not resolved yet.
+    pub fn plain(name: Ident, params: Vec<(Pattern, Type)>, body: Term) -> FnDef {
+        FnDef {
+            name,
+            attributes: Vec::new(),
+            generics: Vec::new(),
+            params,
+            is_variadic: false,
+            result: Type::Any,
+            body,
+            captures: Vec::new(),
+            slots: 0,
+            is_tried: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Assignment {
+    /// `target = value`
+    pub fn plain(target: Target, value: Term) -> Assignment {
+        let place = target.variable.place.clone();
+        Assignment {
+            targets: vec![target],
+            reducer: None,
+            value,
+            ranges: Vec::new(),
+            scan: None,
+            indices: Vec::new(),
+            place,
+        }
+    }
+}
+
+impl Pattern {
+    pub fn place(&self) -> &Place {
+        match self {
+            Pattern::Name(local, _) => &local.place,
+            Pattern::Tuple(_, place) => place,
+        }
+    }
+
+    /// What a message calls the value.
+    pub fn name(&self) -> Name {
+        match self {
+            Pattern::Name(local, _) => local.name.clone(),
+            Pattern::Tuple(parts, _) => {
+                format!("({})", crate::error::list(parts.iter().map(Pattern::name))).into()
+            }
+        }
+    }
+
+    pub fn each<'a>(&'a self, visit: &mut impl FnMut(&'a Local)) {
+        match self {
+            Pattern::Name(local, _) => visit(local),
+            Pattern::Tuple(parts, _) => parts.iter().for_each(|part| part.each(visit)),
+        }
+    }
 }
 
 impl Term {
-    /// Visits the direct subterms in the order in which they are written.
+    /// Visits the direct subterms in the order in which they are written. It does not enter
+    /// closures, nor assignments, whose indices are their own.
     pub fn for_each_child<'a>(&'a self, mut visit: impl FnMut(&'a Term)) {
+        use TermKind::*;
         match &self.kind {
-            TermKind::Literal(..) | TermKind::Name(_) | TermKind::Extent(..) => {}
-            TermKind::Read(_, terms) | TermKind::Call(_, terms) => terms.iter().for_each(visit),
-            TermKind::Padded(_, terms, value) => terms.iter().chain([&**value]).for_each(visit),
-            TermKind::Prefix(_, term) => visit(term),
-            TermKind::Chain(first, links) => {
+            Literal(..) | Variable(_) | Operator(_) | Closure(_) | Unit(_) | Break | Continue => {}
+            Call(_, _, terms) | Tuple(terms) | Array(_, terms) => terms.iter().for_each(visit),
+            Read(first, terms) | Apply(first, terms) | Filled(first, terms) => {
+                [&**first].into_iter().chain(terms).for_each(visit)
+            }
+            Padded(first, terms, value) => {
+                [&**first].into_iter().chain(terms).chain([&**value]).for_each(visit)
+            }
+            Extent(term, _) | Spread(term) | Prefix(_, term) | Field(term, _) | Return(term) => {
+                visit(term)
+            }
+            Chain(first, links) => {
                 visit(first);
                 for link in links {
                     if let Step::Apply(_, term) | Step::And(term) | Step::Or(term) = &link.step {
@@ -106,15 +378,33 @@ impl Term {
                     }
                 }
             }
-            TermKind::If(arms, otherwise) => arms
+            Block(block) => {
+                for statement in &block.statements {
+                    if let Statement::Let(_, _, term) | Statement::Term(term) = statement {
+                        visit(term);
+                    }
+                }
+                block.value.iter().for_each(|value| visit(value));
+            }
+            If(arms, otherwise) => arms
                 .iter()
                 .flat_map(|(test, value)| [test, value])
-                .chain([&**otherwise])
+                .chain(otherwise.as_deref())
                 .for_each(visit),
+            For(own) => {
+                match &own.source {
+                    Iteration::Range { bounds, step, .. } => {
+                        [&bounds.start, &bounds.end].into_iter().chain(step).for_each(&mut visit)
+                    }
+                    Iteration::Elements(term) => visit(term),
+                }
+                visit(&own.body.term);
+            }
+            While(test, body) => [&**test, &body.term].into_iter().for_each(visit),
         }
     }
 
-    /// Visits this term and all below it, each before its subterms.
+    /// Visits this term and those below it, each before its subterms.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Term)) {
         visit(self);
         self.for_each_child(|child| child.walk(visit));

@@ -23,10 +23,10 @@ pub(super) struct Token {
 }
 
 /// Longer symbols come before their prefixes.
-const SYMBOLS: [&str; 44] = [
+const SYMBOLS: [&str; 46] = [
     "..=", "<<=", ">>=", "**", "..", "->", "==", "!=", "<=", ">=", "&&", "||", "<<", ">>", "+=",
     "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "!", "<",
-    ">", "=", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".",
+    ">", "=", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "@", "#[",
 ];
 
 pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
@@ -45,7 +45,11 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
         }
         let place = |len| Place::Text(text.clone(), start..start + len);
         let (kind, len) = if first.is_ascii_digit() {
-            let len = number_len(rest);
+            // In `t.0.1` the digits are two fields.
+            let is_field = tokens.last().is_some_and(|last: &Token| {
+                last.span.end == start && &text[last.span.clone()] == "."
+            });
+            let len = if is_field { alphanumeric_len(rest) } else { number_len(rest) };
             (number(&rest[..len]).map_err(|cause| cause.at(&place(len)))?, len)
         } else if starts_word(rest) {
             (Kind::Word, word_len(rest))

@@ -1,4 +1,4 @@
-//! The kernel language: text to a syntax tree.
+//! The kernel language: text to a syntax tree, in which each name has its slot.
 //!
 //! Nothing here knows types or operators. The tree is no deeper than the nesting limit, so later
 //! stages may recurse on it.
@@ -10,4 +10,4 @@ mod parser;
 
 pub(crate) use ast::*;
 pub(crate) use names::Names;
-pub(crate) use parser::{is_operator_name, parse_definitions, parse_formula, parse_kernel};
+pub(crate) use parser::{is_operator_name, parse_definitions, parse_function, parse_kernel};

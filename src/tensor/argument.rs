@@ -1,5 +1,6 @@
 //! What can be passed to a kernel as one input or output. The traits are sealed.
 
+use std::any::Any;
 use std::ptr;
 
 use super::layout::Layout;
@@ -8,7 +9,7 @@ use super::{DType, Descriptor, Element, Key, Passing, SparseType, Tensor, View, 
 use crate::error::{Result, error};
 
 /// One input of a kernel: a [`Tensor`], a [`View`], a slice, array or `Vec` of an [`Element`]
-/// type, a single element, or a reference to any of these.
+/// type, a single element, a [`Function`](crate::Function), or a reference to any of these.
 pub trait Input: Source {}
 
 impl<T: Source + ?Sized> Input for T {}
@@ -18,6 +19,11 @@ pub trait Source {
     fn as_view(&self) -> View<'_>;
 
     fn sparse_type(&self) -> Option<&SparseType> {
+        None
+    }
+
+    /// The argument, if it is a function and not a tensor.
+    fn as_function(&self) -> Option<&dyn Any> {
         None
     }
 }
@@ -34,6 +40,10 @@ impl<T: Source + ?Sized> Source for &T {
 
     fn sparse_type(&self) -> Option<&SparseType> {
         (**self).sparse_type()
+    }
+
+    fn as_function(&self) -> Option<&dyn Any> {
+        (**self).as_function()
     }
 }
 

@@ -108,8 +108,9 @@ impl View<'_> {
         entries.collect(self, keeps)?;
         if let Some(old) = self.fill().filter(|old| !old.is_like(fill)) {
             let words = element_count(&[element_count(shape)?, shape.len() + 1])?;
-            (entries.table.words.try_reserve(words))
-                .map_err(|_| error!(OutOfMemory, "cannot store every gap of shape {shape:?}"))?;
+            super::allowance::reserve(&mut entries.table.words, words).map_err(|error| {
+                error.context(format_args!("storing every gap of shape {shape:?}"))
+            })?;
             let mut all = Coordinates::new(shape);
             while let Some(at) = all.advance() {
                 if self.stored(at).is_none() {

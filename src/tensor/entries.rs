@@ -4,7 +4,7 @@
 
 use super::values::try_resize;
 use super::{Tier, View};
-use crate::error::{Result, error};
+use crate::error::Result;
 
 /// An entry, and the position that it has reached in the levels built so far.
 #[derive(Clone, Copy, Default)]
@@ -63,9 +63,8 @@ impl Entries {
 
     #[inline]
     pub fn push(&mut self, coordinates: &[usize], value: u64) -> Result<()> {
-        if self.table.words.try_reserve(coordinates.len() + 1).is_err() {
-            return Err(error!(OutOfMemory, "cannot allocate more than {} entries", self.len()));
-        }
+        let len = self.table.words.len() + coordinates.len() + 1;
+        super::allowance::reserve(&mut self.table.words, len)?;
         self.table.words.extend(coordinates.iter().copied().chain([value as usize]));
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! Every constructor validates its arrays, so that generated code can trust any tensor that
 //! exists: each coordinate within the shape addresses an element of the values.
 
+mod allowance;
 mod argument;
 mod argument_list;
 mod assembly;
@@ -29,6 +30,7 @@ mod view;
 mod walk;
 mod workspace;
 
+pub(crate) use allowance::{over_allowance, with_allowance};
 pub use argument::{InOut, Input, Output};
 pub(crate) use argument::{Sink, Source};
 pub(crate) use argument_list::{InputList, OutputList, Room};

@@ -109,6 +109,17 @@ impl Tensor {
         &self.descriptor
     }
 
+    /// The bytes of its values and index arrays.
+    pub(crate) fn bytes(&self) -> usize {
+        let arrays = self.sparse.iter().flat_map(|sparse| &sparse.arrays);
+        self.values.as_slice().len() * self.dtype().size()
+            + arrays
+                .map(|array| {
+                    array.len() * if array.width() == super::IndexWidth::Bits32 { 4 } else { 8 }
+                })
+                .sum::<usize>()
+    }
+
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape

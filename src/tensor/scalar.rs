@@ -55,6 +55,21 @@ impl Scalar {
         }
     }
 
+    /// The value as a tensor without axes.
+    pub(crate) fn view(&self) -> super::View<'_> {
+        use super::Source;
+        match self {
+            Scalar::Bool(value) => value.as_view(),
+            Scalar::U8(value) => value.as_view(),
+            Scalar::I32(value) => value.as_view(),
+            Scalar::U32(value) => value.as_view(),
+            Scalar::I64(value) => value.as_view(),
+            Scalar::U64(value) => value.as_view(),
+            Scalar::F32(value) => value.as_view(),
+            Scalar::F64(value) => value.as_view(),
+        }
+    }
+
     /// The nearest `f64`.
     pub fn to_f64(self) -> f64 {
         match self {
@@ -138,6 +153,11 @@ impl Scalar {
             Scalar::I32(value) => (value as u32).into(),
             _ => self.to_i128() as u64,
         }
+    }
+
+    /// The value as the Rust type that it has.
+    pub(crate) fn to_element<T: super::Element>(self) -> T {
+        T::from_word(self.to_bits())
     }
 
     pub(crate) fn from_bits(dtype: DType, bits: u64) -> Scalar {

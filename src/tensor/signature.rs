@@ -65,8 +65,8 @@ pub(crate) enum Passing {
 /// word for each argument.
 ///
 /// From the low end: 4 bits of element type, 6 of rank, 6 of unit axis plus one, 2 of
-/// [`Passing`], 1 for in-out, and 1 for a sparse tensor. The rest of that one's type does not fit
-/// in a word, and is compared apart.
+/// [`Passing`], 1 for in-out, 1 for a sparse tensor and 1 for a function. The rest of the type of
+/// these two does not fit in a word, and is compared apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct Key(u64);
@@ -80,6 +80,8 @@ impl Key {
 
     /// An output that takes the type of the result.
     pub const ANY_OWNED: Key = Key(0).passed(Passing::Owned);
+    /// A function is built into the code. What is passed for it is a `bool` that nothing reads.
+    pub const FUNCTION: Key = Key(Key::row_major(DType::Bool, 0).0 | 1 << 20);
     /// Matches no tensor.
     pub const NONE: Key = Key(u64::MAX);
 

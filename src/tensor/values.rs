@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::{DType, Scalar};
-use crate::error::{Result, error};
+use crate::error::Result;
 
 /// A Rust type that tensors can hold: `f32`, `f64`, `i32`, `i64`, `u8`, `u32`, `u64` or `bool`.
 pub trait Element:
@@ -210,9 +210,7 @@ pub(crate) use for_dtype;
 
 /// Like `Vec::resize`, but a failed allocation is an error.
 pub(crate) fn try_resize<T: Clone + Default>(values: &mut Vec<T>, len: usize) -> Result<()> {
-    values.try_reserve(len.saturating_sub(values.len())).map_err(|_| {
-        error!(OutOfMemory, "cannot allocate {len} elements of {} bytes", size_of::<T>())
-    })?;
+    super::allowance::reserve(values, len)?;
     values.resize(len, T::default());
     Ok(())
 }

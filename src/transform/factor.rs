@@ -9,15 +9,17 @@ use crate::ir::{Args, Expr, FunctionId, IndexId, IndexSet, Op, Program, Statemen
 const MAX_FACTORS: usize = 16;
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    for mut step in std::mem::take(&mut program.steps) {
-        if let Step::Define(statement) = &mut step {
-            while let Some(inner) = split(program, statement, freedom) {
-                program.steps.push(Step::Define(inner));
+    super::each_block(program, |program, block, _| {
+        for mut step in std::mem::take(&mut block.steps) {
+            if let Step::Define(statement) = &mut step {
+                while let Some(inner) = split(program, statement, freedom) {
+                    block.steps.push(Step::Define(inner));
+                }
             }
+            block.steps.push(step);
         }
-        program.steps.push(step);
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Takes one inner reduction out of `statement`, and returns it.

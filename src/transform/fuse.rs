@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Freedom;
 use crate::error::Result;
-use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement, Step, TensorId};
+use crate::ir::{Base, Block, Expr, Extents, IndexSet, Op, Program, Statement, Step, TensorId};
 use crate::limits::MAX_NESTING;
 
 /// A larger body stays where it is. This keeps a long chain of statements linear to compile.
@@ -24,24 +24,27 @@ struct Readers {
     broadcast: bool,
     /// Some use needs the tensor in memory, or needs its bounds checked.
     pinned: bool,
+    /// The last step that reads it.
+    last: usize,
+    /// The last step that may update it in place. A read that moved past that would force a copy.
+    updated: Option<usize>,
 }
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
-    if program.statements().nth(1).is_none() {
-        return Ok(());
-    }
-    let readers = readers(program);
+    super::each_block(program, |program, block, extents| {
+        if block.steps.len() < 2 { Ok(()) } else { fuse(program, block, extents.clone()) }
+    })
+}
+
+fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Result<()> {
+    let readers = readers(program, block, extents.clone());
+    let readers = |tensor| readers.get(&tensor).copied().unwrap_or_default();
     let mut fused: FxHashMap<TensorId, (IndexSet, Expr)> = FxHashMap::default();
-    let mut extents = Extents::default();
-    for at in 0..program.steps.len() {
-        let mut statement = match &program.steps[at] {
-            Step::Require(requirement) => {
-                extents.learn(requirement);
-                continue;
-            }
-            Step::Convert(_) => continue,
-            Step::Define(statement) => statement.clone(),
-        };
+    for (at, step) in block.steps.iter_mut().enumerate() {
+        if let Step::Require(requirement) = step {
+            extents.learn(requirement);
+        }
+        let Step::Define(statement) = step else { continue };
         for root in statement.target.iter_mut().chain([&mut statement.body]) {
             *root = program.rewrite(*root, |program, expr, subscripts| {
                 let Op::Read(tensor) = program.graph[expr].op else { return None };
@@ -55,16 +58,16 @@ pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
             });
         }
         program.check_size(statement.body)?;
-        if let Some(axes) = program.plain_target(&statement, &extents)
-            && pays(
-                program,
-                &statement,
-                readers.get(&statement.tensor).copied().unwrap_or_default(),
-            )
+        let own = readers(statement.tensor);
+        let is_updated = |source| {
+            readers(source).updated.is_some_and(|update| at < update && update <= own.last)
+        };
+        if let Some(axes) = program.plain_target(statement, &extents)
+            && pays(program, statement, own)
+            && !program.tensors_in([statement.body]).into_iter().any(is_updated)
         {
             fused.insert(statement.tensor, (axes, statement.body));
         }
-        program.steps[at] = Step::Define(statement);
     }
     Ok(())
 }
@@ -74,6 +77,7 @@ fn pays(program: &Program, statement: &Statement, readers: Readers) -> bool {
     if statement.reducer.is_some()
         || statement.ranges.len() != statement.target.len()
         || readers.pinned
+        || program.graph.is_passed(statement.tensor)
     {
         return false;
     }
@@ -88,27 +92,39 @@ fn pays(program: &Program, statement: &Statement, readers: Readers) -> bool {
                 || readers.count <= MAX_REPEATS && cost <= CHEAP)
 }
 
-fn readers(program: &Program) -> FxHashMap<TensorId, Readers> {
+fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<TensorId, Readers> {
     let mut all: FxHashMap<TensorId, Readers> = FxHashMap::default();
-    let mut pinned: FxHashSet<_> = program.outputs.iter().copied().collect();
-    let mut extents = Extents::default();
-    for step in &program.steps {
+    let mut pinned: FxHashSet<_> = program
+        .outputs
+        .iter()
+        .copied()
+        .chain(program.tensors_in(block.results.iter().copied()))
+        .collect();
+    for (at, step) in block.steps.iter().enumerate() {
         let statement = match step {
+            Step::Define(statement) => statement,
             Step::Require(requirement) => {
                 extents.learn(requirement);
                 continue;
             }
-            Step::Convert(_) => continue,
-            Step::Define(statement) => statement,
+            _ => {
+                for tensor in program.step_operands(step) {
+                    pinned.insert(tensor);
+                    all.entry(tensor).or_default().updated =
+                        program.graph.is_passed(tensor).then_some(at);
+                }
+                continue;
+            }
         };
         if let Base::Tensor(base) = statement.base {
             pinned.insert(base);
+            all.entry(base).or_default().updated = (!statement.target.is_empty()).then_some(at);
         }
         for (access, tensor) in program.accesses(statement.roots()) {
             let node = &program.graph[access];
             let in_range = |axis| extents.is_proven(program, statement, access, axis);
             let readers = all.entry(tensor).or_default();
-            readers.count += 1;
+            (readers.count, readers.last) = (readers.count + 1, at);
             readers.broadcast |= node.indices.len() < statement.ranges.len();
             readers.pinned |= node.op != Op::Read(tensor) || !(0..node.args.len()).all(in_range);
         }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Freedom, map_roots};
 use crate::error::{Place, Result};
-use crate::ir::{Args, Expr, FunctionId, Op, Program};
+use crate::ir::{Args, Expr, FunctionId, Op, Program, Step};
 use crate::world::Prim;
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
@@ -14,7 +14,18 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
         roots: FxHashMap::default(),
         marks: super::sparse::may_be_sparse(program),
     };
-    let reducers: Vec<_> = program.statements().filter_map(|statement| statement.reducer).collect();
+    let mut reducers = Vec::new();
+    super::each_block(program, |_, block, _| {
+        reducers.extend(
+            block
+                .steps
+                .iter()
+                .filter_map(|step| if let Step::Define(own) = step { own.reducer } else { None }),
+        );
+        Ok(())
+    })?;
+    reducers.sort_unstable();
+    reducers.dedup();
     map_roots(program, |program, root| {
         if let Some(&done) = inliner.roots.get(&root) {
             return Ok(done);

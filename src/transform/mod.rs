@@ -6,10 +6,11 @@ mod fuse;
 mod inline;
 mod pack;
 mod prune;
+mod raise;
 mod sparse;
 
 use crate::error::Result;
-use crate::ir::{Expr, Function, Program, Statement, Step, verify};
+use crate::ir::{Block, Expr, Extents, Function, Program, Statement, Step, verify};
 use crate::tensor::{DType, Scalar};
 
 /// What the compiler may do to a program.
@@ -48,7 +49,9 @@ impl Freedom {
 pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     type Pass = fn(&mut Program, Freedom) -> Result<()>;
     const ALWAYS: bool = true;
-    const PASSES: [(Pass, bool); 9] = [
+    const PASSES: [(Pass, bool); 11] = [
+        (prune::run, !ALWAYS),
+        (raise::run, !ALWAYS),
         (cancel::run, !ALWAYS),
         (factor::run, !ALWAYS),
         (inline::run, ALWAYS),
@@ -70,32 +73,82 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     Ok(())
 }
 
+/// Calls `visit` on the program's own steps, and on the body of each routine that they reach.
+fn each_body(
+    program: &mut Program,
+    mut visit: impl FnMut(&mut Program, &mut Block) -> Result<()>,
+) -> Result<()> {
+    for routine in program.live_routines() {
+        // The results stay, because they give the types of calls.
+        let own = &mut program.routines[routine].body;
+        let mut body =
+            Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+        visit(program, &mut body)?;
+        program.routines[routine].body = body;
+    }
+    let mut body = Block { steps: std::mem::take(&mut program.steps), results: Vec::new() };
+    visit(program, &mut body)?;
+    program.steps = body.steps;
+    Ok(())
+}
+
+/// Calls `visit` on every block, with what is known at its start, and then on the blocks in it.
+fn each_block(
+    program: &mut Program,
+    mut visit: impl FnMut(&mut Program, &mut Block, &Extents) -> Result<()>,
+) -> Result<()> {
+    type Visit<'a> = dyn FnMut(&mut Program, &mut Block, &Extents) -> Result<()> + 'a;
+    fn descend(
+        program: &mut Program,
+        block: &mut Block,
+        mut extents: Extents,
+        visit: &mut Visit<'_>,
+    ) -> Result<()> {
+        visit(program, block, &extents)?;
+        for step in &mut block.steps {
+            if let Step::Require(requirement) = step {
+                extents.learn(requirement);
+            }
+            step.blocks_mut()
+                .iter_mut()
+                .try_for_each(|inner| descend(program, inner, extents.clone(), visit))?;
+        }
+        Ok(())
+    }
+    each_body(program, |program, body| descend(program, body, Extents::default(), &mut visit))
+}
+
 /// Replaces every expression of the steps and of their tensors' shapes.
 fn map_roots(
     program: &mut Program,
     mut map: impl FnMut(&mut Program, Expr) -> Result<Expr>,
 ) -> Result<()> {
-    let mut steps = std::mem::take(&mut program.steps);
-    for step in &mut steps {
-        let roots: Vec<&mut Expr> = match step {
-            Step::Require(requirement) => requirement.extents.iter_mut().collect(),
-            Step::Convert(_) => Vec::new(),
-            Step::Define(statement) => {
-                for axis in 0..statement.target.len() {
-                    let extent = program.tensors[statement.tensor].shape[axis];
-                    program.tensors[statement.tensor].shape[axis] = map(program, extent)?;
+    each_block(program, |program, block, _| {
+        for step in &mut block.steps {
+            for tensor in step.defined() {
+                for axis in 0..program.tensors[tensor].shape.len() {
+                    program.tensors[tensor].shape[axis] =
+                        map(program, program.tensors[tensor].shape[axis])?;
                 }
-                let bounds = statement
-                    .ranges
-                    .iter_mut()
-                    .flat_map(|range| [&mut range.start, &mut range.end]);
-                bounds.chain(&mut statement.target).chain([&mut statement.body]).collect()
             }
-        };
-        for root in roots {
+            let roots: Vec<&mut Expr> = match step {
+                Step::Require(requirement) => requirement.extents.iter_mut().collect(),
+                Step::Define(statement) => {
+                    let bounds = statement
+                        .ranges
+                        .iter_mut()
+                        .flat_map(|range| [&mut range.start, &mut range.end]);
+                    bounds.chain(&mut statement.target).chain([&mut statement.body]).collect()
+                }
+                _ => step.entering_mut(),
+            };
+            for root in roots {
+                *root = map(program, *root)?;
+            }
+        }
+        for root in &mut block.results {
             *root = map(program, *root)?;
         }
-    }
-    program.steps = steps;
-    Ok(())
+        Ok(())
+    })
 }

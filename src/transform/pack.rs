@@ -3,11 +3,17 @@
 
 use super::Freedom;
 use crate::error::Result;
-use crate::ir::{Expr, Extents, IndexSet, Op, Program, Statement, Step};
+use crate::ir::{Block, Expr, Extents, IndexSet, Op, Program, Statement, Step};
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    let mut extents = Extents::default();
-    for mut step in std::mem::take(&mut program.steps) {
+    super::each_block(program, |program, block, extents| {
+        pack(program, block, extents.clone(), freedom);
+        Ok(())
+    })
+}
+
+fn pack(program: &mut Program, block: &mut Block, mut extents: Extents, freedom: Freedom) {
+    for mut step in std::mem::take(&mut block.steps) {
         if let Step::Require(requirement) = &step {
             extents.learn(requirement);
         }
@@ -18,12 +24,11 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
         {
             for read in strided_reads(program, statement, &extents).unwrap_or_default() {
                 let copy = transpose(program, statement, read);
-                program.steps.push(Step::Define(copy));
+                block.steps.push(Step::Define(copy));
             }
         }
-        program.steps.push(step);
+        block.steps.push(step);
     }
-    Ok(())
 }
 
 /// The reads that stride along the result's last index, if every one of them is reused.

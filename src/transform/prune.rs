@@ -1,19 +1,117 @@
-//! Drops the statements that no output or requirement needs.
+//! Drops the steps, and the results of branches and loops, that no output or requirement needs.
+//!
+//! What may never end is kept: a program must not finish only because it was optimised.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Freedom;
+use super::{Freedom, each_body};
 use crate::error::Result;
-use crate::ir::Program;
+use crate::ir::{Block, Callee, Expr, Operand, Program, Step, TensorId};
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
-    let mut needed: FxHashSet<_> = program.outputs.iter().copied().collect();
-    for step in std::mem::take(&mut program.steps).into_iter().rev() {
-        if step.defined().is_none_or(|tensor| needed.contains(&tensor)) {
-            needed.extend(program.step_operands(&step));
-            program.steps.push(step);
+    each_body(program, |program, body| {
+        let mut graph = Needs { program, edges: FxHashMap::default(), pending: Vec::new() };
+        graph.block(body, None);
+        graph.pending.extend(program.outputs.iter().copied().map(Node::Tensor));
+        graph.pending.extend(graph.nodes(&body.results));
+        let mut needed = FxHashSet::default();
+        while let Some(node) = graph.pending.pop() {
+            if needed.insert(node) {
+                graph.pending.extend(graph.edges.remove(&node).unwrap_or_default());
+            }
         }
+        sweep(body, &needed, &mut 0);
+        Ok(())
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Node {
+    Tensor(TensorId),
+    /// By the number of nodes that come before it.
+    Step(usize),
+}
+
+struct Needs<'a> {
+    program: &'a Program,
+    /// What each node needs.
+    edges: FxHashMap<Node, Vec<Node>>,
+    /// The nodes that are needed whatever else is.
+    pending: Vec<Node>,
+}
+
+impl Needs<'_> {
+    fn nodes(&self, roots: &[Expr]) -> Vec<Node> {
+        self.program
+            .operands(roots.iter().copied())
+            .into_iter()
+            .map(Operand::tensor)
+            .map(Node::Tensor)
+            .collect()
     }
-    program.steps.reverse();
-    Ok(())
+
+    fn block(&mut self, block: &Block, parent: Option<Node>) {
+        block.steps.iter().for_each(|step| self.step(step, parent));
+    }
+
+    fn step(&mut self, step: &Step, parent: Option<Node>) {
+        let (program, own) = (self.program, Node::Step(self.edges.len()));
+        let (mut needs, stays) = match step {
+            Step::Branch(branch) => (self.nodes(&[branch.test]), false),
+            Step::Loop(own) => {
+                let flag =
+                    own.carried.first().filter(|_| own.is_conditional).copied().map(Node::Tensor);
+                (self.nodes(&own.range).into_iter().chain(flag).collect(), own.is_conditional)
+            }
+            _ => {
+                let operands = program.free(std::slice::from_ref(step), &[]);
+                let stays =
+                    matches!(step, Step::Call(call) if matches!(call.callee, Callee::Routine(_)));
+                (operands.into_iter().map(Operand::tensor).map(Node::Tensor).collect(), stays)
+            }
+        };
+        needs.extend(parent);
+        self.edges.insert(own, needs);
+        match (step, parent) {
+            (Step::Require(_), Some(parent)) => self.edges.entry(parent).or_default().push(own),
+            (Step::Require(_), None) => self.pending.push(own),
+            _ => self.pending.extend(stays.then_some(own)),
+        }
+        for (at, tensor) in step.defined().into_iter().enumerate() {
+            let mut roots = program.tensors[tensor].shape.to_vec();
+            roots.extend(step.blocks().iter().filter_map(|block| block.results.get(at)));
+            if let Step::Loop(own) = step {
+                roots.extend(own.initial.get(at));
+            }
+            let needs = self.nodes(&roots).into_iter().chain([own]).collect();
+            self.edges.insert(Node::Tensor(tensor), needs);
+        }
+        step.blocks().iter().for_each(|block| self.block(block, Some(own)));
+    }
+}
+
+/// `count` follows the numbers that [`Needs::step`] gave.
+fn sweep(block: &mut Block, needed: &FxHashSet<Node>, count: &mut usize) {
+    block.steps.retain_mut(|step| {
+        let (own, defined) = (Node::Step(*count), step.defined());
+        *count += 1 + defined.len();
+        let is_needed = |tensor: &TensorId| needed.contains(&Node::Tensor(*tensor));
+        let keep = |values: &mut Vec<Expr>| {
+            let mut kept = defined.iter().map(is_needed);
+            values.retain(|_| kept.next() == Some(true));
+        };
+        for inner in step.blocks_mut() {
+            keep(&mut inner.results);
+            sweep(inner, needed, count);
+        }
+        match step {
+            Step::Branch(branch) => branch.results.retain(is_needed),
+            Step::Loop(own) => {
+                keep(&mut own.initial);
+                own.carried.retain(is_needed);
+            }
+            _ => {}
+        }
+        needed.contains(&own)
+    });
 }

@@ -3,7 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use super::Property::{self, *};
-use super::{Body, Declared, Log, Native, NativeFn, Overload, Prim, World};
+use super::{
+    Body, Declared, Factorisation, Log, Native, NativeFn, Overload, ParamElement, ParamType,
+    Params, Prim, World,
+};
 use crate::syntax::{Name, parse_definitions};
 use crate::tensor::{DType, Literal};
 
@@ -19,7 +22,8 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (FLOATS, "fn sigmoid(x: T) = 1 / (1 + exp(-x))"),
     (FLOATS, "fn softplus(x: T) = max(x, 0) + log1p(exp(-abs(x)))"),
     (FLOATS, "fn xlogy(x: T, y: T) = if x == 0 && y == y { 0 } else { x * log(y) }"),
-    (FLOATS, "fn logaddexp(a: T, b: T) = max(a, b) + log1p(exp(if a == b { 0 } else { -abs(a - b) }))"),
+    (FLOATS, "#[associative, commutative, identity(-inf)]
+     fn logaddexp(a: T, b: T) = max(a, b) + log1p(exp(if a == b { 0 } else { -abs(a - b) }))"),
     (FLOATS, "fn isnan(x: T) = x != x; fn isinf(x: T) = abs(x) == inf; fn isfinite(x: T) = abs(x) < inf"),
     (FLOATS, "fn sign(x: T) = if x > 0 { 1 } else if x < 0 { -1 } else { abs(x) }"),
     (INTEGERS, "fn sign(x: T) = (x > 0) as T - (x < 0) as T"),
@@ -27,6 +31,9 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (NUMBERS, "fn clip(x: T, low: T, high: T) = min(max(x, low), high)"),
     (BITS, "fn floor(x: T) = x; fn ceil(x: T) = x; fn trunc(x: T) = x; fn round(x: T) = x; fn rint(x: T) = x"),
     (BOOL, "fn abs(x: T) = x"),
+(&[DType::I64, DType::U64], "
+    fn random::bits(key: T, counter: i64) = random::threefry(key as u64, counter as u64)
+    fn random::bits(key: T, counter: u64) = random::threefry(key as u64, counter)"),
     (BOOL, "fn where(test: T, a, b) = if test { a } else { b }"),
     // NumPy compares these exactly, although they promote to `f64`.
     (&[DType::I32, DType::I64], "
@@ -137,19 +144,51 @@ fn native<Args>(name: &str, function: impl NativeFn<Args>) -> Overload {
     Overload::from_native(Native::new(name.into(), function, true))
 }
 
-fn overloads() -> Vec<Overload> {
+fn scalars(dtype: DType, count: usize) -> Params {
+    Params::fixed(vec![ParamType::scalar(dtype); count])
+}
+
+fn factorisations() -> Vec<Overload> {
     let mut all = Vec::new();
+    for (factorisation, dtype) in
+        Factorisation::ALL.into_iter().flat_map(|own| DType::FLOATS.map(|dtype| (own, dtype)))
+    {
+        let forms: &[&[usize]] = if factorisation.solves() { &[&[2, 1], &[2, 2]] } else { &[&[2]] };
+        for ranks in forms {
+            let params = Params::fixed(
+                ranks.iter().map(|&rank| ParamType::Array(ParamElement::Known(dtype), Some(rank))),
+            );
+            all.push(Overload::new(
+                factorisation.name().into(),
+                params,
+                Body::Library(factorisation),
+            ));
+        }
+    }
+    all
+}
+
+/// The Box-Muller transform. It is `libm`'s arithmetic, which is the same on every back end.
+fn normal_from_bits(radius: u64, angle: u64) -> f64 {
+    let unit = |bits: u64| (bits >> 11) as f64 / (1u64 << 53) as f64;
+    libm::sqrt(-2.0 * libm::log(1.0 - unit(radius)))
+        * libm::cos(std::f64::consts::TAU * unit(angle))
+}
+
+fn overloads() -> Vec<Overload> {
+    let mut all = factorisations();
+    all.push(native("random::normal_from_bits", normal_from_bits));
     for &(names, prim, dtypes) in PRIMS {
         for (&name, &dtype) in
             names.iter().flat_map(|name| dtypes.iter().map(move |dtype| (name, dtype)))
         {
-            all.push(Overload::new(name.into(), vec![Some(dtype); prim.arity()], Body::Prim(prim)));
+            all.push(Overload::new(name.into(), scalars(dtype, prim.arity()), Body::Prim(prim)));
         }
     }
     for (name, arity, advice) in
         [("sub", 2, "use `^`, or cast to an integer"), ("neg", 1, "use `!`")]
     {
-        all.push(Overload::new(name.into(), vec![Some(DType::Bool); arity], Body::Refused(advice)));
+        all.push(Overload::new(name.into(), scalars(DType::Bool, arity), Body::Refused(advice)));
     }
     for &(names, function) in UNARY {
         all.extend(names.iter().map(|name| native(name, function)));
@@ -159,13 +198,17 @@ fn overloads() -> Vec<Overload> {
         let narrow = move |a: f32, b: f32| function(a.into(), b.into()) as f32;
         all.extend(names.iter().flat_map(|name| [native(name, function), native(name, narrow)]));
     }
-    for &(dtypes, text) in PRELUDE {
-        for dtype in dtypes {
-            let definitions = parse_definitions(&text.replace('T', dtype.name()));
-            all.extend(
-                definitions.expect("the prelude parses").into_iter().map(Overload::from_text),
-            );
-        }
+    let typed = PRELUDE.iter().flat_map(|&(dtypes, text)| {
+        dtypes.iter().map(move |dtype| text.replace('T', dtype.name()))
+    });
+    for text in typed.chain([include_str!("prelude.rpl").into()]) {
+        all.extend(
+            parse_definitions(&text)
+                .expect("the prelude parses")
+                .functions
+                .into_iter()
+                .map(Overload::from_text),
+        );
     }
     all
 }
@@ -180,12 +223,11 @@ impl World {
             };
             let mut world = World::empty();
             for overload in &all {
-                let properties = match (&overload.body, overload.params[0]) {
-                    (&Body::Prim(prim), Some(dtype)) => prim_properties(prim, dtype),
-                    _ if &*overload.name == "logaddexp" => {
-                        vec![Associative, Commutative, Identity(Literal::Float(f64::NEG_INFINITY))]
+                let properties = match (&overload.body, overload.params.fixed.first()) {
+                    (&Body::Prim(prim), Some(&ParamType::Array(ParamElement::Known(dtype), _))) => {
+                        prim_properties(prim, dtype)
                     }
-                    _ => Vec::new(),
+                    _ => overload.claims().expect("the prelude's properties exist"),
                 };
                 let declare = |property: Property| Declared {
                     partners: property.partner().map_or(Vec::new(), definitions),

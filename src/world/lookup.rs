@@ -30,7 +30,7 @@ pub enum Change {
     Defined,
     /// The definition that was used has been replaced.
     Redefined,
-    /// The definition that was used has new properties.
+    /// The definition that was used has new properties or rules.
     Properties,
     /// Nothing answers the call any more.
     Removed,
@@ -40,7 +40,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cause {
-    /// The operator's name.
+    /// The operator's name, or `overlay/name` for one of an overlay.
     pub operator: String,
     /// What happened to it.
     pub change: Change,
@@ -51,7 +51,7 @@ impl fmt::Display for Cause {
         let change = match self.change {
             Change::Defined => "has a new definition that fits",
             Change::Redefined => "was redefined",
-            Change::Properties => "has new properties",
+            Change::Properties => "has new properties or rules",
             Change::Removed => "was removed",
         };
         write!(f, "`{}` {change}", self.operator)
@@ -128,13 +128,17 @@ impl<'w> Lookups<'w> {
 
     /// The closest overloads of `name` for these arguments.
     pub fn resolve(&mut self, name: &Name, args: &[ArgType]) -> &[Arc<Overload>] {
-        self.answers.entry((name.clone(), args.into())).or_insert_with(|| {
+        self.answers.entry((name.clone(), args.iter().cloned().collect())).or_insert_with(|| {
             let all = self.world.get(name);
             let closest = all.map_or(Vec::new(), |all| resolve(all, args));
             let found =
                 closest.iter().map(|overload| (overload.id, Arc::downgrade(overload))).collect();
             self.log.buckets |= 1 << World::bucket(name);
-            self.log.lookups.push(Lookup { name: name.clone(), args: args.into(), found });
+            self.log.lookups.push(Lookup {
+                name: name.clone(),
+                args: args.iter().cloned().collect(),
+                found,
+            });
             closest
         })
     }

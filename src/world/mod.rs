@@ -5,12 +5,15 @@
 //! the same way.
 
 mod builtin;
+mod factorisation;
+mod generator;
 mod lookup;
 mod native;
 mod overload;
 mod prim;
 mod property;
 mod resolve;
+mod types;
 
 use std::fmt;
 use std::hash::BuildHasher;
@@ -18,15 +21,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
+pub(crate) use factorisation::Factorisation;
+pub(crate) use generator::Generator;
+pub use generator::{Arg, Case};
 pub use lookup::{Cause, Change};
 pub(crate) use lookup::{Log, Lookups};
 pub(crate) use native::Native;
 pub use native::NativeFn;
-pub(crate) use overload::{Body, DefinitionId, Overload};
+pub(crate) use overload::{Body, DefinitionId, Overload, Rule};
 pub(crate) use prim::{ArithmeticFault, Prim};
 pub use property::Property;
 pub(crate) use property::{Declared, Laws};
-pub(crate) use resolve::{ArgType, resolve};
+pub(crate) use resolve::resolve;
+pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 
 use crate::syntax::Name;
 
@@ -50,6 +57,12 @@ impl fmt::Display for WorldId {
 /// All overloads of one name.
 pub(crate) type Overloads = Arc<[Arc<Overload>]>;
 
+/// The name under which a world keeps an operator of an overlay. No text can spell it. The empty
+/// operator marks that the overlay exists.
+pub(crate) fn overlaid(overlay: &str, operator: &str) -> Name {
+    format!("{overlay}/{operator}").into()
+}
+
 /// A change copies one bucket, so its cost stays small however many operators there are.
 const BUCKETS: usize = 64;
 
@@ -59,6 +72,8 @@ pub(crate) struct World {
     buckets: [Arc<Vec<(Name, Overloads)>>; BUCKETS],
     /// The world that last changed each bucket.
     changed: [WorldId; BUCKETS],
+    /// Whether a rule was ever added. Until then, staging keeps no record for rules to match.
+    pub has_rules: bool,
 }
 
 impl World {
@@ -67,6 +82,7 @@ impl World {
             id: WorldId(0),
             buckets: std::array::from_fn(|_| Arc::default()),
             changed: [WorldId(0); BUCKETS],
+            has_rules: false,
         }
     }
 

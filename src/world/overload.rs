@@ -4,10 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Declared, Native, Prim};
-use crate::error::list;
-use crate::syntax::{FnDef, Name};
-use crate::tensor::DType;
+use super::{Declared, Factorisation, Generator, Native, ParamType, Params, Prim};
+use crate::syntax::{FnDef, Name, RuleDef, Unit};
 
 /// Identifies a definition. Declaring a property keeps it; redefining makes a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +15,11 @@ pub(crate) struct DefinitionId(u64);
 pub(crate) enum Body {
     Prim(Prim),
     Text(Arc<FnDef>),
+    /// A function that was made apart, and has helpers of its own.
+    Unit(Arc<Unit>),
     Native(Arc<Native>),
+    Library(Factorisation),
+    Staged(Arc<Generator>),
     /// Keeps promotion from giving a meaning to types that should have none. Holds the advice.
     Refused(&'static str),
 }
@@ -26,10 +28,18 @@ pub(crate) enum Body {
 pub(crate) struct Overload {
     pub id: DefinitionId,
     pub name: Name,
-    /// `None` accepts any type.
-    pub params: Vec<Option<DType>>,
+    pub params: Params,
     pub body: Body,
     pub properties: Vec<Declared>,
+    pub rules: Vec<Arc<Rule>>,
+}
+
+/// A rewrite of calls of the overload that holds it.
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub text: Arc<RuleDef>,
+    /// The definitions that the operators inside its left side had. It says nothing of later ones.
+    pub inner: Vec<DefinitionId>,
 }
 
 impl DefinitionId {
@@ -40,24 +50,29 @@ impl DefinitionId {
 }
 
 impl Overload {
-    pub fn new(name: Name, params: Vec<Option<DType>>, body: Body) -> Overload {
-        Overload { id: DefinitionId::fresh(), name, params, body, properties: Vec::new() }
+    pub fn new(name: Name, params: Params, body: Body) -> Overload {
+        Overload {
+            id: DefinitionId::fresh(),
+            name,
+            params,
+            body,
+            properties: Vec::new(),
+            rules: Vec::new(),
+        }
     }
 
     pub fn from_text(definition: Arc<FnDef>) -> Overload {
-        let params = definition.params.iter().map(|(_, dtype)| *dtype).collect();
-        Overload::new(definition.name.name.clone(), params, Body::Text(definition))
+        Overload::new(definition.name.name.clone(), Params::of(&definition), Body::Text(definition))
     }
 
     pub fn from_native(native: Arc<Native>) -> Overload {
-        let params = native.params.iter().copied().map(Some).collect();
+        let params = Params::fixed(native.params.iter().copied().map(ParamType::scalar));
         Overload::new(native.name.clone(), params, Body::Native(native))
     }
 }
 
 impl fmt::Display for Overload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let params = self.params.iter().map(|param| param.map_or("_", DType::name));
-        write!(f, "{}({})", self.name, list(params))
+        write!(f, "{}({})", self.name, self.params)
     }
 }

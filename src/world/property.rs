@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Change, DefinitionId, Log, Overload, World};
+use super::{Body, Change, DefinitionId, Log, Overload, World};
+use crate::error::{Result, error, list};
+use crate::syntax::Attribute;
 use crate::tensor::{DType, Literal, Scalar};
 
 /// A fact about an operator `f`, which the compiler may then rely on.
@@ -21,6 +23,8 @@ pub enum Property {
     Idempotent,
     /// `f(e, a) == a == f(a, e)`. For an integer type, an infinity stands for its extreme value.
     Identity(Literal),
+    /// Like `Identity`, for an operator on tuples: one literal for each element.
+    Identities(Vec<Literal>),
     /// `f(z, a) == z == f(a, z)`. For an integer type, an infinity stands for its extreme value.
     Annihilator(Literal),
     /// `f(a, g(b, c)) == g(f(a, b), f(a, c))`, and the same from the right, for the named `g`
@@ -33,6 +37,38 @@ pub enum Property {
 }
 
 impl Property {
+    pub(crate) fn from_attribute(
+        Attribute { name, literals, operator }: &Attribute,
+    ) -> Result<Property> {
+        Ok(match (&*name.name, &literals[..], operator) {
+            ("associative", [], None) => Property::Associative,
+            ("commutative", [], None) => Property::Commutative,
+            ("idempotent", [], None) => Property::Idempotent,
+            ("involution", [], None) => Property::Involution,
+            ("identity", &[value], _) => Property::Identity(value),
+            ("identity", [_, _, ..], _) => Property::Identities(literals.clone()),
+            ("annihilator", &[value], _) => Property::Annihilator(value),
+            ("distributes_over", _, Some(other)) => Property::DistributesOver(other.to_string()),
+            ("inverse", _, Some(other)) => Property::Inverse(other.to_string()),
+            _ => {
+                let help = "the properties are associative, commutative, idempotent, involution, identity(value), \
+                    annihilator(value), distributes_over(operator) and inverse(operator)";
+                return Err(error!(Syntax, "this is not a property").at(&name.place).help(help));
+            }
+        })
+    }
+
+    /// The identity or the annihilator that it names, as a value made of these types.
+    pub(crate) fn element(&self, dtypes: &[DType]) -> Option<Vec<Scalar>> {
+        let values = match self {
+            Property::Identity(value) | Property::Annihilator(value) => std::slice::from_ref(value),
+            Property::Identities(values) => values,
+            _ => return None,
+        };
+        let elements = values.iter().zip(dtypes).map(|(value, &dtype)| value.as_element(dtype));
+        elements.collect::<Option<_>>().filter(|_| values.len() == dtypes.len())
+    }
+
     /// The other operator that the property speaks of.
     pub(crate) fn partner(&self) -> Option<&str> {
         match self {
@@ -49,6 +85,7 @@ impl fmt::Display for Property {
             Property::Commutative => f.write_str("is commutative"),
             Property::Idempotent => f.write_str("is idempotent"),
             Property::Identity(value) => write!(f, "has the identity {value}"),
+            Property::Identities(values) => write!(f, "has the identity ({})", list(values)),
             Property::Annihilator(value) => write!(f, "has the annihilator {value}"),
             Property::DistributesOver(name) => write!(f, "distributes over `{name}`"),
             Property::Inverse(name) => write!(f, "has the inverse `{name}`"),
@@ -101,6 +138,26 @@ impl Laws {
 }
 
 impl Overload {
+    /// The properties that its text claims.
+    pub fn claims(&self) -> Result<Vec<Property>> {
+        let attributes = match &self.body {
+            Body::Text(function) => &function.attributes[..],
+            Body::Unit(unit) => &unit.entry.attributes,
+            _ => &[],
+        };
+        attributes.iter().map(Property::from_attribute).collect()
+    }
+
+    /// The identity of an operator on values made of these types.
+    pub fn identity(&self, dtypes: &[DType]) -> Option<Vec<Scalar>> {
+        let identities = self
+            .properties
+            .iter()
+            .map(|declared| &declared.property)
+            .filter(|property| !matches!(property, Property::Annihilator(_)));
+        identities.rev().find_map(|property| property.element(dtypes))
+    }
+
     pub fn laws(&self, dtype: DType) -> Laws {
         let mut laws = Laws::default();
         for Declared { property, partners, .. } in &self.properties {
@@ -115,6 +172,7 @@ impl Overload {
                 Property::Annihilator(value) => {
                     laws.annihilators.extend(value.as_element(dtype));
                 }
+                Property::Identities(_) => {}
                 Property::DistributesOver(_) => laws.distributes_over.extend(partners),
                 Property::Inverse(_) => laws.inverses.extend(partners),
             }

@@ -184,24 +184,6 @@ fn nesting_and_growth_are_limited() {
 }
 
 #[test]
-fn a_builder_names_the_line_of_rust() {
-    let (jit, line) = (Jit::new().unwrap(), line!());
-    let error = jit.build(&Options::new(), |b| b.call("nothing", &[]).map(drop)).unwrap_err();
-    assert!(error.to_string().contains(&format!("errors.rs:{}", line + 1)), "{error}");
-
-    let stolen = std::sync::OnceLock::new();
-    let kernel = jit.build(&Options::new(), move |b| {
-        let one = *stolen.get_or_init(|| b.literal(1));
-        let y = b.define("y", &[], None, one)?;
-        b.output(y)
-    });
-    assert_eq!(
-        kernel.unwrap().eval(()).unwrap_err().message(),
-        "the value belongs to another builder"
-    );
-}
-
-#[test]
 fn damaged_text_is_never_an_internal_error() {
     let original = "fn f(a: f64, b) = if a < b && b != 0 { a / b } else { -1e3 as f64 }\nh[k] = 0 for k in 0..=len(x, 0)\nh[p[i]] max= f(pad(x[i-1], 0.5), p[2*i] << 1); s += h[k] % 3u8";
     let (jit, mut rng) = (Jit::new().unwrap(), fastrand::Rng::with_seed(1));

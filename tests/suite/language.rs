@@ -252,35 +252,6 @@ fn an_owned_output_takes_any_result_and_spares_its_clones() {
 }
 
 #[test]
-fn a_built_kernel_means_the_same_as_its_text() {
-    let jit = Jit::new().unwrap();
-    jit.define("fn weight(v) = 2 * v").unwrap();
-    let built = jit.build(&Options::new(), |b| {
-        let (x, y) = (b.input("x", I32, 1)?, b.input("y", F64, 1)?);
-        let (one, zero, n) = (b.literal(1), b.literal(0), b.extent(x, 0)?);
-        let i = b.index_in("i", one..n)?;
-        let next = b.call("add", &[i, one])?;
-        let (here, ahead) = (b.read(x, &[i])?, b.pad(x, &[next], zero)?);
-        let (rises, weighted) = (b.call("lt", &[here, ahead])?, b.call("weight", &[here])?);
-        let chosen = b.branch(rises, weighted, ahead)?;
-        let body = b.cast(chosen, F64)?;
-        let y = b.update(y, &[i], Some("add"), body)?;
-        b.output(y)
-    });
-    let text = "y[i] += (if x[i] < pad(x[i+1], 0) { weight(x[i]) } else { pad(x[i+1], 0) }) as f64 for i in 1..len(x)";
-    let kernels = [built.unwrap(), jit.kernel(text).unwrap()];
-    for factor in [2.0, 3.0] {
-        for kernel in &kernels {
-            let mut y = [0.5; 4];
-            kernel.run(&[9, 1, 5, 4], InOut(&mut y)).unwrap();
-            assert_eq!(y, [0.5, factor + 0.5, 4.5, 0.5]);
-        }
-        jit.redefine("fn weight(v) = 3 * v").unwrap();
-        assert_eq!(jit.refresh().stale.len(), 2);
-    }
-}
-
-#[test]
 fn long_programs_need_no_deep_stack() {
     let sum = format!("y[i] = x[i]{}", " + x[i] * 2 - 1".repeat(3000));
     let chain = format!("t[i] = x[i]\n{}y[i] = t[i]", "t[i] = t[i] + x[i] * 2 - 1\n".repeat(3000));
@@ -294,20 +265,4 @@ fn long_programs_need_no_deep_stack() {
         kernel.interpret(&[1.0], &mut y[1..]).unwrap();
         assert_eq!(y, [expected; 2]);
     }
-}
-
-#[test]
-fn a_built_index_takes_its_range_from_each_statement() {
-    let kernel = Jit::new().unwrap().build(&Options::new(), |b| {
-        let (a, x, [i, j]) =
-            (b.input("A", I32, 2)?, b.input("x", I32, 1)?, ["i", "j"].map(|name| b.index(name)));
-        let element = b.read(a, &[i, j])?;
-        let sums = b.define("t", &[i], Some("add"), element)?;
-        let operands = [b.read(sums, &[i])?, b.read(x, &[j])?];
-        let larger = b.call("max", &operands)?;
-        let y = b.define("y", &[i], Some("add"), larger)?;
-        b.output(y)
-    });
-    let y = kernel.unwrap().eval((&tensor(&[1, 2, 3, 4], &[2, 2]), &[0, 5, 9])).unwrap();
-    assert_eq!(y.as_slice::<i32>().unwrap(), [17, 23]);
 }

@@ -6,6 +6,7 @@ mod errors;
 mod files;
 mod generated;
 mod language;
+mod programs;
 mod sparse;
 mod support;
 mod threads;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
 use redpoll::Property::*;
-use redpoll::{Batch, Change, DType, ErrorKind, Formula, Jit, Kernel, Options, Report, Scalar};
+use redpoll::{Batch, Change, ErrorKind, Formula, Function, Jit, Kernel, Options, Report, Scalar};
 
 fn at(kernel: &Kernel, x: impl Into<Scalar>) -> f64 {
     kernel.eval(&redpoll::Tensor::from(x.into())).unwrap().view().get(&[]).unwrap().to_f64()
@@ -209,18 +209,15 @@ fn an_operator_may_call_back_into_its_jit() {
 fn threads_that_miss_together_compile_once_and_block_no_one_else() {
     let jit = Jit::new().unwrap();
     let (started, has_started) = mpsc::channel();
-    let (gate, armed) = (Arc::new(Barrier::new(2)), Arc::new(AtomicBool::new(false)));
-    let (inside, waits) = (gate.clone(), armed.clone());
-    let slow = jit.build(&Options::new(), move |b| {
-        if waits.load(SeqCst) {
-            started.send(()).unwrap();
-            inside.wait();
-        }
-        let x = b.input("x", DType::F64, 0)?;
-        b.output(x)
+    let gate = Arc::new(Barrier::new(2));
+    let inside = gate.clone();
+    let generator = Batch::new().define_staged("slow", move |_| {
+        started.send(()).unwrap();
+        inside.wait();
+        Function::parse("|x| x")
     });
-    let slow = slow.unwrap();
-    armed.store(true, SeqCst);
+    jit.apply(generator).unwrap();
+    let slow = jit.kernel("y = slow(x)").unwrap();
     thread::scope(|scope| {
         let calls = [(); 4].map(|()| scope.spawn(|| at(&slow, 3.0)));
         has_started.recv().unwrap();

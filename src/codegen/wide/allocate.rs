@@ -203,8 +203,7 @@ pub(super) fn allocate(function: &Function) -> Allocation {
         }
     }
     allocation.save_area = allocation.frame_bytes;
-    if !calls.is_empty() {
-        allocation.frame_bytes += SLOT * (GENERAL.len() + VECTOR.len());
-    }
+    allocation.frame_bytes +=
+        SLOT * allocation.live_across_calls.values().map(Vec::len).max().unwrap_or(0);
     allocation
 }

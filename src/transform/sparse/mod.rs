@@ -4,6 +4,7 @@
 //! Statements are planned in order, because a result's format shapes those that read it. No
 //! combination of formats is refused: at worst an operand is searched, or a result is hashed.
 
+mod control;
 mod gaps;
 mod guard;
 mod indices;
@@ -14,29 +15,35 @@ mod result;
 mod skip;
 mod usual;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::order::{Problem, ordered_axes};
 use self::skip::{Skipper, Skips};
 use super::Freedom;
 use crate::error::Result;
 use crate::ir::{
-    Argument, Base, Expr, Extents, IndexSet, Op, Program, Sparsity, Statement, Step, TensorData,
-    TensorId,
+    Argument, Base, Block, Expr, Extents, IndexSet, Op, Program, RoutineId, Sparsity, Statement,
+    Step, TensorData, TensorId,
 };
 use crate::tensor::Format;
 
 struct Planner<'a> {
+    /// Its steps are those of the block being planned, so far.
     program: &'a mut Program,
     freedom: Freedom,
+    /// Whether any tensor may be sparse.
+    is_sparse: bool,
     extents: Extents,
-    /// The steps that use each tensor, by their numbers before planning.
+    /// The steps of the block that use each tensor, by their numbers before planning.
     readers: FxHashMap<TensorId, Vec<usize>>,
-    /// The tensors that have one value everywhere.
+    /// The tensors of the block that have one value everywhere.
     constants: FxHashMap<TensorId, Expr>,
+    /// The copies that the block has made.
     transposes: FxHashMap<(TensorId, Vec<usize>), TensorId>,
     /// The conversions that deliver outputs, which come after all else.
     deliveries: Vec<Step>,
+    /// The routines that have been planned.
+    planned: &'a mut FxHashSet<RoutineId>,
 }
 
 pub(super) fn may_be_sparse(program: &Program) -> bool {
@@ -45,54 +52,84 @@ pub(super) fn may_be_sparse(program: &Program) -> bool {
 }
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    let (is_sparse, mut steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
+    let (is_sparse, steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
     let (extents, readers, constants, transposes, deliveries) = Default::default();
-    let mut planner =
-        Planner { program, freedom, extents, readers, constants, transposes, deliveries };
-    if is_sparse {
-        // Extents that agree later are better known from the start.
-        let program = &*planner.program;
-        steps.sort_by_cached_key(
-            |step| !matches!(step, Step::Require(_) if program.step_operands(step).is_empty()),
-        );
-        for (at, step) in steps.iter().enumerate() {
-            for tensor in program.step_operands(step) {
-                let readers = planner.readers.entry(tensor).or_default();
-                readers.extend((readers.last() != Some(&at)).then_some(at));
-            }
-        }
-    }
-    for step in &steps {
-        let Step::Define(statement) = step else {
-            if let Step::Require(requirement) = step {
-                planner.extents.learn(requirement);
-            }
-            planner.program.steps.push(step.clone());
-            continue;
-        };
-        let mut statement = statement.clone();
-        if is_sparse {
-            for root in statement.target.iter_mut().chain([&mut statement.body]) {
-                *root = guard::resolve(planner.program, *root);
-            }
-            if let Some(readers) = planner.readers.get(&statement.tensor)
-                && !planner.program.outputs.contains(&statement.tensor)
-                && !statement.target.is_empty()
-                && freedom.optimize
-            {
-                let readers: Vec<_> = readers.iter().map(|&at| &steps[at]).collect();
-                planner.mask(&mut statement, &readers);
-            }
-            planner.program.check_size(statement.body)?;
-        }
-        let place = statement.place.clone();
-        planner.plan(statement).map_err(|error| error.at(&place))?;
-    }
+    let planned = &mut FxHashSet::default();
+    let mut planner = Planner {
+        program,
+        freedom,
+        is_sparse,
+        extents,
+        readers,
+        constants,
+        transposes,
+        deliveries,
+        planned,
+    };
+    planner.steps(&mut Block { steps, results: Vec::new() })?;
     planner.program.steps.append(&mut planner.deliveries);
     Ok(())
 }
 
 impl Planner<'_> {
+    /// Moves the steps of a block to the program's, and resolves its results.
+    fn steps(&mut self, block: &mut Block) -> Result<()> {
+        let mut steps = std::mem::take(&mut block.steps);
+        if self.is_sparse {
+            // Extents that agree later are better known from the start.
+            let program = &*self.program;
+            let is_early = |step: &Step| {
+                let of_input = |operand: &crate::ir::Operand| {
+                    operand.value().is_none()
+                        && program.inputs.iter().any(|input| input.0 == operand.tensor())
+                };
+                matches!(step, Step::Require(_))
+                    && program.operands(program.step_roots(step)).iter().all(of_input)
+            };
+            steps.sort_by_cached_key(|step| !is_early(step));
+            let uses = steps.iter().map(|step| program.step_operands(step));
+            for (at, tensors) in
+                uses.chain([program.tensors_in(block.results.iter().copied())]).enumerate()
+            {
+                for tensor in tensors {
+                    let readers = self.readers.entry(tensor).or_default();
+                    readers.extend((readers.last() != Some(&at)).then_some(at));
+                }
+            }
+        }
+        for at in 0..steps.len() {
+            self.routines(self.program.called_by(&steps[at]))?;
+            let mut statement = match &mut steps[at] {
+                Step::Define(statement) => statement.clone(),
+                step => {
+                    self.control(step)?;
+                    continue;
+                }
+            };
+            if self.is_sparse {
+                for root in statement.target.iter_mut().chain([&mut statement.body]) {
+                    *root = guard::resolve(self.program, *root);
+                }
+                if let Some(readers) = self.readers.get(&statement.tensor)
+                    && let Some(readers) =
+                        readers.iter().map(|&at| steps.get(at)).collect::<Option<Vec<_>>>()
+                    && !self.program.outputs.contains(&statement.tensor)
+                    && !self.program.graph.is_passed(statement.tensor)
+                    && !statement.target.is_empty()
+                    && self.freedom.optimize
+                {
+                    self.mask(&mut statement, &readers);
+                }
+                self.program.check_size(statement.body)?;
+            }
+            let place = statement.place.clone();
+            self.plan(statement).map_err(|error| error.at(&place))?;
+        }
+        self.routines(self.program.invoked(block.results.clone()))?;
+        block.results.iter_mut().for_each(|result| self.resolve(result));
+        Ok(())
+    }
+
     fn plan(&mut self, mut statement: Statement) -> Result<()> {
         let program = &mut *self.program;
         let is_plain = program.plain_target(&statement, &self.extents).is_some();
@@ -121,8 +158,9 @@ impl Planner<'_> {
         {
             return self.plan(merge);
         }
-        let meets_sparse = reads_sparse || writes_sparse || sparse_base.is_some();
-        if meets_sparse && (statement.ranges.len() + statement.target.len() > 0) {
+
+        // One element of a dense tensor needs no plan, whatever it reads.
+        if writes_sparse || sparse_base.is_some() || reads_sparse && !statement.ranges.is_empty() {
             if is_plain && statement.reducer.is_none() {
                 // Nothing of the base is left.
                 statement.base = Base::Fill(self.program.zero(self.program.dtype(statement.body)));

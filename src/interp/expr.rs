@@ -1,55 +1,13 @@
-//! The reference interpreter, which defines what a program means.
-//!
-//! It runs the IR as staged, one point at a time and in order, and shares no analysis with the
-//! compiler. Every pass and back end is tested against it.
+//! Evaluates index statements and scalar expressions.
 
-use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result, error};
-use crate::ir::{Base, Expr, Fault, FunctionId, IndexId, Op, Program, Statement, Step, TensorId};
+use super::{Held, Machine, transformed};
+use crate::error::Result;
+use crate::ir::{Base, Expr, Fault, FunctionId, Op, Statement, TensorId};
 use crate::limits::MAX_EXTENT;
-use crate::tensor::{Coordinates, Scalar, Tensor, View};
-
-/// Runs a program on one view for each of its inputs, and returns its outputs.
-pub(crate) fn run(program: &Program, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
-    let mut results: FxHashMap<TensorId, Tensor> = FxHashMap::default();
-    for step in &program.steps {
-        let given = program.inputs.iter().map(|input| input.0).zip(inputs.iter().cloned());
-        let operands = program.step_operands(step);
-        let computed = operands.iter().filter_map(|id| Some((*id, results.get(id)?.view())));
-        let mut machine = Machine::new(program, given.chain(computed).collect());
-        match step {
-            Step::Require(requirement) => {
-                let [a, b] = requirement.extents;
-                let values = [machine.integer(a)?, machine.integer(b)?];
-                if values[0] != values[1] {
-                    return Err(requirement.fault.error(values).at(&requirement.place));
-                }
-            }
-            Step::Convert(_) => return Err(transformed()),
-            Step::Define(statement) => {
-                let result =
-                    machine.statement(statement).map_err(|error| error.at(&statement.place))?;
-                drop(machine);
-                results.insert(statement.tensor, result);
-            }
-        }
-    }
-    Ok(program.outputs.iter().map(|output| results[output].clone()).collect())
-}
-
-fn transformed() -> Error {
-    error!(Internal, "the interpreter runs only untransformed IR")
-}
-
-/// Evaluates an expression that uses only parameters.
-pub(crate) fn evaluate(program: &Program, expr: Expr, params: &[Scalar]) -> Result<Scalar> {
-    let params: Vec<_> =
-        params.iter().map(|&scalar| Value { scalar, origin: Origin::Data }).collect();
-    Ok(Machine::new(program, FxHashMap::default()).eval(expr, &params)?.scalar)
-}
+use crate::tensor::{Coordinates, Scalar, Tensor};
 
 /// Where a value comes from. This decides the one case in which a sparse tensor differs from its
 /// dense equivalent: an annihilator that stems from unstored elements wins over NaN and infinity.
@@ -67,22 +25,18 @@ struct Value {
     origin: Origin,
 }
 
-struct Machine<'a> {
-    program: &'a Program,
-    tensors: FxHashMap<TensorId, View<'a>>,
-    indices: SecondaryMap<IndexId, i64>,
-}
-
-impl<'a> Machine<'a> {
-    fn new(program: &'a Program, tensors: FxHashMap<TensorId, View<'a>>) -> Self {
-        Machine { program, tensors, indices: SecondaryMap::new() }
+impl Machine<'_> {
+    pub(super) fn scalar(&self, expr: Expr, params: &[Scalar]) -> Result<Scalar> {
+        let params: SmallVec<[_; 4]> =
+            params.iter().map(|&scalar| Value { scalar, origin: Origin::Data }).collect();
+        Ok(self.eval(expr, &params)?.scalar)
     }
 
-    fn integer(&self, expr: Expr) -> Result<i64> {
+    pub(super) fn integer(&self, expr: Expr) -> Result<i64> {
         Ok(self.eval(expr, &[])?.scalar.to_i128() as i64)
     }
 
-    fn statement(&mut self, statement: &Statement) -> Result<Tensor> {
+    pub(super) fn statement(&mut self, statement: &Statement) -> Result<Tensor> {
         let (mut starts, mut lengths) = (Vec::new(), Vec::new());
         for range in &statement.ranges {
             let (start, end) = (self.integer(range.start)?, self.integer(range.end)?);
@@ -105,8 +59,10 @@ impl<'a> Machine<'a> {
                 let fill = self.eval(fill, &[])?.scalar;
                 elements.fill_with(|_| fill);
             }
-            Base::Tensor(base) => elements
-                .fill_with(|at| self.tensors[&base].get(at).unwrap_or(Scalar::zero(data.ty.dtype))),
+            Base::Tensor(base) => {
+                let base = self.tensors[&base].view();
+                elements.fill_with(|at| base.get(at).unwrap_or(Scalar::zero(data.ty.dtype)))
+            }
         }
         let mut points = Coordinates::new(&lengths);
         while let Some(point) = points.advance() {
@@ -171,7 +127,22 @@ impl<'a> Machine<'a> {
                 continue;
             }
             let operands: SmallVec<[Value; 4]> = needed.iter().map(|arg| known[arg]).collect();
-            let value = self.apply(node.op, &operands, params);
+            let value = match node.op {
+                Op::Invoke(routine, result) => {
+                    let argument = |(&arg, value): (&Expr, &Value)| match self.program.as_whole(arg)
+                    {
+                        Some(tensor) => self.tensors[&tensor].clone(),
+                        None => Held::Scalar(value.scalar),
+                    };
+                    let results =
+                        self.routine(routine, needed.iter().zip(&operands).map(argument).collect());
+                    results.map(|results| Value {
+                        scalar: results[result].scalar(),
+                        origin: Origin::Data,
+                    })
+                }
+                op => self.apply(op, &operands, params),
+            };
             known.insert(expr, value.map_err(|error| error.at(self.program.graph.place(expr)))?);
             pending.pop();
         }
@@ -185,11 +156,19 @@ impl<'a> Machine<'a> {
             Op::Const(scalar) => (scalar, origin),
             Op::Param(at, _) => return Ok(params[at]),
             Op::Index(index) => (Scalar::I64(self.indices[index]), Origin::Data),
-            Op::Extent(tensor, axis) => {
-                (Scalar::I64(self.tensors[&tensor].shape()[axis] as i64), Origin::Data)
+            Op::Extent(tensor, axis) => match self.extents.get(&(tensor, axis)) {
+                Some(&extent) => (extent, Origin::Data),
+                None => {
+                    (Scalar::I64(self.tensors[&tensor].view().shape()[axis] as i64), Origin::Data)
+                }
+            },
+            // The routine that takes it looks it up.
+            Op::Whole(_) => (Scalar::Bool(false), Origin::Data),
+            Op::Read(tensor) if operands.is_empty() => {
+                (self.tensors[&tensor].scalar(), Origin::Data)
             }
             Op::Read(tensor) | Op::Padded(tensor) => {
-                let view = &self.tensors[&tensor];
+                let view = self.tensors[&tensor].view();
                 let (subscripts, pad) = scalars.split_at(view.shape().len());
                 let subscripts: SmallVec<[i64; 4]> =
                     subscripts.iter().map(|at| at.to_i128() as i64).collect();
@@ -208,7 +187,9 @@ impl<'a> Machine<'a> {
                         .map_or((fill, Origin::Unstored), |scalar| (scalar, Origin::Data)),
                 }
             }
-            Op::Stored(..) | Op::Absorbing(_) | Op::Repeat(_) => return Err(transformed()),
+            Op::Stored(..) | Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) => {
+                return Err(transformed());
+            }
             Op::Cast(dtype) => (scalars[0].cast(dtype), origin),
             Op::Prim(prim) => (prim.eval(&scalars)?, origin),
             Op::Call(function) => return self.call(function, operands),

@@ -1,0 +1,90 @@
+//! The factorisations as textbooks give them, in `f64`.
+
+use crate::error::Result;
+use crate::tensor::{Coordinates, DType, Scalar, Tensor, View};
+use crate::world::Factorisation::{self, *};
+
+type Rows = Vec<Vec<f64>>;
+
+/// A vector is one column.
+fn rows(view: &View<'_>) -> Rows {
+    let (mut rows, mut all) = (vec![Vec::new(); view.shape()[0]], Coordinates::new(view.shape()));
+    while let Some(at) = all.advance() {
+        rows[at[0]].extend(view.get(at).map(Scalar::to_f64));
+    }
+    rows
+}
+
+fn tensor(dtype: DType, shape: &[usize], rows: &Rows) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    let at = |at: &[usize], axis: usize| at.get(axis).copied().unwrap_or(0);
+    tensor.view_mut().fill_with(|own| Scalar::from_float(dtype, rows[at(own, 0)][at(own, 1)]));
+    Ok(tensor)
+}
+
+pub(super) fn run(kind: Factorisation, args: &[View<'_>]) -> Result<Vec<Tensor>> {
+    let (dtype, last) = (args[0].dtype(), &args[args.len() - 1]);
+    let (mut a, mut b) = (rows(&args[0]), rows(last));
+    match kind {
+        Cholesky => b = cholesky(&a)?,
+        SolveLower => substitute(&a, &mut b, (0..a.len()).collect())?,
+        SolveUpper => substitute(&a, &mut b, (0..a.len()).rev().collect())?,
+        Solve => {
+            eliminate(&mut a, &mut b);
+            (0..a.len()).find(|&k| a[k][k] == 0.0).map_or(Ok(()), |k| Err(kind.failure(k)))?;
+            substitute(&a, &mut b, (0..a.len()).rev().collect())?;
+        }
+        LogDeterminant => {
+            let is_odd = eliminate(&mut a, &mut b);
+            let parts = Factorisation::sign_and_log(is_odd, (0..a.len()).map(|k| a[k][k]));
+            return Ok(parts.map(|part| Scalar::from_float(dtype, part).into()).into());
+        }
+    }
+    Ok(vec![tensor(dtype, last.shape(), &b)?])
+}
+
+fn cholesky(a: &Rows) -> Result<Rows> {
+    let mut l = vec![vec![0.0; a.len()]; a.len()];
+    for i in 0..a.len() {
+        for j in 0..=i {
+            let rest = a[i][j] - (0..j).map(|k| l[i][k] * l[j][k]).sum::<f64>();
+            if i == j && !(rest > 0.0 && rest.is_finite()) {
+                return Err(Cholesky.failure(i));
+            }
+            l[i][j] = if i == j { rest.sqrt() } else { rest / l[j][j] };
+        }
+    }
+    Ok(l)
+}
+
+/// Solves for the rows in `order`, each from those before it.
+fn substitute(a: &Rows, b: &mut Rows, order: Vec<usize>) -> Result<()> {
+    (0..a.len()).find(|&k| a[k][k] == 0.0).map_or(Ok(()), |k| Err(SolveLower.failure(k)))?;
+    for (done, &i) in order.iter().enumerate() {
+        for column in 0..b[i].len() {
+            let known: f64 = order[..done].iter().map(|&k| a[i][k] * b[k][column]).sum();
+            b[i][column] = (b[i][column] - known) / a[i][i];
+        }
+    }
+    Ok(())
+}
+
+/// Gaussian elimination with partial pivoting. Returns whether the number of swaps is odd.
+fn eliminate(a: &mut Rows, b: &mut Rows) -> bool {
+    let mut is_odd = false;
+    for k in 0..a.len() {
+        let pivot =
+            (k..a.len()).fold(k, |best, i| if a[i][k].abs() > a[best][k].abs() { i } else { best });
+        is_odd ^= pivot != k;
+        a.swap(k, pivot);
+        b.swap(k, pivot);
+        for i in (k + 1..a.len()).filter(|_| a[k][k] != 0.0).collect::<Vec<_>>() {
+            let factor = a[i][k] / a[k][k];
+            for rows in [&mut *a, &mut *b] {
+                rows[i] =
+                    rows[i].iter().zip(&rows[k]).map(|(own, above)| own - factor * above).collect();
+            }
+        }
+    }
+    is_odd
+}

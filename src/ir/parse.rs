@@ -1,0 +1,1 @@
+//! Parses printed IR.

@@ -1,0 +1,242 @@
+//! Makes the next world from the edits of a batch.
+
+use std::sync::Arc;
+
+use crate::error::{Place, Result, error};
+use crate::syntax::{Form, Name, RuleDef, is_operator_name, parse_definitions};
+use crate::trial::{inapplicable, try_property};
+use crate::world::{Body, DefinitionId, Overload, Params, Property, Rule, World, overlaid};
+
+pub(super) enum Edit {
+    Text { text: String, replaces: bool },
+    Overload { overload: Overload, replaces: bool },
+    Declare(Name, Property),
+    Remove(Name),
+    Overlay(Name, Vec<Edit>),
+}
+
+/// A property that is yet to be tried.
+struct Claim {
+    /// The name under which the world keeps the operator.
+    key: Name,
+    definitions: Vec<DefinitionId>,
+    property: Property,
+    place: Place,
+}
+
+struct Editor {
+    world: World,
+    /// Trials wait for the end, so that the order of definitions in a batch does not matter.
+    claims: Vec<Claim>,
+}
+
+pub(super) fn edited(old: &World, edits: Vec<Edit>) -> Result<World> {
+    let mut editor = Editor { world: old.successor(), claims: Vec::new() };
+    editor.apply(edits, None)?;
+    let Editor { mut world, claims } = editor;
+    retry_properties(&mut world)?;
+    claims
+        .iter()
+        .try_for_each(|claim| declare(&mut world, claim).map_err(|error| error.at(&claim.place)))?;
+    Ok(world)
+}
+
+fn check_name(name: &str, what: &str) -> Result<()> {
+    if is_operator_name(name) {
+        Ok(())
+    } else {
+        Err(error!(Syntax, "`{name}` cannot be the name of {what}"))
+    }
+}
+
+impl Editor {
+    fn apply(&mut self, edits: Vec<Edit>, overlay: Option<&Name>) -> Result<()> {
+        let key =
+            |name: &Name| overlay.map_or_else(|| name.clone(), |overlay| overlaid(overlay, name));
+        for edit in edits {
+            match edit {
+                Edit::Text { text, replaces } => {
+                    let definitions = parse_definitions(&text)?;
+                    for function in definitions.functions {
+                        self.insert(
+                            key(&function.name.name),
+                            Overload::from_text(function),
+                            replaces,
+                        )?;
+                    }
+                    for rule in definitions.rules {
+                        self.add_rule(&key(&rule.head.name), rule)?;
+                    }
+                }
+                Edit::Overload { overload, replaces } => {
+                    check_name(&overload.name, "an operator")?;
+                    self.insert(key(&overload.name), overload, replaces)?;
+                }
+                Edit::Declare(name, property) => {
+                    let definitions =
+                        self.existing(&key(&name))?.iter().map(|overload| overload.id).collect();
+                    self.claims.push(Claim {
+                        key: key(&name),
+                        definitions,
+                        property,
+                        place: Place::Unknown,
+                    });
+                }
+                Edit::Remove(name) => {
+                    self.existing(&key(&name))?;
+                    self.world.set(&key(&name), Vec::new());
+                }
+                Edit::Overlay(name, _) if overlay.is_some() => {
+                    return Err(error!(Definition, "the overlay `{name}` is inside another"));
+                }
+                Edit::Overlay(name, edits) => {
+                    check_name(&name, "an overlay")?;
+                    let marker = overlaid(&name, "");
+                    if self.world.get(&marker).is_none() {
+                        let overload = Overload::new(
+                            marker.clone(),
+                            Params::fixed([]),
+                            Body::Refused("it marks an overlay"),
+                        );
+                        self.world.set(&marker, vec![Arc::new(overload)]);
+                    }
+                    self.apply(edits, Some(&name))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn existing(&self, key: &str) -> Result<Vec<Arc<Overload>>> {
+        Some(self.world.overloads(key))
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| error!(UnknownOperator, "unknown operator `{key}`"))
+    }
+
+    fn insert(&mut self, key: Name, overload: Overload, replaces: bool) -> Result<()> {
+        let place = if let Body::Text(definition) = &overload.body {
+            definition.name.place.clone()
+        } else {
+            Place::Unknown
+        };
+        let (mut overloads, params) = (self.world.overloads(&key), &overload.params);
+        if !replaces && overloads.iter().any(|other| other.params == *params) {
+            return Err(error!(Definition, "`{overload}` is already defined")
+                .at(&place)
+                .help("to replace it, redefine it"));
+        }
+        // Otherwise the typed overloads would keep winning, and the redefinition would do nothing.
+        let covers = |other: &Params| {
+            replaces
+                && params.is_untyped()
+                && params.takes(other.fixed.len())
+                && (other.rest.is_none() || params.rest.is_some())
+        };
+        overloads.retain(|other| other.params != *params && !covers(&other.params));
+        let claim = |property| Claim {
+            key: key.clone(),
+            definitions: vec![overload.id],
+            property,
+            place: place.clone(),
+        };
+        self.claims.extend(overload.claims()?.into_iter().map(claim));
+        overloads.push(Arc::new(overload));
+        self.world.set(&key, overloads);
+        Ok(())
+    }
+
+    fn add_rule(&mut self, key: &Name, text: Arc<RuleDef>) -> Result<()> {
+        let (mut inner, mut forms) = (Vec::new(), Vec::from_iter(&text.operands));
+        while let Some(form) = forms.pop() {
+            if let Form::Call(operator, operands) = form {
+                inner.extend(
+                    self.taking(&operator.name, operands.len())
+                        .map_err(|error| error.at(&operator.place))?,
+                );
+                forms.extend(operands);
+            }
+        }
+        let heads =
+            self.taking(key, text.operands.len()).map_err(|error| error.at(&text.head.place))?;
+        let (rule, mut overloads) = (Arc::new(Rule { text, inner }), self.world.overloads(key));
+        for overload in overloads.iter_mut().filter(|overload| heads.contains(&overload.id)) {
+            Arc::make_mut(overload).rules.push(rule.clone());
+        }
+        self.world.set(key, overloads);
+        self.world.has_rules = true;
+        Ok(())
+    }
+
+    /// The definitions of an operator that take this many arguments. There must be one.
+    fn taking(&self, key: &str, count: usize) -> Result<Vec<DefinitionId>> {
+        let found: Vec<_> = self
+            .existing(key)?
+            .iter()
+            .filter(|overload| overload.params.takes(count))
+            .map(|overload| overload.id)
+            .collect();
+        if found.is_empty() {
+            Err(error!(Type, "`{key}` does not take {count} arguments"))
+        } else {
+            Ok(found)
+        }
+    }
+}
+
+fn declare(world: &mut World, Claim { key, definitions, property, .. }: &Claim) -> Result<()> {
+    let mut overloads = world.overloads(key);
+    let mut applies = overloads.iter().all(|overload| !definitions.contains(&overload.id));
+    for overload in overloads.iter_mut().filter(|overload| definitions.contains(&overload.id)) {
+        if overload
+            .properties
+            .iter()
+            .any(|declared| declared.property == *property && property.partner().is_none())
+        {
+            applies = true;
+        } else if let Some(declared) = try_property(world, overload, property)? {
+            let properties = &mut Arc::make_mut(overload).properties;
+            properties.retain(|other| other.property != *property);
+            properties.push(declared);
+            applies = true;
+        }
+    }
+    if !applies {
+        return Err(inapplicable(key, property));
+    }
+    world.set(key, overloads);
+    Ok(())
+}
+
+/// A property was tried with the operators that its own operator calls. If one of those has
+/// changed, it is tried again, and the batch is refused if it has become false.
+fn retry_properties(world: &mut World) -> Result<()> {
+    let current = &world.clone();
+    for name in current.names() {
+        let is_doubtful = |overload: &Arc<Overload>| {
+            overload.properties.iter().any(|declared| declared.is_doubtful(current))
+        };
+        if !current.get(name).is_some_and(|overloads| overloads.iter().any(is_doubtful)) {
+            continue;
+        }
+        let mut overloads = current.overloads(name);
+        for overload in overloads.iter_mut().filter(|overload| is_doubtful(overload)) {
+            let mut kept = Vec::new();
+            for declared in &overload.properties {
+                if !declared.is_doubtful(current) {
+                    kept.push(declared.clone());
+                } else if declared.partner_survives(current) {
+                    let advice = format!(
+                        "the batch changes an operator that `{name}` calls; redefine `{name}` in it too, which drops the property"
+                    );
+                    kept.extend(
+                        try_property(current, overload, &declared.property)
+                            .map_err(|error| error.help(advice))?,
+                    );
+                }
+            }
+            Arc::make_mut(overload).properties = kept;
+        }
+        world.set(name, overloads);
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Factorisations and solves, through `faer`, on one thread and in memory from the pool.
+
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use faer::dyn_stack::MemStack;
+use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place};
+use faer::linalg::lu::partial_pivoting::factor::lu_in_place;
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
+    solve_upper_triangular_in_place,
+};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::traits::RealField;
+use faer::{MatMut, MatRef, Par};
+
+use super::context::Context;
+use super::product::Matrix;
+use crate::error::Result;
+use crate::tensor::{Element, Scalar, element_count};
+use crate::world::Factorisation::{self, *};
+
+/// The words of [`Host::Factorise`](crate::machine::abi::Host::Factorise).
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Job {
+    kind: usize,
+    element_size: usize,
+    rows: usize,
+    columns: usize,
+    result: Matrix,
+    first: Matrix,
+    last: Matrix,
+}
+
+/// # Safety
+/// `words` is a [`Job`] whose matrices have the extents that it gives, and whose result overlaps
+/// nothing.
+pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: as the caller promises. The slot has the bytes asked for, and is released once.
+    unsafe {
+        let job = *words.cast::<Job>();
+        let factors = matches!(Factorisation::ALL[job.kind], Cholesky | Solve | LogDeterminant);
+        let square =
+            if factors { element_count(&[job.rows, job.rows])? * job.element_size } else { 0 };
+        // Two permutations, and the library's own vector, each with room to be aligned.
+        let bytes = square + 3 * 8 * job.rows + 1024;
+        let slot = context.acquire(bytes)?;
+        let memory = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(slot.data), bytes);
+        let slot = ptr::from_mut(slot).expose_provenance();
+        let result =
+            if job.element_size == 4 { work::<f32>(job, memory) } else { work::<f64>(job, memory) };
+        context.release(slot);
+        result.map(|()| 0)
+    }
+}
+
+/// # Safety
+/// As for [`run`], and the elements are `T`.
+unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()> {
+    let (kind, n) = (Factorisation::ALL[job.kind], job.rows);
+    let (rows, columns) = if kind == LogDeterminant { (2, 1) } else { (n, job.columns) };
+    // SAFETY: as the caller promises.
+    let (mut result, a, b) = unsafe {
+        let read = |own: Matrix, columns| {
+            MatRef::<T>::from_raw_parts(
+                own.from(0, 0),
+                n,
+                columns,
+                own.row_stride,
+                own.column_stride,
+            )
+        };
+        let own = job.result;
+        (
+            MatMut::<T>::from_raw_parts_mut(
+                own.from(0, 0),
+                rows,
+                columns,
+                own.row_stride,
+                own.column_stride,
+            ),
+            read(job.first, n),
+            read(job.last, job.columns),
+        )
+    };
+    let regular = |matrix: MatRef<'_, T>| {
+        (0..n).find(|&k| matrix[(k, k)] == T::default()).map_or(Ok(()), |k| Err(kind.failure(k)))
+    };
+    if let SolveLower | SolveUpper = kind {
+        regular(a)?;
+        result.copy_from(b);
+        match kind {
+            SolveLower => solve_lower_triangular_in_place(a, result, Par::Seq),
+            _ => solve_upper_triangular_in_place(a, result, Par::Seq),
+        }
+        return Ok(());
+    }
+
+    let (mut square, stack) = MemStack::new(memory).make_with(n * n, |at| a[(at % n, at / n)]);
+    let mut factors = MatMut::from_column_major_slice_mut(&mut square, n, n);
+    if kind == Cholesky {
+        cholesky_in_place(
+            factors.rb_mut(),
+            Default::default(),
+            Par::Seq,
+            stack,
+            Default::default(),
+        )
+        .map_err(|LltError::NonPositivePivot { index }| kind.failure(index))?;
+        for (i, j) in (0..n).flat_map(|i| (0..n).map(move |j| (i, j))) {
+            result[(i, j)] = if j <= i { factors[(i, j)] } else { T::default() };
+        }
+        return Ok(());
+    }
+
+    let (mut permutations, stack) = stack.make_with(2 * n, |_| 0usize);
+    let (order, inverse) = permutations.split_at_mut(n);
+    let swaps = lu_in_place(factors.rb_mut(), order, inverse, Par::Seq, stack, Default::default())
+        .0
+        .transposition_count;
+    if kind == LogDeterminant {
+        let parts = Factorisation::sign_and_log(
+            swaps % 2 == 1,
+            (0..n).map(|k| Into::<Scalar>::into(factors[(k, k)]).to_f64()),
+        );
+        for (at, part) in parts.into_iter().enumerate() {
+            result[(at, 0)] = Scalar::from_float(T::DTYPE, part).to_element();
+        }
+        return Ok(());
+    }
+    regular(factors.rb())?;
+    for (i, &source) in order.iter().enumerate() {
+        result.rb_mut().row_mut(i).copy_from(b.row(source));
+    }
+    solve_unit_lower_triangular_in_place(factors.rb(), result.rb_mut(), Par::Seq);
+    solve_upper_triangular_in_place(factors.rb(), result, Par::Seq);
+    Ok(())
+}

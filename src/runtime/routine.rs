@@ -1,0 +1,59 @@
+//! The calls of routines that need the host: for more stack, or for a context of their own.
+
+use std::{mem, ptr};
+
+use super::context::{Context, Entry};
+use crate::error::Result;
+
+/// The stack that host functions and operators written in Rust can count on.
+const HOST_STACK: usize = 256 << 10;
+const SEGMENT: usize = 8 << 20;
+
+/// # Safety
+/// The first two words are a routine's function and its environment.
+unsafe fn call(context: &mut Context, words: *mut usize) -> u32 {
+    // SAFETY: as the caller promises.
+    unsafe {
+        mem::transmute::<*const (), Entry>(ptr::with_exposed_provenance(*words))(
+            context,
+            *words.add(1),
+            0,
+            0,
+        )
+    }
+}
+
+/// # Safety
+/// `words` is as [`Host::Deepen`](crate::machine::abi::Host::Deepen) says.
+pub(super) unsafe fn deepen(context: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: there are three words.
+    let margin = HOST_STACK + unsafe { *words.add(2) };
+    Ok(stacker::maybe_grow(2 * margin, SEGMENT + 2 * margin, || {
+        let spare = stacker::remaining_stack().unwrap_or(0).saturating_sub(margin);
+        let outer = mem::replace(&mut context.header.stack_floor, stack_address() - spare);
+        // SAFETY: as the caller promises.
+        let status = unsafe { call(context, words) };
+        context.header.stack_floor = outer;
+        status
+    }))
+}
+
+#[inline(never)]
+fn stack_address() -> usize {
+    let marker = 0u8;
+    ptr::from_ref(std::hint::black_box(&marker)).addr()
+}
+
+/// # Safety
+/// `words` is as [`Host::Nested`](crate::machine::abi::Host::Nested) says.
+pub(super) unsafe fn nested(context: &mut Context, words: *mut usize) -> Result<u32> {
+    let mut own = context.heritage().context(context.parallel);
+    own.header.stack_floor = context.header.stack_floor;
+    // SAFETY: as the caller promises.
+    let status = unsafe { call(&mut own, words) };
+    if status != 0 {
+        own.spoil();
+        (context.header.fault, context.error) = (own.header.fault, own.error.take());
+    }
+    Ok(status)
+}

@@ -1,0 +1,200 @@
+//! Staged branches, loops, reductions and calls.
+//!
+//! Their closures are `Fn`, so that Rust refuses one that assigns a variable from outside. Such an
+//! assignment would happen once, while tracing.
+
+use super::ranges::RangeList;
+use super::tape::{Handle, Tape, block, record};
+use super::traced::Syntax;
+use super::{IntoVal, Ranges, Span, Traced, Val};
+use crate::error::Place;
+use crate::syntax::{
+    self, Assignment, For, Ident, IndexRange, Iteration, Local, LoopBody, Mutability, Pattern,
+    Reducer, Statement, Target, Term, TermKind, Type,
+};
+
+/// `if test { then() } else { otherwise() }`, decided at run time.
+#[track_caller]
+pub fn branch<S: Traced>(
+    test: impl IntoVal<bool>,
+    then: impl Fn() -> S,
+    otherwise: impl Fn() -> S,
+) -> S {
+    let place = Place::caller();
+    let test = record(&place, |tape| test.operand(tape).0);
+    let arm = |run: &dyn Fn() -> S| {
+        block(&place, |_| (), |()| run(), |tape, value| Some(value.term(tape).0))
+    };
+    let kind = TermKind::If(vec![(test, arm(&then))], Some(Box::new(arm(&otherwise))));
+    record(&place, |tape| tape.take(tape.term(kind), Type::Any))
+}
+
+/// The variable that holds the state of a loop.
+struct State<'a>(Local, &'a Place);
+
+impl<'a> State<'a> {
+    fn new(start: impl Traced, place: &'a Place) -> Self {
+        record(place, |tape| {
+            let (start, variable) = (start.term(tape).0, tape.variable("state").1);
+            tape.push(Statement::Let(
+                Pattern::Name(variable.clone(), Mutability::Mutable),
+                Type::Any,
+                start,
+            ));
+            State(variable, place)
+        })
+    }
+
+    fn get<S: Traced>(&self, tape: &mut Tape) -> S {
+        tape.take(self.0.term(), Type::Any)
+    }
+
+    fn body<A, S: Traced>(
+        &self,
+        start: impl FnOnce(&mut Tape) -> A,
+        run: impl FnOnce(A, S) -> S,
+    ) -> LoopBody {
+        let keep = |tape: &mut Tape, next: S| {
+            let (target, next) = (
+                Target { variable: self.0.clone(), subscripts: Vec::new(), declares: None },
+                next.term(tape).0,
+            );
+            tape.push(Statement::Assign(Assignment::plain(target, next)));
+            None
+        };
+        LoopBody {
+            term: block(
+                self.1,
+                |tape| (start(tape), self.get(tape)),
+                |(own, state)| run(own, state),
+                keep,
+            ),
+            assigned: vec![self.0.slot],
+        }
+    }
+
+    fn after<S: Traced>(self, kind: TermKind) -> S {
+        record(self.1, |tape| {
+            tape.push(Statement::Term(tape.term(kind)));
+            self.get(tape)
+        })
+    }
+}
+
+/// A loop over a range. `body` takes the counter and the state, and gives the next state.
+#[track_caller]
+pub fn for_range<S: Traced>(range: impl Span, start: S, body: impl Fn(Val<i64>, S) -> S) -> S {
+    let place = Place::caller();
+    let (state, bounds) = (State::new(start, &place), record(&place, |tape| range.bounds(tape).0));
+    let mut counter = Syntax(Vec::new());
+    let body = state.body(|tape| std::ops::RangeFull::point(tape, &mut counter), body);
+    let pattern = Pattern::Name(counter.0.remove(0), Mutability::Fixed);
+    state.after(TermKind::For(Box::new(For {
+        pattern,
+        source: Iteration::Range { bounds, is_reversed: false, step: None },
+        body,
+    })))
+}
+
+/// A loop that replaces the state by what `body` gives, as long as `condition` holds of it.
+#[track_caller]
+pub fn while_loop<S: Traced>(
+    start: S,
+    condition: impl Fn(&S) -> Val<bool>,
+    body: impl Fn(S) -> S,
+) -> S {
+    let place = Place::caller();
+    let state = State::new(start, &place);
+    let test = block(
+        &place,
+        |tape| state.get(tape),
+        |own| condition(&own),
+        |tape, test| Some(tape.read(test.0)),
+    );
+    let body = state.body(|_| (), |(), own| body(own));
+    state.after(TermKind::While(Box::new(test), Box::new(body)))
+}
+
+/// Records `let y[kept] operator= element`, and returns `y`.
+#[track_caller]
+pub(super) fn statement<K: Ranges, R: Ranges, S: Traced>(
+    operator: Option<&str>,
+    kept: K,
+    reduced: R,
+    element: impl FnOnce(K::Point, R::Point) -> S,
+) -> Handle {
+    let (place, mut bounds, mut indices) =
+        (Place::caller(), Syntax(Vec::new()), Syntax(Vec::new()));
+    let rank = record(&place, |tape| {
+        kept.bounds(tape, &mut bounds);
+        let rank = bounds.0.len();
+        reduced.bounds(tape, &mut bounds);
+        rank
+    });
+    let point = |tape: &mut Tape| (K::point(tape, &mut indices), R::point(tape, &mut indices));
+    let mut value = block(
+        &place,
+        point,
+        |(kept, reduced)| element(kept, reduced),
+        |tape, value| Some(value.term(tape).0),
+    );
+    // The statement, not its value, owns the indices.
+    if let TermKind::Block(syntax::Block { declared, .. }) = &mut value.kind {
+        declared.drain(..indices.0.len());
+    }
+    record(&place, |tape| {
+        let ((handle, variable), Syntax(indices)) = (tape.variable("array"), indices);
+        let range = |(index, bounds): (&Local, Option<_>)| {
+            Some(IndexRange { index: index.clone(), bounds: bounds? })
+        };
+        let ranges = indices.iter().zip(bounds.0).filter_map(range).collect();
+        let target = Target {
+            variable,
+            subscripts: indices[..rank].iter().map(Local::term).collect(),
+            declares: Some(Mutability::Fixed),
+        };
+        let reducer = operator.map(|name| Reducer {
+            name: Ident { name: name.into(), place: place.clone() },
+            variable: None,
+        });
+        tape.push(Statement::Assign(Assignment {
+            reducer,
+            ranges,
+            indices,
+            ..Assignment::plain(target, value)
+        }));
+        handle
+    })
+}
+
+/// `s operator= element(i, ..)`, where `operator` is a name such as `add`, `max` or `argmin`.
+#[track_caller]
+pub fn reduce<R: Ranges, S: Traced>(
+    operator: &str,
+    ranges: R,
+    element: impl Fn(R::Point) -> S,
+) -> S {
+    let total = statement(Some(operator), (), ranges, |(), point| element(point));
+    record(&Place::caller(), |tape| {
+        let total = tape.read(total);
+        tape.take(total, Type::Any)
+    })
+}
+
+/// The elements of a tuple are the arguments. Anything else is the only one.
+pub(super) fn arguments(tape: &mut Tape, args: &impl Traced) -> Vec<Term> {
+    match args.term(tape).0 {
+        Term { kind: TermKind::Tuple(parts), .. } => parts,
+        only => vec![only],
+    }
+}
+
+/// Calls an operator of the kernel's world, with one argument or a tuple of them. That it gives an
+/// `R` is checked when the kernel is compiled.
+#[track_caller]
+pub fn call<R: Traced>(operator: &str, args: impl Traced) -> R {
+    record(&Place::caller(), |tape| {
+        let args = arguments(tape, &args);
+        tape.take(tape.term(TermKind::Call(operator.into(), None, args)), R::ty().0)
+    })
+}

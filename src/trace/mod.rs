@@ -1,0 +1,19 @@
+#![doc = include_str!("../../docs/tracing.md")]
+// The sealed traits speak of the syntax tree, which no user can name.
+#![allow(private_interfaces)]
+
+mod array;
+mod control;
+mod function;
+mod ranges;
+mod tape;
+mod traced;
+mod value;
+
+pub use array::Array;
+pub use control::{branch, call, for_range, reduce, while_loop};
+pub use function::{Callback, Function, TraceFn};
+
+pub use ranges::{Ranges, Span, Subscripts};
+pub use traced::{Dyn, Kind, Traced};
+pub use value::{IntoVal, Val};

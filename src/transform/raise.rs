@@ -1,0 +1,535 @@
+//! Turns loops that are really maps or reductions into index statements, which are then
+//! vectorised, threaded and planned like any other.
+//!
+//! Each statement of the body takes the counter as its outermost index, and runs to its end before
+//! the next begins. That is right if no iteration reads what another writes, but for the running
+//! values of reductions.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Freedom, each_body};
+use crate::error::{Place, Result};
+use crate::ir::{
+    Base, Block, Branch, Expr, Flattener, FunctionId, IndexId, Loop, Op, Program, Range, Statement,
+    Step, TensorId, is_flat,
+};
+use crate::limits::MAX_EXTENT;
+use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
+
+/// With fewer points, starting a nest costs more than its vectors save. With more, the loop stays
+/// one that can be cancelled at each step.
+const POINTS: [f64; 2] = [32.0, (1u64 << 36) as f64];
+
+pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
+    each_body(program, |program, body| {
+        // Only a routine has results, and it may be called often.
+        let is_repeated = !body.results.is_empty();
+        raise_in(program, body, freedom, is_repeated);
+        Ok(())
+    })
+}
+
+fn raise_in(program: &mut Program, block: &mut Block, freedom: Freedom, is_repeated: bool) {
+    for mut step in std::mem::take(&mut block.steps) {
+        if let Step::Loop(own) = &mut step {
+            count(program, own);
+            if let Some(raised) = Raiser::new(program, freedom).raise(own, None) {
+                replace(program, own.clone(), raised, is_repeated, &mut block.steps);
+                continue;
+            }
+        }
+        let is_repeated = is_repeated || matches!(step, Step::Loop(_));
+        step.blocks_mut()
+            .iter_mut()
+            .for_each(|inner| raise_in(program, inner, freedom, is_repeated));
+        block.steps.push(step);
+    }
+}
+
+/// Turns `while i < n { ...; i += 1 }` into a loop whose counter is `i`.
+fn count(program: &mut Program, own: &mut Loop) -> Option<()> {
+    own.is_conditional.then_some(())?;
+    let mut flattener = Flattener::default();
+    for step in &own.body.steps {
+        if step.as_scalar().is_some() {
+            flattener.step(program, step).ok()?;
+        }
+    }
+    let next: Vec<_> = own.body.results.iter().map(|&next| flattener.expr(program, next)).collect();
+    let sides = |test: Expr| {
+        (program.as_prim(test) == Some(Prim::Lt)).then(|| program.graph[test].args.clone())
+    };
+    let (first, later) = (sides(own.initial[0])?, sides(next[0])?);
+    let (at, end) = (next.iter().position(|&next| next == later[0])?, later[1]);
+    let step = (program.dtype(end) == DType::I64).then(|| program.linear(next[at]))?;
+    let is_counter = |&(term, factor): &(Expr, i64)| {
+        factor == 1 && program.graph[term].op == Op::Read(own.carried[at])
+    };
+    let is_plain = |bound: Expr| !program.graph[bound].reads && !program.graph[bound].can_fail;
+    let is_unused = program
+        .free(&own.body.steps, &own.body.results)
+        .iter()
+        .all(|operand| operand.tensor() != own.counter);
+    let fits = first[..] == [own.initial[at], end]
+        && step.constant == 1
+        && matches!(&step.terms[..], [term] if is_counter(term))
+        && first.iter().all(|&bound| is_plain(bound))
+        && is_unused
+        && own.range.map(|bound| program.as_int(bound)) == [Some(0), Some(i64::MAX)];
+    fits.then_some(())?;
+    (own.counter, own.range, own.is_conditional) = (own.carried[at], [own.initial[at], end], false);
+    for at in [at, 0] {
+        own.carried.remove(at);
+        own.initial.remove(at);
+        own.body.results.remove(at);
+    }
+    Some(())
+}
+
+/// One statement that a loop stands for. It updates what the one before it in its chain gave.
+#[derive(Clone)]
+struct Update {
+    /// The carried value that the chain starts from.
+    chain: TensorId,
+    statement: Statement,
+}
+
+struct Raiser<'a> {
+    program: &'a mut Program,
+    freedom: Freedom,
+    flattener: Flattener,
+    /// The chain of each tensor that is carried or has been updated.
+    chains: FxHashMap<TensorId, TensorId>,
+    /// The newest tensor of each chain.
+    newest: FxHashMap<TensorId, TensorId>,
+    /// Scalars that are a reduction from some other value, with that value.
+    totals: FxHashMap<TensorId, (Expr, Vec<Update>)>,
+    /// The carried scalars and the counters of inner loops, which no statement may read.
+    hidden: FxHashSet<TensorId>,
+}
+
+impl<'a> Raiser<'a> {
+    fn new(program: &'a mut Program, freedom: Freedom) -> Self {
+        let (flattener, chains, newest, totals, hidden) = Default::default();
+        Raiser { program, freedom, flattener, chains, newest, totals, hidden }
+    }
+
+    fn expr(&mut self, expr: Expr) -> Expr {
+        self.flattener.expr(self.program, expr)
+    }
+
+    /// The statements of a loop. `outer` has the chain that each carried tensor goes on, if the
+    /// loop is inside another.
+    fn raise(&mut self, own: &Loop, outer: Option<&[Option<TensorId>]>) -> Option<Vec<Update>> {
+        (!own.is_conditional && !own.carried.is_empty()).then_some(())?;
+        let index = self.program.indices.push(self.program.tensors[own.counter].name.clone());
+        let range = Range { index, start: self.expr(own.range[0]), end: self.expr(own.range[1]) };
+        let value = self.program.index(index);
+        self.flattener.bind(self.program, own.counter, value);
+        let mut chains = Vec::new();
+        for (at, &carried) in own.carried.iter().enumerate() {
+            let chain = outer.and_then(|outer| outer[at]).unwrap_or(carried);
+            self.advance(chain, carried);
+            self.hidden.extend((self.program.tensors[carried].ty.rank() == 0).then_some(carried));
+            chains.push(chain);
+        }
+
+        let mut updates = self.steps(&own.body.steps)?;
+        for ((&carried, &next), &chain) in own.carried.iter().zip(&own.body.results).zip(&chains) {
+            match self.program.as_whole(next) {
+                Some(next) => (self.newest[&chain] == next).then_some(())?,
+                None => {
+                    let next = self.expr(next);
+                    updates.extend(self.reduction(carried, next, &own.place)?);
+                }
+            }
+        }
+        for &chain in &chains {
+            self.is_independent(&updates, chain, index).then_some(())?;
+        }
+        updates.iter_mut().for_each(|update| update.statement.ranges.insert(0, range));
+        (outer.is_some() || self.pays(&updates)).then_some(updates)
+    }
+
+    fn advance(&mut self, chain: TensorId, tensor: TensorId) {
+        self.chains.insert(tensor, chain);
+        self.newest.insert(chain, tensor);
+    }
+
+    /// The chain that a tensor is the newest of.
+    fn continued(&self, tensor: TensorId) -> Option<TensorId> {
+        self.chains.get(&tensor).copied().filter(|chain| self.newest[chain] == tensor)
+    }
+
+    /// An expression in terms of the chains themselves. It may read only their newest tensors.
+    fn current(&mut self, expr: Expr) -> Option<Expr> {
+        let expr = self.expr(expr);
+        let is_current = |tensor| {
+            !self.hidden.contains(&tensor)
+                && !self.totals.contains_key(&tensor)
+                && (!self.chains.contains_key(&tensor) || self.continued(tensor).is_some())
+        };
+        let is_plain = |node: Expr| {
+            self.program.graph[node].op.operand().is_none_or(|operand| {
+                match self.program.graph[node].op {
+                    Op::Read(_) | Op::Padded(_) => is_current(operand.tensor()),
+                    _ => !self.chains.contains_key(&operand.tensor()),
+                }
+            })
+        };
+        self.program.post_order([expr]).into_iter().all(is_plain).then_some(())?;
+        let chains = &self.chains;
+        Some(self.program.rewrite(expr, |program, node, args| {
+            let op = match program.graph[node].op {
+                Op::Read(tensor) => Op::Read(*chains.get(&tensor)?),
+                Op::Padded(tensor) => Op::Padded(*chains.get(&tensor)?),
+                _ => return None,
+            };
+            Some(program.add(op, args, &program.graph.place(node).clone()))
+        }))
+    }
+
+    fn steps(&mut self, steps: &[Step]) -> Option<Vec<Update>> {
+        let mut updates = Vec::new();
+        for step in steps {
+            match step {
+                _ if is_flat(self.program, step) => self.flattener.step(self.program, step).ok()?,
+                Step::Define(statement) => updates.extend(self.statement(statement)?),
+                Step::Branch(branch) => updates.push(self.branch(branch)?),
+                Step::Loop(inner) => {
+                    let mut inner = inner.clone();
+                    count(self.program, &mut inner);
+                    updates.extend(self.inner_loop(&inner)?);
+                }
+                _ => return None,
+            }
+        }
+        Some(updates)
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Option<Vec<Update>> {
+        let mut new = statement.clone();
+        for root in new
+            .ranges
+            .iter_mut()
+            .flat_map(|range| [&mut range.start, &mut range.end])
+            .chain(&mut new.target)
+        {
+            *root = self.current(*root)?;
+        }
+        if statement.target.is_empty() {
+            let start = self.program.scalar_base(statement);
+            new.body = self.current(statement.body)?;
+            let start = self.expr(start);
+            self.totals.insert(
+                statement.tensor,
+                (start, vec![Update { chain: statement.tensor, statement: new }]),
+            );
+            return Some(Vec::new());
+        }
+        let Base::Tensor(base) = statement.base else { return None };
+        let (chain, body) = (self.continued(base)?, self.expr(statement.body));
+        let mut rest = Vec::new();
+        match self.as_total(body).filter(|_| new.reducer.is_none() && new.ranges.is_empty()) {
+            // Storing a total is storing its start, and reducing into that element.
+            Some((start, updates)) => {
+                (new.body, rest) = (self.current(start)?, updates);
+                self.is_fresh(&rest).then_some(())?;
+            }
+            None => new.body = self.current(body)?,
+        }
+        for update in &mut rest {
+            (update.chain, update.statement.target) = (chain, new.target.clone());
+        }
+        self.advance(chain, statement.tensor);
+        Some([Update { chain, statement: new }].into_iter().chain(rest).collect())
+    }
+
+    /// Whether updates that are put off until now read no tensor that the loop changes.
+    fn is_fresh(&self, updates: &[Update]) -> bool {
+        let read = self.program.tensors_in(updates.iter().map(|update| update.statement.body));
+        read.iter().all(|tensor| !self.chains.contains_key(tensor))
+    }
+
+    fn as_total(&self, expr: Expr) -> Option<(Expr, Vec<Update>)> {
+        self.totals.get(&self.program.graph[expr].op.accessed()?).cloned()
+    }
+
+    /// A branch in which both arms store to one element.
+    fn branch(&mut self, branch: &Branch) -> Option<Update> {
+        let ([result], test) = (&branch.results[..], self.current(branch.test)?) else {
+            return None;
+        };
+        let before = self.newest.clone();
+        let mut arm = |arm: &Block| {
+            self.newest.clone_from(&before);
+            let [update] = <[Update; 1]>::try_from(self.steps(&arm.steps)?).ok()?;
+            (self.continued(self.program.as_whole(arm.results[0])?) == Some(update.chain))
+                .then_some(update)
+        };
+        let (mut then, otherwise) = (arm(&branch.arms[0])?, arm(&branch.arms[1])?);
+        let (a, b) = (&mut then.statement, &otherwise.statement);
+        let alike = (then.chain, &a.target, a.reducer) == (otherwise.chain, &b.target, b.reducer);
+        (alike && a.ranges.is_empty() && b.ranges.is_empty()).then_some(())?;
+        a.body = self.program.add(Op::If, &[test, a.body, b.body], &a.place);
+        self.program.check_size(a.body).ok()?;
+        self.advance(then.chain, *result);
+        Some(then)
+    }
+
+    fn inner_loop(&mut self, inner: &Loop) -> Option<Vec<Update>> {
+        let chain = |&initial: &Expr| {
+            self.program.as_whole(initial).map_or(Some(None), |own| self.continued(own).map(Some))
+        };
+        let chains: Vec<_> = inner.initial.iter().map(chain).collect::<Option<_>>()?;
+        let distinct: FxHashSet<_> = chains.iter().flatten().collect();
+        (distinct.len() == chains.iter().flatten().count()).then_some(())?;
+        inner.range.iter().try_for_each(|&bound| self.current(bound).map(drop))?;
+        let mut updates = self.raise(inner, Some(&chains))?;
+        for ((&carried, &initial), chain) in inner.carried.iter().zip(&inner.initial).zip(chains) {
+            match chain {
+                Some(chain) => self.advance(chain, carried),
+                None => {
+                    let own = updates.extract_if(.., |update| update.chain == carried).collect();
+                    let start = self.expr(initial);
+                    self.totals.insert(carried, (start, own));
+                }
+            }
+        }
+        // From here on the counter has its last value, which is no index.
+        let last = self.program.scalar("last".into(), DType::I64);
+        let read = self.program.value_of(last);
+        self.hidden.insert(last);
+        self.flattener =
+            std::mem::take(&mut self.flattener).forgetting(self.program, inner.counter, read);
+        Some(updates)
+    }
+
+    /// The reductions that take a carried scalar to `next`.
+    fn reduction(&mut self, carried: TensorId, next: Expr, place: &Place) -> Option<Vec<Update>> {
+        if self.program.graph[next].op == Op::Read(carried) {
+            return Some(Vec::new());
+        }
+        let (before, mut updates) = match self.as_total(next) {
+            Some(total) => total,
+            None => {
+                let (reducer, before, body) = self.step_of(carried, next)?;
+                let mut statement =
+                    self.program.define("total".into(), &[], Vec::new(), Some(reducer), body);
+                (statement.body, statement.place) = (self.current(body)?, place.clone());
+                (before, vec![Update { chain: carried, statement }])
+            }
+        };
+        self.is_fresh(&updates).then_some(())?;
+        updates.iter_mut().for_each(|update| update.chain = carried);
+        let earlier = crate::limits::with_stack(|| self.reduction(carried, before, place))?;
+        // Running one to its end before the other reorders their elements.
+        let all = [earlier, updates].concat();
+        let reorders = |own: &Update| {
+            own.statement.reducer == all[0].statement.reducer
+                && self.freedom.reorders(self.program, &own.statement)
+        };
+        all.iter().all(reorders).then_some(all)
+    }
+
+    /// Splits `next` into a reducer, the running value before it, and an element.
+    fn step_of(&mut self, carried: TensorId, next: Expr) -> Option<(FunctionId, Expr, Expr)> {
+        let node = self.program.graph[next].clone();
+        let runs = |expr: Expr| {
+            self.program
+                .tensors_in([expr])
+                .iter()
+                .any(|own| *own == carried || self.totals.contains_key(own))
+        };
+        match (node.op, &node.args[..]) {
+            (Op::Call(reducer), &[a, b]) if self.program.functions[reducer].laws.commutative => {
+                Some(if runs(a) { (reducer, a, b) } else { (reducer, b, a) })
+            }
+            (Op::If, &[test, then, otherwise]) => {
+                let side = [then, otherwise]
+                    .iter()
+                    .position(|&arm| self.program.graph[arm].op != Op::Read(carried))?;
+                let (reducer, before, element) = self.step_of(carried, node.args[1 + side])?;
+                let mut arms =
+                    [self.program.constant(self.program.functions[reducer].laws.identity?); 2];
+                arms[side] = element;
+                if node.args[2 - side] != before {
+                    let (other, same, element) = self.step_of(carried, node.args[2 - side])?;
+                    ((other, same) == (reducer, before)).then(|| arms[1 - side] = element)?;
+                }
+                Some((
+                    reducer,
+                    before,
+                    self.program.add(Op::If, &[test, arms[0], arms[1]], &Place::Unknown),
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the iterations along `index` touch distinct parts of a chain, or only reduce into it.
+    fn is_independent(&self, updates: &[Update], chain: TensorId, index: IndexId) -> bool {
+        let program = &*self.program;
+        let accesses = program.accesses(updates.iter().flat_map(|update| update.statement.roots()));
+        let reads = accesses
+            .iter()
+            .filter(|access| access.1 == chain)
+            .map(|access| program.graph[access.0].subscripts());
+        let writes = updates.iter().filter(|update| update.chain == chain);
+        let all: Vec<_> =
+            reads.chain(writes.clone().map(|update| &update.statement.target[..])).collect();
+        let Some(first) = all.first().filter(|first| !first.is_empty()) else { return true };
+        let separates = |axis: usize| {
+            program
+                .affine(first[axis])
+                .is_some_and(|affine| matches!(affine.terms[..], [(own, _)] if own == index))
+                && all.iter().all(|other| other[axis] == first[axis])
+        };
+        (0..first.len()).any(separates)
+            || all.len() == 1 && writes.clone().all(|update| update.statement.reducer.is_some())
+    }
+
+    /// Whether each statement can be vectorised, and they repeat little of each other's work.
+    fn pays(&self, updates: &[Update]) -> bool {
+        let program = &*self.program;
+        let is_regular = |Update { statement, .. }: &Update| {
+            let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
+            let is_fixed = |bound: Expr| {
+                let node = &program.graph[bound];
+                node.indices.is_empty() && !node.reads && !node.can_fail
+            };
+            bounds.into_iter().all(is_fixed)
+                && statement.ranges.len() <= crate::limits::MAX_RANK
+                && program.output_indices(statement).is_some()
+        };
+        let bodies = || updates.iter().map(|update| update.statement.body);
+        let weight = |nodes: Vec<Expr>| -> u32 {
+            let cost = |expr| {
+                program.as_prim(expr).map_or(
+                    if matches!(program.graph[expr].op, Op::Call(_) | Op::Invoke(..)) {
+                        20
+                    } else {
+                        0
+                    },
+                    Prim::cost,
+                )
+            };
+            nodes.into_iter().map(cost).sum()
+        };
+        let apart: u32 = bodies().map(|body| weight(program.post_order([body]))).sum();
+        !updates.is_empty()
+            && updates.iter().all(is_regular)
+            && 2 * apart <= 3 * weight(program.post_order(bodies())) + 8
+    }
+}
+
+/// Puts the statements in place of the loop. Where their extents may not suit them, the loop
+/// follows, and runs if they have not.
+fn replace(
+    program: &mut Program,
+    mut own: Loop,
+    updates: Vec<Update>,
+    is_repeated: bool,
+    steps: &mut Vec<Step>,
+) {
+    let mut ranges: Vec<Range> = Vec::new();
+    for range in updates.iter().flat_map(|update| &update.statement.ranges) {
+        ranges.extend((!ranges.contains(range)).then_some(*range));
+    }
+    let is_certain = !is_repeated
+        && ranges
+            .iter()
+            .all(|range| program.within_limit(range.start) && program.within_limit(range.end))
+        && (ranges.iter().any(|range| program.as_const(range.end).is_none()) || ranges.len() == 1)
+        && ranges
+            .iter()
+            .all(|range| program.as_int(range.end).is_none_or(|end| (end as f64) < POINTS[1]));
+    let test = worthwhile(program, &ranges, &updates);
+
+    let mut raised = Block { steps: Vec::new(), results: own.initial.clone() };
+    for Update { chain, mut statement } in updates {
+        let (carried, newest) = (&own.carried, raised.results.clone());
+        let position = |tensor| carried.iter().position(|&own| own == tensor);
+        for root in statement.target.iter_mut().chain([&mut statement.body]) {
+            *root = program.rewrite(*root, |program, expr, args| {
+                let tensor =
+                    program.as_whole(newest[position(program.graph[expr].op.accessed()?)?])?;
+                let op = if matches!(program.graph[expr].op, Op::Read(_)) {
+                    Op::Read(tensor)
+                } else {
+                    Op::Padded(tensor)
+                };
+                Some(program.add(op, args, &program.graph.place(expr).clone()))
+            });
+        }
+        let (at, data) =
+            (position(chain).expect("the chain is carried"), program.tensors[chain].clone());
+        let base = program.as_whole(newest[at]).unwrap_or_else(|| {
+            let start = program.define(data.name.clone(), &[], Vec::new(), None, newest[at]);
+            raised.steps.push(Step::Define(start.clone()));
+            start.tensor
+        });
+        let tensor =
+            program.temporary(data.name, data.ty.dtype, program.tensors[base].shape.clone());
+        raised.steps.push(Step::Define(Statement {
+            tensor,
+            base: Base::Tensor(base),
+            ..statement
+        }));
+        raised.results[at] = program.value_of(tensor);
+    }
+
+    if is_certain {
+        let last = program.prim(Prim::Max, &own.range);
+        steps.append(&mut raised.steps);
+        for (tensor, value) in
+            own.carried.into_iter().zip(raised.results).chain([(own.counter, last)])
+        {
+            let copy = match program.as_whole(value) {
+                Some(source) => program.copy(source, program.dtype(value)),
+                None => program.define("last".into(), &[], Vec::new(), None, value),
+            };
+            program.tensors[tensor].shape = program.tensors[copy.tensor].shape.clone();
+            steps.push(Step::Define(Statement { tensor, ..copy }));
+        }
+        return;
+    }
+    let like = |&tensor: &TensorId| {
+        let data = program.tensors[tensor].clone();
+        program.tensors.push(data)
+    };
+    let results: Vec<_> = own.carried.iter().map(like).collect();
+    let untouched = Block { steps: Vec::new(), results: own.initial };
+    own.initial = results.iter().map(|&result| program.value_of(result)).collect();
+    own.range[0] = program.fold(Op::If, &[test, own.range[1], own.range[0]], &Place::Unknown);
+    steps.extend([
+        Step::Branch(Branch { test, arms: [raised, untouched], results }),
+        Step::Loop(own),
+    ]);
+}
+
+/// Whether the number of points is among [`POINTS`], and every bound is one that a range may have.
+fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Expr {
+    let float = |program: &mut Program, value: f64| program.constant(Scalar::F64(value));
+    let (zero, limit) = (float(program, 0.0), float(program, MAX_EXTENT as f64));
+    let mut tests = vec![program.prim(Prim::Lt, &[ranges[0].start, ranges[0].end])];
+    for bound in ranges.iter().flat_map(|range| [range.start, range.end]) {
+        if !program.within_limit(bound) {
+            let bound = program.cast(bound, DType::F64);
+            let magnitude = program.prim(Prim::Abs, &[bound]);
+            tests.push(program.prim(Prim::Le, &[magnitude, limit]));
+        }
+    }
+    let deepest = updates.iter().map(|update| &update.statement.ranges).max_by_key(|own| own.len());
+    let mut points = None;
+    for range in deepest.into_iter().flatten() {
+        let length = program.prim(Prim::Sub, &[range.end, range.start]);
+        let length = program.cast(length, DType::F64);
+        points = Some(points.map_or(length, |points| program.prim(Prim::Mul, &[points, length])));
+    }
+    let (points, [least, most]) =
+        (points.unwrap_or(zero), POINTS.map(|bound| float(program, bound)));
+    tests.extend([[least, points], [points, most]].map(|sides| program.prim(Prim::Le, &sides)));
+    tests.into_iter().reduce(|a, b| program.prim(Prim::And, &[a, b])).unwrap_or(zero)
+}

@@ -1,0 +1,165 @@
+//! Gives one format to what meets at the edge of a block or a call.
+//!
+//! A loop carries a tensor as it first comes: sparse with that fill, or dense. The result of a
+//! branch is sparse if that of either arm is. A recursive function and the library take and give
+//! dense tensors.
+
+use super::{Planner, guard};
+use crate::error::{Place, Result};
+use crate::ir::{
+    Block, Callee, Conversion, Expr, Extents, Operand, RoutineId, Statement, Step, TensorData,
+    TensorId,
+};
+use crate::tensor::Format;
+
+impl Planner<'_> {
+    pub(super) fn resolve(&mut self, root: &mut Expr) {
+        if self.is_sparse {
+            *root = guard::resolve(self.program, *root);
+        }
+    }
+
+    /// Runs `body` with a planner that adds its steps to `block`.
+    fn inside(
+        &mut self,
+        block: &mut Block,
+        extents: Extents,
+        body: impl FnOnce(&mut Planner<'_>, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        let outer = std::mem::take(&mut self.program.steps);
+        let (readers, constants, transposes, deliveries) = Default::default();
+        let (program, planned) = (&mut *self.program, &mut *self.planned);
+        let (freedom, is_sparse) = (self.freedom, self.is_sparse);
+        body(
+            &mut Planner {
+                program,
+                freedom,
+                is_sparse,
+                extents,
+                readers,
+                constants,
+                transposes,
+                deliveries,
+                planned,
+            },
+            block,
+        )?;
+        block.steps.append(&mut std::mem::replace(&mut self.program.steps, outer));
+        Ok(())
+    }
+
+    /// Plans routines at their first call, when the tensors that they share with it have formats.
+    pub(super) fn routines(&mut self, routines: Vec<RoutineId>) -> Result<()> {
+        for routine in routines {
+            if self.planned.insert(routine) {
+                let own = &mut self.program.routines[routine].body;
+                let mut body =
+                    Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+                self.inside(&mut body, Extents::default(), |planner, body| {
+                    crate::limits::with_stack(|| planner.steps(body))?;
+                    body.results.iter_mut().try_for_each(|result| planner.conform(result, None))
+                })?;
+                self.program.routines[routine].body = body;
+            }
+        }
+        Ok(())
+    }
+
+    /// Plans a step that is no statement. Its blocks are left empty.
+    pub(super) fn control(&mut self, step: &mut Step) -> Result<()> {
+        let blocks: Vec<_> = step.blocks_mut().iter_mut().map(std::mem::take).collect();
+        let mut step = step.clone();
+        step.blocks_mut().iter_mut().zip(blocks).for_each(|(own, block)| *own = block);
+        step.entering_mut().into_iter().for_each(|root| self.resolve(root));
+        match &mut step {
+            Step::Require(requirement) => self.extents.learn(requirement),
+            Step::Branch(branch) => {
+                for arm in &mut branch.arms {
+                    self.inside(arm, self.extents.clone(), |planner, arm| planner.steps(arm))?;
+                }
+                for (at, &result) in branch.results.iter().enumerate() {
+                    self.adopt(result, branch.arms.each_ref().map(|arm| arm.results[at]))?;
+                }
+                for arm in &mut branch.arms {
+                    self.inside(arm, self.extents.clone(), |planner, arm| {
+                        planner.conform_all(&mut arm.results, &branch.results)
+                    })?;
+                }
+            }
+            Step::Loop(own) => {
+                for (&carried, &initial) in own.carried.iter().zip(&own.initial) {
+                    self.adopt(carried, [initial])?;
+                }
+                self.conform_all(&mut own.initial, &own.carried)?;
+                self.inside(&mut own.body, self.extents.clone(), |planner, body| {
+                    planner.steps(body)?;
+                    planner.conform_all(&mut body.results, &own.carried)
+                })?;
+            }
+            Step::Call(call) => {
+                for (at, arg) in call.args.iter_mut().enumerate() {
+                    let is_shared = |routine: RoutineId| {
+                        self.program.as_whole(*arg).map(Operand::Value)
+                            == Some(self.program.routines[routine].params[at])
+                    };
+                    if !matches!(call.callee, Callee::Routine(routine) if is_shared(routine)) {
+                        self.conform(arg, None)?;
+                    }
+                }
+            }
+            Step::Define(_) | Step::Convert(_) => {}
+        }
+        self.program.steps.push(step);
+        Ok(())
+    }
+
+    /// Makes `tensor` sparse like the first of `values` that is.
+    fn adopt(&mut self, tensor: TensorId, values: impl IntoIterator<Item = Expr>) -> Result<()> {
+        let program = &*self.program;
+        let sparse = values.into_iter().find_map(|value| {
+            let data = &program.tensors[program.as_whole(value)?];
+            Some((
+                data.ty.storage.as_ref()?.outline(),
+                data.fill.filter(|&fill| program.as_const(fill).is_some())?,
+            ))
+        });
+        sparse.map_or(Ok(()), |(format, fill)| self.make_sparse(tensor, &format, fill, false))
+    }
+
+    fn conform_all(&mut self, values: &mut [Expr], receivers: &[TensorId]) -> Result<()> {
+        values
+            .iter_mut()
+            .zip(receivers)
+            .try_for_each(|(value, &receiver)| self.conform(value, Some(receiver)))
+    }
+
+    /// Copies a tensor, unless it has the format and fill of `receiver`, or without one is dense.
+    fn conform(&mut self, value: &mut Expr, receiver: Option<TensorId>) -> Result<()> {
+        let Some(mut tensor) = self.program.as_whole(*value) else { return Ok(()) };
+        let wanted = receiver
+            .map(|own| self.program.tensors[own].clone())
+            .filter(|data| data.ty.is_sparse());
+        let fill = wanted.as_ref().and_then(|data| data.fill);
+        if self.program.tensors[tensor].fill != fill {
+            let copy: Statement = self.program.copy(tensor, self.program.dtype(*value));
+            tensor = copy.tensor;
+            self.program.tensors[tensor].format =
+                match wanted.as_ref().zip(fill.and_then(|fill| self.program.as_const(fill))) {
+                    Some((data, fill)) => data.format.clone().fill(fill),
+                    None => Format::dense(),
+                };
+            self.plan(copy)?;
+        }
+        if let Some(wanted) = wanted.filter(|wanted| wanted.ty != self.program.tensors[tensor].ty) {
+            let (source, shape) = (tensor, self.program.tensors[tensor].shape.clone());
+            tensor = self.program.tensors.push(TensorData { shape, ..wanted });
+            self.program.steps.push(Step::Convert(Conversion {
+                tensor,
+                source,
+                place: Place::Unknown,
+            }));
+        }
+        *value = self.program.value_of(tensor);
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! The operations on matrices that a library does.
+
+use crate::error::{Error, error};
+
+/// Each takes a square matrix of floats. The solvers also take a vector or a matrix of its type
+/// with as many rows. The result is like the last argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Factorisation {
+    /// Reads the lower triangle, and gives the lower factor.
+    Cholesky,
+    SolveLower,
+    SolveUpper,
+    /// By LU with partial pivoting.
+    Solve,
+    /// Gives two scalars: the determinant's sign, and the logarithm of its magnitude.
+    LogDeterminant,
+}
+
+use Factorisation::*;
+
+impl Factorisation {
+    pub const ALL: [Factorisation; 5] = [Cholesky, SolveLower, SolveUpper, Solve, LogDeterminant];
+
+    pub fn name(self) -> &'static str {
+        ["cholesky", "solve_lower", "solve_upper", "solve", "slogdet"][self as usize]
+    }
+
+    pub fn solves(self) -> bool {
+        matches!(self, SolveLower | SolveUpper | Solve)
+    }
+
+    /// The error for a pivot that cannot be used.
+    pub fn failure(self, pivot: usize) -> Error {
+        match self {
+            Cholesky => error!(
+                Matrix,
+                "the matrix is not positive definite: pivot {pivot} is not a positive number"
+            ),
+            _ => error!(Matrix, "the matrix is singular: pivot {pivot} is 0"),
+        }
+    }
+
+    /// The results of [`LogDeterminant`], from the diagonal of the upper factor.
+    pub fn sign_and_log(is_odd: bool, diagonal: impl Iterator<Item = f64>) -> [f64; 2] {
+        let mut parts = [if is_odd { -1.0 } else { 1.0 }, 0.0];
+        for pivot in diagonal {
+            // What follows a zero has been divided by it.
+            if pivot == 0.0 {
+                return [0.0, f64::NEG_INFINITY];
+            }
+            parts = [parts[0] * pivot.signum(), parts[1] + pivot.abs().ln()];
+        }
+        parts
+    }
+}

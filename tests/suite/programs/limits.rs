@@ -1,0 +1,123 @@
+//! Stopping a call: by a token, a deadline, its memory or its depth.
+
+use std::time::{Duration, Instant};
+
+use redpoll::{Cancel, ErrorKind, Jit, Limits, Tensor};
+
+use super::*;
+
+const RUNAWAYS: [&str; 6] = [
+    "while n != 1 { n = n / 2 }; n",
+    "let mut s = n; for i in 0..1 << 62 { s = s * 3 + i }; s",
+    "let mut s = n; for i in 0..1 << 30 { for j in 0..1 << 30 { s += i ^ j } }; s",
+    "fn spin(mut v) { while v != 1 { v = v / 2 }; v }; s += spin(n * i) for i in 0..1000000",
+    "fn burn(d) = if d == 0 { 1 } else { burn(d - 1) ^ burn(d - 1) + 1 }; burn(n + 60)",
+    "s += (n + i) ^ j for i in 0..1 << 30, j in 0..1 << 10",
+];
+
+#[test]
+fn a_deadline_or_a_token_stops_a_runaway() {
+    let jit = Jit::new().unwrap();
+    for (text, (name, options)) in
+        RUNAWAYS.iter().flat_map(|text| configurations().map(|configuration| (text, configuration)))
+    {
+        let kernel = jit.kernel_with(text, &options).unwrap();
+        kernel.compile(0i64, &mut 0i64).unwrap();
+        let soon = Limits::new().deadline(Instant::now() + Duration::from_millis(5));
+        assert_eq!(
+            kernel.run_with(&soon, 0i64, &mut 0i64).unwrap_err().message(),
+            "the deadline passed",
+            "{name}: {text}"
+        );
+        let token = Cancel::new();
+        std::thread::scope(|scope| {
+            let call =
+                scope.spawn(|| kernel.run_with(&Limits::new().token(&token), 0i64, &mut 0i64));
+            std::thread::sleep(Duration::from_millis(2));
+            token.cancel();
+            assert_eq!(
+                call.join().unwrap().unwrap_err().kind(),
+                ErrorKind::Cancelled,
+                "{name}: {text}"
+            );
+        });
+    }
+    let mut halve = jit.formula::<i64, i64>(RUNAWAYS[0]).unwrap();
+    assert_eq!(
+        halve.call_with(&Limits::new().deadline(Instant::now()), 0).unwrap_err().kind(),
+        ErrorKind::Cancelled
+    );
+    assert_eq!(halve.call(64).unwrap(), 1);
+}
+
+#[test]
+fn memory_is_limited() {
+    let (jit, limits) = (Jit::new().unwrap(), Limits::new().memory(1 << 20));
+    for text in [
+        "[0.0; n]",
+        "let mut t = [1.0; n]; for i in 1..n { t[i] += t[i-1] }; t[n - 1]",
+        "fn f(d) { let mut t = [1.0; 1000]; t[d % 1000] = 2; if d == 0 { 0 } else { f(d - 1) + t[d * 7 % 1000] } }; f(n / 500)",
+    ] {
+        let kernel = jit.kernel(text).unwrap();
+        kernel.run_with(&limits, 1000i64, &mut Tensor::default()).unwrap();
+        assert_eq!(
+            kernel.run_with(&limits, 1_000_000i64, &mut Tensor::default()).unwrap_err().kind(),
+            ErrorKind::Limit,
+            "{text}"
+        );
+        kernel.run(1_000_000i64, &mut Tensor::default()).unwrap();
+        assert!(
+            kernel.run_with(&limits, 1_000_000i64, &mut Tensor::default()).is_err(),
+            "memory kept from the last call counts: {text}"
+        );
+    }
+}
+
+#[test]
+fn recursion_stops_at_its_limit_on_any_stack() {
+    let body = || {
+        let suite = Suite::new(
+            &Jit::new().unwrap(),
+            "fn count(n) = if n == 0 { 0 } else { 1 + count(n - 1) }; count(n)",
+            Match::Exact,
+        );
+        assert_eq!(suite.run(&[&scalar(9_999i64)]).unwrap().to_vec::<i64>().unwrap(), [9_999]);
+        assert_eq!(
+            suite.run(&[&scalar(-1i64)]).unwrap_err().message(),
+            "`count` recurses deeper than the limit of 10000 calls"
+        );
+        let mut depth = 0i64;
+        suite.kernel().run_with(&Limits::new().depth(1_000_000), 900_000i64, &mut depth).unwrap();
+        assert_eq!(depth, 900_000);
+        assert_eq!(
+            suite.kernel().run_with(&Limits::new().depth(5), 5i64, &mut depth).unwrap_err().kind(),
+            ErrorKind::Limit
+        );
+    };
+    std::thread::Builder::new().stack_size(512 << 10).spawn(body).unwrap().join().unwrap();
+}
+
+#[test]
+fn deep_nests_compile_or_are_refused() {
+    let jit = Jit::new().unwrap();
+    let nest = |open: &str, depth| {
+        format!("let mut s = 0; {} s += n {}; s", open.repeat(depth), "}".repeat(depth))
+    };
+    for open in ["for _ in 0..n {", "if n > 0 { s += 1;", "while s < n {"] {
+        let (kernel, mut results) = (jit.kernel(nest(open, 60)).unwrap(), [0i64; 2]);
+        kernel.run(1i64, &mut results[0]).unwrap();
+        kernel.interpret(1i64, &mut results[1]).unwrap();
+        assert_eq!(results[0], results[1]);
+        assert_eq!(jit.kernel(nest(open, 1000)).unwrap_err().kind(), ErrorKind::Limit);
+    }
+    let doubling: String =
+        (1..60).map(|n| format!("fn f{n}(x) = f{0}(f{0}(x))\n", n - 1)).collect();
+    assert_eq!(
+        jit.kernel(format!("fn f0(x) = x\n{doubling}f59(x)"))
+            .unwrap()
+            .eval(&[1.0])
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Limit
+    );
+}
