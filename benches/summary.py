@@ -40,7 +40,7 @@ def main():
             f"{ours / best:.2f}" if ours and best else "",
             duration(times.get("redpoll_portable")),
             f"{ours / shared:.2f}" if ours and shared else "",
-            duration(times.get("compile")),
+            duration(times.get("compile", times.get("compile_long"))),
         ]
         print("|", " | ".join(cells), "|")
     compiles = [times["compile"] for times in rows.values() if "compile" in times]

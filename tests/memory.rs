@@ -5,6 +5,10 @@ use std::cell::Cell;
 
 use redpoll::{Format, InOut, Jit, Options, Tensor, View};
 
+#[allow(dead_code)]
+#[path = "../benches/programs/programs.rs"]
+mod programs;
+
 struct Counting;
 
 thread_local! {
@@ -174,5 +178,32 @@ fn memory_follows_the_entries_and_not_the_extents() {
             large < 15 * small && large < 1000 * 20_000,
             "{text} in {format}: {small} and {large} bytes"
         );
+    }
+}
+
+#[test]
+fn a_warm_program_allocates_nothing() {
+    let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
+    let (x, mut y) = ([2.0, 3.0, 4.0], Tensor::default());
+    let kernel = |text: &str| jit.kernel_with(text, &serial).unwrap();
+    let (mandelbrot, tridiagonal, rk4) =
+        (kernel(programs::MANDELBROT), kernel(programs::TRIDIAGONAL), kernel(programs::RK4));
+    assert_eq!(warm_allocations(|| mandelbrot.run((&x, &x), &mut y).unwrap()), 0);
+    assert_eq!(warm_allocations(|| tridiagonal.run((&x, &x, &x, &x), &mut y).unwrap()), 0);
+    assert_eq!(warm_allocations(|| rk4.run((10, 0.01), &mut y).unwrap()), 0);
+    let n_body = jit.kernel_with(programs::N_BODY, &serial.clone().outputs(["x", "v"])).unwrap();
+    let [mut p, mut v] =
+        [(); 2].map(|()| Tensor::new((0..9).map(f64::from).collect(), &[3, 3]).unwrap());
+    assert_eq!(
+        warm_allocations(|| n_body.run((2, &x), (InOut(&mut p), InOut(&mut v))).unwrap()),
+        0
+    );
+    for text in [
+        "fn f(v, n) = if n == 0 { v } else { f(v + 1, n - 1) * 2 }; f(x, 20)",
+        "for k in 0..9 { let t[i] = x[len(x) - 1 - i] + k for i in 0..len(x); x = t }",
+        "A[i,j] = if i == j { x[i] } else { 0 * x[j] }; solve(A, solve_lower(cholesky(A), x))",
+    ] {
+        let kernel = kernel(text);
+        assert_eq!(warm_allocations(|| kernel.run(&x, &mut y).unwrap()), 0, "{text}");
     }
 }

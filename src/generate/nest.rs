@@ -321,6 +321,10 @@ impl Generator<'_> {
         let span = (copies * width) as i64;
         let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
         self.count([start, limit], step, accumulators, |this, at, accumulators| {
+            // A sparse nest takes time in proportion to its operands, so it cannot run away.
+            if front.depth == 0 && walk.nest.loops.len() > 1 && walk.nest.traversal.is_none() {
+                this.poll(&walk.nest.place);
+            }
             this.inside(walk, &front.enter(index, at, copies, width, lanes), accumulators)
         })
     }

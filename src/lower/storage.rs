@@ -439,7 +439,9 @@ fn overwritable(program: &Program, statement: &Statement, extents: &Extents) -> 
     let new = &program.tensors[statement.tensor];
     let is_earlier_version = |&old: &TensorId| {
         let data = &program.tensors[old];
-        (&data.name, data.ty.dtype, data.shape.len()) == (&new.name, new.ty.dtype, new.shape.len())
+        let is_copy = program.graph[statement.body].op == Op::Read(old);
+        (data.name == new.name || is_copy)
+            && (data.ty.dtype, data.shape.len()) == (new.ty.dtype, new.shape.len())
             && data.shape.iter().zip(&new.shape).all(|(&a, &b)| extents.equal(program, a, b))
     };
     nodes

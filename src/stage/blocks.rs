@@ -12,7 +12,7 @@ use super::{Flow, Item, Stager, Stop};
 use crate::error::{Place, Result, error};
 use crate::ir::{Expr, Extents, Step, TensorId};
 use crate::limits::MAX_NESTING;
-use crate::syntax::{FnDef, Slot};
+use crate::syntax::{FnDef, Local, Name, Slot};
 use crate::world::ParamType;
 
 /// A position among the variables of all frames.
@@ -22,6 +22,8 @@ pub(super) struct VariableId(usize);
 #[derive(Clone, Default)]
 pub(super) struct Variable {
     item: Item,
+    /// The name under which it was last assigned.
+    name: Option<Name>,
     /// The type after `let`, which is `Any` if none was written. A name that was just assigned has none.
     pub declared: Option<Rc<ParamType>>,
 }
@@ -144,7 +146,7 @@ impl Stager<'_> {
         stage: impl FnOnce(&mut Self, VariableId) -> Flow<()>,
     ) -> Flow<Item> {
         let id = VariableId(self.variables.len());
-        self.variables.push(Variable { item: start, declared: None });
+        self.variables.push(Variable { item: start, ..Variable::default() });
         let staged = stage(self, id);
         let last = self.variables.drain(id.0..).next().unwrap_or_default().item;
         staged.map(|()| last)
@@ -163,6 +165,20 @@ impl Stager<'_> {
         if let Some(open) = self.open.last_mut().filter(|open| variable.0 < open.floor) {
             open.overwritten.entry(variable).or_insert(old);
         }
+    }
+
+    /// Sets a variable of the text.
+    pub(super) fn set_local(&mut self, local: &Local, item: &Item) {
+        let (variable, item) = (self.variable(local.slot), self.named(&local.name, item));
+        self.variables[variable.0].name = Some(local.name.clone());
+        self.set(variable, item);
+    }
+
+    pub(super) fn name_of(&self, variable: Option<VariableId>) -> Name {
+        let name = variable.and_then(|variable| self.variables[variable.0].name.clone());
+        name.unwrap_or_else(|| {
+            if variable == Some(self.frame().result()) { "result" } else { "value" }.into()
+        })
     }
 
     pub(super) fn emit(&mut self, step: Step) {

@@ -183,17 +183,9 @@ impl Stager<'_> {
             .map(|&variable| (Some(variable), arms.each_ref().map(|arm| held(arm, variable))));
         let edge = Edge { first, extents: [&arms[0].extents, &arms[1].extents] };
         let typed = |(variable, [a, b]): (Option<VariableId>, [Item; 2])| {
-            let mut ty = self.join(&Ty::exact(&a), &Ty::exact(&b), &edge).unwrap_or_else(|| {
-                let is_result = variable == Some(self.frame().result());
-                let subject = if is_result {
-                    "the result"
-                } else if variable.is_some() {
-                    "a variable"
-                } else {
-                    "the value"
-                };
-                Ty::Fixed(self.conflict(subject, [&a, &b], place))
-            });
+            let mut ty = self
+                .join(&Ty::exact(&a), &Ty::exact(&b), &edge)
+                .unwrap_or_else(|| Ty::Fixed(self.conflict(variable, [&a, &b], place)));
             ty.harden();
             (variable, [a, b], ty)
         };
@@ -220,7 +212,7 @@ impl Stager<'_> {
             _ => Vec::new(),
         };
         for (variable, items, ty) in joined {
-            let name = self.name_of(&items);
+            let name = self.tensor_name(&items, variable);
             let item = if is_expression {
                 self.assemble(&ty, chosen.clone())
             } else {
@@ -241,15 +233,14 @@ impl Stager<'_> {
         Ok(value)
     }
 
-    /// The name of a tensor that one of the items is.
-    pub(super) fn name_of(&self, items: &[Item]) -> Name {
-        let tensor = items.iter().find_map(|item| match *item {
-            Item::Tensor(tensor) => Some(tensor),
-            Item::Scalar(Value::Typed(expr)) if !self.program.graph[expr].reads => {
-                self.program.graph[expr].op.accessed()
-            }
-            _ => None,
-        });
-        tensor.map_or_else(|| "value".into(), |tensor| self.program.tensors[tensor].name.clone())
+    /// The name for what a variable, or else one of the items, becomes.
+    pub(super) fn tensor_name(&self, items: &[Item], variable: Option<VariableId>) -> Name {
+        let tensor = items
+            .iter()
+            .find_map(|item| if let Item::Tensor(tensor) = item { Some(*tensor) } else { None });
+        tensor.filter(|_| variable.is_none()).map_or_else(
+            || self.name_of(variable),
+            |tensor| self.program.tensors[tensor].name.clone(),
+        )
     }
 }

@@ -134,12 +134,12 @@ impl Stager<'_> {
     ) -> Result<()> {
         match (pattern, item) {
             (Pattern::Name(local, mutability), _) => {
-                let (variable, item) = (self.variable(local.slot), self.named(&local.name, item));
+                let variable = self.variable(local.slot);
                 if *mutability == Mutability::Mutable {
                     *self.declared(variable) =
                         Some(Rc::new(ty.map_or(ParamType::Any, |ty| self.resolved(ty))));
                 }
-                self.set(variable, item);
+                self.set_local(local, item);
                 Ok(())
             }
             (Pattern::Tuple(patterns, _), Item::Tuple(parts)) if patterns.len() == parts.len() => {
@@ -167,8 +167,7 @@ impl Stager<'_> {
             }
             None => item.clone(),
         };
-        let item = self.named(&local.name, &item);
-        self.set(variable, item);
+        self.set_local(local, &item);
         Ok(())
     }
 

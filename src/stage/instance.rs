@@ -152,10 +152,10 @@ impl Stager<'_> {
             )
             .into());
         }
-        let arity = args.parts().len();
+        let (arity, block) = (args.parts().len(), self.finished(arm, &result)?);
         Ok((
             result.clone(),
-            self.functions(&definition.overload, &params, arity, arm, &result, place)?,
+            self.functions(&definition.overload, &params, arity, block, &result, place)?,
         ))
     }
 
@@ -164,7 +164,7 @@ impl Stager<'_> {
         overload: &Overload,
         params: &[TensorId],
         arity: usize,
-        arm: Arm,
+        block: Block,
         result: &Ty,
         place: &Place,
     ) -> Result<Vec<FunctionId>> {
@@ -175,7 +175,6 @@ impl Stager<'_> {
             operands.push(self.program.param(at, dtypes[at]));
             flattener.bind(&mut self.program, param, operands[at]);
         }
-        let block = self.finished(arm, result)?;
         let bodies = flattener.block(&mut self.program, &overload.name, block, place)?;
         let arity = if matches!(result, Ty::Scalar(_)) { arity } else { usize::MAX };
         let function = |body| match (self.program.graph[body].op, &self.program.graph[body].args) {
@@ -392,23 +391,28 @@ impl Stager<'_> {
         let arm = self.isolated(|stager| stager.enter(site, &inputs))?;
         let (result, mut size) = (self.instance_type(&arm.value), 0);
         each_step(&arm.steps, &mut |_| size += 1);
-        let instance = if result.has_tensor() {
-            Instance::Inlined
-        } else if arm.steps.iter().all(|step| is_flat(&self.program, step)) {
+        let mut instance = Instance::Inlined;
+        if !result.has_tensor() {
             let is_plain = inputs.parts()[0] == Item::unit()
                 && inputs.parts()[1..].iter().all(|arg| matches!(arg, Item::Scalar(_)));
-            let arity = if is_plain { inputs.parts().len() - 1 } else { usize::MAX };
-            Instance::Functions(
-                result.clone(),
-                self.functions(site.overload, &params, arity, arm, &result, site.place)?,
-            )
-        } else if size > MOST_INLINED {
-            let routine = self.push_routine(site, &params, false);
-            self.program.routines[routine].body = self.finished(arm, &result)?;
-            Instance::Routine(result, routine)
-        } else {
-            Instance::Inlined
-        };
+            let (arity, block) = (
+                if is_plain { inputs.parts().len() - 1 } else { usize::MAX },
+                self.finished(arm, &result)?,
+            );
+            // Flattening fails if the branches nest too deeply for one expression.
+            let is_flat = block.steps.iter().all(|step| is_flat(&self.program, step));
+            let functions = is_flat.then(|| {
+                self.functions(site.overload, &params, arity, block.clone(), &result, site.place)
+                    .ok()
+            });
+            if let Some(functions) = functions.flatten() {
+                instance = Instance::Functions(result, functions);
+            } else if is_flat || size > MOST_INLINED {
+                let routine = self.push_routine(site, &params, false);
+                self.program.routines[routine].body = block;
+                instance = Instance::Routine(result, routine);
+            }
+        }
         self.instances.insert(&site.key, instance.clone());
         Ok(instance)
     }
@@ -481,8 +485,12 @@ impl Stager<'_> {
         let result = self.body(&site.function, captures, args).inspect_err(|_| self.unwind(depth));
         self.pop_frame();
         result.map_err(|stop| {
-            let types = args.iter().map(|arg| self.arg_type(arg));
-            stop.map(|error| error.called_from(site.place, format!("in `{name}({})`", list(types))))
+            let types = || {
+                Some(list(args.iter().map(|arg| self.arg_type(arg))))
+                    .filter(|types| types.len() < 80)
+                    .unwrap_or("..".into())
+            };
+            stop.map(|error| error.called_from(site.place, format!("in `{name}({})`", types())))
         })
     }
 

@@ -74,6 +74,12 @@ fn spread(name: Name, item: Item, outputs: &mut Vec<(Name, Item)>) -> Result<()>
             return Err(error!(Argument, "the output `{name}` is not assigned on every path")
                 .help("give it a value before the loop or the `if`"));
         }
+        Item::Function(_) => {
+            return Err(error!(
+                Type,
+                "the output `{name}` is a function, not a scalar or a tensor"
+            ));
+        }
         item => outputs.push((name, item)),
     }
     Ok(())

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
+use super::blocks::VariableId;
 use super::functions::Target;
 use super::item::Choice;
 use super::{Item, Stager, Value};
@@ -191,9 +192,20 @@ impl Stager<'_> {
             .map(|side| side.0)
     }
 
-    /// The error for two values that cannot be joined. `subject` says what has them.
-    pub(super) fn conflict(&self, subject: &str, [a, b]: [&Item; 2], place: &Place) -> Item {
+    /// The error for two values of a variable, or of a term, that cannot be joined.
+    pub(super) fn conflict(
+        &self,
+        variable: Option<VariableId>,
+        [a, b]: [&Item; 2],
+        place: &Place,
+    ) -> Item {
         let [a, b] = [a, b].map(|item| self.arg_type(item));
+        let name = self.name_of(variable);
+        let subject = if matches!(&*name, "value" | "result") {
+            format!("the {name}")
+        } else {
+            format!("`{name}`")
+        };
         Item::invalid(error!(Type, "{subject} is {a} on one path, but {b} on another").at(place))
     }
 

@@ -95,9 +95,8 @@ impl<'w> Stager<'w> {
         let (counter, mut carried) =
             (self.program.scalar(own.counter.clone(), DType::I64), Vec::new());
         self.counters.insert(counter);
-        let receive = |(&variable, ty)| {
-            self.receive(&self.name_of(&[self.get(variable).clone()]), ty, &mut carried)
-        };
+        let receive =
+            |(&variable, ty)| self.receive(&self.name_of(Some(variable)), ty, &mut carried);
         let items: Vec<_> = types.iter().map(receive).collect();
         let arm = self.arm(|stager| {
             types
@@ -133,9 +132,9 @@ impl<'w> Stager<'w> {
         {
             let start = self.get(*variable);
             let ty = types.entry(*variable).or_insert_with(|| Ty::exact(start));
-            *ty = self.join(ty, &Ty::exact(next), &edge).unwrap_or_else(|| {
-                Ty::Fixed(self.conflict("a variable of this loop", [start, next], place))
-            });
+            *ty = self
+                .join(ty, &Ty::exact(next), &edge)
+                .unwrap_or_else(|| Ty::Fixed(self.conflict(Some(*variable), [start, next], place)));
         }
     }
 

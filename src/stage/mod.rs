@@ -36,7 +36,7 @@ use self::item::{Item, Value};
 pub(crate) use self::resolve::Definition;
 use crate::error::{Error, Place, Result, error};
 use crate::ir::{Extents, Program, TensorId};
-use crate::syntax::{Name, Names, Script, Unit};
+use crate::syntax::{Local, Name, Names, Script, Unit};
 use crate::tensor::{Format, Literal};
 use crate::world::{Log, Lookups, World};
 
@@ -161,7 +161,7 @@ impl<'w> Stager<'w> {
         for (name, item) in self.declare_inputs(interface, signature)?.into_iter().chain(constants)
         {
             if let Some(&slot) = names.arguments.get(&name) {
-                self.set(self.variable(slot), item);
+                self.set_local(&Local { name, slot, place: Place::Unknown }, &item);
             }
         }
         self.statements(&script.body).map_err(Stop::into_error)?;

@@ -15,6 +15,8 @@ const MAX_COST: u32 = 400;
 /// A body this cheap may be computed a few times over.
 const CHEAP: u32 = 6;
 const MAX_REPEATS: usize = 3;
+/// A longer body is not copied when it moves. It has one reader, so no two statements come to share an index.
+const LONG: u32 = 32;
 
 /// How a tensor is read.
 #[derive(Clone, Copy, Default)]
@@ -45,6 +47,7 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
             extents.learn(requirement);
         }
         let Step::Define(statement) = step else { continue };
+        adopt_indices(program, statement, &fused);
         for root in statement.target.iter_mut().chain([&mut statement.body]) {
             *root = program.rewrite(*root, |program, expr, subscripts| {
                 let Op::Read(tensor) = program.graph[expr].op else { return None };
@@ -70,6 +73,39 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         }
     }
     Ok(())
+}
+
+/// Renames a statement's indices to those of a long body that is about to move into it. That body
+/// then stays the same nodes, where a chain of statements would copy it at each link.
+fn adopt_indices(
+    program: &mut Program,
+    statement: &mut Statement,
+    fused: &FxHashMap<TensorId, (IndexSet, Expr)>,
+) {
+    let renaming = |(access, tensor): (Expr, TensorId)| {
+        let (axes, body) = fused.get(&tensor)?;
+        let own: IndexSet = program.graph[access]
+            .args
+            .iter()
+            .map(|&at| program.as_index(at))
+            .collect::<Option<_>>()?;
+        let is_distinct = (0..own.len()).all(|at| !own[..at].contains(&own[at]));
+        let is_free = statement.ranges.iter().all(|range| !axes.contains(&range.index));
+        (is_distinct && is_free && program.cost(*body) > LONG).then(|| (own, axes.clone()))
+    };
+    let Some((old, new)) = program.accesses([statement.body]).into_iter().find_map(renaming) else {
+        return;
+    };
+    let renamed = |index| old.iter().position(|&own| own == index).map(|at| new[at]);
+    statement
+        .ranges
+        .iter_mut()
+        .for_each(|range| range.index = renamed(range.index).unwrap_or(range.index));
+    for root in statement.target.iter_mut().chain([&mut statement.body]) {
+        *root = program.rewrite(*root, |program, expr, _| {
+            Some(program.index(renamed(program.as_index(expr)?)?))
+        });
+    }
 }
 
 fn pays(program: &Program, statement: &Statement, readers: Readers) -> bool {

@@ -19,7 +19,7 @@ use crate::world::Prim;
 
 /// With fewer points, starting a nest costs more than its vectors save. With more, the loop stays
 /// one that can be cancelled at each step.
-const POINTS: [f64; 2] = [32.0, (1u64 << 36) as f64];
+const POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     each_body(program, |program, body| {

@@ -68,6 +68,12 @@ impl From<ArithmeticFault> for Error {
 }
 
 impl Prim {
+    #[cfg(test)]
+    pub const ALL: [Prim; 34] = [
+        Add, Sub, Mul, Div, Rem, Pow, Min, Max, Neg, Abs, And, Or, Xor, Not, Shl, Shr, Eq, Ne, Lt,
+        Le, Gt, Ge, CopySign, Sqrt, Floor, Ceil, Trunc, Round, Exp, Log, Log1p, Sin, Cos, Tanh,
+    ];
+
     pub fn arity(self) -> usize {
         match self {
             Neg | Abs | Not | Sqrt | Floor | Ceil | Trunc | Round => 1,

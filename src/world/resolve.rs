@@ -51,10 +51,15 @@ impl<'a> Call<'a> {
             (ParamType::Any, ..) => distance.untyped_params += 1,
             (ParamType::Function, ArgType::Function, _) => {}
             (ParamType::Tuple(params), ArgType::Tuple(args), _) if params.len() == args.len() => {
-                return params
+                // A tuple of anything says more than no type at all.
+                let untyped = distance.untyped_params;
+                let fits = params
                     .iter()
                     .zip(&**args)
                     .all(|(param, arg)| self.measure(param, arg, distance));
+                distance.generic_params +=
+                    3 * (std::mem::replace(&mut distance.untyped_params, untyped) - untyped);
+                return fits;
             }
             (&ParamType::Array(element, rank), _, Some(array))
                 if rank.is_none_or(|rank| rank == array.1) =>

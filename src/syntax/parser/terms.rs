@@ -98,6 +98,7 @@ impl Parser {
             } else if !matches!(term.kind, TermKind::Literal(..)) && self.eat_on_line("(") {
                 TermKind::Apply(Box::new(term), self.list(")", Self::argument)?)
             } else if self.peek() == "."
+                && !matches!(term.kind, TermKind::Literal(..))
                 && let Kind::Number(Literal::Int(field), None) = self.tokens[self.next + 1].kind
             {
                 self.next += 2;

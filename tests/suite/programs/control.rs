@@ -30,7 +30,7 @@ fn ranges_go_as_in_rust() {
     assert_eq!(digits("(1..n).rev().step_by(n - 5)"), 642);
     assert_eq!(digits("(n..2).rev().step_by(2)"), 0);
     assert_eq!(digits("[4, 0, n]"), 407);
-    assert_eq!(digits("(4, 1u8, n)"), 417);
+    assert_eq!(digits("(4, 1i32, n)"), 417);
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn mistakes_in_programs_are_explained() {
         "for i in a { a = i }",
         "for i in (0..3).step_by(a as i64 - 2) { a = a / 2 }",
         "fn f(v) = 1 + f(v); f(a)",
-        "fn f(v) = if a > 0 { f((v,)) } else { 0 }; f(a)",
+        "fn f(v) = v + a; f(a)",
         "fn f(v, n) = if n > 0 { f((v,), n - 1) } else { 0 }; f(a, 3)",
         "let mut f = @abs; for i in 0..3 { let g = f; f = |v| g(v) + 1 }; f(a)",
         "let f: fn(f64) -> i64 = @sqrt; a",

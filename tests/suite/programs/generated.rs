@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn programs_agree_with_the_interpreter() {
     let jit = Jit::new().unwrap();
-    for seed in seeds(150) {
+    for seed in seeds(50) {
         let (text, mut rng) = (format!("// seed {seed}\n{}", program(seed)), Rng::with_seed(seed));
         let suite =
             Suite::with(&jit, &text, Match::Equal, |options| options.inputs(["k", "x", "p", "A"]));

@@ -144,7 +144,7 @@ impl Writer {
 
     fn helper(&mut self) -> String {
         let (name, has_vectors, is_recursive) =
-            (self.name("f"), self.rng.bool(), self.rng.u8(..3) == 0);
+            (self.name("g"), self.rng.bool(), self.rng.u8(..3) == 0);
         let mut scope = Scope {
             variables: Vec::new(),
             in_loop: false,

@@ -9,7 +9,7 @@ use super::*;
 const RUNAWAYS: [&str; 6] = [
     "while n != 1 { n = n / 2 }; n",
     "let mut s = n; for i in 0..1 << 62 { s = s * 3 + i }; s",
-    "let mut s = n; for i in 0..1 << 30 { for j in 0..1 << 30 { s += i ^ j } }; s",
+    "let mut s = n; for i in 0..1 << 50 { for j in 0..1 << 16 { s += i ^ j } }; s",
     "fn spin(mut v) { while v != 1 { v = v / 2 }; v }; s += spin(n * i) for i in 0..1000000",
     "fn burn(d) = if d == 0 { 1 } else { burn(d - 1) ^ burn(d - 1) + 1 }; burn(n + 60)",
     "s += (n + i) ^ j for i in 0..1 << 30, j in 0..1 << 10",
@@ -111,9 +111,9 @@ fn deep_nests_compile_or_are_refused() {
         assert_eq!(jit.kernel(nest(open, 1000)).unwrap_err().kind(), ErrorKind::Limit);
     }
     let doubling: String =
-        (1..60).map(|n| format!("fn f{n}(x) = f{0}(f{0}(x))\n", n - 1)).collect();
+        (1..60).map(|n| format!("fn g{n}(x) = g{0}(g{0}(x))\n", n - 1)).collect();
     assert_eq!(
-        jit.kernel(format!("fn f0(x) = x\n{doubling}f59(x)"))
+        jit.kernel(format!("fn g0(x) = x\n{doubling}g59(x)"))
             .unwrap()
             .eval(&[1.0])
             .unwrap_err()

@@ -74,7 +74,7 @@ fn the_last_overlay_comes_first_and_can_call_what_it_replaces() {
 #[test]
 fn a_typed_replacement_leaves_other_types_alone() {
     let jit = Jit::new().unwrap();
-    overlay(&jit, "wide", "fn sqrt(x: f64) = -1");
+    overlay(&jit, "wide", "fn sqrt(x: f64) -> f64 = -1");
     assert_eq!(under(&jit, &["wide"], "sqrt(x) + sqrt(x as f32) + sqrt(x as i32)", 4.0), 0.0);
 }
 
