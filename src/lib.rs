@@ -54,8 +54,8 @@ pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 pub mod manual {
     #[doc = include_str!("../docs/language.md")]
     pub mod language {}
-#[doc = include_str!("../docs/programs.md")]
-pub mod programs {}
+    #[doc = include_str!("../docs/programs.md")]
+    pub mod programs {}
     #[doc = include_str!("../docs/calling.md")]
     pub mod calling {}
     #[doc = include_str!("../docs/formats.md")]

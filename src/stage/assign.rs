@@ -11,7 +11,7 @@ use crate::ir::{Args, Base, Expr, Statement, Step, TensorId};
 use crate::limits::MAX_RANK;
 use crate::syntax::{Assignment, Target};
 use crate::tensor::DType;
-use crate::world::{ParamType, ScalarType};
+use crate::world::{ParamType, Property, ScalarType};
 
 /// Both sides of an assignment, at one point or in terms of the indices.
 pub(super) struct Sides {
@@ -267,15 +267,15 @@ impl Stager<'_> {
         Ok(tensor)
     }
 
-    /// Whether it is like `h[k] += 1`, which stays a reduction, so that a loop around it can become a scatter.
-    fn is_element_reduction(&self, own: &Indexed<'_>, reducer: &Reducer) -> bool {
-        let is_known = matches!(&*reducer.text.name, "add" | "mul" | "min" | "max");
-        is_known
-            && !self.is_serial(own, reducer)
-            && own.sides.subscripts.iter().all(|at| !at.is_empty())
-    }
+    /// Whether it is like `h[k] += 1`, which stays a reduction, so that a loop around it can become one.
+    fn is_element_reduction(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> bool {
+    let (value, is_element) = (&own.sides.value, own.sides.subscripts.iter().all(|at| !at.is_empty()));
+    let target = reducer.target().filter(|_| is_element && !self.is_serial(own, reducer));
+    let definition = target.and_then(|target| self.definition(target, &[value.clone(), value.clone()]).ok()?);
+    definition.is_some_and(|definition| definition.overload.properties.iter().any(|declared| declared.property == Property::Associative))
+}
 
-    /// `target op= value` without indices, which is `target = op(target, value)`.
+/// `target op= value` without indices, which is `target = op(target, value)`.
     fn combined(
         &mut self,
         Indexed { text, sides, .. }: &Indexed<'_>,

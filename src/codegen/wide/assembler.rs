@@ -1,11 +1,23 @@
 //! Encodes instructions through `iced-x86`, and patches jumps.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
 
 use super::allocate::Location;
 use crate::error::{Error, Result, error};
+
+/// Intel's Skylake and its descendants cache no decoded code around a jump that crosses or ends at a
+/// boundary of 32 bytes, so a loop with one is decoded anew in each iteration.
+static HAS_JUMP_ERRATUM: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    let signature = std::arch::x86_64::__cpuid(1).eax;
+    #[cfg(not(target_arch = "x86_64"))]
+    let signature = 0u32;
+    let (family, model) = (signature >> 8 & 0xf, signature >> 12 & 0xf0 | signature >> 4 & 0xf);
+    family == 6 && matches!(model, 0x4e | 0x55 | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6)
+});
 
 /// A register is given by its widest name. Each instruction narrows it as it needs.
 #[derive(Clone, Copy)]
@@ -48,14 +60,15 @@ pub(super) struct Assembler {
     error: Option<Error>,
     /// The name of the latest instruction, kept for its capacity.
     name: String,
-}
+/// The latest instruction and its start, if it is a comparison that a jump would fuse with.
+comparison: Option<(Instruction, usize)>, }
 
 impl Assembler {
     /// Starts after `prefix`, which offsets from `rip` count from.
     pub fn new(prefix: Vec<u8>) -> Assembler {
         let (mut encoder, len) = (Encoder::new(64), prefix.len());
         encoder.set_buffer(prefix);
-        Assembler { encoder, len, patches: Vec::new(), error: None, name: String::new() }
+        Assembler { encoder, len, patches: Vec::new(), error: None, name: String::new(), comparison: None }
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
@@ -114,11 +127,27 @@ impl Assembler {
                 }
             }
         }
-        self.encode(&instruction);
-    }
+        let start = self.len;
+self.encode(&instruction);
+self.comparison = (self.name.starts_with("Cmp_") || self.name.starts_with("Test_")).then_some((instruction, start));
+}
 
-    pub fn jump_back(&mut self, code: Code, target: usize) {
-        let mut instruction = blank(code);
+/// Moves a jump that is about to be encoded, with its comparison, off a boundary of 32 bytes.
+fn keep_off_boundary(&mut self) {
+    const LONGEST_JUMP: usize = 6;
+    let comparison = self.comparison.take();
+    let start = comparison.map_or(self.len, |comparison| comparison.1);
+    if *HAS_JUMP_ERRATUM && start / 32 != (self.len + LONGEST_JUMP) / 32 {
+        let mut bytes = self.encoder.take_buffer();
+        bytes.truncate(start);
+        self.encoder.set_buffer(bytes);
+        self.len = start;
+        self.align(32);
+        comparison.iter().for_each(|comparison| self.encode(&comparison.0));
+    }
+}
+
+pub fn jump_back(&mut self, code: Code, target: usize) { self.keep_off_boundary(); let mut instruction = blank(code);
         instruction.set_op0_kind(OpKind::NearBranch64);
         instruction.set_near_branch64(target as u64);
         self.encode(&instruction);
@@ -136,7 +165,7 @@ impl Assembler {
             &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
             &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
         ];
-        while !self.len.is_multiple_of(bytes) {
+        self.comparison = None; while !self.len.is_multiple_of(bytes) {
             let nop = NOPS[(bytes - self.len % bytes).min(NOPS.len()) - 1];
             nop.iter().for_each(|&byte| self.encoder.write_u8(byte));
             self.len += nop.len();
@@ -150,7 +179,7 @@ impl Assembler {
     }
 
     pub fn land(&mut self, jump: usize) {
-        self.patches.push((jump, self.len));
+        self.comparison = None; self.patches.push((jump, self.len));
     }
 }
 
