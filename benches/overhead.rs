@@ -50,7 +50,7 @@ fn refresh(c: &mut Criterion) {
     let jit = Jit::new().unwrap();
     jit.define("fn rare(x) = x; fn common(x) = x * x").unwrap();
     let text = |n| format!("y[i] = {}(x[i]) + {n}", if n % 100 == 0 { "rare" } else { "common" });
-    let kernels: Vec<_> = (0..1000).map(|n| jit.kernel(&text(n)).unwrap()).collect();
+    let kernels: Vec<_> = (0..1000).map(|n| jit.kernel(text(n)).unwrap()).collect();
     let call_all = || {
         let before = jit.cache_stats().compiles;
         kernels.iter().for_each(|kernel| kernel.run(&[1.0], &mut [0.0]).unwrap());

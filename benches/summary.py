@@ -1,4 +1,4 @@
-"""Prints the last criterion run as a table, with each row's ratio to its fastest peer.
+"""Prints the last criterion run, and those saved with `--save-baseline`, as one table, with each row's ratio to its fastest peer.
 
 Each time is that of the contender's best sample, because other load on a machine only ever adds time.
 """
@@ -13,17 +13,19 @@ from pathlib import Path
 def duration(nanoseconds):
     if nanoseconds is None:
         return ""
-    unit, size = next(scale for scale in [("ms", 1e6), ("µs", 1e3), ("ns", 0)] if nanoseconds >= scale[1])
+    unit, size = next(scale for scale in [("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 0)] if nanoseconds >= scale[1])
     return f"{nanoseconds / (size or 1):.3g} {unit}"
 
 
 def main():
     root = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "criterion"
     rows = {}
-    for path in sorted(root.glob("*/*/new/sample.json")):
+    for path in sorted(root.glob("*/*/*/sample.json")):
         row, contender = path.parts[-4:-2]
         samples = json.loads(path.read_text())
-        rows.setdefault(row, {})[contender] = min(time / count for time, count in zip(samples["times"], samples["iters"]))
+        best = min(time / count for time, count in zip(samples["times"], samples["iters"]))
+        times = rows.setdefault(row, {})
+        times[contender] = min(best, times.get(contender, best))
     if not rows:
         sys.exit(f"no results under {root}: run `cargo bench` first")
 

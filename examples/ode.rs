@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use redpoll::{Jit, Kernel, Limits};
+use redpoll::{Batch, Function, Jit, Kernel, Limits};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -33,11 +33,11 @@ const SOLVER: &str = "
         let next = y + step / 9 * (2 * a + 3 * b + 4 * c)
         let d = slope(t + step, next)
         let error = largest(step / 72 * (6 * b + 8 * c - 5 * a - 9 * d) / (1 + abs(y))) / tolerance
-        if error <= 1 { (t, y, a) = (t + step, next, d); steps += 1 }
+        if error <= 1 { (t, y, a) = (if step < h { end() } else { min(t + step, end()) }, next, d); steps += 1 }
         h *= if isnan(error) { 0.2 } else { clip(0.9 / cbrt(error), 0.2, 5) }
     }
     let state[i] = y[i] for i in 0..len(y);
-    (state, t, steps, t >= end())";
+    (state, t, steps, t == end())";
 
 const SPRING: &str = "
 fn start() = (1, 0)
@@ -65,7 +65,15 @@ impl Solver {
         if self.text.replace(text.clone()).is_some_and(|old| old == text) {
             return Ok(None);
         }
-        self.jit.redefine(&text)?;
+        // Each takes the whole file as its helpers, so that nothing of an older file lives on.
+        let mut batch = Batch::new();
+        for (name, params) in [("start", ""), ("end", ""), ("slope", "t, y")] {
+            batch = batch.redefine_as(
+                name,
+                &Function::parse(&format!("{text}\n;|{params}| {name}({params})"))?,
+            );
+        }
+        self.jit.apply(batch)?;
         for cause in self.jit.refresh().stale.iter().flat_map(|stale| &stale.causes) {
             println!("{cause}");
         }
@@ -73,7 +81,10 @@ impl Solver {
         let limits = Limits::new().deadline(Instant::now() + Duration::from_secs(10));
         self.kernel.run_with(&limits, 1e-9, (&mut state, &mut time, &mut steps, &mut is_done))?;
         if !is_done {
-            return Err(format!("the steps shrink to nothing at time {time}").into());
+            return Err(format!(
+                "stopped at time {time}: the steps shrink to nothing, or the end is before it"
+            )
+            .into());
         }
         println!("y({time}) = {state:.6?} after {steps} steps");
         Ok(Some(state))

@@ -144,8 +144,8 @@ impl Cli {
         if outputs.is_empty() {
             outputs.extend(jit.kernel_with(text, &options)?.outputs().map(String::from));
         }
-        outputs.sort();
-        outputs.dedup();
+        let mut seen = std::collections::HashSet::new();
+        outputs.retain(|name| seen.insert(name.clone()));
         // An in-out argument has its format already. Any other name must be assigned.
         for name in
             self.format.iter().map(|entry| &entry.0).chain(self.fill.iter().map(|entry| &entry.0))

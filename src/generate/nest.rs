@@ -16,6 +16,8 @@ use crate::world::Prim;
 pub(super) const SERIAL_BLOCK: i64 = 512;
 /// For such a reduction, the blocks of a [`LoopKind::Block`] grow so that there are about this many.
 const MAX_BLOCKS: u32 = 2048;
+/// A loop with a cheaper body is cancelled only between its shares.
+const POLLED_COST: u32 = 25;
 
 /// A nest, with what stays the same all through it.
 pub(super) struct Walk<'a> {
@@ -32,6 +34,14 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     pub(super) fn reduction(&self) -> &Reduction {
         self.nest.reduction.as_ref().expect("only a reduction has accumulators")
+    }
+
+    /// Whether the outermost loop looks for a cancellation, where that costs little beside an iteration.
+    /// A sparse nest takes time in proportion to its operands, so it cannot run away.
+    fn polls(&self) -> bool {
+        let nest = self.nest;
+        nest.traversal.is_none()
+            && (nest.loops.len() > 1 || nest.split.is_none() || nest.cost >= POLLED_COST)
     }
 
     fn has_edges(&self) -> bool {
@@ -321,8 +331,7 @@ impl Generator<'_> {
         let span = (copies * width) as i64;
         let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
         self.count([start, limit], step, accumulators, |this, at, accumulators| {
-            // A sparse nest takes time in proportion to its operands, so it cannot run away.
-            if front.depth == 0 && walk.nest.loops.len() > 1 && walk.nest.traversal.is_none() {
+            if front.depth == 0 && walk.polls() {
                 this.poll(&walk.nest.place);
             }
             this.inside(walk, &front.enter(index, at, copies, width, lanes), accumulators)

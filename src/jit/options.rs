@@ -173,9 +173,8 @@ impl Options {
         {
             return Err(error!(
                 Argument,
-                "the kernel reads `{name}`, but the inputs given are ({})",
-                list(inputs)
-            ));
+                "the kernel reads `{name}`, but the inputs given are ({})", list(inputs) ).at(&names.places[name])
+.help(format!("a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`")));
         }
         for group in [&[&inputs[..], constants].concat(), outputs] {
             let mut seen = rustc_hash::FxHashSet::default();

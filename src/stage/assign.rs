@@ -41,6 +41,28 @@ impl Stager<'_> {
         }
         let own = self.indexed(text)?;
         let reducer = text.reducer.as_ref().map(|reducer| self.reducer(reducer));
+        let restarts = |target: &&Target| {
+            target.declares.is_none()
+                && self.bound_to(target).is_none()
+                && &*target.variable.name != "_"
+        };
+        if let Some(target) = text
+            .targets
+            .iter()
+            .find(restarts)
+            .filter(|_| text.is_in_loop && reducer.is_some() && text.scan.is_none())
+        {
+            let error = error!(
+                Type,
+                "`{}` has no value for this reduction in a loop to go on from",
+                target.variable.name
+            );
+            return Err(error
+                .help(
+                    "give it one before the loop, or write `let` to start afresh in each iteration",
+                )
+                .into());
+        }
         let is_bound = text.targets.iter().all(|target| self.bound_to(target).is_some());
         let items = match reducer {
             None if text.indices.is_empty() => {
@@ -228,7 +250,7 @@ impl Stager<'_> {
                         "nothing determines the extent of axis 0 of `{name}`"
                     )
                     .help(format!(
-                        "assign `{name}` first, as in `{name} = [0.0; n]`, or pass it as in-out"
+                        "the subscripts are variables, not indices, so this updates one element; assign `{name}` first, as in `{name} = [0.0; n]`, or pass it as in-out"
                     )));
                 }
             });
@@ -269,13 +291,21 @@ impl Stager<'_> {
 
     /// Whether it is like `h[k] += 1`, which stays a reduction, so that a loop around it can become one.
     fn is_element_reduction(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> bool {
-    let (value, is_element) = (&own.sides.value, own.sides.subscripts.iter().all(|at| !at.is_empty()));
-    let target = reducer.target().filter(|_| is_element && !self.is_serial(own, reducer));
-    let definition = target.and_then(|target| self.definition(target, &[value.clone(), value.clone()]).ok()?);
-    definition.is_some_and(|definition| definition.overload.properties.iter().any(|declared| declared.property == Property::Associative))
-}
+        let (value, is_element) =
+            (&own.sides.value, own.sides.subscripts.iter().all(|at| !at.is_empty()));
+        let target = reducer.target().filter(|_| is_element && !self.is_serial(own, reducer));
+        let definition = target
+            .and_then(|target| self.definition(target, &[value.clone(), value.clone()]).ok()?);
+        definition.is_some_and(|definition| {
+            definition
+                .overload
+                .properties
+                .iter()
+                .any(|declared| declared.property == Property::Associative)
+        })
+    }
 
-/// `target op= value` without indices, which is `target = op(target, value)`.
+    /// `target op= value` without indices, which is `target = op(target, value)`.
     fn combined(
         &mut self,
         Indexed { text, sides, .. }: &Indexed<'_>,

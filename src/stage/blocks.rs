@@ -174,6 +174,11 @@ impl Stager<'_> {
         self.set(variable, item);
     }
 
+    /// Whether the variable is one of the text.
+    pub(super) fn is_named(&self, variable: VariableId) -> bool {
+        self.variables[variable.0].name.is_some()
+    }
+
     pub(super) fn name_of(&self, variable: Option<VariableId>) -> Name {
         let name = variable.and_then(|variable| self.variables[variable.0].name.clone());
         name.unwrap_or_else(|| {

@@ -88,23 +88,26 @@ impl Stager<'_> {
     ) -> Flow<Item> {
         if let Some(definition) = self.definition(target, args)? {
             let args = self.converted(&definition, args)?;
-            return self.apply_with_rules(&definition, captures, args, place);
+            return self.with_rules(&definition, args, place, &|stager, args| {
+                stager.apply(&definition, captures, args, place)
+            });
         }
-        if !self.takes_elements(target, args)? {
-            return Err(self.refusal(target, args).into());
-        }
+        let definition =
+            self.for_elements(target, args)?.ok_or_else(|| self.refusal(target, args))?;
         let each =
             |stager: &mut Self, args: &[Item]| stager.call_target(target, captures, args, place);
         match tuple_len(args) {
             Some(len) => Ok(Item::tuple(
                 (0..len).map(|at| each(self, &elements_at(args, at))).collect::<Flow<Vec<_>>>()?,
             )?),
-            None => self.broadcast(args, place, &each),
+            None => self.with_rules(&definition, args.to_vec(), place, &|stager, args| {
+                stager.broadcast(&args, place, &each)
+            }),
         }
     }
 
-    /// Whether a target takes the elements of the tuples and tensors among the arguments.
-    fn takes_elements(&mut self, target: &Target, args: &[Item]) -> Result<bool> {
+    /// The definition of a target that takes the elements of the tuples and tensors among the arguments.
+    fn for_elements(&mut self, target: &Target, args: &[Item]) -> Result<Option<Definition>> {
         let elements = match tuple_len(args) {
             Some(len) => elements_at(args, len - 1),
             None => {
@@ -117,9 +120,11 @@ impl Stager<'_> {
                 args.iter().map(element).collect()
             }
         };
-        Ok(elements != args
-            && (self.definition(target, &elements)?.is_some()
-                || self.takes_elements(target, &elements)?))
+        if elements == args {
+            return Ok(None);
+        }
+        self.definition(target, &elements)?
+            .map_or_else(|| self.for_elements(target, &elements), |found| Ok(Some(found)))
     }
 
     /// Maps over the tensors among the arguments, whose last axes line up.

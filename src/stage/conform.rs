@@ -163,12 +163,41 @@ impl Stager<'_> {
         let item = match self.declared(variable).clone() {
             Some(ty) => {
                 let item = self.fit(item, &ty, &|| format!("`{}`", local.name))?;
-                self.widened(&item, &self.get(variable).clone())?
+                let old = self.get(variable).clone();
+                self.check_stays_integer(&local.name, &old, &item)?;
+                self.widened(&item, &old)?
             }
             None => item.clone(),
         };
         self.set_local(local, &item);
         Ok(())
+    }
+
+    /// Refuses to make a float of a variable that holds an integer. In a loop, that would change what
+    /// `/` means in the statements before, and it would round a hash or a key.
+    pub(super) fn check_stays_integer(&self, name: &str, old: &Item, new: &Item) -> Result<()> {
+        match (old, new) {
+            (&Item::Scalar(old @ Value::Typed(_)), &Item::Scalar(new))
+                if !self.dtype(old).is_float() =>
+            {
+                let [old, new] = [old, new].map(|value| self.scalar_type(value));
+                if !ScalarType::common(&[old, new]).is_float() {
+                    return Ok(());
+                }
+                let help =
+                    "cast one of them with `as`; a `u64` and a signed integer promote to `f64`";
+                Err(error!(
+                    Type,
+                    "`{name}` holds {old}, and cannot take {new} without becoming a float"
+                )
+                .help(help))
+            }
+            (Item::Tuple(old), Item::Tuple(new)) => old
+                .iter()
+                .zip(&**new)
+                .try_for_each(|(old, new)| self.check_stays_integer(name, old, new)),
+            _ => Ok(()),
+        }
     }
 
     fn widened(&mut self, new: &Item, old: &Item) -> Result<Item> {

@@ -19,7 +19,7 @@ use crate::ir::{
     Step, TensorId, each_step, is_flat,
 };
 use crate::limits::MAX_NESTING;
-use crate::syntax::{FnDef, Term};
+use crate::syntax::{FnDef, Term, TermKind, Type};
 use crate::tensor::{DType, TensorType};
 use crate::world::{self, Body, DefinitionId, Laws, Overload, ParamElement, ParamType, ScalarType};
 
@@ -482,7 +482,7 @@ impl Stager<'_> {
             Frame::of_call(site.function.clone(), site.key.clone()),
             site.function.slots,
         );
-        let result = self.body(&site.function, captures, args).inspect_err(|_| self.unwind(depth));
+        let result = self.body(site, captures, args).inspect_err(|_| self.unwind(depth));
         self.pop_frame();
         result.map_err(|stop| {
             let types = || {
@@ -494,7 +494,12 @@ impl Stager<'_> {
         })
     }
 
-    fn body(&mut self, function: &Arc<FnDef>, captures: &Item, args: &[Item]) -> Flow<Item> {
+    fn body(
+        &mut self,
+        Site { function, place, .. }: &Site<'_>,
+        captures: &Item,
+        args: &[Item],
+    ) -> Flow<Item> {
         let depth = self.open.len();
         for ([_, slot], item) in function.captures.iter().zip(captures.parts()) {
             self.set(self.variable(*slot), item.clone());
@@ -517,7 +522,16 @@ impl Stager<'_> {
         order.sort_by_key(|&(at, _)| !matches!(args.get(at), Some(Item::Scalar(_))) || at == fixed);
         for (at, (pattern, ty)) in order {
             let subject = || format!("`{}` of `{}`", pattern.name(), function.name.name);
-            let mut conform = |arg: &Item| self.conform(arg.clone(), ty, &subject, pattern.place());
+            // An error at run time has one place, and for a wrong extent the call says more.
+            let is_sized = matches!(ty, Type::Array(..)) && !matches!(place, Place::Unknown);
+            let mut conform = |arg: &Item| {
+                self.conform(
+                    arg.clone(),
+                    ty,
+                    &subject,
+                    if is_sized { place } else { pattern.place() },
+                )
+            };
             if at < fixed {
                 let item = conform(&args[at])?;
                 self.declare(pattern, &item, Some(ty))?;
@@ -537,9 +551,7 @@ impl Stager<'_> {
         let (item, function) =
             (self.term(value)?, self.frame().function.clone().expect("only a function returns"));
         let place = match &value.kind {
-            crate::syntax::TermKind::Block(block) => {
-                block.value.as_ref().map_or(&value.place, |last| &last.place)
-            }
+            TermKind::Block(block) => block.value.as_ref().map_or(&value.place, |last| &last.place),
             _ => &value.place,
         };
         let item = self.conform(

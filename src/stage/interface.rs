@@ -191,7 +191,14 @@ impl Stager<'_> {
             "output",
             &outputs.iter().map(|output| &output.0).collect::<Vec<_>>(),
             signature.outputs.len(),
-        )?;
+        )
+        .map_err(|error| {
+            if outputs.len() > interface.outputs.len() {
+                error.help("to name the elements of a tuple, write `(a, b) = ..`")
+            } else {
+                error
+            }
+        })?;
         let mut own: FxHashSet<_> =
             self.program.statements().map(|statement| statement.tensor).collect();
         for (position, ((name, item), &key)) in outputs.iter().zip(&signature.outputs).enumerate() {

@@ -172,6 +172,10 @@ impl Stager<'_> {
                 Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))
                     .help("a tensor needs its subscripts here, as in `x[i]`"))
             }
+            Item::Function(_) => {
+                Err(error!(Type, "{role} must be a scalar, but this is a function")
+                    .help("a table of functions is a tuple, as in `(@sin, @cos)`"))
+            }
             _ => Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))),
         }
     }

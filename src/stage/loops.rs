@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::blocks::{Arm, Exit, VariableId};
 use super::join::{Edge, Ty};
 use super::{Flow, Item, Stager, Stop};
-use crate::error::{Place, error};
+use crate::error::{Place, Result, error};
 use crate::ir::{Block, Expr, Loop, Step, TensorId};
 use crate::syntax::Name;
 use crate::tensor::DType;
@@ -63,7 +63,7 @@ impl<'w> Stager<'w> {
             let pass = self.pass(own, &types, returns);
             self.is_trial = is_trial;
             let (pass, old) = (pass?, types.clone());
-            self.widen(&mut types, &pass, own.place);
+            self.widen(&mut types, &pass, own.place)?;
             if is_trial {
                 for (variable, ty) in types {
                     let item = self.receive(&own.counter, &ty, &mut Vec::new());
@@ -125,17 +125,27 @@ impl<'w> Stager<'w> {
     }
 
     /// Makes the types hold what the body gives.
-    fn widen(&self, types: &mut BTreeMap<VariableId, Ty>, pass: &Pass, place: &Place) {
+    fn widen(
+        &self,
+        types: &mut BTreeMap<VariableId, Ty>,
+        pass: &Pass,
+        place: &Place,
+    ) -> Result<()> {
         let edge = Edge { first: pass.counter, extents: [&self.extents, &pass.arm.extents] };
         for (variable, next) in
             pass.arm.writes.iter().filter(|write| *self.get(write.0) != Item::Unset)
         {
             let start = self.get(*variable);
+            if self.is_named(*variable) {
+                self.check_stays_integer(&self.name_of(Some(*variable)), start, next)
+                    .map_err(|error| error.at(place))?;
+            }
             let ty = types.entry(*variable).or_insert_with(|| Ty::exact(start));
             *ty = self
                 .join(ty, &Ty::exact(next), &edge)
                 .unwrap_or_else(|| Ty::Fixed(self.conflict(Some(*variable), [start, next], place)));
         }
+        Ok(())
     }
 
     fn emit_loop(

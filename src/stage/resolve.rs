@@ -190,7 +190,7 @@ impl Stager<'_> {
             if let Some(overload) =
                 single(&qualified, &types, self.lookups.resolve(&qualified, &types))?
             {
-                return self.overlay(overload, args, &types).map(Some);
+                return self.overlay(overload, context, args, &types).map(Some);
             }
             // What an overlay defines without replacing anything is a helper of its own.
             if let Some(layer) = context.layer
@@ -213,6 +213,7 @@ impl Stager<'_> {
     fn overlay(
         &mut self,
         base: Arc<Overload>,
+        context: &Context,
         args: &[Item],
         types: &[ArgType],
     ) -> Result<Definition> {
@@ -232,7 +233,9 @@ impl Stager<'_> {
         };
         let types: Vec<_> = base.params.iter().zip(types).map(promoted).collect();
         for layer in (0..self.pins.overlays.len()).rev() {
-            if !self.frame().mask.contains(&Masked::Overlay(layer, base.name.clone())) {
+            if context.layer != Some(layer)
+                && !self.frame().mask.contains(&Masked::Overlay(layer, base.name.clone()))
+            {
                 let found =
                     self.lookups.resolve(&overlaid(&self.pins.overlays[layer], &base.name), &types);
                 if let Some(own) =
@@ -283,7 +286,9 @@ impl Stager<'_> {
         }
         let error = error!(UnknownOperator, "unknown operator `{name}`");
         let in_other_languages = match &**name {
-            "sum" | "mean" | "dot" => Some("a sum is a statement, as in `s += x[i]`"),
+            "sum" | "mean" | "dot" => {
+                Some("a sum is a statement, as in `s += x[i]`, whose reducer is `add`")
+            }
             "prod" => Some("a product is a statement, as in `p *= x[i]`"),
             "ln" => Some("the natural logarithm is `log`"),
             _ => None,
@@ -296,10 +301,12 @@ impl Stager<'_> {
         };
         let candidates = (world.names().chain(table.into_iter().flat_map(|table| table.keys())))
             .filter(|other| other.len().abs_diff(name.len()) < 2 && !is_caller(other));
-        let closest = candidates.map(|other| (strsim::osa_distance(name, other), other)).min();
+        let closest = candidates
+            .map(|other| (strsim::osa_distance(name, other), !other.starts_with(&**name), other))
+            .min();
         match (in_other_languages, closest) {
             (Some(advice), _) => error.help(advice),
-            (_, Some((distance, other))) if distance <= name.len() / 3 => {
+            (_, Some((distance, _, other))) if distance <= name.len() / 3 => {
                 error.help(format!("did you mean `{other}`?"))
             }
             _ => error,
@@ -331,6 +338,9 @@ pub(super) fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]
         ("min" | "max", 1) => format!("a reduction is a statement, as in `m {name}= x[i]`"),
         ("argmin" | "argmax", _) if !matches!(args, [ArgType::Tuple(_), _]) => {
             format!("it reduces pairs, as in `(m, at) {name}= (x[i], i)`")
+        }
+        (_, 2) if matches!(args, [ArgType::Tuple(a), ArgType::Tuple(b)] if a.len() != b.len()) => {
+            "the tuples differ in length".into()
         }
         ("bitxor", 2) => "`^` is exclusive or; a power is `pow(x, y)`".into(),
         _ => format!("it is defined for {}", list(overloads)),

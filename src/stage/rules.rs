@@ -34,16 +34,18 @@ impl Origins {
 }
 
 impl Stager<'_> {
-    pub(super) fn apply_with_rules(
+    /// Stages a call of a definition, which `apply` does unless a rule matches.
+    pub(super) fn with_rules(
         &mut self,
         definition: &Definition,
-        captures: &Item,
         args: Vec<Item>,
         place: &Place,
+        apply: &dyn Fn(&mut Self, Vec<Item>) -> Flow<Item>,
     ) -> Flow<Item> {
         if !self.lookups.unrecorded().has_rules {
-            return self.apply(definition, captures, args, place);
+            return apply(self, args);
         }
+        let first = self.program.tensors.next_key();
         for rule in &definition.overload.rules {
             let (masked, mut variables) = (
                 Masked::Rule(Arc::as_ptr(rule).addr()),
@@ -52,9 +54,7 @@ impl Stager<'_> {
             if !self.frame().mask.contains(&masked)
                 && self.all_match(rule, &rule.text.operands, &args, &mut variables)
             {
-                let original = self
-                    .arm(|stager| stager.apply(definition, captures, args.clone(), place))?
-                    .value;
+                let original = self.arm(|stager| apply(stager, args.clone()))?.value;
                 let body = Definition {
                     overload: self.local_overload(&rule.text.body)?,
                     replaced: None,
@@ -62,13 +62,12 @@ impl Stager<'_> {
                 };
                 let inner = masking(&self.frame().mask, masked);
                 let outer = std::mem::replace(&mut self.frame_mut().mask, inner);
-                let rewritten = self.apply(&body, captures, variables, place);
+                let rewritten = self.apply(&body, &Item::unit(), variables, place);
                 self.frame_mut().mask = outer;
-                return self.like(&rewritten?, &original, &rule.text.head.place);
+                return self.like(&rewritten?, &original, first, &rule.text.head.place);
             }
         }
-        let first = self.program.tensors.next_key();
-        let result = self.apply(definition, captures, args.clone(), place)?;
+        let result = apply(self, args.clone())?;
         if self.is_made_here(&result, definition.overload.id, first) {
             let origin = Origin {
                 name: definition.overload.name.clone(),
@@ -127,13 +126,29 @@ impl Stager<'_> {
         }
     }
 
-    /// A rule changes no type.
-    fn like(&mut self, item: &Item, original: &Item, place: &Place) -> Flow<Item> {
+    /// A rule changes no type. The tensors from `first` on were made for the `original`, and are not kept.
+    fn like(&mut self, item: &Item, original: &Item, first: TensorId, place: &Place) -> Flow<Item> {
         let [own, wanted] = [item, original].map(|item| self.arg_type(item));
         match (own.as_array(), wanted.as_array(), self.common_type(std::slice::from_ref(original)))
         {
             (Some(own), Some(wanted), Some(dtype)) if own.1 == wanted.1 && own.0.fits(dtype) => {
                 Ok(self.promote(item, dtype)?)
+            }
+            // The left side applies to each element of a tensor, and the right side is the same for all.
+            (Some((own, 0)), _, Some(dtype))
+                if own.fits(dtype)
+                    && let Item::Tensor(tensor) = *original
+                    && self
+                        .program
+                        .operands(self.program.tensors[tensor].shape.clone())
+                        .iter()
+                        .all(|operand| operand.tensor() < first) =>
+            {
+                let (value, shape) = (
+                    self.convert(self.scalar(item, "an element")?, dtype)?,
+                    self.program.tensors[tensor].shape.clone(),
+                );
+                Ok(Item::Tensor(self.filled(value, &shape)))
             }
             _ if own == wanted || *original == Item::Never => Ok(item.clone()),
             _ => Err(error!(

@@ -161,6 +161,7 @@ pub(crate) struct Assignment {
     pub scan: Option<Local>,
     /// In order of first appearance, which is the order of the loops.
     pub indices: Vec<Local>,
+    pub is_in_loop: bool,
     /// The left side.
     pub place: Place,
 }
@@ -259,7 +260,7 @@ pub(crate) struct LoopBody {
 #[derive(Debug)]
 pub(crate) enum Iteration {
     /// The step applies after any reversal.
-    Range { bounds: Bounds, is_reversed: bool, step: Option<Term> },
+    Range { bounds: Box<Bounds>, is_reversed: bool, step: Option<Term> },
     /// The elements of a tuple or of a vector.
     Elements(Term),
 }
@@ -322,6 +323,7 @@ impl Assignment {
             ranges: Vec::new(),
             scan: None,
             indices: Vec::new(),
+            is_in_loop: false,
             place,
         }
     }

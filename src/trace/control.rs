@@ -85,7 +85,8 @@ impl<'a> State<'a> {
 #[track_caller]
 pub fn for_range<S: Traced>(range: impl Span, start: S, body: impl Fn(Val<i64>, S) -> S) -> S {
     let place = Place::caller();
-    let (state, bounds) = (State::new(start, &place), record(&place, |tape| range.bounds(tape).0));
+    let (state, bounds) =
+        (State::new(start, &place), record(&place, |tape| Box::new(range.bounds(tape).0)));
     let mut counter = Syntax(Vec::new());
     let body = state.body(|tape| std::ops::RangeFull::point(tape, &mut counter), body);
     let pattern = Pattern::Name(counter.0.remove(0), Mutability::Fixed);

@@ -32,8 +32,15 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (BITS, "fn floor(x: T) = x; fn ceil(x: T) = x; fn trunc(x: T) = x; fn round(x: T) = x; fn rint(x: T) = x"),
     (BOOL, "fn abs(x: T) = x"),
 (&[DType::I64, DType::U64], "
-    fn random::bits(key: T, counter: i64) = random::threefry(key as u64, counter as u64)
-    fn random::bits(key: T, counter: u64) = random::threefry(key as u64, counter)"),
+    fn random::bits(key: T, i: i64) = threefry(key as u64, i as u64)
+        fn random::bits(key: T, i: u64) = threefry(key as u64, i)
+        fn random::uniform(key: T, i: i64) = uniform_at(key as u64, i as u64)
+        fn random::uniform(key: T, i: u64) = uniform_at(key as u64, i)
+        fn random::normal(key: T, i: i64) = normal_at(key as u64, i as u64)
+        fn random::normal(key: T, i: u64) = normal_at(key as u64, i)
+        fn random::split(key: T, i: i64) = split_at(key as u64, i as u64) as T
+        fn random::split(key: T, i: u64) = split_at(key as u64, i) as T
+        fn random::split(key: T) = (split(key, 0), split(key, 1))"),
     (BOOL, "fn where(test: T, a, b) = if test { a } else { b }"),
     // NumPy compares these exactly, although they promote to `f64`.
     (&[DType::I32, DType::I64], "

@@ -37,13 +37,15 @@ pub enum Arg {
     Function,
 }
 
-/// One look-up of a generator, with its answer.
-type Question = (Name, Vec<ArgType>, Option<Vec<Property>>);
+/// The properties of the operator that a look-up finds.
+type Answer = Option<Vec<Property>>;
+
+type Question = (Name, Vec<ArgType>, Answer);
 
 /// The case that a generator is asked to write. See [`Batch::define_staged`](crate::Batch::define_staged).
 pub struct Case<'a> {
     args: &'a [Arg],
-    ask: &'a mut dyn FnMut(&Name, &[ArgType]) -> Option<Vec<Property>>,
+    ask: &'a mut dyn FnMut(&Name, &[ArgType]) -> Answer,
 }
 
 impl<'a> Case<'a> {
@@ -79,7 +81,7 @@ pub(crate) struct Generator {
     written: ReentrantMutex<RefCell<FxHashMap<Vec<Arg>, Vec<Written>>>>,
 }
 
-fn answer(lookups: &mut Lookups<'_>, name: &Name, types: &[ArgType]) -> Option<Vec<Property>> {
+fn answer(lookups: &mut Lookups<'_>, name: &Name, types: &[ArgType]) -> Answer {
     let [overload] = lookups.resolve(name, types) else { return None };
     Some(overload.properties.iter().map(|declared| declared.property.clone()).collect())
 }

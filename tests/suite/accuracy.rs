@@ -77,7 +77,7 @@ fn each_function_is_accurate_over_its_whole_range() {
         FUNCTIONS.into_iter().flat_map(|function| [(function, true), (function, false)])
     {
         let kernel = |options: Options| {
-            jit.kernel_with(&format!("y[i] = {expression} as f64"), &options.inputs(["x", "z"]))
+            jit.kernel_with(format!("y[i] = {expression} as f64"), &options.inputs(["x", "z"]))
                 .unwrap()
         };
         let mut kernels = configurations().map(|(name, options)| (name, kernel(options), 0.0));

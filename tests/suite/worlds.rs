@@ -237,7 +237,7 @@ fn the_cache_keeps_to_its_budget_and_spares_what_is_used() {
     at(&hot, 0.0);
     let budget = jit.cache_stats().bytes * 5;
     jit.set_cache_budget(budget);
-    let kernels: Vec<_> = (0..40).map(|n| jit.kernel(&format!("y = x + {n}")).unwrap()).collect();
+    let kernels: Vec<_> = (0..40).map(|n| jit.kernel(format!("y = x + {n}")).unwrap()).collect();
     for kernel in &kernels {
         at(kernel, 0.0);
         assert_eq!(at(&hot, 1.0), -1.0);

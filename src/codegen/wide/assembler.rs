@@ -60,15 +60,23 @@ pub(super) struct Assembler {
     error: Option<Error>,
     /// The name of the latest instruction, kept for its capacity.
     name: String,
-/// The latest instruction and its start, if it is a comparison that a jump would fuse with.
-comparison: Option<(Instruction, usize)>, }
+    /// The latest instruction and its start, if it is a comparison that a jump would fuse with.
+    comparison: Option<(Instruction, usize)>,
+}
 
 impl Assembler {
     /// Starts after `prefix`, which offsets from `rip` count from.
     pub fn new(prefix: Vec<u8>) -> Assembler {
         let (mut encoder, len) = (Encoder::new(64), prefix.len());
         encoder.set_buffer(prefix);
-        Assembler { encoder, len, patches: Vec::new(), error: None, name: String::new(), comparison: None }
+        Assembler {
+            encoder,
+            len,
+            patches: Vec::new(),
+            error: None,
+            name: String::new(),
+            comparison: None,
+        }
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
@@ -128,26 +136,29 @@ impl Assembler {
             }
         }
         let start = self.len;
-self.encode(&instruction);
-self.comparison = (self.name.starts_with("Cmp_") || self.name.starts_with("Test_")).then_some((instruction, start));
-}
-
-/// Moves a jump that is about to be encoded, with its comparison, off a boundary of 32 bytes.
-fn keep_off_boundary(&mut self) {
-    const LONGEST_JUMP: usize = 6;
-    let comparison = self.comparison.take();
-    let start = comparison.map_or(self.len, |comparison| comparison.1);
-    if *HAS_JUMP_ERRATUM && start / 32 != (self.len + LONGEST_JUMP) / 32 {
-        let mut bytes = self.encoder.take_buffer();
-        bytes.truncate(start);
-        self.encoder.set_buffer(bytes);
-        self.len = start;
-        self.align(32);
-        comparison.iter().for_each(|comparison| self.encode(&comparison.0));
+        self.encode(&instruction);
+        self.comparison = (self.name.starts_with("Cmp_") || self.name.starts_with("Test_"))
+            .then_some((instruction, start));
     }
-}
 
-pub fn jump_back(&mut self, code: Code, target: usize) { self.keep_off_boundary(); let mut instruction = blank(code);
+    /// Moves a jump that is about to be encoded, with its comparison, off a boundary of 32 bytes.
+    fn keep_off_boundary(&mut self) {
+        const LONGEST_JUMP: usize = 6;
+        let comparison = self.comparison.take();
+        let start = comparison.map_or(self.len, |comparison| comparison.1);
+        if *HAS_JUMP_ERRATUM && start / 32 != (self.len + LONGEST_JUMP) / 32 {
+            let mut bytes = self.encoder.take_buffer();
+            bytes.truncate(start);
+            self.encoder.set_buffer(bytes);
+            self.len = start;
+            self.align(32);
+            comparison.iter().for_each(|comparison| self.encode(&comparison.0));
+        }
+    }
+
+    pub fn jump_back(&mut self, code: Code, target: usize) {
+        self.keep_off_boundary();
+        let mut instruction = blank(code);
         instruction.set_op0_kind(OpKind::NearBranch64);
         instruction.set_near_branch64(target as u64);
         self.encode(&instruction);
@@ -165,7 +176,8 @@ pub fn jump_back(&mut self, code: Code, target: usize) { self.keep_off_boundary(
             &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
             &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
         ];
-        self.comparison = None; while !self.len.is_multiple_of(bytes) {
+        self.comparison = None;
+        while !self.len.is_multiple_of(bytes) {
             let nop = NOPS[(bytes - self.len % bytes).min(NOPS.len()) - 1];
             nop.iter().for_each(|&byte| self.encoder.write_u8(byte));
             self.len += nop.len();
@@ -179,7 +191,8 @@ pub fn jump_back(&mut self, code: Code, target: usize) { self.keep_off_boundary(
     }
 
     pub fn land(&mut self, jump: usize) {
-        self.comparison = None; self.patches.push((jump, self.len));
+        self.comparison = None;
+        self.patches.push((jump, self.len));
     }
 }
 

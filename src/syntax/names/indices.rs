@@ -124,7 +124,7 @@ impl Resolver<'_> {
             self.scopes.set_axes(variable.slot, !subscripts.is_empty());
         }
         self.names.indices.extend(indices.iter().map(|index| index.name.clone()));
-        statement.indices = indices;
+        (statement.indices, statement.is_in_loop) = (indices, self.scopes.is_in_loop());
         Ok(())
     }
 }

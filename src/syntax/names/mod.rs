@@ -20,6 +20,8 @@ use crate::limits::with_stack;
 pub(crate) struct Names {
     /// Those that may be read before they are assigned, in order of first appearance.
     pub inputs: Vec<Name>,
+    /// Where the inputs that were not given are first read.
+    pub places: FxHashMap<Name, Place>,
     /// Those that can be outputs, in order of first assignment.
     pub assigned: Vec<Name>,
     /// The outputs, unless the caller picks others.

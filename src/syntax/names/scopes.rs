@@ -99,6 +99,8 @@ impl Function {
 pub(super) struct Scopes {
     functions: Vec<Function>,
     inputs: Vec<Name>,
+    /// Where each of those that were not given is first read.
+    places: FxHashMap<Name, Place>,
     /// Those of the inputs and of the given names that have been read.
     read: FxHashSet<Name>,
     given: FxHashSet<Name>,
@@ -206,6 +208,7 @@ impl Scopes {
         self.give(name);
         if self.read.insert(name.clone()) {
             self.inputs.push(name.clone());
+            self.places.insert(name.clone(), local.place.clone());
         }
         local.slot = self.find(name).expect("it has a value now");
         Ok(())
@@ -245,6 +248,10 @@ impl Scopes {
     pub fn set_axes(&mut self, slot: Slot, has_axes: bool) {
         let variable = &mut self.top().variables[slot.0];
         variable.has_axes = has_axes && variable.role != Role::Index;
+    }
+
+    pub fn is_in_loop(&mut self) -> bool {
+        self.top().context.in_loop
     }
 
     pub fn enter_loop(&mut self) -> (Context, Vec<Slot>) {
@@ -322,6 +329,7 @@ impl Scopes {
     /// Fills in what is known at the end of a kernel.
     pub fn describe(mut self, names: &mut Names) {
         let kernel = self.functions.remove(0);
+        names.places = self.places;
         names.results = kernel.implicit.clone();
         names.results.extend(kernel.declared);
         let is_result = |(at, variable): &(usize, &Variable)| {

@@ -106,6 +106,10 @@ impl Parser {
         self.tokens.get(self.next + count).map_or("", |token| &self.text[token.span.clone()])
     }
 
+    fn previous(&self) -> &str {
+        self.next.checked_sub(1).map_or("", |last| &self.text[self.tokens[last].span.clone()])
+    }
+
     fn here(&self) -> Place {
         Place::Text(self.text.clone(), self.token().span.clone())
     }
@@ -133,7 +137,23 @@ impl Parser {
         };
         match self.peek() {
             "**" => error.help("write `pow(x, y)`"),
-            ":" => error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`"),
+            ":" | ".." => {
+                error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`")
+            }
+            "*" if self.previous() == "/" => error.help("comments start with `//`"),
+            _ if self.previous() == "rule" => {
+                error.help("a rule belongs in `Jit::define`, not in a kernel")
+            }
+            _ if self.previous() == "break" => {
+                error.help("`break` takes no value; assign a variable first")
+            }
+            _ if self.previous() == "match" => {
+                error.help("write `if a { .. } else if b { .. } else { .. }`")
+            }
+            _ if self.previous() == "const" => {
+                error.help("write `let`, or `fn name() = value` for what functions need too")
+            }
+            "/" if self.ahead(1) == "*" => error.help("comments start with `//`"),
             "and" | "or" => error.help("write `&&` or `||`"),
             "if" => error.help("write `if c { a } else { b }`"),
             "fn" => {
@@ -228,7 +248,7 @@ impl Parser {
     }
 
     fn end_statement(&self) -> Result<()> {
-        let follows_block = &self.text[self.tokens[self.next - 1].span.clone()] == "}";
+        let follows_block = self.previous() == "}";
         if self.token().starts_line || follows_block || matches!(self.peek(), ";" | "}") {
             return Ok(());
         }

@@ -128,6 +128,7 @@ impl Parser {
             ranges,
             scan,
             indices: Vec::new(),
+            is_in_loop: false,
             place,
         }))
     }
@@ -181,9 +182,11 @@ impl Parser {
         if !self.at_bracketed_range() {
             let start = self.term()?;
             return Ok(match self.peek() {
-                ".." | "..=" => {
-                    Iteration::Range { bounds: self.bounds(start)?, is_reversed: false, step: None }
-                }
+                ".." | "..=" => Iteration::Range {
+                    bounds: Box::new(self.bounds(start)?),
+                    is_reversed: false,
+                    step: None,
+                },
                 _ => Iteration::Elements(start),
             });
         }
@@ -204,7 +207,7 @@ impl Parser {
                 error!(Syntax, "a range takes `.rev()`, and then `.step_by(k)`").at(&self.here())
             );
         }
-        Ok(Iteration::Range { bounds, is_reversed, step })
+        Ok(Iteration::Range { bounds: Box::new(bounds), is_reversed, step })
     }
 
     fn eat_method(&mut self, name: &str) -> Result<bool> {
@@ -241,6 +244,9 @@ fn target(term: Term) -> Result<Target> {
     };
     match base {
         TermKind::Variable(variable) => Ok(Target { variable, subscripts, declares: None }),
+        TermKind::Field(..) => Err(error!(Syntax, "a field cannot be assigned")
+            .at(&term.place)
+            .help("assign the whole tuple, or take it apart with `let (mut a, mut b) = t`")),
         TermKind::Read(..) => {
             Err(error!(Syntax, "all subscripts go in one pair of brackets, as in `A[i,j]`")
                 .at(&term.place))

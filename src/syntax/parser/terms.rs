@@ -80,8 +80,9 @@ impl Parser {
         let (token, symbol) = (self.token(), self.peek());
         let is_attached = self.tokens[self.next + 1].span.start == token.span.end;
         if token.starts_line && !self.in_brackets && is_attached && matches!(symbol, "-" | "|") {
-            let help =
-                format!("to continue it, put a space after `{symbol}`; otherwise end it with `;`");
+            let help = format!(
+                "end the line before with `;`, or, to continue it, put a space after `{symbol}`"
+            );
             return Err(error!(Syntax, "this line may or may not continue the one before")
                 .help(help)
                 .at(&self.here()));
@@ -185,7 +186,13 @@ impl Parser {
         let first = self.next - 1;
         let mut parts = vec![self.bracketed(true, Self::term)?];
         if self.eat(";") {
-            return Ok(TermKind::Filled(Box::new(parts.remove(0)), self.list("]", Self::term)?));
+            let (Term { kind, place }, mut extents) =
+                (parts.remove(0), self.list("]", Self::term)?);
+            let TermKind::Filled(value, inner) = kind else {
+                return Ok(TermKind::Filled(Box::new(Term { kind, place }), extents));
+            };
+            extents.extend(inner);
+            return Ok(TermKind::Filled(value, extents));
         }
         if !self.eat(",") && self.peek() != "]" {
             return Err(self.unexpected("`,`, `;` or `]`"));

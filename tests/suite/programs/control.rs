@@ -101,6 +101,7 @@ fn tensors_are_values() {
     );
     assert_eq!(values::<i32>("fn bump(mut v) { v[0] += 1; v }; bump(x) - x", &[&x]), [1, 0, 0]);
     assert_eq!(values::<i32>("y = x; (y[0], y[2]) = (y[2], y[0]); y", &[&x]), [3, 2, 1]);
+    assert_eq!(eval("[[0.0; 3]; 2]", &[]).shape(), [2, 3]);
     let growing = "let mut y = [1]; for _ in 0..n { y[i] = pad(y[i], 0) + pad(y[i-1], 0) for i in 0..len(y); let z[i] = pad(y[i], 1) for i in 0..=len(y); y = z }; y";
     assert_eq!(values::<i64>(growing, &[&scalar(4)]), [1, 4, 6, 4, 1]);
     assert_eq!(

@@ -47,6 +47,12 @@ fn mistakes_in_programs_are_explained() {
         "x + [1, 2, 3]",
         "[[1, 2], [3]]",
         "|v| v",
+        "let mut h = 1u64; for i in 0..3 { h = h * 33 + i }",
+        "k = 8i32; while k > 0 { k = k / 2.0 }",
+        "for v in x { s += v; a = s }",
+        "if a > 0 { r = 1 }; r",
+        "(a, a) + (a, a, a)",
+        "random::normal(a, 1)",
     ] {
         let run = |kernel: redpoll::Kernel| {
             kernel.run(&inputs[..], &mut vec![Tensor::default(); kernel.outputs().len()][..])

@@ -97,6 +97,13 @@ fn random_bits_are_threefry() {
 }
 
 #[test]
+fn a_key_keeps_its_type_and_its_bits_through_a_loop() {
+    let text =
+        "let mut key = seed; for _ in 0..3 { key = random::split(key).0 }; random::bits(key, 0)";
+    assert_eq!(values::<u64>(text, &[&scalar(42)]), values::<u64>(text, &[&scalar(42u64)]));
+}
+
+#[test]
 fn random_numbers_are_the_same_everywhere_and_have_their_distribution() {
     let (jit, n) = (Jit::new().unwrap(), 200_000);
     let draw = |name: &str| {

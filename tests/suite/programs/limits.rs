@@ -6,7 +6,9 @@ use redpoll::{Cancel, ErrorKind, Jit, Limits, Tensor};
 
 use super::*;
 
-const RUNAWAYS: [&str; 6] = [
+const RUNAWAYS: [&str; 8] = [
+    "fn g(a, b) = 3 * a + b; s = n; s g= i for i in 0..1 << 40",
+    "s += sin(i % 7 + n) as i64 for i in 0..1 << 40",
     "while n != 1 { n = n / 2 }; n",
     "let mut s = n; for i in 0..1 << 62 { s = s * 3 + i }; s",
     "let mut s = n; for i in 0..1 << 50 { for j in 0..1 << 16 { s += i ^ j } }; s",
@@ -42,7 +44,7 @@ fn a_deadline_or_a_token_stops_a_runaway() {
             );
         });
     }
-    let mut halve = jit.formula::<i64, i64>(RUNAWAYS[0]).unwrap();
+    let mut halve = jit.formula::<i64, i64>(RUNAWAYS[2]).unwrap();
     assert_eq!(
         halve.call_with(&Limits::new().deadline(Instant::now()), 0).unwrap_err().kind(),
         ErrorKind::Cancelled

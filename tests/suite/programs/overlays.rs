@@ -72,6 +72,17 @@ fn the_last_overlay_comes_first_and_can_call_what_it_replaces() {
 }
 
 #[test]
+fn an_overlay_does_not_apply_to_its_own_text() {
+    let jit = Jit::new().unwrap();
+    overlay(
+        &jit,
+        "tropical",
+        "#[identity(inf)] fn add(a: f64, b: f64) = min(a, b); fn mul(a: f64, b: f64) = a + b",
+    );
+    assert_eq!(under(&jit, &["tropical"], "let v = [5, x]; s += v[i] * v[i] * 3; s", 2.0), 7.0);
+}
+
+#[test]
 fn a_typed_replacement_leaves_other_types_alone() {
     let jit = Jit::new().unwrap();
     overlay(&jit, "wide", "fn sqrt(x: f64) -> f64 = -1");

@@ -89,6 +89,8 @@ fn rules_rewrite_calls() {
     assert_eq!(at("log(exp(x))", 1000.0), 1000.0);
     assert_eq!(at("let e = exp(x); log(e)", 1000.0), 1000.0);
     assert_eq!(at("y[i] = log(exp(x + i)) for i in 0..1", 1000.0), 1000.0);
+    assert_eq!(at("log(exp([x, 1]))[0]", 1000.0), 1000.0);
+    assert_eq!(at("let v = [x; 2]; (v - v)[1]", f64::INFINITY), 0.0);
     assert_eq!(at("log(1 + x)", 1e-30), 1e-30);
     assert_eq!(at("log(2 + x)", -1.0), 0.0);
     assert_eq!(at("x - x", f64::INFINITY), 0.0);

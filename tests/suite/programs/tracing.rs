@@ -61,7 +61,12 @@ fn a_trace_gives_the_code_of_its_text() {
     })
     .unwrap();
     let size = |kernel: redpoll::Kernel| {
-        kernel.show(Stage::Assembly, (&[1.0], &[1.0]), &mut 0.0).unwrap().lines().filter(|line| !line.contains("nop")).count()
+        kernel
+            .show(Stage::Assembly, (&[1.0], &[1.0]), &mut 0.0)
+            .unwrap()
+            .lines()
+            .filter(|line| !line.contains("nop"))
+            .count()
     };
     assert_eq!(
         size(jit.kernel(&traced).unwrap()),

@@ -220,7 +220,7 @@ fn code_grows_linearly_with_operands_and_rank() {
         let operand =
             Tensor::from_entries(&vec![2; rank], &Format::csf(), [(vec![1; rank], 1.0)]).unwrap();
         let (kernel, inputs) = (
-            Jit::new().unwrap().kernel(&format!("C[{at}] = {}", terms.join(operator))).unwrap(),
+            Jit::new().unwrap().kernel(format!("C[{at}] = {}", terms.join(operator))).unwrap(),
             vec![operand; count],
         );
         assert_eq!(
