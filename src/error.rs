@@ -187,6 +187,10 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    pub fn is_same_line(&self, other: &Place) -> bool {
+        matches!((self, other), (Place::Rust(own), Place::Rust(other)) if own == other)
+    }
+
     #[track_caller]
     pub fn caller() -> Self {
         Place::Rust(Location::caller())

@@ -40,14 +40,14 @@ pub use cache::{CacheStats, Report, Stale};
 pub use codegen::Backend;
 pub use compile::Stage;
 pub use error::{Error, ErrorKind, Result};
-pub use jit::{Arguments, Batch, Code, Formula, Jit, Kernel, Options};
+pub use jit::{Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options};
 pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tensor, View, ViewMut,
 };
 #[doc(inline)]
-pub use trace::Function;
+pub use trace::{Function, array};
 pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 
 /// The manual. Its examples run as tests.

@@ -7,10 +7,12 @@ EXAMPLES is the folder of the built examples. DATA is a folder of public files, 
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -234,6 +236,36 @@ class Run(unittest.TestCase):
                 expected = scipy.sparse.coo_array(scipy.io.mmread(self.folder / "tidy.mtx")).toarray()
                 actual = self.result("B[i] = A[i]" if is_vector else "B[i,j] = A[i,j]", "B", A=path)
                 np.testing.assert_array_equal(actual, expected[:, 0] if is_vector else expected, strict=True)
+
+
+class Arrays(unittest.TestCase):
+    """The results that `tests/suite/arrays/operations.rs` has left. One that is missing was an error."""
+
+    @unittest.skipUnless("REDPOLL_CASES" in os.environ, "no results of the Rust tests")
+    def test_operations(self):
+        def put(m, p, values):
+            m = m.copy()
+            m[:, p] = values
+            return m
+
+        def add_at(m, p, value):
+            m = m.copy()
+            np.add.at(m, (slice(None), p), value)
+            return m
+
+        folder = Path(os.environ["REDPOLL_CASES"])
+        lines = (folder / "cases.txt").read_text().splitlines()
+        self.assertGreater(len(lines), 300)
+        for setup, number, expression in (line.split(" ", 2) for line in lines):
+            operands = {name: np.load(folder / f"{name}{setup}.npy") for name in "ampv"}
+            result = folder / f"result{setup}_{number}.npy"
+            with self.subTest(expression=expression, shape=operands["a"].shape), warnings.catch_warnings(action="ignore"):
+                try:
+                    expected = np.asarray(eval(expression, {"np": np, "put": put, "add_at": add_at, **operands}))
+                except (ValueError, IndexError):
+                    self.assertFalse(result.exists(), "NumPy refuses it")
+                else:
+                    np.testing.assert_allclose(np.load(result), expected, rtol=1e-5, atol=1e-6, strict=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! The entry point: a [`Jit`], and the handles that it makes.
 
+mod arrays;
 mod batch;
 mod code;
 mod edit;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use arrays::ArrayFunction;
 pub use batch::Batch;
 pub use code::Code;
 pub use formula::{Arguments, Formula};

@@ -137,23 +137,44 @@ impl Options {
         let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
         let mut names = Names::resolve(&mut script, &[inputs, &constants].concat())?;
         names.inputs.retain(|name| !constants.contains(name));
+        self.program_of(Source { script, names }, origin.label(), &origin.identity())
+    }
+
+    /// The names that the caller has given to the outputs.
+    pub(super) fn output_names(&self) -> &[Name] {
+        self.outputs.as_deref().unwrap_or_default()
+    }
+
+    /// The program of a graph of arrays, which has its own inputs and outputs.
+    pub(super) fn graph_program(&self, source: Source, identity: &str) -> Result<Program> {
+        if self.inputs.is_some() || !self.pins.constants.is_empty() {
+            return Err(error!(
+                Argument,
+                "the inputs of a graph of arrays are its placeholders, so options cannot name any"
+            ));
+        }
+        let label =
+            format!("arrays ({}) -> ({})", list(&source.names.inputs), list(&source.names.last))
+                .into();
+        Options { outputs: Some(source.names.last.clone()), ..self.clone() }.program_of(
+            source,
+            label,
+            &format!("arrays {identity}"),
+        )
+    }
+
+    fn program_of(&self, source: Source, label: Name, identity: &str) -> Result<Program> {
         let interface = Interface {
-            inputs: self.inputs.clone().unwrap_or_else(|| names.inputs.clone()),
-            outputs: self.outputs.clone().unwrap_or_else(|| names.last.clone()),
+            inputs: self.inputs.clone().unwrap_or_else(|| source.names.inputs.clone()),
+            outputs: self.outputs.clone().unwrap_or_else(|| source.names.last.clone()),
         };
-        self.check(&interface, &names, &constants)?;
+        let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
+        self.check(&interface, &source.names, &constants)?;
         let Options { freedom, backend, parallel, .. } = *self;
         Ok(Program {
-            spec: Spec {
-                source: Source { script, names },
-                interface,
-                pins: self.pins.clone(),
-                freedom,
-                backend,
-                parallel,
-            },
-            label: self.name.clone().unwrap_or_else(|| origin.label()),
-            identity: format!("{self:?}{}", origin.identity()).into(),
+            spec: Spec { source, interface, pins: self.pins.clone(), freedom, backend, parallel },
+            label: self.name.clone().unwrap_or(label),
+            identity: format!("{self:?}{identity}").into(),
         })
     }
 

@@ -490,6 +490,10 @@ impl Stager<'_> {
                     .filter(|types| types.len() < 80)
                     .unwrap_or("..".into())
             };
+            // An operation on arrays is a function that stands where it is called.
+            if site.function.name.place.is_same_line(site.place) {
+                return stop;
+            }
             stop.map(|error| error.called_from(site.place, format!("in `{name}({})`", types())))
         })
     }

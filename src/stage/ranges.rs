@@ -175,8 +175,11 @@ impl Inference<'_, '_> {
 
     fn check_offset(&self, read: &Use) -> Result<()> {
         let descends = read.subscript.terms.iter().any(|term| term.1 < 0);
-        let negative =
-            read.subscript.offset.as_constant().is_some_and(|offset| offset < i64::from(descends));
+        let negative = read.subscript.offset.as_constant().is_some_and(|offset| {
+            // `len(x) - 1 - i` is right even where the extent is known to be 0 or 1.
+            offset < i64::from(descends)
+                && !(descends && self.stager.program.as_int(read.extent) == Some(offset + 1))
+        });
         if negative && self.indices(read).all(|at| self.known[at].explicit.is_none()) {
             return Err(error!(
                 OutOfRange,

@@ -10,4 +10,6 @@ mod parser;
 
 pub(crate) use ast::*;
 pub(crate) use names::Names;
-pub(crate) use parser::{is_operator_name, parse_definitions, parse_function, parse_kernel};
+pub(crate) use parser::{
+    is_operator_name, parse_definitions, parse_function, parse_generated, parse_kernel,
+};

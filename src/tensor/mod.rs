@@ -19,6 +19,8 @@ mod indices;
 mod interop;
 mod layout;
 mod level;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod owned;
 mod part;
 mod scalar;

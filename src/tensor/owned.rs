@@ -109,6 +109,15 @@ impl Tensor {
         &self.descriptor
     }
 
+    /// The same for a tensor and its clones, and for no other while it lives.
+    pub(crate) fn addresses(&self) -> [usize; 3] {
+        [
+            Arc::as_ptr(&self.layout).addr(),
+            Arc::as_ptr(&self.values).addr(),
+            self.sparse.as_ref().map_or(0, |sparse| Arc::as_ptr(sparse).addr()),
+        ]
+    }
+
     /// The bytes of its values and index arrays.
     pub(crate) fn bytes(&self) -> usize {
         let arrays = self.sparse.iter().flat_map(|sparse| &sparse.arrays);

@@ -22,38 +22,35 @@ pub fn branch<S: Traced>(
 ) -> S {
     let place = Place::caller();
     let test = record(&place, |tape| test.operand(tape).0);
-    let arm = |run: &dyn Fn() -> S| {
-        block(&place, |_| (), |()| run(), |tape, value| Some(value.term(tape).0))
+    let mut model = None;
+    let mut arm = |run: &dyn Fn() -> S| {
+        block(&place, |_| (), |()| run(), |tape, value| Some(model.insert(value).term(tape).0))
     };
     let kind = TermKind::If(vec![(test, arm(&then))], Some(Box::new(arm(&otherwise))));
-    record(&place, |tape| tape.take(tape.term(kind), Type::Any))
+    record(&place, |tape| tape.take_like(tape.term(kind), &model.expect("an arm has run")))
 }
 
-/// The variable that holds the state of a loop.
-struct State<'a>(Local, &'a Place);
+/// The variable that holds the state of a loop, and its first value.
+struct State<'a, S>(Local, &'a Place, S);
 
-impl<'a> State<'a> {
-    fn new(start: impl Traced, place: &'a Place) -> Self {
+impl<'a, S: Traced> State<'a, S> {
+    fn new(start: S, place: &'a Place) -> Self {
         record(place, |tape| {
-            let (start, variable) = (start.term(tape).0, tape.variable("state").1);
+            let (value, variable) = (start.term(tape).0, tape.variable("state").1);
             tape.push(Statement::Let(
                 Pattern::Name(variable.clone(), Mutability::Mutable),
                 Type::Any,
-                start,
+                value,
             ));
-            State(variable, place)
+            State(variable, place, start)
         })
     }
 
-    fn get<S: Traced>(&self, tape: &mut Tape) -> S {
-        tape.take(self.0.term(), Type::Any)
+    fn get(&self, tape: &mut Tape) -> S {
+        tape.take_like(self.0.term(), &self.2)
     }
 
-    fn body<A, S: Traced>(
-        &self,
-        start: impl FnOnce(&mut Tape) -> A,
-        run: impl FnOnce(A, S) -> S,
-    ) -> LoopBody {
+    fn body<A>(&self, start: impl FnOnce(&mut Tape) -> A, run: impl FnOnce(A, S) -> S) -> LoopBody {
         let keep = |tape: &mut Tape, next: S| {
             let (target, next) = (
                 Target { variable: self.0.clone(), subscripts: Vec::new(), declares: None },
@@ -73,7 +70,7 @@ impl<'a> State<'a> {
         }
     }
 
-    fn after<S: Traced>(self, kind: TermKind) -> S {
+    fn after(self, kind: TermKind) -> S {
         record(self.1, |tape| {
             tape.push(Statement::Term(tape.term(kind)));
             self.get(tape)
@@ -116,14 +113,14 @@ pub fn while_loop<S: Traced>(
     state.after(TermKind::While(Box::new(test), Box::new(body)))
 }
 
-/// Records `let y[kept] operator= element`, and returns `y`.
+/// Records `let y[kept] operator= element`, and returns `y` with its rank.
 #[track_caller]
 pub(super) fn statement<K: Ranges, R: Ranges, S: Traced>(
     operator: Option<&str>,
     kept: K,
     reduced: R,
     element: impl FnOnce(K::Point, R::Point) -> S,
-) -> Handle {
+) -> (Handle, usize) {
     let (place, mut bounds, mut indices) =
         (Place::caller(), Syntax(Vec::new()), Syntax(Vec::new()));
     let rank = record(&place, |tape| {
@@ -164,7 +161,7 @@ pub(super) fn statement<K: Ranges, R: Ranges, S: Traced>(
             indices,
             ..Assignment::plain(target, value)
         }));
-        handle
+        (handle, rank)
     })
 }
 
@@ -175,7 +172,7 @@ pub fn reduce<R: Ranges, S: Traced>(
     ranges: R,
     element: impl Fn(R::Point) -> S,
 ) -> S {
-    let total = statement(Some(operator), (), ranges, |(), point| element(point));
+    let (total, _) = statement(Some(operator), (), ranges, |(), point| element(point));
     record(&Place::caller(), |tape| {
         let total = tape.read(total);
         tape.take(total, Type::Any)

@@ -2,7 +2,8 @@
 // The sealed traits speak of the syntax tree, which no user can name.
 #![allow(private_interfaces)]
 
-mod array;
+#[doc(hidden)]
+pub mod array;
 mod control;
 mod function;
 mod ranges;
@@ -10,10 +11,11 @@ mod tape;
 mod traced;
 mod value;
 
+#[doc(no_inline)]
 pub use array::Array;
 pub use control::{branch, call, for_range, reduce, while_loop};
 pub use function::{Callback, Function, TraceFn};
 
 pub use ranges::{Ranges, Span, Subscripts};
 pub use traced::{Dyn, Kind, Traced};
-pub use value::{IntoVal, Val};
+pub use value::{IntoVal, Real, Val};

@@ -72,7 +72,7 @@ pub(super) fn trace<T>(run: impl FnOnce() -> T) -> Result<(T, usize)> {
 }
 
 impl Tape {
-    fn new() -> Tape {
+    pub(super) fn new() -> Tape {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         let mut tape = Tape {
@@ -91,7 +91,7 @@ impl Tape {
         self.id
     }
 
-    fn fail(&mut self, error: Error) {
+    pub(super) fn fail(&mut self, error: Error) {
         self.error.get_or_insert(error.at(&self.place));
     }
 
@@ -173,6 +173,14 @@ impl Tape {
             statements: Vec::new(),
             declared: Vec::new(),
         });
+    }
+
+    /// The statements of the outermost block, and the number of slots.
+    pub(super) fn finish(mut self) -> Result<(Block, usize)> {
+        let TermKind::Block(block) = self.close(0, None).kind else {
+            unreachable!("a block was closed")
+        };
+        self.error.map_or(Ok((block, self.slots.len())), Err)
     }
 
     pub(super) fn depth(&self) -> usize {

@@ -2,27 +2,45 @@
 
 use super::tape::Tape;
 use crate::syntax::{ElementType, Pattern, Statement, Term, TermKind, Type};
-use crate::tensor::{DType, Element};
+use crate::tensor::DType;
 
 /// An element type that is known only when the trace is compiled. It makes a trace generic.
 #[derive(Clone, Copy, Debug)]
 pub enum Dyn {}
 
-/// What a traced value holds: an [`Element`] type, or [`Dyn`].
+/// What a traced value holds: an [`Element`](crate::Element) type, or [`Dyn`].
 pub trait Kind: KindInfo {}
 
 impl<T: KindInfo> Kind for T {}
 
 pub trait KindInfo: Copy + 'static {
     const KNOWN: Option<DType>;
+    /// The type of a sum.
+    type Wide: Kind;
+    /// The type of a mean.
+    type Float: Kind;
 }
 
-impl<T: Element> KindInfo for T {
-    const KNOWN: Option<DType> = Some(T::DTYPE);
+macro_rules! kinds {
+    ($($type:ty, $known:expr, $wide:ty, $float:ty;)*) => {$(
+        impl KindInfo for $type {
+            const KNOWN: Option<DType> = $known;
+            type Wide = $wide;
+            type Float = $float;
+        }
+    )*};
 }
 
-impl KindInfo for Dyn {
-    const KNOWN: Option<DType> = None;
+kinds! {
+    bool, Some(DType::Bool), i64, f64;
+    u8, Some(DType::U8), u64, f64;
+    i32, Some(DType::I32), i64, f64;
+    u32, Some(DType::U32), u64, f64;
+    i64, Some(DType::I64), i64, f64;
+    u64, Some(DType::U64), u64, f64;
+    f32, Some(DType::F32), f32, f32;
+    f64, Some(DType::F64), f64, f64;
+    Dyn, None, Dyn, Dyn;
 }
 
 pub(super) fn element_type<T: Kind>() -> ElementType {
@@ -45,9 +63,19 @@ pub trait Structure: Sized {
     fn fresh(tape: &mut Tape, name: &mut dyn FnMut() -> String) -> (Self, Syntax<Pattern>);
 
     fn term(&self, tape: &mut Tape) -> Syntax<Term>;
+
+    /// Takes the ranks of a value that this one stands in for.
+    fn inherit(&mut self, _model: &Self) {}
 }
 
 impl Tape {
+    /// The value of a term, which has the ranks of `model`.
+    pub(super) fn take_like<S: Traced>(&mut self, value: Term, model: &S) -> S {
+        let mut state: S = self.take(value, Type::Any);
+        state.inherit(model);
+        state
+    }
+
     /// The value of a term, which must have the type `ty`.
     pub(super) fn take<S: Traced>(&mut self, value: Term, ty: Type) -> S {
         let (state, Syntax(pattern)) = S::fresh(self, &mut || "value".into());
@@ -74,6 +102,10 @@ impl<S: Traced, const N: usize> Structure for [S; N] {
     fn term(&self, tape: &mut Tape) -> Syntax<Term> {
         let parts = self.iter().map(|part| part.term(tape).0).collect();
         Syntax(tape.term(TermKind::Tuple(parts)))
+    }
+
+    fn inherit(&mut self, model: &Self) {
+        self.iter_mut().zip(model).for_each(|(part, model)| part.inherit(model));
     }
 }
 
@@ -108,6 +140,10 @@ macro_rules! tuple {
             fn term(&self, tape: &mut Tape) -> Syntax<Term> {
                 let parts = vec![$(self.$field.term(tape).0),*];
                 Syntax(tape.term(TermKind::Tuple(parts)))
+            }
+
+            fn inherit(&mut self, _model: &Self) {
+                $(self.$field.inherit(&_model.$field);)*
             }
         }
     };

@@ -1,9 +1,8 @@
-//! Traced scalars, and the operators that they share with traced arrays.
+//! Traced scalars.
 
 use std::marker::PhantomData;
 use std::ops;
 
-use super::array::{Array, ArrayOperand};
 use super::tape::{Handle, Tape, record};
 use super::traced::{Dyn, Kind, Syntax, element_type, handle};
 use crate::error::Place;
@@ -33,23 +32,11 @@ impl<T: Kind> Operand<T> for Val<T> {
     }
 }
 
-impl<T: Kind> ArrayOperand<T> for Val<T> {
-    fn elements(self, tape: &mut Tape) -> Syntax<Term> {
-        self.operand(tape)
-    }
-}
-
 macro_rules! numbers {
     ($($number:ty => $kind:ty),*) => {$(
         impl Operand<$kind> for $number {
             fn operand(self, tape: &mut Tape) -> Syntax<Term> {
                 Syntax(tape.term(TermKind::Literal(self.into(), <$kind as super::traced::KindInfo>::KNOWN)))
-            }
-        }
-
-        impl ArrayOperand<$kind> for $number {
-            fn elements(self, tape: &mut Tape) -> Syntax<Term> {
-                Operand::<$kind>::operand(self, tape)
             }
         }
     )*};
@@ -59,10 +46,7 @@ numbers!(bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64,
 
 /// Records an operator on the terms that `operands` gives.
 #[track_caller]
-pub(super) fn apply<const N: usize>(
-    name: &str,
-    operands: impl FnOnce(&mut Tape) -> [Term; N],
-) -> Handle {
+fn apply<const N: usize>(name: &str, operands: impl FnOnce(&mut Tape) -> [Term; N]) -> Handle {
     record(&Place::caller(), |tape| {
         let operands = operands(tape).into();
         tape.bind("value", TermKind::Call(name.into(), None, operands))
@@ -70,7 +54,7 @@ pub(super) fn apply<const N: usize>(
 }
 
 #[track_caller]
-pub(super) fn cast<T: Kind>(handle: Handle) -> Handle {
+fn cast<T: Kind>(handle: Handle) -> Handle {
     record(&Place::caller(), |tape| {
         let (value, link) = (
             tape.read(handle),
@@ -100,7 +84,7 @@ impl<T: Kind> Val<T> {
     }
 }
 
-impl<T: Element + IntoVal<T>> From<T> for Val<T> {
+impl<T: Element + Kind + IntoVal<T>> From<T> for Val<T> {
     #[track_caller]
     fn from(value: T) -> Val<T> {
         Val::new(value)
@@ -158,29 +142,15 @@ macro_rules! operators {
             }
         }
 
-        operators!(@arrays $trait $method Array<T>, &Array<T>);
         operators!(@numbers $trait $method bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
     )*};
-    (@arrays $trait:ident $method:ident $($array:ty),*) => {$(
-        impl<T: Kind, R: ArrayOperand<T>> ops::$trait<R> for $array {
-            type Output = Array<T>;
-
-            #[track_caller]
-            fn $method(self, other: R) -> Array<T> {
-                Array(apply(stringify!($method), |tape| [tape.read(self.0), other.elements(tape).0]), PhantomData)
-            }
-        }
-    )*};
     (@numbers $trait:ident $method:ident $($number:ty => $kind:ty),*) => {$(
-        operators!(@left $trait $method $number, Val $kind, Val<$kind>, Array $kind, Array<$kind>, Array $kind, &Array<$kind>);
-    )*};
-    (@left $trait:ident $method:ident $number:ty, $($output:ident $kind:ty, $right:ty),*) => {$(
-        impl ops::$trait<$right> for $number {
-            type Output = $output<$kind>;
+        impl ops::$trait<Val<$kind>> for $number {
+            type Output = Val<$kind>;
 
             #[track_caller]
-            fn $method(self, other: $right) -> Self::Output {
-                $output(apply(stringify!($method), |tape| [Operand::<$kind>::operand(self, tape).0, tape.read(other.0)]), PhantomData)
+            fn $method(self, other: Val<$kind>) -> Self::Output {
+                Val(apply(stringify!($method), |tape| [Operand::<$kind>::operand(self, tape).0, tape.read(other.0)]), PhantomData)
             }
         }
     )*};
@@ -200,23 +170,16 @@ operators! {
 }
 
 macro_rules! prefixes {
-    ($($trait:ident $method:ident $type:ty => $output:ident,)*) => {$(
-        impl<T: Kind> ops::$trait for $type {
-            type Output = $output<T>;
+    ($($trait:ident $method:ident),*) => {$(
+        impl<T: Kind> ops::$trait for Val<T> {
+            type Output = Val<T>;
 
             #[track_caller]
-            fn $method(self) -> $output<T> {
-                $output(apply(stringify!($method), |tape| [tape.read(self.0)]), PhantomData)
+            fn $method(self) -> Val<T> {
+                Val(apply(stringify!($method), |tape| [tape.read(self.0)]), PhantomData)
             }
         }
     )*};
 }
 
-prefixes! {
-    Neg neg Val<T> => Val,
-    Not not Val<T> => Val,
-    Neg neg Array<T> => Array,
-    Not not Array<T> => Array,
-    Neg neg &Array<T> => Array,
-    Not not &Array<T> => Array,
-}
+prefixes!(Neg neg, Not not);

@@ -23,7 +23,11 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
 }
 
 /// Takes one inner reduction out of `statement`, and returns it.
-fn split(program: &mut Program, statement: &mut Statement, freedom: Freedom) -> Option<Statement> {
+pub(super) fn split(
+    program: &mut Program,
+    statement: &mut Statement,
+    freedom: Freedom,
+) -> Option<Statement> {
     let (product, factors) = factors(program, statement, freedom)?;
     let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
     let indices: IndexSet = statement.indices();
@@ -71,7 +75,7 @@ fn split(program: &mut Program, statement: &mut Statement, freedom: Freedom) -> 
 }
 
 /// The operator at the top of the body and its operands, if the laws allow regrouping them.
-fn factors(
+pub(super) fn factors(
     program: &Program,
     statement: &Statement,
     freedom: Freedom,

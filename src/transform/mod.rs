@@ -7,6 +7,7 @@ mod inline;
 mod pack;
 mod prune;
 mod raise;
+mod regroup;
 mod sparse;
 
 use crate::error::Result;
@@ -49,10 +50,11 @@ impl Freedom {
 pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     type Pass = fn(&mut Program, Freedom) -> Result<()>;
     const ALWAYS: bool = true;
-    const PASSES: [(Pass, bool); 11] = [
+    const PASSES: [(Pass, bool); 12] = [
         (prune::run, !ALWAYS),
         (raise::run, !ALWAYS),
         (cancel::run, !ALWAYS),
+        (regroup::run, !ALWAYS),
         (factor::run, !ALWAYS),
         (inline::run, ALWAYS),
         (prune::run, !ALWAYS),

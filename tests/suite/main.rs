@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod accuracy;
+mod arrays;
 mod conformance;
 mod errors;
 mod files;

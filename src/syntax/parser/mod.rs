@@ -20,8 +20,12 @@ const KEYWORDS: [&str; 18] = [
 
 /// Parses statements and local functions. The names in the statements are not resolved yet.
 pub(crate) fn parse_kernel(text: &str) -> Result<Script> {
+    script(Parser::new(text)?)
+}
+
+fn script(mut parser: Parser) -> Result<Script> {
     let mut functions = Vec::new();
-    let body = Parser::new(text)?.statements(Some(&mut functions))?;
+    let body = parser.statements(Some(&mut functions))?;
     Ok(Script { functions: close_all(functions)?, body })
 }
 
@@ -48,7 +52,15 @@ pub(crate) fn parse_definitions(text: &str) -> Result<Definitions> {
 
 /// Parses functions, which may be followed by a closure. The last of all is the entry.
 pub(crate) fn parse_function(text: &str) -> Result<Unit> {
-    let Script { functions, body } = parse_kernel(text)?;
+    unit(parse_kernel(text)?, text)
+}
+
+/// Like [`parse_function`], for text that no user has seen. All its parts have one place.
+pub(crate) fn parse_generated(text: &str, place: &Place) -> Result<Unit> {
+    unit(script(Parser { place: Some(place.clone()), ..Parser::new(text)? })?, text)
+}
+
+fn unit(Script { functions, body }: Script, text: &str) -> Result<Unit> {
     let entry = match (&body.statements[..], body.value.map(|value| value.kind), functions.last()) {
         ([], None, Some(last)) => last.clone(),
         ([], Some(TermKind::Closure(mut closure)), _) => {
@@ -86,12 +98,21 @@ struct Parser {
     depth: usize,
     /// Whether the innermost bracket is one in which a new line cannot start a statement.
     in_brackets: bool,
+    /// What stands for every place in the text.
+    place: Option<Place>,
 }
 
 impl Parser {
     fn new(text: &str) -> Result<Self> {
         let text = Arc::from(text);
-        Ok(Parser { tokens: tokenize(&text)?, text, next: 0, depth: 0, in_brackets: false })
+        Ok(Parser {
+            tokens: tokenize(&text)?,
+            text,
+            next: 0,
+            depth: 0,
+            in_brackets: false,
+            place: None,
+        })
     }
 
     fn token(&self) -> &Token {
@@ -111,13 +132,17 @@ impl Parser {
     }
 
     fn here(&self) -> Place {
-        Place::Text(self.text.clone(), self.token().span.clone())
+        self.place(self.token().span.clone())
     }
 
     /// The place from token `first` to the last one consumed.
     fn since(&self, first: usize) -> Place {
         let span = self.tokens[first].span.start..self.tokens[self.next - 1].span.end;
-        Place::Text(self.text.clone(), span)
+        self.place(span)
+    }
+
+    fn place(&self, span: std::ops::Range<usize>) -> Place {
+        self.place.clone().unwrap_or_else(|| Place::Text(self.text.clone(), span))
     }
 
     fn eat(&mut self, text: &str) -> bool {

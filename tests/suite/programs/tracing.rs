@@ -34,7 +34,7 @@ fn operators_and_statements_mean_their_text() {
     means(Function::trace(|a: Array<f64>, x: Array<f64>| -(&a * &x) + 1.0), "1 - A * x", &[&a, &x]);
     let product = || {
         Function::trace(|a: Array<f64>, x: Array<f64>| {
-            Array::reduce("add", .., .., |i, j| a.at((i, j)) * x.at(j))
+            Array::from_reduction("add", .., .., |i, j| a.at((i, j)) * x.at(j))
         })
     };
     means(product(), "y[i] += A[i,j] * x[j]", &[&a, &x]);

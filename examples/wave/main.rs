@@ -1,0 +1,91 @@
+//! Solves the wave equation on a periodic square by the nodal discontinuous Galerkin method, with
+//! cubics on triangles, and draws the pressure.
+//!
+//! ```text
+//! cargo run --release --example wave [CELLS [PICTURE.ppm]]
+//! ```
+//!
+//! It solves on a grid of `CELLS` by `CELLS`, and on one half as fine. It fails unless the error falls
+//! at about the fourth order.
+
+mod mesh;
+mod scheme;
+
+use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use mesh::Mesh;
+use redpoll::array::Array;
+use redpoll::{InOut, Jit, Options, Tensor};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const END: f64 = 0.2;
+
+/// The pressure at the end, and its error as a root mean square.
+fn solve(jit: &Jit, cells: usize) -> Result<(Array<f64>, f64)> {
+    let (mesh, start) = (Mesh::new(jit, [cells; 2])?, Instant::now());
+    let (step, count) =
+        (scheme::step(jit, &mesh, Options::new())?, (END / mesh.step()).ceil() as usize);
+    let [p, u, v] = scheme::exact(&mesh, 0.0);
+    let [mut p, mut u, mut v] = jit.freeze((&p, &u, &v))?;
+    for done in 0..count {
+        step.run(END / count as f64, (InOut(&mut p), InOut(&mut u), InOut(&mut v)))?;
+        if stderr().is_terminal() {
+            eprint!("step {done} of {count}\r");
+        }
+    }
+    let pressure = Array::<f64>::thaw(&p);
+    let error = jit
+        .freeze(&(&pressure - &scheme::exact(&mesh, END)[0]).square().mean(..).sqrt())?
+        .to_vec::<f64>()?[0];
+    println!(
+        "{} triangles, {count} steps in {:.2?}: error {error:.2e}",
+        2 * cells * cells,
+        start.elapsed()
+    );
+    Ok((pressure, error))
+}
+
+/// Colours each cell by its mean pressure, from blue to red.
+fn picture(jit: &Jit, pressure: &Array<f64>, cells: usize) -> Result<Vec<u8>> {
+    let side = 512usize.next_multiple_of(cells);
+    let level =
+        pressure.mean(0).reshape(&[cells as isize, cells as isize, 2]).mean(2).flip(0) / 2.0;
+    let cell = Array::<i64>::arange(side) / (side / cells) as i64;
+    let colours = Array::stack(&[1.0 + &level, 1.0 - level.abs(), 1.0 - &level], -1)
+        .take(&cell, 0)
+        .take(&cell, 1);
+    let pixels: Tensor = jit.freeze(&(255.0 * colours).astype::<u8>())?;
+    Ok([format!("P6 {side} {side} 255\n").into_bytes(), pixels.to_vec()?].concat())
+}
+
+fn run(cells: usize, path: &str) -> Result<()> {
+    let jit = Jit::new()?;
+    let ((_, coarse), (pressure, fine)) = (solve(&jit, cells / 2)?, solve(&jit, cells)?);
+    std::fs::write(path, picture(&jit, &pressure, cells)?)
+        .map_err(|error| format!("{path}: {error}"))?;
+    let order = (coarse / fine).ln() / (cells as f64 / (cells / 2) as f64).ln();
+    println!("order of convergence: {order:.2}\npicture: {path}");
+    if order > 3.7 { Ok(()) } else { Err("the order should be about 4".into()) }
+}
+
+fn main() -> ExitCode {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let Some(cells) = args
+        .first()
+        .map_or(Some(32), |cells| cells.parse().ok())
+        .filter(|cells| (8..=1024).contains(cells) && args.len() <= 2)
+    else {
+        eprintln!("usage: wave [CELLS [PICTURE.ppm]], with 8 to 1024 cells");
+        return ExitCode::from(2);
+    };
+    run(cells, args.get(1).map_or("wave.ppm", String::as_str)).map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,254 @@
+//! Operations on each element, with broadcasting.
+
+use std::ops;
+use std::sync::Arc;
+
+use super::Array;
+use super::create::cast_to;
+use super::node::{Node, Origin, Written};
+use super::shape::{aligned, broadcast, indices, misfit};
+use crate::error::{Result, error, list};
+use crate::syntax::is_operator_name;
+use crate::trace::value::Real;
+use crate::trace::{Dyn, Kind, Val};
+
+/// An operand of an operation on arrays: an [`Array<T>`], a reference to one, a [`Val<T>`], or a Rust
+/// number of that type. For [`Dyn`], an `f64` or an `i64` is a literal, which takes the type that it meets.
+pub trait Operand<T>: IntoNode<T> {}
+
+impl<T, V: IntoNode<T>> Operand<T> for V {}
+
+pub trait IntoNode<T> {
+    #[track_caller]
+    fn node(self) -> Arc<Node>;
+}
+
+impl<T> IntoNode<T> for Array<T> {
+    fn node(self) -> Arc<Node> {
+        self.0
+    }
+}
+
+impl<T> IntoNode<T> for &Array<T> {
+    fn node(self) -> Arc<Node> {
+        self.0.clone()
+    }
+}
+
+impl<T> IntoNode<T> for Val<T> {
+    fn node(self) -> Arc<Node> {
+        Node::leaf(Origin::Traced(self.0), Some(Vec::new()))
+    }
+}
+
+pub(super) fn check_operator(name: &str) -> Result<()> {
+    if is_operator_name(name) {
+        Ok(())
+    } else {
+        Err(error!(Syntax, "`{name}` cannot be the name of an operator"))
+    }
+}
+
+/// Maps `element`, which is given the text of each operand's element. Without ranks, the language's
+/// own broadcasting does it.
+#[track_caller]
+fn map(
+    name: &str,
+    operands: &[&Arc<Node>],
+    helpers: &'static str,
+    element: impl Fn(&str) -> String,
+) -> Arc<Node> {
+    let written =
+        match operands.iter().map(|operand| operand.shape.as_deref()).collect::<Option<Vec<_>>>() {
+            None => Ok(Written {
+                helpers,
+                body: format!(
+                    "let y = {}",
+                    element(&list((0..operands.len()).map(|at| format!("a{at}"))))
+                ),
+                shape: None,
+            }),
+            Some(shapes) => broadcast(&shapes).ok_or_else(|| misfit(name, &shapes)).map(|shape| {
+                let all = indices(shape.len());
+                let reads = list(
+                    shapes
+                        .iter()
+                        .enumerate()
+                        .map(|(at, own)| format!("a{at}[{}]", aligned(own, &shape, &all))),
+                );
+                Written {
+                    helpers,
+                    ..Written::new(format!("let y[{}] = {}", list(&all), element(&reads)), shape)
+                }
+            }),
+        };
+    Node::apply(operands, check_operator(name).and(written))
+}
+
+impl<T: Kind> Array<T> {
+    #[track_caller]
+    pub(super) fn elementwise<U>(
+        &self,
+        operator: &str,
+        others: &[&Arc<Node>],
+        helpers: &'static str,
+    ) -> Array<U> {
+        Array::of(map(operator, &[&[&self.0], others].concat(), helpers, |reads| {
+            format!("{operator}({reads})")
+        }))
+    }
+
+    /// Applies an operator of the kernel's world to each element.
+    #[track_caller]
+    pub fn map(&self, operator: &str) -> Array<T> {
+        self.elementwise(operator, &[], "")
+    }
+
+    /// Applies an operator of the kernel's world to each pair of elements.
+    #[track_caller]
+    pub fn zip_with(&self, operator: &str, other: impl Operand<T>) -> Array<T> {
+        self.elementwise(operator, &[&other.node()], "")
+    }
+
+    /// Converts each element as `as` does. A cast to [`Dyn`] changes only the Rust type.
+    #[track_caller]
+    pub fn astype<U: Kind>(&self) -> Array<U> {
+        if U::KNOWN.is_none() {
+            return Array::of(self.0.clone());
+        }
+        Array::of(map("astype", &[&self.0], "", |read| format!("{read}{}", cast_to::<U>())))
+    }
+
+    /// Each element, or the bound that it is beyond.
+    #[track_caller]
+    pub fn clip(&self, low: impl Operand<T>, high: impl Operand<T>) -> Array<T> {
+        self.elementwise("clip", &[&low.node(), &high.node()], "")
+    }
+}
+
+impl Array<bool> {
+    /// The standard's `where`: the element of `then` where this holds, and elsewhere that of `otherwise`.
+    #[track_caller]
+    pub fn where_<T: Kind>(&self, then: impl Operand<T>, otherwise: impl Operand<T>) -> Array<T> {
+        self.elementwise("where", &[&then.node(), &otherwise.node()], "")
+    }
+}
+
+macro_rules! methods {
+    ($($bound:path => $($unary:ident)*, $($test:ident)*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
+        impl<T: $bound> Array<T> {
+            $(methods!(@unary $unary T);)*
+            $(methods!(@unary $test bool);)*
+            $(
+                #[doc = concat!("The operator `", $operator, "` on each pair of elements.")]
+                #[track_caller]
+                pub fn $binary(&self, other: impl Operand<T>) -> Array<$result> {
+                    self.elementwise($operator, &[&other.node()], "")
+                }
+            )*
+        }
+    )*};
+    (@unary $name:ident $result:ty) => {
+        #[doc = concat!("The operator `", stringify!($name), "` on each element.")]
+        #[track_caller]
+        pub fn $name(&self) -> Array<$result> {
+            self.elementwise(stringify!($name), &[], "")
+        }
+    };
+}
+
+methods! {
+    Kind => abs sign square floor ceil trunc round, isnan isinf isfinite,
+        minimum "min" T, maximum "max" T, pow "pow" T, equal "eq" bool, not_equal "ne" bool,
+        less "lt" bool, less_equal "le" bool, greater "gt" bool, greater_equal "ge" bool;
+    Real => sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh, ,
+        atan2 "atan2" T, hypot "hypot" T, copysign "copysign" T, logaddexp "logaddexp" T;
+}
+
+macro_rules! each_number {
+    ($macro:ident $($args:tt)*) => {
+        $macro!($($args)* bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
+    };
+}
+
+macro_rules! numbers {
+    ($($number:ty => $kind:ty),*) => {$(
+        impl IntoNode<$kind> for $number {
+            fn node(self) -> Arc<Node> {
+                Node::leaf(Origin::Number(self.into(), <$kind as crate::trace::traced::KindInfo>::KNOWN), Some(Vec::new()))
+            }
+        }
+    )*};
+}
+
+each_number!(numbers);
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $assign:ident $assign_method:ident,)*) => {$(
+        operators!(@arrays $trait $method Array<T>, &Array<T>);
+        each_number!(operators @numbers $trait $method);
+
+        impl<T: Kind, R: Operand<T>> ops::$assign<R> for Array<T> {
+            #[track_caller]
+            fn $assign_method(&mut self, other: R) {
+                *self = ops::$trait::$method(&*self, other);
+            }
+        }
+    )*};
+    (@arrays $trait:ident $method:ident $($array:ty),*) => {$(
+        impl<T: Kind, R: Operand<T>> ops::$trait<R> for $array {
+            type Output = Array<T>;
+
+            #[track_caller]
+            fn $method(self, other: R) -> Array<T> {
+                self.elementwise(stringify!($method), &[&other.node()], "")
+            }
+        }
+    )*};
+    (@numbers $trait:ident $method:ident $($number:ty => $kind:ty),*) => {$(
+        operators!(@left $trait $method $number, $kind, Array<$kind>, &Array<$kind>);
+    )*};
+    (@left $trait:ident $method:ident $number:ty, $kind:ty, $($right:ty),*) => {$(
+        impl ops::$trait<$right> for $number {
+            type Output = Array<$kind>;
+
+            #[track_caller]
+            fn $method(self, other: $right) -> Array<$kind> {
+                Array::<$kind>::of(IntoNode::<$kind>::node(self)).elementwise(stringify!($method), &[&other.0], "")
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add AddAssign add_assign,
+    Sub sub SubAssign sub_assign,
+    Mul mul MulAssign mul_assign,
+    Div div DivAssign div_assign,
+    Rem rem RemAssign rem_assign,
+    BitAnd bitand BitAndAssign bitand_assign,
+    BitOr bitor BitOrAssign bitor_assign,
+    BitXor bitxor BitXorAssign bitxor_assign,
+    Shl shl ShlAssign shl_assign,
+    Shr shr ShrAssign shr_assign,
+}
+
+macro_rules! prefixes {
+    ($($trait:ident $method:ident $type:ty,)*) => {$(
+        impl<T: Kind> ops::$trait for $type {
+            type Output = Array<T>;
+
+            #[track_caller]
+            fn $method(self) -> Array<T> {
+                self.elementwise(stringify!($method), &[], "")
+            }
+        }
+    )*};
+}
+
+prefixes! {
+    Neg neg Array<T>,
+    Not not Array<T>,
+    Neg neg &Array<T>,
+    Not not &Array<T>,
+}

@@ -1,0 +1,122 @@
+//! The nodes of a graph of arrays.
+//!
+//! Each operation is a small function in the language, written for the ranks of its operands. It
+//! takes its extents from them, so a graph's code serves every size.
+
+use std::sync::Arc;
+
+use super::Extent;
+use super::graph::lower;
+use crate::error::{Error, Place, Result, error, list};
+use crate::syntax::Name;
+use crate::tensor::{DType, Literal, Tensor};
+use crate::trace::tape::{Handle, record};
+
+pub(super) type Shape = Vec<Extent>;
+
+pub(super) enum Origin {
+    Data(Tensor),
+    Placeholder(Name, Option<DType>),
+    Number(Literal, Option<DType>),
+    Traced(Handle),
+    /// The text of a function of the node's operands.
+    Apply(Arc<str>),
+    Failed(Error),
+}
+
+pub struct Node {
+    pub(super) origin: Origin,
+    pub(super) operands: Vec<Arc<Node>>,
+    /// A parameter of a trace has none.
+    pub(super) shape: Option<Shape>,
+    pub(super) place: Place,
+}
+
+/// An operation, written for its operands, which are `a0`, `a1` and so on.
+pub(super) struct Written {
+    /// Functions that the body calls.
+    pub helpers: &'static str,
+    /// Statements that define `y`.
+    pub body: String,
+    pub shape: Option<Shape>,
+}
+
+impl Written {
+    pub fn new(body: String, shape: Shape) -> Written {
+        Written { helpers: "", body, shape: Some(shape) }
+    }
+}
+
+impl Node {
+    #[track_caller]
+    pub(super) fn leaf(origin: Origin, shape: Option<Shape>) -> Arc<Node> {
+        Arc::new(Node { origin, operands: Vec::new(), shape, place: Place::caller() })
+    }
+
+    #[track_caller]
+    pub(super) fn failed(error: Error) -> Arc<Node> {
+        Node::leaf(Origin::Failed(error.at(&Place::caller())), None)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if let Origin::Failed(error) = &self.origin { Err(error.clone()) } else { Ok(()) }
+    }
+
+    pub(super) fn shape(&self) -> Result<&[Extent]> {
+        self.check()?;
+        let unranked = || {
+            error!(Type, "the rank of this array is not known while tracing")
+                .help("state it, as in `x.ranked(2)`")
+        };
+        self.shape.as_deref().ok_or_else(unranked)
+    }
+
+    /// An operation that needs the shapes of its operands.
+    #[track_caller]
+    pub(super) fn shaped(
+        operands: &[&Arc<Node>],
+        write: impl FnOnce(&[&[Extent]]) -> Result<Written>,
+    ) -> Arc<Node> {
+        let shapes: Result<Vec<_>> = operands.iter().map(|operand| operand.shape()).collect();
+        Node::apply(operands, shapes.and_then(|shapes| write(&shapes)))
+    }
+
+    /// An operation on a traced value is recorded at once, so that it stays in its branch or loop.
+    #[track_caller]
+    pub(super) fn apply(operands: &[&Arc<Node>], written: Result<Written>) -> Arc<Node> {
+        let Written { helpers, body, shape } =
+            match operands.iter().try_for_each(|operand| operand.check()).and(written) {
+                Ok(written) => written,
+                Err(error) => return Node::failed(error),
+            };
+        let params = list((0..operands.len()).map(|at| format!("a{at}")));
+        let origin = Origin::Apply(format!("{helpers};|{params}| {{ {body}; y }}").into());
+        let node = Arc::new(Node {
+            origin,
+            operands: operands.iter().map(|&operand| operand.clone()).collect(),
+            shape,
+            place: Place::caller(),
+        });
+        match operands.iter().any(|operand| matches!(operand.origin, Origin::Traced(_))) {
+            true => Node::leaf(
+                Origin::Traced(record(&node.place, |tape| lower(&node, tape))),
+                node.shape.clone(),
+            ),
+            false => node,
+        }
+    }
+}
+
+impl Drop for Node {
+    /// A long chain is taken apart without recursion.
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.operands);
+        while let Some(operand) = pending.pop() {
+            pending.extend(
+                Arc::into_inner(operand)
+                    .into_iter()
+                    .flat_map(|mut node| std::mem::take(&mut node.operands)),
+            );
+        }
+    }
+}

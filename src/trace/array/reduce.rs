@@ -1,0 +1,211 @@
+//! Reductions and running reductions.
+
+use super::elementwise::check_operator;
+use super::node::{Node, Written};
+use super::shape::{axis, indices, misfit};
+use super::{Array, Axes, Extent};
+use crate::error::{Result, list};
+use crate::tensor::Literal;
+use crate::trace::Kind;
+
+/// As in the standard, sums and products of narrow integers are taken in 64 bits.
+const WIDE: &str = "fn wide(x) = x; fn wide(x: bool) = x as i64; fn wide(x: i32) = x as i64
+    fn wide(x: u8) = x as u64; fn wide(x: u32) = x as u64";
+const REAL: &str =
+    "fn real(x) = x as f64; fn real(x: f32) = x; fn over<T>(x: T, count) = x / count as T";
+
+/// The texts that a reduction is written with.
+struct Parts {
+    /// The operand's element.
+    element: String,
+    /// The subscripts of the result.
+    kept: String,
+    /// The number of elements that go into one.
+    count: String,
+    /// The element's position among those, in row-major order.
+    position: String,
+}
+
+impl<T: Kind> Array<T> {
+    /// `needs_elements` names the operation, if it has no result for an empty axis.
+    #[track_caller]
+    fn reduction<U: Kind, A: Axes>(
+        &self,
+        axes: A,
+        helpers: &'static str,
+        needs_elements: Option<&str>,
+        write: impl FnOnce(Parts) -> Result<String>,
+    ) -> Array<U> {
+        let mut reduced = Vec::new();
+        let result = Array::of(Node::shaped(&[&self.0], |shapes| {
+            let (shape, all) = (shapes[0], indices(shapes[0].len()));
+            reduced = axes.resolve(shape.len())?;
+            reduced.sort_unstable();
+            if let Some(name) = needs_elements
+                .filter(|_| reduced.iter().any(|&axis| shape[axis] == Extent::Known(0)))
+            {
+                return Err(misfit(name, shapes).help("it needs at least one element"));
+            }
+            let kept: Vec<_> = (0..shape.len()).filter(|axis| !reduced.contains(axis)).collect();
+            let parts = Parts {
+                element: format!("a0[{}]", list(&all)),
+                kept: list(kept.iter().map(|&axis| &all[axis])),
+                count: reduced
+                    .iter()
+                    .fold("1".into(), |count, axis| format!("{count} * len(a0, {axis})")),
+                position: reduced.iter().fold("0".into(), |outer, axis| {
+                    format!("({outer}) * len(a0, {axis}) + i{axis}")
+                }),
+            };
+            Ok(Written {
+                helpers,
+                ..Written::new(
+                    write(parts)?,
+                    kept.iter().map(|&axis| shape[axis].clone()).collect(),
+                )
+            })
+        }));
+        if A::KEEPS { result.with_unit_axes(|_| Ok(reduced)) } else { result }
+    }
+
+    /// Reduces with an operator of the kernel's world, which needs an identity.
+    #[track_caller]
+    pub fn reduce(&self, operator: &str, axes: impl Axes) -> Array<T> {
+        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+            check_operator(operator).map(|()| format!("let y[{kept}] {operator}= {element}"))
+        })
+    }
+
+    /// The sum. That of narrower integers has 64 bits.
+    #[track_caller]
+    pub fn sum(&self, axes: impl Axes) -> Array<T::Wide> {
+        self.reduction(axes, WIDE, None, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] += wide({element})"))
+        })
+    }
+
+    /// The product. That of narrower integers has 64 bits.
+    #[track_caller]
+    pub fn prod(&self, axes: impl Axes) -> Array<T::Wide> {
+        self.reduction(axes, WIDE, None, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] *= wide({element})"))
+        })
+    }
+
+    /// The least element, or NaN if there is one.
+    #[track_caller]
+    pub fn min(&self, axes: impl Axes) -> Array<T> {
+        self.reduction(axes, "", Some("min"), |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] min= {element}"))
+        })
+    }
+
+    /// The greatest element, or NaN if there is one.
+    #[track_caller]
+    pub fn max(&self, axes: impl Axes) -> Array<T> {
+        self.reduction(axes, "", Some("max"), |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] max= {element}"))
+        })
+    }
+
+    /// Whether any element is not zero.
+    #[track_caller]
+    pub fn any(&self, axes: impl Axes) -> Array<bool> {
+        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] |= {element} as bool"))
+        })
+    }
+
+    /// Whether no element is zero.
+    #[track_caller]
+    pub fn all(&self, axes: impl Axes) -> Array<bool> {
+        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] &= {element} as bool"))
+        })
+    }
+
+    /// The mean. That of integers is `f64`.
+    #[track_caller]
+    pub fn mean(&self, axes: impl Axes) -> Array<T::Float> {
+        self.reduction(axes, REAL, None, |Parts { element, kept, count, .. }| {
+            Ok(format!(
+                "let s[{kept}] += real({element}); let y[{kept}] = over(s[{kept}], {count})"
+            ))
+        })
+    }
+
+    /// The variance: the sum of squared deviations, over the count less `correction`.
+    #[track_caller]
+    pub fn var(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
+        self.reduction(axes, REAL, None, |Parts { element, kept, count, .. }| {
+            Ok(format!(
+                "let s[{kept}] += real({element}); let m[{kept}] = over(s[{kept}], {count})
+                 let q[{kept}] += square(real({element}) - m[{kept}])
+                 let y[{kept}] = over(q[{kept}], max({count} - {}, 0))",
+                Literal::Float(correction)
+            ))
+        })
+    }
+
+    /// The square root of [`var`](Self::var).
+    #[track_caller]
+    pub fn std(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
+        self.var(axes, correction).map("sqrt")
+    }
+
+    /// Two passes over scalars vectorise, where one over pairs would not.
+    #[track_caller]
+    fn position_of(&self, name: &str, extreme: &str, axes: impl Axes) -> Array<i64> {
+        self.reduction(axes, "", Some(name), |Parts { element, kept, count, position }| {
+            Ok(format!(
+                "let m[{kept}] {extreme}= {element}
+                 let y[{kept}] min= if ({element} == m[{kept}]) | ({element} != {element}) {{ {position} }} else {{ {count} }}"
+            ))
+        })
+    }
+
+    /// The position of the first least element, or of the first NaN. Over several axes, it counts in row-major order.
+    #[track_caller]
+    pub fn argmin(&self, axes: impl Axes) -> Array<i64> {
+        self.position_of("argmin", "min", axes)
+    }
+
+    /// Like [`argmin`](Self::argmin), for the greatest.
+    #[track_caller]
+    pub fn argmax(&self, axes: impl Axes) -> Array<i64> {
+        self.position_of("argmax", "max", axes)
+    }
+
+    #[track_caller]
+    fn running<U>(&self, operator: &str, along: isize, convert: &str) -> Array<U> {
+        Array::of(Node::shaped(&[&self.0], |shapes| {
+            check_operator(operator)?;
+            let (all, along) = (list(indices(shapes[0].len())), axis(along, shapes[0].len())?);
+            Ok(Written {
+                helpers: WIDE,
+                ..Written::new(
+                    format!("let y[{all}] {operator}= {convert}(a0[{all}]) scan i{along}"),
+                    shapes[0].to_vec(),
+                )
+            })
+        }))
+    }
+
+    /// The running reduction along an axis, with an operator of the kernel's world.
+    #[track_caller]
+    pub fn scan(&self, operator: &str, axis: isize) -> Array<T> {
+        self.running(operator, axis, "")
+    }
+
+    /// The running sum along an axis. That of narrower integers has 64 bits.
+    #[track_caller]
+    pub fn cumulative_sum(&self, axis: isize) -> Array<T::Wide> {
+        self.running("add", axis, "wide")
+    }
+
+    /// The running product along an axis. That of narrower integers has 64 bits.
+    #[track_caller]
+    pub fn cumulative_prod(&self, axis: isize) -> Array<T::Wide> {
+        self.running("mul", axis, "wide")
+    }
+}

@@ -1,0 +1,153 @@
+//! Pushes a reduction into the one that feeds it, where the two then split into shallower nests:
+//! `(A·B)·x` becomes `A·(B·x)`, and `sum(A·B)` becomes the column sums of `A` times the row sums of `B`.
+//!
+//! Extents are not known, so the cost of a statement is the number of its indices.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Freedom;
+use super::factor::{factors, split};
+use crate::error::Result;
+use crate::ir::{
+    Base, Block, Expr, Extents, FunctionId, IndexSet, Op, Program, Range, Statement, Step, TensorId,
+};
+use crate::limits::MAX_RANK;
+
+/// A reduction that one statement reads, with the index of each of its axes.
+type Sources = FxHashMap<TensorId, (Statement, IndexSet)>;
+
+pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
+    super::each_block(program, |program, block, extents| {
+        let is_deep = |step: &Step| matches!(step, Step::Define(own) if own.reducer.is_some() && own.ranges.len() > 2);
+        if block.steps.len() > 1 && block.steps.iter().any(is_deep) {
+            regroup(program, block, extents.clone(), freedom);
+        }
+        Ok(())
+    })
+}
+
+fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freedom: Freedom) {
+    let mut readers = FxHashMap::<TensorId, usize>::default();
+    let kept = program
+        .tensors_in(block.results.iter().copied())
+        .into_iter()
+        .chain(program.outputs.iter().copied());
+    for tensor in block.steps.iter().flat_map(|step| program.step_operands(step)).chain(kept) {
+        *readers.entry(tensor).or_default() += 1;
+    }
+    // If a later requirement fails, so does the call, so all of them can be assumed.
+    let mut sources = Sources::default();
+    for step in &block.steps {
+        match step {
+            Step::Require(requirement) => extents.learn(requirement),
+            Step::Define(own)
+                if readers.get(&own.tensor) == Some(&1) && starts_afresh(program, own) =>
+            {
+                sources.extend(
+                    program
+                        .plain_target(own, &extents)
+                        .map(|axes| (own.tensor, (own.clone(), axes))),
+                );
+            }
+            _ => {}
+        }
+    }
+    let (mut pending, mut absorbed) = (std::mem::take(&mut block.steps), FxHashSet::default());
+    while let Some(step) = pending.pop() {
+        match &step {
+            Step::Define(own) if absorbed.contains(&own.tensor) => {}
+            Step::Define(own)
+                if let Some((source, parts)) =
+                    absorb(program, own, &sources, &extents, freedom) =>
+            {
+                sources.remove(&source);
+                absorbed.insert(source);
+                pending.extend(parts.into_iter().map(Step::Define));
+            }
+            _ => block.steps.push(step),
+        }
+    }
+    block.steps.reverse();
+}
+
+fn starts_afresh(program: &Program, statement: &Statement) -> bool {
+    let identity = statement.reducer.and_then(|reducer| program.functions[reducer].laws.identity);
+    matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)
+}
+
+/// An expression without the calls around it that only return their operand.
+fn unwrapped(program: &Program, mut expr: Expr) -> Expr {
+    while let (Op::Call(function), &[operand]) =
+        (program.graph[expr].op, &program.graph[expr].args[..])
+        && matches!(program.graph[program.functions[function].body].op, Op::Param(..))
+    {
+        expr = operand;
+    }
+    expr
+}
+
+/// Whether `read` is one factor of `body`, and is in no other.
+fn is_one_factor(program: &Program, mut body: Expr, read: Expr, product: FunctionId) -> bool {
+    while body != read {
+        let node = &program.graph[body];
+        let holders: Vec<_> =
+            node.args.iter().filter(|&&arg| program.post_order([arg]).contains(&read)).collect();
+        let (Op::Call(function), &[&holder]) = (node.op, &holders[..]) else { return false };
+        if function != product {
+            return false;
+        }
+        body = holder;
+    }
+    true
+}
+
+/// The statements that stand for `statement` and for one of its sources, if they are cheaper.
+fn absorb(
+    program: &mut Program,
+    statement: &Statement,
+    sources: &Sources,
+    extents: &Extents,
+    freedom: Freedom,
+) -> Option<(TensorId, Vec<Statement>)> {
+    let (body, accesses) =
+        (unwrapped(program, statement.body), program.accesses(statement.roots()));
+    accesses.iter().find_map(|&(read, tensor)| {
+        let (source, axes) =
+            sources.get(&tensor).filter(|source| source.0.reducer == statement.reducer)?;
+        let (node, is_alone) = (
+            program.graph[read].clone(),
+            accesses.iter().filter(|access| access.1 == tensor).count() == 1,
+        );
+        let is_plain = |axis: usize| {
+            program.as_index(node.args[axis]).is_some()
+                && extents.is_proven(program, statement, read, axis)
+        };
+        let is_target = program.post_order(statement.target.iter().copied()).contains(&read);
+        (node.op == Op::Read(tensor) && is_alone && !is_target && (0..axes.len()).all(is_plain))
+            .then_some(())?;
+
+        let (mut merged, mut values) =
+            (statement.clone(), FxHashMap::from_iter(axes.iter().copied().zip(node.args)));
+        for range in source.ranges.iter().filter(|range| !axes.contains(&range.index)) {
+            let index = program.indices.push(program.indices[range.index].clone());
+            merged.ranges.push(Range { index, ..*range });
+            values.insert(range.index, program.index(index));
+        }
+        let inner = unwrapped(program, source.body);
+        let inner = program.substitute(inner, |_, op| {
+            if let Op::Index(index) = op { values.get(&index).copied() } else { None }
+        });
+        merged.body = program.substitute(body, |expr, _| (expr == read).then_some(inner));
+        let (product, _) =
+            factors(program, &merged, freedom).filter(|_| merged.ranges.len() <= MAX_RANK)?;
+        is_one_factor(program, body, read, product).then_some(())?;
+
+        let mut parts: Vec<_> =
+            std::iter::from_fn(|| split(program, &mut merged, freedom)).collect();
+        parts.push(merged);
+        parts
+            .iter()
+            .all(|part| part.ranges.len() < source.ranges.len().max(statement.ranges.len()))
+            .then_some((tensor, parts))
+    })
+}
