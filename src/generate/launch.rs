@@ -16,9 +16,11 @@ const PARALLEL_WORK: i64 = 1 << 21;
 /// The bytes that one tile of all of a group's results should fill: a first-level cache.
 const TILE_BYTES: i64 = 32 << 10;
 /// A matrix product goes to the library from this many multiplications, if no side is shorter
-/// than [`PRODUCT_SIDE`]. Below that, packing the operands costs more than it saves.
+/// than [`MatrixProduct::SHORTEST`]. Below that, packing the operands costs more than it saves.
 const PRODUCT_WORK: i64 = 1 << 18;
-const PRODUCT_SIDE: i64 = 16;
+
+/// The elements of a row of vectors that is long enough to stream from memory.
+const STREAMED_ROW: i64 = 256;
 /// The length of a typical sparse fibre.
 const FIBRE: i64 = 16;
 
@@ -215,7 +217,7 @@ impl Generator<'_> {
         let (range, threshold) = (self.ranges[&index], self.b.word(PARALLEL_WORK));
         let is_large = self.b.le(threshold, work);
         // Shares keep register tiles whole, and rows of vectors long enough to stream.
-        let grain = if first.vector_index() == Some(index) { 256 } else { 4 };
+        let grain = if first.vector_index() == Some(index) { STREAMED_ROW } else { 4 };
         let results = self.branch(is_large, true, |this, is_large| {
             if !is_large {
                 return vec![this.call(closure, range), one];
@@ -331,11 +333,15 @@ impl Generator<'_> {
             }
             row_bytes = self.b.add(row_bytes, bytes);
         }
-        let [one, four, multiple, budget] = [1, 4, !3, TILE_BYTES].map(|value| self.b.word(value));
+        let cuts_rows =
+            nests.iter().any(|nest| nest.target.len() > 1 && nest.vector_index() == nest.split);
+        let [one, least, multiple, budget] =
+            [1, if cuts_rows { STREAMED_ROW } else { 4 }, !3, TILE_BYTES]
+                .map(|value| self.b.word(value));
         let row_bytes = self.b.max(row_bytes, one);
         let rows = self.b.div(budget, row_bytes);
         let rows = self.b.and(rows, multiple);
-        let (rows, length) = (self.b.max(rows, four), self.b.sub(share[1], share[0]));
+        let (rows, length) = (self.b.max(rows, least), self.b.sub(share[1], share[0]));
         let rows = self.b.min(rows, length);
 
         let mut tiles: Vec<(TensorId, Held, usize)> = Vec::new();
@@ -378,7 +384,7 @@ impl Generator<'_> {
         let shortest = self.b.min(sides[0], sides[1]);
         let (shortest, area) = (self.b.min(shortest, sides[2]), self.b.mul(sides[0], sides[1]));
         let volume = self.b.mul(area, sides[2]);
-        let [side, work] = [PRODUCT_SIDE, PRODUCT_WORK].map(|value| self.b.word(value));
+        let [side, work] = [MatrixProduct::SHORTEST, PRODUCT_WORK].map(|value| self.b.word(value));
         let (is_thick, is_long) = (self.b.le(side, shortest), self.b.le(work, volume));
         let is_large = self.b.and(is_thick, is_long);
         self.branch(is_large, false, |this, is_large| {

@@ -272,6 +272,11 @@ impl Program {
         self.constant(Scalar::I64(value))
     }
 
+    /// The node of an integer, if the program has one.
+    pub fn existing_int(&self, value: i64) -> Option<Expr> {
+        self.graph.interned.get(&(Op::Const(Scalar::I64(value)), Args::new())).copied()
+    }
+
     pub fn index(&mut self, index: IndexId) -> Expr {
         self.add(Op::Index(index), &[], &Place::Unknown)
     }

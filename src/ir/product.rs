@@ -14,6 +14,11 @@ pub(crate) struct MatrixProduct {
     pub operands: [(Expr, TensorId, usize); 2],
 }
 
+impl MatrixProduct {
+    /// With a shorter side, the library's packing costs more than it saves.
+    pub const SHORTEST: i64 = 16;
+}
+
 impl Program {
     pub fn matrix_product(&self, statement: &Statement) -> Option<MatrixProduct> {
         let (reducer, body) = (statement.reducer?, &self.graph[statement.body]);

@@ -2,7 +2,7 @@
 
 use super::order::{Liberties, order};
 use super::traversal::Lowering;
-use crate::ir::{Base, Expr, Extents, Op, Program, Statement};
+use crate::ir::{Base, Expr, Extents, MatrixProduct, Op, Program, Statement};
 use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
 use crate::tensor::{Coordinates, DType, element_count};
 use crate::transform::Freedom;
@@ -130,6 +130,9 @@ pub(super) fn nests(
     let vector =
         loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
     let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
+    let short = statement.reducer.map_or(Vec::new(), |_| {
+        (0..MatrixProduct::SHORTEST).filter_map(|side| program.existing_int(side)).collect()
+    });
     let product =
         program.matrix_product(statement).filter(|_| traversal.is_none()).filter(|product| {
             let from_zero =
@@ -138,7 +141,11 @@ pub(super) fn nests(
                 .operands
                 .iter()
                 .all(|operand| bounds[&operand.0].iter().all(|&bound| bound == Bound::Proven));
-            plain && may.reorders && from_zero && proven
+            let is_thin = statement
+                .ranges
+                .iter()
+                .any(|range| short.iter().any(|&side| extents.equal(program, range.end, side)));
+            plain && may.reorders && from_zero && proven && !is_thin
         });
 
     let reduction = reducer.map(|reducer| {

@@ -1,13 +1,14 @@
 //! Fuses consecutive statements along a shared axis, so that they run tile by tile.
 //!
 //! Each nest keeps its own loops. What one writes is still in the cache when the next reads it,
-//! and a temporary that nothing else needs shrinks to one tile.
+//! and a temporary that nothing else needs shrinks to one tile. Siblings, which only read the same
+//! operand, share a group too.
 
 use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
 use crate::loops::{Action, Nest};
 
 /// Bounds the work of checking a newcomer against a group, and the group's generated code.
-const MAX_GROUP: usize = 16;
+const MAX_GROUP: usize = 24;
 
 /// Collects actions in order. The last statements form a group that the next may still join.
 #[derive(Default)]
@@ -120,23 +121,46 @@ impl Tiler {
         // The group's function holds one range for each index.
         let differs =
             |own: &Range| nest.ranges.iter().any(|other| other.index == own.index && other != own);
-        if uses.is_empty()
-            || clobbers
-            || self.group.iter().flat_map(|member| &member.ranges).any(differs)
-        {
+        if clobbers || self.group.iter().flat_map(|member| &member.ranges).any(differs) {
             return Vec::new();
         }
         let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor].shape[axis];
+        let is_fed = !uses.is_empty();
         let extend = |tiling: &Vec<usize>| {
             let &axis = axes.iter().find(|&&axis| {
                 extents.equal(program, extent(&self.group[0], tiling[0]), extent(nest, axis))
                     && uses.iter().all(|&(member, subscripts)| {
                         subscripts[tiling[member]] == nest.target[axis]
                     })
+                    && (is_fed || self.has_sibling(program, tiling, nest, axis))
             })?;
             Some([&tiling[..], &[axis]].concat())
         };
         self.tilings.iter().filter_map(extend).collect()
+    }
+
+    /// Whether a member reads the same part of some matrix, in each tile, as the nest would along `axis`.
+    /// Vectors do not count, because a loop over tiles of them costs about as much as it saves.
+    fn has_sibling(&self, program: &Program, tiling: &[usize], nest: &Nest, axis: usize) -> bool {
+        let along = |nest: &Nest, axis: usize| -> Vec<(TensorId, usize)> {
+            let position = |(read, tensor): (Expr, TensorId)| {
+                let subscripts = program.graph[read].subscripts();
+                Some((
+                    tensor,
+                    subscripts
+                        .iter()
+                        .position(|&at| at == nest.target[axis] && subscripts.len() > 1)?,
+                ))
+            };
+            program.accesses([nest.body]).into_iter().filter_map(position).collect()
+        };
+        let own = along(nest, axis);
+        !own.is_empty()
+            && self
+                .group
+                .iter()
+                .zip(tiling)
+                .any(|(member, &axis)| along(member, axis).iter().any(|read| own.contains(read)))
     }
 
     /// Ends the open group.
@@ -151,7 +175,8 @@ impl Tiler {
     }
 }
 
-/// The axes along which a nest can compute any part of its result alone, and at full speed.
+/// The axes along which a nest can compute any part of its result alone. That of its vectors comes
+/// last, because tiles along it must be wide.
 fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     let is_apart =
         nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.spread.is_some());
@@ -163,11 +188,10 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     if nest.needs_points || nest.product.is_some() || is_apart || passes_whole {
         return Vec::new();
     }
-    let is_outer = |index: IndexId| {
-        (nest.traversal.is_none() || nest.loops[0].index == index)
-            && (nest.target.len() == 1 || nest.vector_index() != Some(index))
-    };
-    (0..nest.target.len())
-        .filter(|&axis| program.as_index(nest.target[axis]).is_some_and(is_outer))
-        .collect()
+    let index = |axis: usize| program.as_index(nest.target[axis]);
+    let is_outer = |index: IndexId| nest.traversal.is_none() || nest.loops[0].index == index;
+    let mut axes: Vec<_> =
+        (0..nest.target.len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
+    axes.sort_by_key(|&axis| index(axis) == nest.vector_index());
+    axes
 }
