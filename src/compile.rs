@@ -9,7 +9,7 @@ use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::runtime::Executable;
 use crate::stage::{Interface, Pins, Signature, Source, Stager};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tag};
 use crate::transform::{Freedom, transform};
 use crate::trial::try_local_claims;
 use crate::world::{Log, World};
@@ -20,10 +20,16 @@ use crate::world::{Log, World};
 pub enum Stage {
     /// The typed tensor IR as staged, which the interpreter runs.
     Typed,
+    /// Its tensors, and what each is made from, in Graphviz's language.
+    TypedGraph,
     /// The tensor IR after inlining and the other transforms.
     Transformed,
+    /// The graph of that.
+    TransformedGraph,
     /// The loop IR: buffers, and loops with their marks.
     Loops,
+    /// The loop IR, and why each tensor in memory is there. See also [`Kernel::explain`](crate::Kernel::explain).
+    Storage,
     /// The machine IR, after vectorising and unrolling.
     Machine,
     /// Cranelift's IR, for the functions that go through it.
@@ -83,10 +89,18 @@ impl Spec {
         let isa = Isa::get(self.backend)?;
         let (mut program, lookups) = self.stage(signature, world)?;
         shown!(Typed, program);
+        shown!(TypedGraph, program.graphviz());
         transform(&mut program, self.freedom)?;
         shown!(Transformed, program);
+        shown!(TransformedGraph, program.graphviz());
+        let has_parallel_tag =
+            program.tensors.values().any(|data| matches!(data.tag, Some(Tag::Parallel(_))));
         let plan = lower(program, &signature.outputs, self.freedom);
+        if cfg!(debug_assertions) || has_parallel_tag {
+            plan.check_races()?;
+        }
         shown!(Loops, plan);
+        shown!(Storage, plan.explain());
         let module = generate(
             &plan,
             signature,

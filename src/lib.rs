@@ -44,7 +44,7 @@ pub use jit::{Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Optio
 pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
-    Output, Outputs, Scalar, SparseIndex, Tensor, View, ViewMut,
+    Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
 };
 #[doc(inline)]
 pub use trace::{Function, array};

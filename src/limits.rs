@@ -18,7 +18,7 @@ pub(crate) const MAX_EXTENT: i64 = 1 << 40;
 pub(crate) const MAX_COEFFICIENT: i64 = 1 << 21;
 
 /// Expressions in a program after inlining, and instructions in one generated function.
-pub(crate) const MAX_NODES: usize = 1 << 20;
+pub(crate) const MAX_NODES: usize = 1 << 21;
 
 /// Terms that staging goes through, in all the calls that it expands.
 pub(crate) const MAX_WORK: usize = 1 << 22;

@@ -159,11 +159,8 @@ impl Generator<'_> {
                 );
             }
         }
-        self.module.functions.push((name, function));
-        Closure {
-            function: self.import(Import::Function(self.module.functions.len() - 1)),
-            environment: memory,
-        }
+        let number = self.module.add(name, function);
+        Closure { function: self.import(Import::Function(number)), environment: memory }
     }
 
     /// The function of one nest. A scalar result goes into the word of `results` for its share.

@@ -57,6 +57,18 @@ pub(crate) struct Module {
     overflowed: bool,
 }
 
+impl Module {
+    /// Adds a function, unless one of the last few is the same, and returns its number. Programs repeat
+    /// themselves at short range, and a longer search would make compiling quadratic.
+    fn add(&mut self, name: String, function: Function) -> usize {
+        let recent = self.functions.len().saturating_sub(32)..self.functions.len();
+        recent.rev().find(|&at| self.functions[at].1 == function).unwrap_or_else(|| {
+            self.functions.push((name, function));
+            self.functions.len() - 1
+        })
+    }
+}
+
 /// From this many actions, an entry is long.
 const LONG: usize = 64;
 

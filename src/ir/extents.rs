@@ -82,7 +82,7 @@ impl Extents {
     }
 
     /// Whether a subscript is below `extent` and not negative, wherever its index is in range.
-    /// Only a shifted index can be proven; anything else is left to a check.
+    /// Only a constant, or an index that is shifted or reversed, can be proven; anything else is left to a check.
     pub fn in_range(
         &self,
         program: &Program,
@@ -90,18 +90,26 @@ impl Extents {
         subscript: &Affine,
         extent: Expr,
     ) -> bool {
-        let ([(index, 1)], Some(shift)) = (&subscript.terms[..], subscript.offset.as_constant())
-        else {
-            return false;
+        // How far the offset lies beyond the extent.
+        let beyond = || {
+            let difference =
+                self.canonical(&subscript.offset.clone().plus(-1, &program.linear(extent)));
+            difference.as_constant().filter(|value| (-MAX_EXTENT..0).contains(value))
         };
-        let range = statement.range(*index);
-        if !program.as_int(range.start).is_some_and(|start| start >= 0 && start >= -shift) {
-            return false;
-        }
+        let (index, least, room) = match (&subscript.terms[..], subscript.offset.as_constant()) {
+            ([], Some(at)) => {
+                return program.as_int(extent).is_some_and(|extent| (0..extent).contains(&at));
+            }
+            (&[(index, 1)], Some(shift)) if shift > i64::MIN => (index, (-shift).max(0), -shift),
+            (&[(index, -1)], _) if let Some(beyond) = beyond() => (index, 0, beyond + 1),
+            _ => return false,
+        };
+        let range = statement.range(index);
         // The range is not empty and starts at 0 or above, so its end is positive.
-        any_bound(program, range.end, |bound| {
-            self.difference(program, bound, extent).is_some_and(|excess| excess + shift <= 0)
-        })
+        program.as_int(range.start).is_some_and(|start| start >= least)
+            && any_bound(program, range.end, |bound| {
+                self.difference(program, bound, extent).is_some_and(|excess| excess <= room)
+            })
     }
 
     /// Whether `bound` is at most a little more than `extent`, as for a window or a padded axis.

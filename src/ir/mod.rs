@@ -9,6 +9,7 @@
 //! lowering to prove checks away.
 
 mod control;
+mod dot;
 mod expr;
 mod extents;
 mod fault;
@@ -39,7 +40,7 @@ pub(crate) use verify::verify;
 
 use crate::error::Place;
 use crate::syntax::Name;
-use crate::tensor::{DType, Format, Scalar, Scale, TensorType};
+use crate::tensor::{DType, Format, Scalar, Scale, Tag, TensorType};
 use crate::world::{DefinitionId, Laws, Native};
 
 macro_rules! handles {
@@ -93,6 +94,37 @@ pub(crate) struct TensorData {
     pub scales: SmallVec<[Scale; 8]>,
     /// What the caller asked for. The pass that picks formats turns it into the type.
     pub format: Format,
+    pub tag: Option<Tag>,
+    /// Why it was not inlined, once that is decided.
+    pub stays: Option<Stay>,
+}
+
+/// Why a tensor is not computed where it is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stay {
+    Tagged,
+    Reduction,
+    Partial,
+    Needed,
+    Updated,
+    Branching,
+    Repeated,
+    Long,
+}
+
+impl std::fmt::Display for Stay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Stay::Tagged => "it is tagged so",
+            Stay::Reduction => "it is a reduction",
+            Stay::Partial => "it is an update or a scatter",
+            Stay::Needed => "it is needed whole: as an output, by an update, a gather or a padded read, or by a loop, a branch or a call",
+            Stay::Updated => "an operand of it is updated before it is read",
+            Stay::Branching => "it has deeply nested branches",
+            Stay::Repeated => "its elements are read several times, and cost more to compute than to load",
+            Stay::Long => "its readers would grow too long",
+        })
+    }
 }
 
 impl TensorData {
@@ -104,6 +136,8 @@ impl TensorData {
             fill: None,
             scales: SmallVec::new(),
             format: Format::default(),
+            tag: None,
+            stays: None,
         }
     }
 }

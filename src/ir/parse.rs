@@ -272,6 +272,11 @@ impl<'a> Parser<'a> {
             self.next += 2;
             self.program.tensors[id].format = self.string().parse().unwrap();
         }
+        self.program.tensors[id].tag = self.eat("tagged").then(|| match self.take() {
+            "stored" => Tag::Stored,
+            "inlined" => Tag::Inlined,
+            _ => Tag::Parallel(self.take().parse().unwrap()),
+        });
         id
     }
 
@@ -453,7 +458,11 @@ mod tests {
         };
         let mut stager = Stager::new(
             World::builtin(),
-            Pins { formats: vec![("B".into(), Format::csc())], ..Pins::default() },
+            Pins {
+                formats: vec![("B".into(), Format::csc())],
+                tags: vec![("B".into(), Tag::Parallel(1))],
+                ..Pins::default()
+            },
         );
         stager.kernel(&Source { script, names }, &interface, &signature).unwrap();
         let original = stager.finish().0;

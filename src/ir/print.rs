@@ -134,7 +134,8 @@ impl Program {
         } else {
             format!(" in format {:?}", format.to_string())
         };
-        format!("{}: {}{wish}", self.tensor_label(tensor), self.shape_text(tensor))
+        let tag = self.tensors[tensor].tag.map_or(String::new(), |tag| format!(" tagged {tag}"));
+        format!("{}: {}{wish}{tag}", self.tensor_label(tensor), self.shape_text(tensor))
     }
 
     fn declarations(&self, tensors: &[TensorId]) -> String {

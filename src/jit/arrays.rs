@@ -92,6 +92,11 @@ impl ArrayFunction {
         self.kernel.show(stage, self.with_data(inputs)?, outputs)
     }
 
+    /// See [`Kernel::explain`].
+    pub fn explain(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<String> {
+        self.kernel.explain(self.with_data(inputs)?, outputs)
+    }
+
     /// See [`Kernel::interpret`].
     pub fn interpret(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
         self.kernel.interpret(self.with_data(inputs)?, outputs)

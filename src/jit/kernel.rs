@@ -195,6 +195,22 @@ impl Kernel {
         )
     }
 
+    /// Runs the kernel once, and describes its loops, the tensors that it keeps in memory and why, and
+    /// the most memory that the call held, counted as for [`Limits::memory`]. The text is for people.
+    pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
+        let plan = self.handle.program.spec.show(
+            Stage::Storage,
+            &signature(&inputs, &mut outputs)?,
+            &self.handle.world(),
+        )?;
+        let limits = Limits::new().memory(usize::MAX);
+        self.run_with(&limits, inputs, outputs)?;
+        Ok(format!(
+            "{plan}\npeak memory: {} bytes\n",
+            limits.peak.load(std::sync::atomic::Ordering::Relaxed)
+        ))
+    }
+
     /// Like [`run`](Self::run), but by the reference interpreter, which is slow and does
     /// everything in the order written. Its results are dense, unless they are given a format.
     pub fn interpret(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {

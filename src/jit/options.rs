@@ -8,7 +8,7 @@ use crate::compile::Spec;
 use crate::error::{Result, error, list};
 use crate::stage::{Interface, Pins, Source};
 use crate::syntax::{Name, Names};
-use crate::tensor::{Format, Literal};
+use crate::tensor::{Format, Literal, Tag};
 use crate::transform::Freedom;
 
 /// How a kernel meets its caller, and how it is compiled.
@@ -97,6 +97,12 @@ impl Options {
     /// inferred. See [the manual](crate::manual::formats).
     pub fn format(mut self, name: &str, format: Format) -> Options {
         pin(&mut self.pins.formats, name, format);
+        self
+    }
+
+    /// Overrides how the tensors of this name are computed. See [the manual](crate::array#tags).
+    pub fn tag(mut self, name: &str, tag: Tag) -> Options {
+        pin(&mut self.pins.tags, name, tag);
         self
     }
 
@@ -214,6 +220,14 @@ impl Options {
             .help("an input has the format of its argument"));
         }
 
+        if let Some((name, _)) = self.pins.tags.iter().find(|pin| !names.assigned.contains(&pin.0))
+        {
+            return Err(error!(
+                Argument,
+                "`{name}` is given a tag, but the kernel assigns only {}",
+                list(&names.assigned)
+            ));
+        }
         match self.pins.extents.iter().find(|pin| !names.indices.contains(&pin.0)) {
             Some((name, _)) => Err(error!(
                 Argument,

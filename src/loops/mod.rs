@@ -3,7 +3,9 @@
 //! Loops are marked with how they may run, but nothing here knows a vector width or a back end.
 //! Actions run in order, and each one ends with a barrier.
 
+mod explain;
 mod print;
+mod races;
 mod traversal;
 
 use rustc_hash::FxHashMap;

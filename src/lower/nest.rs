@@ -4,7 +4,7 @@ use super::order::{Liberties, order};
 use super::traversal::Lowering;
 use crate::ir::{Base, Expr, Extents, MatrixProduct, Op, Program, Statement};
 use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
-use crate::tensor::{Coordinates, DType, element_count};
+use crate::tensor::{Coordinates, DType, Tag, element_count};
 use crate::transform::Freedom;
 
 /// The value of a statement that has neither axes nor indices.
@@ -127,6 +127,18 @@ pub(super) fn nests(
         _ if traversal.is_some() => loops.first().filter(has_axis),
         _ => loops.iter().find(|each| may.outputs.is_some() && is_output(each)),
     };
+    // Whether the axis that is asked for is safe to share out is for the check of races to say.
+    let asked = match program.tensors[statement.tensor].tag {
+        Some(Tag::Parallel(axis)) => {
+            statement.target.get(axis).and_then(|&at| program.graph[at].indices.first())
+        }
+        _ => None,
+    };
+    let asked = asked.filter(|&&index| {
+        traversal.is_none()
+            || loops[0].index == index && writes.is_none_or(|writes| writes.ordered > 0)
+    });
+    let split = asked.copied().or(split.map(|each| each.index));
     let vector =
         loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
     let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
@@ -145,7 +157,12 @@ pub(super) fn nests(
                 .ranges
                 .iter()
                 .any(|range| short.iter().any(|&side| extents.equal(program, range.end, side)));
-            plain && may.reorders && from_zero && proven && !is_thin
+            plain
+                && may.reorders
+                && from_zero
+                && proven
+                && !is_thin
+                && !matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_)))
         });
 
     let reduction = reducer.map(|reducer| {
@@ -168,7 +185,7 @@ pub(super) fn nests(
     });
     all.push(Nest {
         tensor: statement.tensor,
-        split: split.filter(|_| freedom.optimize).map(|each| each.index),
+        split: split.filter(|_| freedom.optimize),
         ranges: statement.ranges.clone(),
         loops,
         fold_depth,

@@ -185,7 +185,12 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
             .post_order(nest.roots())
             .into_iter()
             .any(|expr| program.as_whole(expr).is_some());
-    if nest.needs_points || nest.product.is_some() || is_apart || passes_whole {
+    if program.tensors[nest.tensor].tag.is_some()
+        || nest.needs_points
+        || nest.product.is_some()
+        || is_apart
+        || passes_whole
+    {
         return Vec::new();
     }
     let index = |axis: usize| program.as_index(nest.target[axis]);

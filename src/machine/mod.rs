@@ -87,7 +87,7 @@ entity_impl!(Value, "v");
 
 pub(crate) type Values = SmallVec<[Value; 4]>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ValueData {
     pub ty: Type,
     /// A constant, the same in every lane, has no instruction. Emitters make it where they like.
@@ -150,12 +150,13 @@ pub(crate) type Tests = SmallVec<[[Value; 2]; 2]>;
 pub(crate) type Block = Vec<Inst>;
 
 /// A value that takes one of two others, depending on the way by which control arrives.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Join {
     pub value: Value,
     pub from: [Value; 2],
 }
 
+#[derive(PartialEq)]
 pub(crate) enum Inst {
     Let {
         value: Value,
@@ -185,6 +186,7 @@ pub(crate) enum Inst {
 }
 
 /// The first parameter is the context. [`abi`] has the signatures.
+#[derive(PartialEq)]
 pub(crate) struct Function {
     pub unit: Unit,
     pub values: PrimaryMap<Value, ValueData>,

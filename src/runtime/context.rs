@@ -1,6 +1,7 @@
 //! The state of one call on one thread.
 
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::limits::{Account, Limits, UNLIMITED};
 use super::scratch::{Scratch, Slots};
@@ -96,6 +97,9 @@ impl Context {
         let account = limits.memory.map(Account::new);
         (self.header.watch, self.account) = (&*limits.watch, account.as_ref().map(NonNull::from));
         let result = body(self);
+        account
+            .iter()
+            .for_each(|account| _ = limits.peak.fetch_max(account.peak.load(Relaxed), Relaxed));
         (self.header.watch, self.account) = (&UNLIMITED, None);
         Ok(result)
     }

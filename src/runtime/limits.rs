@@ -52,6 +52,8 @@ impl Watch {
 pub struct Limits {
     pub(super) watch: Arc<Watch>,
     pub(super) memory: Option<usize>,
+    /// The most that a call has held, if there is a limit on that.
+    pub(crate) peak: AtomicUsize,
     deadline: Option<Instant>,
     /// Why the deadline cannot be kept.
     failure: Option<Error>,
@@ -59,7 +61,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { watch: Arc::new(Watch::new()), memory: None, deadline: None, failure: None }
+        Limits {
+            watch: Arc::new(Watch::new()),
+            memory: None,
+            peak: AtomicUsize::new(0),
+            deadline: None,
+            failure: None,
+        }
     }
 }
 
@@ -211,13 +219,19 @@ impl Timer {
 pub(super) struct Account {
     limit: usize,
     held: AtomicUsize,
+    pub peak: AtomicUsize,
     /// What the sparse result that is being built has taken so far.
     pub building: AtomicUsize,
 }
 
 impl Account {
     pub fn new(limit: usize) -> Account {
-        Account { limit, held: AtomicUsize::new(0), building: AtomicUsize::new(0) }
+        Account {
+            limit,
+            held: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
+            building: AtomicUsize::new(0),
+        }
     }
 
     pub fn left(&self) -> usize {
@@ -229,7 +243,8 @@ impl Account {
         if bytes > self.left() {
             return Err(crate::tensor::over_allowance(bytes, self.left()));
         }
-        self.held.fetch_add(bytes, Relaxed);
+        let held = self.held.fetch_add(bytes, Relaxed) + bytes;
+        self.peak.fetch_max(held + self.building.load(Relaxed), Relaxed);
         Ok(())
     }
 

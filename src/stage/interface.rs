@@ -157,9 +157,15 @@ impl Stager<'_> {
     }
 
     /// The format of an output: the one asked for, or else the one that its argument has or needs.
-    fn output_format(&self, name: &Name, signature: &Signature, ty: &TensorType) -> Result<Format> {
+    fn output_format(
+        &self,
+        name: &Name,
+        signature: &Signature,
+        data: &TensorData,
+    ) -> Result<Format> {
+        let ty = &data.ty;
         let (position, asked) =
-            (self.program.outputs.len(), self.pins.format(name).cloned().unwrap_or_default());
+            (self.program.outputs.len(), self.pins.format(name).unwrap_or(&data.format).clone());
         let is_dense = asked.storage(ty.rank())?.is_dense();
         asked.fill_as(ty.dtype)?;
         let own = signature
@@ -233,7 +239,7 @@ impl Stager<'_> {
                 let place = statement.map_or(&Place::Unknown, |statement| &statement.place);
                 return Err(misfit(name, &ty, &buffer, key.passing()).at(place));
             }
-            let format = self.output_format(name, signature, &ty);
+            let format = self.output_format(name, signature, &self.program.tensors[tensor]);
             self.program.tensors[tensor].format =
                 format.map_err(|error| error.context(format_args!("`{name}`")))?;
             self.program.outputs.push(tensor);

@@ -37,7 +37,7 @@ pub(crate) use self::resolve::Definition;
 use crate::error::{Error, Place, Result, error};
 use crate::ir::{Extents, Program, TensorId};
 use crate::syntax::{Local, Name, Names, Script, Unit};
-use crate::tensor::{Format, Literal};
+use crate::tensor::{Format, Literal, Tag};
 use crate::world::{Log, Lookups, World};
 
 /// What a kernel is made from.
@@ -52,6 +52,7 @@ pub(crate) struct Pins {
     pub constants: Vec<(Name, Literal)>,
     pub extents: Vec<(Name, usize)>,
     pub formats: Vec<(Name, Format)>,
+    pub tags: Vec<(Name, Tag)>,
     /// The last one wins.
     pub overlays: Vec<Name>,
 }

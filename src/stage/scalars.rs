@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use super::{Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault, Op, Requirement, Step, TensorId};
-use crate::syntax::Name;
-use crate::tensor::{DType, Format};
+use crate::syntax::{Mark, Name};
+use crate::tensor::{DType, Format, Tag};
 use crate::world::ScalarType;
 
 impl Stager<'_> {
@@ -181,22 +181,46 @@ impl Stager<'_> {
         named.unwrap_or_else(|never| match never {})
     }
 
-    /// Names a new tensor, and gives it the format that the kernel's caller wants for that name.
+    /// Names a new tensor, and gives it what the kernel's caller wants for that name.
     pub(super) fn name_tensor(&mut self, tensor: TensorId, name: &Name) {
-        let format = self.pins.format(name).filter(|_| self.frame().function.is_none());
-        let data = &mut self.program.tensors[tensor];
-        data.name = name.clone();
-        // An earlier version of the name may have another rank than the format is for. The order of a
-        // dense temporary's axes is the compiler's to choose.
-        if let Some(format) = format
-            && let Ok(storage) = format.storage(data.ty.rank())
-        {
-            data.format = if format.has_levels() && storage.is_dense() {
-                Format::dense()
-            } else {
-                format.clone()
-            };
+        self.program.tensors[tensor].name = name.clone();
+        if self.frame().function.is_none() {
+            // An earlier version of the name may have another rank than these are for.
+            let tag = self.pins.tags.iter().find(|pin| pin.0 == *name).map(|pin| Mark::Tag(pin.1));
+            self.pins
+                .format(name)
+                .cloned()
+                .map(Mark::Format)
+                .into_iter()
+                .chain(tag)
+                .for_each(|mark| _ = self.mark(tensor, &mark));
         }
+    }
+
+    pub(super) fn mark(&mut self, tensor: TensorId, mark: &Mark) -> Result<()> {
+        let data = &mut self.program.tensors[tensor];
+        match mark {
+            Mark::Name(name) => {
+                self.unnamed.remove(&tensor);
+                self.name_tensor(tensor, name);
+            }
+            // The order of a dense temporary's axes is the compiler's to choose.
+            Mark::Format(format)
+                if format.storage(data.ty.rank())?.is_dense() && format.has_levels() =>
+            {
+                data.format = Format::dense()
+            }
+            Mark::Format(format) => data.format = format.clone(),
+            Mark::Tag(Tag::Parallel(axis)) if *axis >= data.ty.rank() => {
+                return Err(error!(
+                    Type,
+                    "the array has rank {}, so it has no axis {axis} to share out",
+                    data.ty.rank()
+                ));
+            }
+            Mark::Tag(tag) => data.tag = Some(*tag),
+        }
+        Ok(())
     }
 
     /// The tensor for a scalar. A literal takes the type `wanted` if it is of that kind.

@@ -106,6 +106,16 @@ impl Stager<'_> {
                     .into());
                 }
             },
+            TermKind::Marked(tensor, mark) => {
+                let item = self.term(tensor)?;
+                // A scalar is in a register, and an input is the caller's.
+                if let Item::Tensor(tensor) = item
+                    && !self.is_input(tensor)
+                {
+                    self.mark(tensor, mark)?;
+                }
+                item
+            }
             TermKind::Array(shape, elements) => self.array(shape, elements, place)?,
             TermKind::Filled(value, extents) => self.repeated(value, extents)?,
             TermKind::Block(block) => {

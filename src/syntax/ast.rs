@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::error::Place;
-use crate::tensor::{DType, Literal};
+use crate::tensor::{DType, Format, Literal, Tag};
 
 /// The name of an operator, tensor, index or parameter.
 pub(crate) type Name = Arc<str>;
@@ -227,6 +227,8 @@ pub(crate) enum TermKind {
     /// Infix operators applied from the left. Held flat, so that a long sum is not a deep tree.
     Chain(Box<Term>, Vec<Link>),
     Tuple(Vec<Term>),
+    /// A tensor, with a wish for how it is kept. Only arrays make these.
+    Marked(Box<Term>, Mark),
     /// `tuple.0`
     Field(Box<Term>, usize),
     /// `[[a, b], [c, d]]`: the shape, and the elements in row-major order.
@@ -241,6 +243,13 @@ pub(crate) enum TermKind {
     Break,
     Continue,
     Return(Box<Term>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Mark {
+    Name(Name),
+    Format(Format),
+    Tag(Tag),
 }
 
 #[derive(Debug)]
@@ -369,9 +378,12 @@ impl Term {
             Padded(first, terms, value) => {
                 [&**first].into_iter().chain(terms).chain([&**value]).for_each(visit)
             }
-            Extent(term, _) | Spread(term) | Prefix(_, term) | Field(term, _) | Return(term) => {
-                visit(term)
-            }
+            Extent(term, _)
+            | Spread(term)
+            | Prefix(_, term)
+            | Marked(term, _)
+            | Field(term, _)
+            | Return(term) => visit(term),
             Chain(first, links) => {
                 visit(first);
                 for link in links {

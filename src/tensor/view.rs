@@ -220,8 +220,13 @@ impl<'a> View<'a> {
 
     /// Copies all elements in row-major order. `T` must be the element type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.data::<T>()?;
+        let data = self.data::<T>()?;
         let mut values = try_filled(element_count(self.shape())?)?;
+        if !self.is_sparse() && self.layout.is_row_major() && !values.is_empty() {
+            let count = values.len();
+            values.copy_from_slice(&data[self.layout.offset..][..count]);
+            return Ok(values);
+        }
         if let Some(fill) = self.fill() {
             values.fill(T::from_word(fill.to_bits()));
         }

@@ -6,9 +6,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Freedom;
-use crate::error::Result;
-use crate::ir::{Base, Block, Expr, Extents, IndexSet, Op, Program, Statement, Step, TensorId};
+use crate::error::{Result, error};
+use crate::ir::{
+    Base, Block, Expr, Extents, IndexSet, Op, Program, Statement, Stay, Step, TensorId,
+};
 use crate::limits::MAX_NESTING;
+use crate::tensor::Tag;
 
 /// A larger body stays where it is. This keeps a long chain of statements linear to compile.
 const MAX_COST: u32 = 400;
@@ -40,6 +43,7 @@ pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
 
 fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Result<()> {
     let readers = readers(program, block, extents.clone());
+    let has_updates = readers.values().any(|own| own.updated.is_some());
     let readers = |tensor| readers.get(&tensor).copied().unwrap_or_default();
     let mut fused: FxHashMap<TensorId, (IndexSet, Expr)> = FxHashMap::default();
     for (at, step) in block.steps.iter_mut().enumerate() {
@@ -52,6 +56,13 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
             *root = program.rewrite(*root, |program, expr, subscripts| {
                 let Op::Read(tensor) = program.graph[expr].op else { return None };
                 let (axes, body) = fused.get(&tensor)?;
+                if subscripts
+                    .iter()
+                    .map(|&at| program.as_index(at))
+                    .eq(axes.iter().copied().map(Some))
+                {
+                    return Some(*body);
+                }
                 Some(program.substitute(*body, |_, op| match op {
                     Op::Index(index) => {
                         axes.iter().position(|&axis| axis == index).map(|axis| subscripts[axis])
@@ -65,12 +76,25 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         let is_updated = |source| {
             readers(source).updated.is_some_and(|update| at < update && update <= own.last)
         };
-        if let Some(axes) = program.plain_target(statement, &extents)
-            && pays(program, statement, own)
-            && !program.tensors_in([statement.body]).into_iter().any(is_updated)
-        {
-            fused.insert(statement.tensor, (axes, statement.body));
+        let axes = program.plain_target(statement, &extents);
+        let stays = match &axes {
+            _ if statement.reducer.is_some() => Some(Stay::Reduction),
+            None => Some(Stay::Partial),
+            _ => reason_to_stay(program, statement, own).or_else(|| {
+                let is_updated =
+                    has_updates && program.tensors_in([statement.body]).into_iter().any(is_updated);
+                is_updated.then_some(Stay::Updated)
+            }),
+        };
+        let data = &mut program.tensors[statement.tensor];
+        data.stays = stays;
+        if let Some(reason) = stays.filter(|_| data.tag == Some(Tag::Inlined)) {
+            return Err(error!(Unsupported, "`{}` cannot be inlined, because {reason}", data.name)
+                .at(&statement.place));
         }
+        fused.extend(
+            axes.filter(|_| stays.is_none()).map(|axes| (statement.tensor, (axes, statement.body))),
+        );
     }
     Ok(())
 }
@@ -108,24 +132,34 @@ fn adopt_indices(
     }
 }
 
-fn pays(program: &Program, statement: &Statement, readers: Readers) -> bool {
-    let body = &program.graph[statement.body];
-    if statement.reducer.is_some()
-        || statement.ranges.len() != statement.target.len()
-        || readers.pinned
-        || program.graph.is_passed(statement.tensor)
-    {
-        return false;
+/// Why a statement that writes each element at its own coordinates should not move into its readers.
+fn reason_to_stay(program: &Program, statement: &Statement, readers: Readers) -> Option<Stay> {
+    let tag = program.tensors[statement.tensor].tag;
+    if statement.ranges.len() != statement.target.len() {
+        return Some(Stay::Partial);
+    }
+    match tag {
+        Some(Tag::Stored | Tag::Parallel(_)) => return Some(Stay::Tagged),
+        _ if readers.pinned || program.graph.is_passed(statement.tensor) => {
+            return Some(Stay::Needed);
+        }
+        Some(Tag::Inlined) => return None,
+        None => {}
     }
     let cost = program.cost(statement.body);
-    // A scalar is held in a register, so only a constant gains from moving.
-    if statement.target.is_empty() || body.branching as usize > MAX_NESTING / 8 {
-        return cost == 0;
+    match (cost, readers.count) {
+        (0, _) => None,
+        _ if program.graph[statement.body].branching as usize > MAX_NESTING / 8 => {
+            Some(Stay::Branching)
+        }
+        // A scalar is held in a register, so only a constant gains from moving.
+        _ if statement.target.is_empty() => Some(Stay::Repeated),
+        (1, _) => None,
+        _ if readers.broadcast => Some(Stay::Repeated),
+        (..=MAX_COST, 1) | (..=CHEAP, ..=MAX_REPEATS) => None,
+        (_, 1) => Some(Stay::Long),
+        _ => Some(Stay::Repeated),
     }
-    cost <= 1
-        || !readers.broadcast
-            && (readers.count == 1 && cost <= MAX_COST
-                || readers.count <= MAX_REPEATS && cost <= CHEAP)
 }
 
 fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<TensorId, Readers> {

@@ -41,7 +41,9 @@ fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freed
         match step {
             Step::Require(requirement) => extents.learn(requirement),
             Step::Define(own)
-                if readers.get(&own.tensor) == Some(&1) && starts_afresh(program, own) =>
+                if readers.get(&own.tensor) == Some(&1)
+                    && program.tensors[own.tensor].tag.is_none()
+                    && starts_afresh(program, own) =>
             {
                 sources.extend(
                     program

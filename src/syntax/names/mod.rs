@@ -276,9 +276,10 @@ impl<'a> Resolver<'a> {
             TermKind::Apply(first, rest) | TermKind::Filled(first, rest) => {
                 self.terms([&mut **first].into_iter().chain(rest))?
             }
-            TermKind::Spread(term) | TermKind::Prefix(_, term) | TermKind::Field(term, _) => {
-                self.term(term)?
-            }
+            TermKind::Spread(term)
+            | TermKind::Prefix(_, term)
+            | TermKind::Marked(term, _)
+            | TermKind::Field(term, _) => self.term(term)?,
             TermKind::Tuple(terms) | TermKind::Array(_, terms) => self.terms(terms)?,
             TermKind::Chain(first, links) => {
                 self.term(first)?;

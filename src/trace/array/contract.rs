@@ -117,6 +117,7 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub fn einsum(subscripts: &str, operands: &[&Array<T>]) -> Array<T> {
         Array::of(Node::shaped(
+            "einsum",
             &operands.iter().map(|operand| &operand.0).collect::<Vec<_>>(),
             |shapes| einsum(subscripts, shapes),
         ))
@@ -126,7 +127,7 @@ impl<T: Kind> Array<T> {
     /// axes before the last two are broadcast.
     #[track_caller]
     pub fn matmul(&self, other: impl Operand<T>) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &other.node()], |shapes| {
+        Array::of(Node::shaped("matmul", &[&self.0, &other.node()], |shapes| {
             let ([a, b], [row, inner, column]) = ([shapes[0], shapes[1]], [0, 1, 2]);
             let stacks = [a, b].map(|shape| &shape[..shape.len().saturating_sub(2)]);
             let depth = a.last().zip(b.get(stacks[1].len())).and_then(|(a, b)| a.agree(b));
@@ -149,7 +150,7 @@ impl<T: Kind> Array<T> {
     /// this array's remaining axes, and then the other's.
     #[track_caller]
     pub fn tensordot(&self, other: impl Operand<T>, own: &[isize], others: &[isize]) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &other.node()], |shapes| {
+        Array::of(Node::shaped("tensordot", &[&self.0, &other.node()], |shapes| {
             let ([a, b], refusal) = ([shapes[0], shapes[1]], || misfit("tensordot", shapes));
             let (own, others) = (shape::axes(own, a.len())?, shape::axes(others, b.len())?);
             let mut inputs: [Vec<Label>; 2] =

@@ -63,10 +63,11 @@ impl<T: Kind> Array<T> {
     }
 
     #[track_caller]
-    fn generated(shape: &[usize], element: &str) -> Array<T> {
+    fn generated(name: &str, shape: &[usize], element: &str) -> Array<T> {
         let all = indices(shape.len());
         let ends = all.iter().cloned().zip(shape.iter().map(usize::to_string));
         Array::of(Node::apply(
+            name,
             &[],
             Ok(Written::new(
                 format!("let y[{}] = ({element}){}{}", list(&all), cast_to::<T>(), ranges(ends)),
@@ -78,25 +79,25 @@ impl<T: Kind> Array<T> {
     /// Zeros, which for [`Dyn`] are `f64`.
     #[track_caller]
     pub fn zeros(shape: &[usize]) -> Array<T> {
-        Array::generated(shape, "0.0")
+        Array::generated("zeros", shape, "0.0")
     }
 
     /// Ones, which for [`Dyn`] are `f64`.
     #[track_caller]
     pub fn ones(shape: &[usize]) -> Array<T> {
-        Array::generated(shape, "1.0")
+        Array::generated("ones", shape, "1.0")
     }
 
     /// The identity matrix, which for [`Dyn`] holds `f64`.
     #[track_caller]
     pub fn eye(size: usize) -> Array<T> {
-        Array::generated(&[size, size], "if i0 == i1 { 1.0 } else { 0.0 }")
+        Array::generated("eye", &[size, size], "if i0 == i1 { 1.0 } else { 0.0 }")
     }
 
     /// 0, 1 and so on, below `stop`. For [`Dyn`] they are `i64`.
     #[track_caller]
     pub fn arange(stop: usize) -> Array<T> {
-        Array::generated(&[stop], "i0")
+        Array::generated("arange", &[stop], "i0")
     }
 
     /// `count` numbers at equal distances, from `start` to `stop`, both included.
@@ -105,6 +106,7 @@ impl<T: Kind> Array<T> {
         let [start, stop] = [start, stop].map(crate::tensor::Literal::Float);
         let last = count.max(2) - 1;
         Array::generated(
+            "linspace",
             &[count],
             &format!(
                 "if i0 == {last} {{ {stop} }} else {{ {start} + i0 * (({stop} - {start}) / {last}) }}"

@@ -82,7 +82,7 @@ fn map(
                 }
             }),
         };
-    Node::apply(operands, check_operator(name).and(written))
+    Node::apply(name, operands, check_operator(name).and(written))
 }
 
 impl<T: Kind> Array<T> {

@@ -11,8 +11,8 @@ use super::node::{Node, Origin};
 use super::{Array, Extent};
 use crate::error::{Place, Result, error};
 use crate::syntax::{
-    self, ElementType, Local, Mutability, Name, Names, Pattern, Script, Statement, TermKind, Type,
-    Unit, parse_generated,
+    self, ElementType, Local, Mark, Mutability, Name, Names, Pattern, Script, Statement, TermKind,
+    Type, Unit, parse_generated,
 };
 use crate::tensor::Tensor;
 use crate::trace::tape::{Handle, Tape};
@@ -92,6 +92,8 @@ struct Lowering {
     functions: FxHashMap<Arc<str>, (usize, Vec<Arc<Unit>>)>,
     /// Says what each value is, and is the same for graphs of the same structure.
     structure: String,
+    /// The names that arrays have been given.
+    names: Vec<Name>,
     /// Says where each was made.
     places: String,
     /// The data that have become inputs, with their variables. A trace can have none.
@@ -129,7 +131,8 @@ impl Lowering {
             Origin::Number(literal, dtype) => {
                 Key::Other(format!("{literal:?} {dtype:?}").into(), Vec::new())
             }
-            Origin::Apply(text) => Key::Other(text.clone(), operands.clone()),
+            Origin::Marked(mark) => Key::Other(format!("{mark:?}").into(), operands.clone()),
+            Origin::Apply(_, text) => Key::Other(text.clone(), operands.clone()),
         };
         if let Some(&number) = self.distinct.get(&key) {
             return Ok(number);
@@ -146,7 +149,17 @@ impl Lowering {
                 let _ = write!(self.structure, "{literal:?} {dtype:?};");
                 tape.bind("number", TermKind::Literal(literal, dtype))
             }
-            (Origin::Apply(text), _) => {
+            (Origin::Marked(mark), _) => {
+                let _ = write!(self.structure, "{mark:?}{operands:?};");
+                self.names.extend(if let Mark::Name(name) = mark {
+                    Some(name.clone())
+                } else {
+                    None
+                });
+                let operand = Box::new(tape.read(self.handles[operands[0]]));
+                tape.bind("array", TermKind::Marked(operand, mark.clone()))
+            }
+            (Origin::Apply(_, text), _) => {
                 let (number, function) = self.function(text, &node.place)?;
                 let _ = write!(self.structure, "{number}{operands:?};");
                 let args =
@@ -287,6 +300,7 @@ impl Graph {
         let body;
         (body, names.slots) = tape.finish()?;
         names.last = names.assigned.clone();
+        names.assigned.extend(lowering.names);
         Ok(Graph {
             script: Script { functions: Vec::new(), body },
             names,

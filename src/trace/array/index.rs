@@ -125,7 +125,7 @@ impl<T: Kind> Array<T> {
     /// Python's `x[a:b, k]`, with a [`Slice`] for each of the first axes.
     #[track_caller]
     pub fn slice(&self, slices: impl Slices) -> Array<T> {
-        self.rearranged(|old, mut right| {
+        self.rearranged("slice", |old, mut right| {
             let (slices, mut shape, mut left, mut ends, mut starts) =
                 (slices.slices(), Vec::new(), Vec::new(), Vec::new(), String::new());
             if slices.len() > old.len() {
@@ -191,7 +191,7 @@ impl<T: Kind> Array<T> {
     /// A negative position counts from the end.
     #[track_caller]
     pub fn take<I: Kind>(&self, positions: &Array<I>, along: isize) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &positions.0], |shapes| {
+        Array::of(Node::shaped("take", &[&self.0, &positions.0], |shapes| {
             let (shape, all, subscripts) =
                 gathered(shapes[0], shapes[1], axis(along, shapes[0].len())?);
             Ok(Written {
@@ -206,7 +206,7 @@ impl<T: Kind> Array<T> {
     pub fn gather<I: Kind>(&self, positions: &[&Array<I>]) -> Array<T> {
         let operands: Vec<_> =
             [&self.0].into_iter().chain(positions.iter().map(|own| &own.0)).collect();
-        Array::of(Node::shaped(&operands, |shapes| {
+        Array::of(Node::shaped("gather", &operands, |shapes| {
             let shape = broadcast(&shapes[1..])
                 .filter(|_| positions.len() == shapes[0].len())
                 .ok_or_else(|| misfit("gather", shapes))?;
@@ -228,7 +228,7 @@ impl<T: Kind> Array<T> {
     /// A gather in which each line along an axis has its own `positions`, which have this array's rank.
     #[track_caller]
     pub fn take_along_axis<I: Kind>(&self, positions: &Array<I>, along: isize) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &positions.0], |shapes| {
+        Array::of(Node::shaped("take_along_axis", &[&self.0, &positions.0], |shapes| {
             let (k, mut own, all) =
                 (axis(along, shapes[0].len())?, shapes[0].to_vec(), indices(shapes[0].len()));
             let refusal = || misfit("take_along_axis", shapes);
@@ -282,27 +282,31 @@ impl<T: Kind> Array<T> {
         values: impl Operand<T>,
         along: isize,
     ) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &positions.0, &values.node()], |shapes| {
-            operator.map_or(Ok(()), check_operator)?;
-            let (shape, all, subscripts) =
-                gathered(shapes[0], shapes[1], axis(along, shapes[0].len())?);
-            let stretches = |both: &Vec<Extent>| {
-                both.len() == shape.len()
-                    && both
-                        .iter()
-                        .zip(&shape)
-                        .all(|(both, own)| both == own || own.known().is_none())
-            };
-            broadcast(&[&shape, shapes[2]])
-                .filter(stretches)
-                .ok_or_else(|| misfit("scatter", &[&shape, shapes[2]]))?;
-            let body = format!(
-                "let mut y = a0; y[{subscripts}] {}= a2[{}]",
-                operator.unwrap_or(""),
-                aligned(shapes[2], &shape, &all)
-            );
-            Ok(Written { helpers: FROM_END, ..Written::new(body, shapes[0].to_vec()) })
-        }))
+        Array::of(Node::shaped(
+            if operator.is_some() { "scatter" } else { "put" },
+            &[&self.0, &positions.0, &values.node()],
+            |shapes| {
+                operator.map_or(Ok(()), check_operator)?;
+                let (shape, all, subscripts) =
+                    gathered(shapes[0], shapes[1], axis(along, shapes[0].len())?);
+                let stretches = |both: &Vec<Extent>| {
+                    both.len() == shape.len()
+                        && both
+                            .iter()
+                            .zip(&shape)
+                            .all(|(both, own)| both == own || own.known().is_none())
+                };
+                broadcast(&[&shape, shapes[2]])
+                    .filter(stretches)
+                    .ok_or_else(|| misfit("scatter", &[&shape, shapes[2]]))?;
+                let body = format!(
+                    "let mut y = a0; y[{subscripts}] {}= a2[{}]",
+                    operator.unwrap_or(""),
+                    aligned(shapes[2], &shape, &all)
+                );
+                Ok(Written { helpers: FROM_END, ..Written::new(body, shapes[0].to_vec()) })
+            },
+        ))
     }
 }
 

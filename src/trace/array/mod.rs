@@ -10,6 +10,7 @@ mod rearrange;
 mod reduce;
 mod shape;
 mod staged;
+mod steer;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -21,6 +22,7 @@ pub(crate) use graph::Graph;
 pub use index::{Slice, Slices};
 use node::Node;
 pub use shape::{Axes, Extent, KeepDims};
+pub use steer::Operation;
 
 use super::{Dyn, Kind};
 use crate::error::{Result, list};

@@ -8,19 +8,22 @@ use std::sync::Arc;
 use super::Extent;
 use super::graph::lower;
 use crate::error::{Error, Place, Result, error, list};
-use crate::syntax::Name;
+use crate::syntax::{Mark, Name};
 use crate::tensor::{DType, Literal, Tensor};
 use crate::trace::tape::{Handle, record};
 
 pub(super) type Shape = Vec<Extent>;
 
+#[derive(Clone)]
 pub(super) enum Origin {
     Data(Tensor),
     Placeholder(Name, Option<DType>),
     Number(Literal, Option<DType>),
     Traced(Handle),
-    /// The text of a function of the node's operands.
-    Apply(Arc<str>),
+    /// The name of an operation, and its text as a function of the node's operands.
+    Apply(Name, Arc<str>),
+    /// The one operand, with a wish for how it is kept.
+    Marked(Mark),
     Failed(Error),
 }
 
@@ -74,36 +77,49 @@ impl Node {
     /// An operation that needs the shapes of its operands.
     #[track_caller]
     pub(super) fn shaped(
+        name: &str,
         operands: &[&Arc<Node>],
         write: impl FnOnce(&[&[Extent]]) -> Result<Written>,
     ) -> Arc<Node> {
         let shapes: Result<Vec<_>> = operands.iter().map(|operand| operand.shape()).collect();
-        Node::apply(operands, shapes.and_then(|shapes| write(&shapes)))
+        Node::apply(name, operands, shapes.and_then(|shapes| write(&shapes)))
     }
 
-    /// An operation on a traced value is recorded at once, so that it stays in its branch or loop.
     #[track_caller]
-    pub(super) fn apply(operands: &[&Arc<Node>], written: Result<Written>) -> Arc<Node> {
+    pub(super) fn apply(
+        name: &str,
+        operands: &[&Arc<Node>],
+        written: Result<Written>,
+    ) -> Arc<Node> {
         let Written { helpers, body, shape } =
             match operands.iter().try_for_each(|operand| operand.check()).and(written) {
                 Ok(written) => written,
                 Err(error) => return Node::failed(error),
             };
         let params = list((0..operands.len()).map(|at| format!("a{at}")));
-        let origin = Origin::Apply(format!("{helpers};|{params}| {{ {body}; y }}").into());
-        let node = Arc::new(Node {
+        let origin =
+            Origin::Apply(name.into(), format!("{helpers};|{params}| {{ {body}; y }}").into());
+        Node {
             origin,
             operands: operands.iter().map(|&operand| operand.clone()).collect(),
             shape,
             place: Place::caller(),
-        });
-        match operands.iter().any(|operand| matches!(operand.origin, Origin::Traced(_))) {
-            true => Node::leaf(
-                Origin::Traced(record(&node.place, |tape| lower(&node, tape))),
-                node.shape.clone(),
-            ),
-            false => node,
         }
+        .made()
+    }
+
+    /// An operation on a traced value is recorded at once, so that it stays in its branch or loop.
+    pub(super) fn made(self) -> Arc<Node> {
+        if !self.operands.iter().any(|operand| matches!(operand.origin, Origin::Traced(_))) {
+            return Arc::new(self);
+        }
+        let origin = Origin::Traced(record(&self.place, |tape| lower(&self, tape)));
+        Arc::new(Node {
+            origin,
+            operands: Vec::new(),
+            shape: self.shape.clone(),
+            place: self.place.clone(),
+        })
     }
 }
 

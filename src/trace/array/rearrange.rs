@@ -93,15 +93,18 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub(super) fn rearranged(
         &self,
+        name: &str,
         write: impl FnOnce(&[Extent], Vec<String>) -> Result<Written>,
     ) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0], |shapes| write(shapes[0], indices(shapes[0].len()))))
+        Array::of(Node::shaped(name, &[&self.0], |shapes| {
+            write(shapes[0], indices(shapes[0].len()))
+        }))
     }
 
     /// The same elements in row-major order, in another shape. One extent may be -1, which takes the rest.
     #[track_caller]
     pub fn reshape(&self, shape: &[isize]) -> Array<T> {
-        self.rearranged(|old, _| {
+        self.rearranged("reshape", |old, _| {
             reshaped(old, shape).ok_or_else(|| {
                 error!(Extent, "the shape {} cannot be reshaped to {shape:?}", shown(old))
             })
@@ -111,7 +114,7 @@ impl<T: Kind> Array<T> {
     /// The array whose axis `k` is this one's `axes[k]`.
     #[track_caller]
     pub fn permute_dims(&self, axes: &[isize]) -> Array<T> {
-        self.rearranged(|shape, all| {
+        self.rearranged("permute_dims", |shape, all| {
             let axes =
                 Some(shape::axes(axes, shape.len())?).filter(|axes| axes.len() == shape.len());
             let axes = axes
@@ -138,7 +141,7 @@ impl<T: Kind> Array<T> {
         &self,
         positions: impl FnOnce(usize) -> Result<Vec<usize>>,
     ) -> Array<T> {
-        self.rearranged(|old, all| {
+        self.rearranged("expand_dims", |old, all| {
             let (positions, mut shape, mut left) =
                 (positions(old.len())?, old.to_vec(), all.clone());
             for &position in &positions {
@@ -160,7 +163,7 @@ impl<T: Kind> Array<T> {
     /// Removes axes that are known to have the extent 1.
     #[track_caller]
     pub fn squeeze(&self, axes: impl Axes) -> Array<T> {
-        self.rearranged(|shape, mut all| {
+        self.rearranged("squeeze", |shape, mut all| {
             let axes = axes.resolve(shape.len())?;
             if axes.iter().any(|&axis| shape[axis] != ONE) {
                 return Err(misfit("squeeze", &[shape])
@@ -180,7 +183,7 @@ impl<T: Kind> Array<T> {
     /// Stretches the array to a shape.
     #[track_caller]
     pub fn broadcast_to(&self, shape: &[usize]) -> Array<T> {
-        self.rearranged(|old, _| {
+        self.rearranged("broadcast_to", |old, _| {
             let (new, all) = (known(shape), indices(shape.len()));
             shape::broadcast(&[old, &new])
                 .filter(|both| *both == new)
@@ -205,7 +208,7 @@ impl<T: Kind> Array<T> {
     /// Reverses the order along some axes.
     #[track_caller]
     pub fn flip(&self, axes: impl Axes) -> Array<T> {
-        self.rearranged(|shape, all| {
+        self.rearranged("flip", |shape, all| {
             let (axes, mut right) = (axes.resolve(shape.len())?, all.clone());
             axes.iter().for_each(|&axis| right[axis] = format!("len(a0, {axis}) - 1 - i{axis}"));
             Ok(Written::new(format!("let y[{}] = a0[{}]", list(all), list(right)), shape.to_vec()))
@@ -215,7 +218,7 @@ impl<T: Kind> Array<T> {
     /// Moves the elements `shift` places up an axis. Those that leave at one end come in at the other.
     #[track_caller]
     pub fn roll(&self, shift: isize, along: isize) -> Array<T> {
-        self.rearranged(|shape, all| {
+        self.rearranged("roll", |shape, all| {
             let k = axis(along, shape.len())?;
             let read = |offset: &str| {
                 format!(
@@ -241,7 +244,7 @@ impl<T: Kind> Array<T> {
     /// Surrounds the array with `value`. `widths` has the count before and the count after, for each axis.
     #[track_caller]
     pub fn pad(&self, widths: &[[usize; 2]], value: impl Operand<T>) -> Array<T> {
-        Array::of(Node::shaped(&[&self.0, &value.node()], |shapes| {
+        Array::of(Node::shaped("pad", &[&self.0, &value.node()], |shapes| {
             let (shape, all) = (shapes[0], indices(widths.len()));
             if shape.len() != widths.len() || !shapes[1].is_empty() {
                 return Err(misfit("pad", shapes).help(format!(
@@ -275,6 +278,7 @@ impl<T: Kind> Array<T> {
             return Array::concat(&groups, along);
         }
         Array::of(Node::shaped(
+            "concat",
             &arrays.iter().map(|array| &array.0).collect::<Vec<_>>(),
             |shapes| {
                 let first = *shapes

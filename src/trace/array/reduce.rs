@@ -14,6 +14,13 @@ const WIDE: &str = "fn wide(x) = x; fn wide(x: bool) = x as i64; fn wide(x: i32)
 const REAL: &str =
     "fn real(x) = x as f64; fn real(x: f32) = x; fn over<T>(x: T, count) = x / count as T";
 
+/// Whether a reduction has a result over an empty axis.
+#[derive(PartialEq)]
+enum Empty {
+    Allowed,
+    Refused,
+}
+
 /// The texts that a reduction is written with.
 struct Parts {
     /// The operand's element.
@@ -27,22 +34,22 @@ struct Parts {
 }
 
 impl<T: Kind> Array<T> {
-    /// `needs_elements` names the operation, if it has no result for an empty axis.
     #[track_caller]
     fn reduction<U: Kind, A: Axes>(
         &self,
+        name: &str,
         axes: A,
         helpers: &'static str,
-        needs_elements: Option<&str>,
+        empty: Empty,
         write: impl FnOnce(Parts) -> Result<String>,
     ) -> Array<U> {
         let mut reduced = Vec::new();
-        let result = Array::of(Node::shaped(&[&self.0], |shapes| {
+        let result = Array::of(Node::shaped(name, &[&self.0], |shapes| {
             let (shape, all) = (shapes[0], indices(shapes[0].len()));
             reduced = axes.resolve(shape.len())?;
             reduced.sort_unstable();
-            if let Some(name) = needs_elements
-                .filter(|_| reduced.iter().any(|&axis| shape[axis] == Extent::Known(0)))
+            if empty == Empty::Refused
+                && reduced.iter().any(|&axis| shape[axis] == Extent::Known(0))
             {
                 return Err(misfit(name, shapes).help("it needs at least one element"));
             }
@@ -71,7 +78,7 @@ impl<T: Kind> Array<T> {
     /// Reduces with an operator of the kernel's world, which needs an identity.
     #[track_caller]
     pub fn reduce(&self, operator: &str, axes: impl Axes) -> Array<T> {
-        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+        self.reduction("reduce", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
             check_operator(operator).map(|()| format!("let y[{kept}] {operator}= {element}"))
         })
     }
@@ -79,7 +86,7 @@ impl<T: Kind> Array<T> {
     /// The sum. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Array<T::Wide> {
-        self.reduction(axes, WIDE, None, |Parts { element, kept, .. }| {
+        self.reduction("sum", axes, WIDE, Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] += wide({element})"))
         })
     }
@@ -87,7 +94,7 @@ impl<T: Kind> Array<T> {
     /// The product. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn prod(&self, axes: impl Axes) -> Array<T::Wide> {
-        self.reduction(axes, WIDE, None, |Parts { element, kept, .. }| {
+        self.reduction("prod", axes, WIDE, Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] *= wide({element})"))
         })
     }
@@ -95,7 +102,7 @@ impl<T: Kind> Array<T> {
     /// The least element, or NaN if there is one.
     #[track_caller]
     pub fn min(&self, axes: impl Axes) -> Array<T> {
-        self.reduction(axes, "", Some("min"), |Parts { element, kept, .. }| {
+        self.reduction("min", axes, "", Empty::Refused, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] min= {element}"))
         })
     }
@@ -103,7 +110,7 @@ impl<T: Kind> Array<T> {
     /// The greatest element, or NaN if there is one.
     #[track_caller]
     pub fn max(&self, axes: impl Axes) -> Array<T> {
-        self.reduction(axes, "", Some("max"), |Parts { element, kept, .. }| {
+        self.reduction("max", axes, "", Empty::Refused, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] max= {element}"))
         })
     }
@@ -111,7 +118,7 @@ impl<T: Kind> Array<T> {
     /// Whether any element is not zero.
     #[track_caller]
     pub fn any(&self, axes: impl Axes) -> Array<bool> {
-        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+        self.reduction("any", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] |= {element} as bool"))
         })
     }
@@ -119,7 +126,7 @@ impl<T: Kind> Array<T> {
     /// Whether no element is zero.
     #[track_caller]
     pub fn all(&self, axes: impl Axes) -> Array<bool> {
-        self.reduction(axes, "", None, |Parts { element, kept, .. }| {
+        self.reduction("all", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] &= {element} as bool"))
         })
     }
@@ -127,24 +134,36 @@ impl<T: Kind> Array<T> {
     /// The mean. That of integers is `f64`.
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Array<T::Float> {
-        self.reduction(axes, REAL, None, |Parts { element, kept, count, .. }| {
-            Ok(format!(
-                "let s[{kept}] += real({element}); let y[{kept}] = over(s[{kept}], {count})"
-            ))
-        })
+        self.reduction(
+            "mean",
+            axes,
+            REAL,
+            Empty::Allowed,
+            |Parts { element, kept, count, .. }| {
+                Ok(format!(
+                    "let s[{kept}] += real({element}); let y[{kept}] = over(s[{kept}], {count})"
+                ))
+            },
+        )
     }
 
     /// The variance: the sum of squared deviations, over the count less `correction`.
     #[track_caller]
     pub fn var(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
-        self.reduction(axes, REAL, None, |Parts { element, kept, count, .. }| {
-            Ok(format!(
-                "let s[{kept}] += real({element}); let m[{kept}] = over(s[{kept}], {count})
+        self.reduction(
+            "var",
+            axes,
+            REAL,
+            Empty::Allowed,
+            |Parts { element, kept, count, .. }| {
+                Ok(format!(
+                    "let s[{kept}] += real({element}); let m[{kept}] = over(s[{kept}], {count})
                  let q[{kept}] += square(real({element}) - m[{kept}])
                  let y[{kept}] = over(q[{kept}], max({count} - {}, 0))",
-                Literal::Float(correction)
-            ))
-        })
+                    Literal::Float(correction)
+                ))
+            },
+        )
     }
 
     /// The square root of [`var`](Self::var).
@@ -156,7 +175,7 @@ impl<T: Kind> Array<T> {
     /// Two passes over scalars vectorise, where one over pairs would not.
     #[track_caller]
     fn position_of(&self, name: &str, extreme: &str, axes: impl Axes) -> Array<i64> {
-        self.reduction(axes, "", Some(name), |Parts { element, kept, count, position }| {
+        self.reduction(name, axes, "", Empty::Refused, |Parts { element, kept, count, position }| {
             Ok(format!(
                 "let m[{kept}] {extreme}= {element}
                  let y[{kept}] min= if ({element} == m[{kept}]) | ({element} != {element}) {{ {position} }} else {{ {count} }}"
@@ -177,8 +196,8 @@ impl<T: Kind> Array<T> {
     }
 
     #[track_caller]
-    fn running<U>(&self, operator: &str, along: isize, convert: &str) -> Array<U> {
-        Array::of(Node::shaped(&[&self.0], |shapes| {
+    fn running<U>(&self, name: &str, operator: &str, along: isize, convert: &str) -> Array<U> {
+        Array::of(Node::shaped(name, &[&self.0], |shapes| {
             check_operator(operator)?;
             let (all, along) = (list(indices(shapes[0].len())), axis(along, shapes[0].len())?);
             Ok(Written {
@@ -194,18 +213,18 @@ impl<T: Kind> Array<T> {
     /// The running reduction along an axis, with an operator of the kernel's world.
     #[track_caller]
     pub fn scan(&self, operator: &str, axis: isize) -> Array<T> {
-        self.running(operator, axis, "")
+        self.running("scan", operator, axis, "")
     }
 
     /// The running sum along an axis. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn cumulative_sum(&self, axis: isize) -> Array<T::Wide> {
-        self.running("add", axis, "wide")
+        self.running("cumulative_sum", "add", axis, "wide")
     }
 
     /// The running product along an axis. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn cumulative_prod(&self, axis: isize) -> Array<T::Wide> {
-        self.running("mul", axis, "wide")
+        self.running("cumulative_prod", "mul", axis, "wide")
     }
 }

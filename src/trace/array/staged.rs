@@ -63,7 +63,7 @@ impl<T: Kind> Array<T> {
                 vec![Extent::Unknown; rank],
             )),
         };
-        Array::of(Node::apply(&[&self.0], written))
+        Array::of(Node::apply("ranked", &[&self.0], written))
     }
 
     /// In a trace, `y[i, ..] = element(i, ..)`, with one axis for each of the ranges.

@@ -3,6 +3,7 @@
 mod generated;
 mod graphs;
 mod operations;
+mod plans;
 
 use redpoll::array::Array;
 use redpoll::{Jit, Result, Tensor};
