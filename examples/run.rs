@@ -58,8 +58,11 @@ struct Cli {
 enum Shown {
     #[value(alias = "ir")]
     Typed,
+    TypedGraph,
     Transformed,
+    TransformedGraph,
     Loops,
+    Storage,
     Machine,
     #[value(alias = "clif")]
     Cranelift,
@@ -72,7 +75,10 @@ impl From<Shown> for Stage {
         match shown {
             Shown::Typed => Stage::Typed,
             Shown::Transformed => Stage::Transformed,
+            Shown::TypedGraph => Stage::TypedGraph,
+            Shown::TransformedGraph => Stage::TransformedGraph,
             Shown::Loops => Stage::Loops,
+            Shown::Storage => Stage::Storage,
             Shown::Machine => Stage::Machine,
             Shown::Cranelift => Stage::Cranelift,
             Shown::Assembly => Stage::Assembly,

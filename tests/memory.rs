@@ -9,6 +9,11 @@ use redpoll::{Format, InOut, Jit, Options, Tensor, View};
 #[path = "../benches/programs/programs.rs"]
 mod programs;
 
+#[path = "../examples/wave/mesh.rs"]
+mod mesh;
+#[path = "../examples/wave/scheme.rs"]
+mod scheme;
+
 struct Counting;
 
 thread_local! {
@@ -206,4 +211,21 @@ fn a_warm_program_allocates_nothing() {
         let kernel = kernel(text);
         assert_eq!(warm_allocations(|| kernel.run(&x, &mut y).unwrap()), 0, "{text}");
     }
+}
+
+#[test]
+fn a_warm_step_of_the_wave_example_allocates_nothing() {
+    let jit = Jit::new().unwrap();
+    let mesh = mesh::Mesh::new(&jit, [20, 20]).unwrap();
+    let (step, [p, u, v]) = (
+        scheme::step(&jit, &mesh, Options::new().parallel(false)).unwrap(),
+        scheme::exact(&mesh, 0.0),
+    );
+    let [mut p, mut u, mut v] = jit.freeze((&p, &u, &v)).unwrap();
+    assert_eq!(
+        warm_allocations(|| step
+            .run(mesh.step(), (InOut(&mut p), InOut(&mut u), InOut(&mut v)))
+            .unwrap()),
+        0
+    );
 }

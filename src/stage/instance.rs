@@ -8,20 +8,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::blocks::{Arm, Exit, Frame, caught};
+use super::blocks::Exit;
 use super::join::{Edge, Ty};
 use super::loops::MAX_PASSES;
 use super::resolve::{Context, Mask};
 use super::{Definition, Flow, Item, Stager, Stop, Value};
 use crate::error::{Place, Result, error, list};
 use crate::ir::{
-    Block, Call, Callee, Expr, Flattener, Function, FunctionId, Op, Operand, Routine, RoutineId,
-    Step, TensorId, each_step, is_flat,
+    Block, Call, Callee, FunctionId, Op, Operand, Routine, RoutineId, Step, TensorId, each_step,
+    is_flat,
 };
-use crate::limits::MAX_NESTING;
-use crate::syntax::{FnDef, Term, TermKind, Type};
+use crate::syntax::FnDef;
 use crate::tensor::{DType, TensorType};
-use crate::world::{self, Body, DefinitionId, Laws, Overload, ParamElement, ParamType, ScalarType};
+use crate::world::{self, Body, DefinitionId, Overload, ScalarType};
 
 /// A function on scalars with more steps is not inlined.
 const MOST_INLINED: usize = 200;
@@ -49,7 +48,7 @@ pub(super) struct Instances {
     known: FxHashMap<InstanceKey, Instance>,
     /// The keys in the order in which they were added.
     order: Vec<InstanceKey>,
-    primitives: FxHashMap<DefinitionId, FunctionId>,
+    pub primitives: FxHashMap<DefinitionId, FunctionId>,
 }
 
 impl Instances {
@@ -64,137 +63,15 @@ impl Instances {
 }
 
 /// One call.
-struct Site<'a> {
+pub(super) struct Site<'a> {
     /// The operator, whose properties hold of the function.
-    overload: &'a Overload,
-    function: Arc<FnDef>,
-    key: InstanceKey,
-    place: &'a Place,
+    pub overload: &'a Overload,
+    pub function: Arc<FnDef>,
+    pub key: InstanceKey,
+    pub place: &'a Place,
 }
 
 impl Stager<'_> {
-    /// The function for an overload that is a primitive, or is written in Rust.
-    pub(super) fn primitive(&mut self, overload: &Overload) -> FunctionId {
-        if let Some(&known) = self.instances.primitives.get(&overload.id) {
-            return known;
-        }
-        let dtype = |param: &ParamType| {
-            if let ParamType::Array(ParamElement::Known(dtype), _) = param {
-                Some(*dtype)
-            } else {
-                None
-            }
-        };
-        let params: Vec<_> = overload.params.fixed.iter().filter_map(dtype).collect();
-        let operands: Vec<_> =
-            params.iter().enumerate().map(|(at, &dtype)| self.program.param(at, dtype)).collect();
-        let op = match &overload.body {
-            Body::Native(native) => Op::Native(self.program.natives.push(native.clone())),
-            Body::Prim(prim) => Op::Prim(*prim),
-            _ => unreachable!("{overload} is no primitive"),
-        };
-        let body = self.program.add(op, &operands, &Place::Unknown);
-        let function = self.push_function(overload, &params, body, params.len());
-        self.instances.primitives.insert(overload.id, function);
-        function
-    }
-
-    /// The overload's laws hold of the function if that has `arity` parameters of its result's type.
-    fn push_function(
-        &mut self,
-        overload: &Overload,
-        params: &[DType],
-        body: Expr,
-        arity: usize,
-    ) -> FunctionId {
-        let dtype = self.program.dtype(body);
-        let is_closed = params.len() == arity && params.iter().all(|&param| param == dtype);
-        let laws = if is_closed { overload.laws(dtype) } else { Laws::default() };
-        self.program.functions.push(Function {
-            name: overload.name.clone(),
-            definition: overload.id,
-            params: params.into(),
-            body,
-            laws,
-        })
-    }
-
-    /// A definition as functions of the scalars in `args`, one for each scalar of its result.
-    pub(super) fn flattened(
-        &mut self,
-        definition: &Definition,
-        args: &Ty,
-        place: &Place,
-    ) -> Flow<(Ty, Vec<FunctionId>)> {
-        if let Body::Prim(_) | Body::Native(_) = definition.overload.body {
-            let function = self.primitive(&definition.overload);
-            return Ok((
-                Ty::Scalar(self.program.dtype(self.program.functions[function].body)),
-                vec![function],
-            ));
-        }
-        let mut params = Vec::new();
-        let args = self.receive(&"operand".into(), args, &mut params);
-        let arm = self.isolated(|stager| {
-            stager.apply(definition, &Item::unit(), args.parts().to_vec(), place)
-        })?;
-        let mut result = Ty::of(&arm.value, &|leaf| self.shapeless(leaf));
-        result.harden();
-        if result == Ty::NEVER {
-            return Err(self.leave(Exit::Return));
-        }
-        if result.has_tensor() {
-            return Err(error!(
-                Type,
-                "`{}` must give scalars here, but gives {}",
-                definition.overload.name,
-                self.arg_type(&arm.value)
-            )
-            .into());
-        }
-        let (arity, block) = (args.parts().len(), self.finished(arm, &result)?);
-        Ok((
-            result.clone(),
-            self.functions(&definition.overload, &params, arity, block, &result, place)?,
-        ))
-    }
-
-    fn functions(
-        &mut self,
-        overload: &Overload,
-        params: &[TensorId],
-        arity: usize,
-        block: Block,
-        result: &Ty,
-        place: &Place,
-    ) -> Result<Vec<FunctionId>> {
-        let (mut flattener, mut dtypes, mut operands) =
-            (Flattener::default(), Vec::new(), Vec::new());
-        for (at, &param) in params.iter().enumerate() {
-            dtypes.push(self.program.tensors[param].ty.dtype);
-            operands.push(self.program.param(at, dtypes[at]));
-            flattener.bind(&mut self.program, param, operands[at]);
-        }
-        let bodies = flattener.block(&mut self.program, &overload.name, block, place)?;
-        let arity = if matches!(result, Ty::Scalar(_)) { arity } else { usize::MAX };
-        let function = |body| match (self.program.graph[body].op, &self.program.graph[body].args) {
-            (Op::Call(own), args)
-                if self.program.functions[own].definition == overload.id
-                    && args[..] == operands =>
-            {
-                own
-            }
-            _ => self.push_function(overload, &dtypes, body, arity),
-        };
-        Ok(bodies.into_iter().map(function).collect())
-    }
-
-    fn finished(&mut self, Arm { mut steps, value, .. }: Arm, ty: &Ty) -> Result<Block> {
-        let mut results = Vec::new();
-        self.extend(&mut steps, |stager| stager.pack(&value, ty, &mut results))?;
-        Ok(Block { steps, results })
-    }
-
     /// What an instance knows of a value that it takes or gives. A routine takes row-major tensors,
     /// so any other input is built in, which spares a copy.
     fn instance_type(&self, item: &Item) -> Ty {
@@ -466,106 +343,6 @@ impl Stager<'_> {
             "the type of the result of `{name}` changes with the depth of its recursion"
         )
         .into())
-    }
-
-    /// Stages the body in a frame of its own. The result is `Never` if no path returns.
-    fn enter(&mut self, site: &Site<'_>, inputs: &Item) -> Flow<Item> {
-        let name = &site.overload.name;
-        if self.frames.len() > MAX_NESTING {
-            let error =
-                error!(Limit, "calls nest deeper than the limit of {MAX_NESTING}, at `{name}`");
-            return Err(error.help("a recursion must come back to the same types").into());
-        }
-        let (depth, (captures, args)) =
-            (self.open.len(), inputs.parts().split_first().expect("the captures come first"));
-        self.push_frame(
-            Frame::of_call(site.function.clone(), site.key.clone()),
-            site.function.slots,
-        );
-        let result = self.body(site, captures, args).inspect_err(|_| self.unwind(depth));
-        self.pop_frame();
-        result.map_err(|stop| {
-            let types = || {
-                Some(list(args.iter().map(|arg| self.arg_type(arg))))
-                    .filter(|types| types.len() < 80)
-                    .unwrap_or("..".into())
-            };
-            // An operation on arrays is a function that stands where it is called.
-            if site.function.name.place.is_same_line(site.place) {
-                return stop;
-            }
-            stop.map(|error| error.called_from(site.place, format!("in `{name}({})`", types())))
-        })
-    }
-
-    fn body(
-        &mut self,
-        Site { function, place, .. }: &Site<'_>,
-        captures: &Item,
-        args: &[Item],
-    ) -> Flow<Item> {
-        let depth = self.open.len();
-        for ([_, slot], item) in function.captures.iter().zip(captures.parts()) {
-            self.set(self.variable(*slot), item.clone());
-        }
-        if !function.generics.is_empty() {
-            let (params, types) = (
-                world::Params::of(function),
-                args.iter().map(|arg| self.arg_type(arg)).collect::<Vec<_>>(),
-            );
-            for (position, generic) in function.generics.iter().enumerate() {
-                self.set(
-                    self.variable(generic.slot),
-                    params.generic(position, &types).map_or(Item::Unset, Item::Type),
-                );
-            }
-        }
-        // An extent may name a parameter that comes later.
-        let fixed = function.params.len() - usize::from(function.is_variadic);
-        let mut order: Vec<_> = function.params.iter().enumerate().collect();
-        order.sort_by_key(|&(at, _)| !matches!(args.get(at), Some(Item::Scalar(_))) || at == fixed);
-        for (at, (pattern, ty)) in order {
-            let subject = || format!("`{}` of `{}`", pattern.name(), function.name.name);
-            // An error at run time has one place, and for a wrong extent the call says more.
-            let is_sized = matches!(ty, Type::Array(..)) && !matches!(place, Place::Unknown);
-            let mut conform = |arg: &Item| {
-                self.conform(
-                    arg.clone(),
-                    ty,
-                    &subject,
-                    if is_sized { place } else { pattern.place() },
-                )
-            };
-            if at < fixed {
-                let item = conform(&args[at])?;
-                self.declare(pattern, &item, Some(ty))?;
-            } else {
-                let rest = Item::tuple(args[at..].iter().map(conform).collect::<Flow<Vec<_>>>()?)?;
-                self.declare(pattern, &rest, None)?;
-            }
-        }
-        caught(self.give_back(&function.body).map(|()| Item::Never))?;
-        let result = self.frame().result();
-        self.settle(depth, Item::Never, Some(result))?;
-        Ok(self.get(result).clone().valid()?)
-    }
-
-    /// Sets the result of the function.
-    pub(super) fn give_back(&mut self, value: &Term) -> Flow<()> {
-        let (item, function) =
-            (self.term(value)?, self.frame().function.clone().expect("only a function returns"));
-        let place = match &value.kind {
-            TermKind::Block(block) => block.value.as_ref().map_or(&value.place, |last| &last.place),
-            _ => &value.place,
-        };
-        let item = self.conform(
-            item,
-            &function.result,
-            &|| format!("the result of `{}`", function.name.name),
-            place,
-        )?;
-        self.set(self.frame().result(), item);
-        Ok(())
     }
 }
 

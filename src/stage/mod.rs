@@ -7,9 +7,11 @@
 
 mod assign;
 mod blocks;
+mod body;
 mod branches;
 mod call;
 mod conform;
+mod flatten;
 mod functions;
 mod instance;
 mod interface;

@@ -197,7 +197,19 @@ impl Stager<'_> {
         }
     }
 
-    pub(super) fn mark(&mut self, tensor: TensorId, mark: &Mark) -> Result<()> {
+    /// A scalar is in a register, and an input is the caller's, so only another format makes a difference to one.
+    pub(super) fn marked(&mut self, item: Item, mark: &Mark) -> Result<Item> {
+        let Item::Tensor(mut tensor) = item else { return Ok(item) };
+        if self.is_input(tensor) {
+            let Mark::Format(_) = mark else { return Ok(item) };
+            let copy = self.program.copy(tensor, self.program.tensors[tensor].ty.dtype);
+            tensor = copy.tensor;
+            self.emit(Step::Define(copy));
+        }
+        self.mark(tensor, mark).map(|()| Item::Tensor(tensor))
+    }
+
+    fn mark(&mut self, tensor: TensorId, mark: &Mark) -> Result<()> {
         let data = &mut self.program.tensors[tensor];
         match mark {
             Mark::Name(name) => {

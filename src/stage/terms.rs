@@ -108,13 +108,7 @@ impl Stager<'_> {
             },
             TermKind::Marked(tensor, mark) => {
                 let item = self.term(tensor)?;
-                // A scalar is in a register, and an input is the caller's.
-                if let Item::Tensor(tensor) = item
-                    && !self.is_input(tensor)
-                {
-                    self.mark(tensor, mark)?;
-                }
-                item
+                self.marked(item, mark)?
             }
             TermKind::Array(shape, elements) => self.array(shape, elements, place)?,
             TermKind::Filled(value, extents) => self.repeated(value, extents)?,

@@ -50,7 +50,10 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         if let Step::Require(requirement) = step {
             extents.learn(requirement);
         }
-        let Step::Define(statement) = step else { continue };
+        let Step::Define(statement) = step else {
+            step.defined().into_iter().try_for_each(|tensor| check_untagged(program, tensor))?;
+            continue;
+        };
         adopt_indices(program, statement, &fused);
         for root in statement.target.iter_mut().chain([&mut statement.body]) {
             *root = program.rewrite(*root, |program, expr, subscripts| {
@@ -97,6 +100,19 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         );
     }
     Ok(())
+}
+
+/// What a loop, a branch or a call gives is always stored, and has no loops of its own to share out.
+fn check_untagged(program: &Program, tensor: TensorId) -> Result<()> {
+    let data = &program.tensors[tensor];
+    match data.tag {
+        None | Some(Tag::Stored) => Ok(()),
+        Some(tag) => Err(error!(
+            Unsupported,
+            "`{}` cannot be tagged `{tag}`, because a scan, a loop, a branch or a call gives it",
+            data.name
+        )),
+    }
 }
 
 /// Renames a statement's indices to those of a long body that is about to move into it. That body

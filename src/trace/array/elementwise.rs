@@ -98,16 +98,28 @@ impl<T: Kind> Array<T> {
         }))
     }
 
-    /// Applies an operator of the kernel's world to each element.
+    /// Has the compiler check that the elements are of the type `T`, where Rust cannot.
+    #[track_caller]
+    pub(super) fn checked(self) -> Array<T> {
+        let Some(dtype) = T::KNOWN else { return self };
+        let written = Written {
+            helpers: "",
+            body: format!("let result: {dtype}[..] = a0; let y = result"),
+            shape: self.0.shape.clone(),
+        };
+        Array::of(Node::apply("astype", &[&self.0], Ok(written)))
+    }
+
+    /// Applies an operator of the kernel's world to each element. It must give a `T`.
     #[track_caller]
     pub fn map(&self, operator: &str) -> Array<T> {
-        self.elementwise(operator, &[], "")
+        self.elementwise(operator, &[], "").checked()
     }
 
     /// Applies an operator of the kernel's world to each pair of elements.
     #[track_caller]
     pub fn zip_with(&self, operator: &str, other: impl Operand<T>) -> Array<T> {
-        self.elementwise(operator, &[&other.node()], "")
+        self.elementwise(operator, &[&other.node()], "").checked()
     }
 
     /// Converts each element as `as` does. A cast to [`Dyn`] changes only the Rust type.

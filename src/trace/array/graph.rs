@@ -124,7 +124,7 @@ impl Lowering {
             Origin::Failed(error) => return Err(error.clone()),
             Origin::Placeholder(name, _) => {
                 return Err(error!(Argument, "the placeholder `{name}` is not among the inputs")
-                    .help("only `Jit::compile` takes placeholders"));
+                    .help("list it among the placeholders of `Jit::compile`"));
             }
             Origin::Traced(handle) => return Ok(self.push(*handle)),
             Origin::Data(tensor) => Key::Data(tensor.addresses()),

@@ -13,7 +13,9 @@ use crate::trace::Kind;
 use crate::trace::traced::each_tuple;
 
 /// A negative subscript counts from the end. One that is still negative is left as it was, for the message.
-const FROM_END: &str = "fn from_end(k, n) = if (k < 0) & (k >= -n) { k + n } else { k }; fn from_end(k: u8, n) = k; fn from_end(k: u32, n) = k; fn from_end(k: u64, n) = k";
+/// So is a `bool`, which is then refused.
+const FROM_END: &str = "fn from_end(k, n) = if (k < 0) & (k >= -n) { k + n } else { k }
+    fn from_end(k: u8, n) = k; fn from_end(k: u32, n) = k; fn from_end(k: u64, n) = k; fn from_end(k: bool, n) = k";
 
 /// What [`Array::slice`] takes of one axis, as in Python: a range of `isize`, or one `isize`, which
 /// drops the axis. Negative positions count from the end, and the ends of a range are clipped.
@@ -209,7 +211,10 @@ impl<T: Kind> Array<T> {
         Array::of(Node::shaped("gather", &operands, |shapes| {
             let shape = broadcast(&shapes[1..])
                 .filter(|_| positions.len() == shapes[0].len())
-                .ok_or_else(|| misfit("gather", shapes))?;
+                .ok_or_else(|| {
+                    misfit("gather", shapes)
+                        .help("it needs positions for each axis; `take` goes along one")
+                })?;
             let all = indices(shape.len());
             let right = (1..shapes.len()).map(|at| {
                 format!(
@@ -296,9 +301,14 @@ impl<T: Kind> Array<T> {
                             .zip(&shape)
                             .all(|(both, own)| both == own || own.known().is_none())
                 };
-                broadcast(&[&shape, shapes[2]])
-                    .filter(stretches)
-                    .ok_or_else(|| misfit("scatter", &[&shape, shapes[2]]))?;
+                broadcast(&[&shape, shapes[2]]).filter(stretches).ok_or_else(|| {
+                    error!(
+                        Extent,
+                        "values of the shape {} do not fit the {} that the positions select",
+                        shown(shapes[2]),
+                        shown(&shape)
+                    )
+                })?;
                 let body = format!(
                     "let mut y = a0; y[{subscripts}] {}= a2[{}]",
                     operator.unwrap_or(""),

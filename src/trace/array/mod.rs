@@ -24,7 +24,9 @@ use node::Node;
 pub use shape::{Axes, Extent, KeepDims};
 pub use steer::Operation;
 
-use super::{Dyn, Kind};
+#[doc(no_inline)]
+pub use super::Dyn;
+use super::Kind;
 use crate::error::{Result, list};
 
 /// A tensor that is not computed yet, dense or sparse. Clones are cheap, and are the same value.

@@ -77,7 +77,7 @@ fn reshaped(old: &[Extent], wanted: &[isize]) -> Option<Written> {
     });
     let subscripts = all[..front].iter().cloned().chain(moved).chain(all[to.end..].iter().cloned());
     let body = format!(
-        "let size = {}; let rest = size / max({given}, 1); let reshaped: _[size] = [false; {}]
+        "let size = {}; let rest = size / max({given}, 1); let all_elements: _[size] = [false; {}]
          let y[{}] = a0[{}]{}",
         product(from.clone().map(length)),
         product(to.clone().map(end)),

@@ -81,6 +81,7 @@ impl<T: Kind> Array<T> {
         self.reduction("reduce", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
             check_operator(operator).map(|()| format!("let y[{kept}] {operator}= {element}"))
         })
+        .checked()
     }
 
     /// The sum. That of narrower integers has 64 bits.
@@ -169,7 +170,7 @@ impl<T: Kind> Array<T> {
     /// The square root of [`var`](Self::var).
     #[track_caller]
     pub fn std(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
-        self.var(axes, correction).map("sqrt")
+        self.var(axes, correction).elementwise("sqrt", &[], "")
     }
 
     /// Two passes over scalars vectorise, where one over pairs would not.
@@ -213,7 +214,7 @@ impl<T: Kind> Array<T> {
     /// The running reduction along an axis, with an operator of the kernel's world.
     #[track_caller]
     pub fn scan(&self, operator: &str, axis: isize) -> Array<T> {
-        self.running("scan", operator, axis, "")
+        self.running("scan", operator, axis, "").checked()
     }
 
     /// The running sum along an axis. That of narrower integers has 64 bits.

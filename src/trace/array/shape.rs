@@ -116,7 +116,7 @@ pub(super) fn aligned(own: &[Extent], result: &[Extent], indices: &[String]) -> 
 pub(super) fn axis(axis: isize, rank: usize) -> Result<usize> {
     let own = if axis < 0 { rank.checked_sub(axis.unsigned_abs()) } else { Some(axis as usize) };
     own.filter(|&own| own < rank)
-        .ok_or_else(|| error!(OutOfRange, "there is no axis {axis} among {rank}"))
+        .ok_or_else(|| error!(OutOfRange, "the rank is {rank}, so there is no axis {axis}"))
 }
 
 /// Distinct axes, in the order given.

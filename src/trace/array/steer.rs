@@ -129,6 +129,6 @@ impl<T: Kind> Array<T> {
                 }
             }
         }
-        Array::of(done[&Arc::as_ptr(&self.0)].clone())
+        Array::of(done[&Arc::as_ptr(&self.0)].clone()).checked()
     }
 }

@@ -107,6 +107,17 @@ fn a_mistake_names_both_shapes_and_its_line() {
 }
 
 #[test]
+fn an_array_holds_the_type_that_rust_says() {
+    let (jit, mask, v) =
+        (Jit::new().unwrap(), Array::from(vec![true, false, true]), Array::from(vec![4i64, 5, 6]));
+    assert_eq!(jit.freeze(&!mask.matmul(&mask)).unwrap().to_vec::<bool>().unwrap(), [false]);
+    assert_eq!(jit.freeze(&v.map("neg").reduce("add", 0)).unwrap().to_vec::<i64>().unwrap(), [-15]);
+    for wrong in [v.map("sqrt"), v.take(&mask, 0), v.put(&mask, 0, 0)] {
+        assert_eq!(jit.freeze(&wrong).unwrap_err().kind(), ErrorKind::Type);
+    }
+}
+
+#[test]
 fn traces_use_the_same_arrays() {
     let smooth = Function::trace(|x: Array<f64>, steps: Val<i64>| {
         for_range(..steps, x.ranked(1), |i, x| {

@@ -71,6 +71,15 @@ fn tags_override_what_is_stored() {
         jit.freeze(&Array::<f64>::eye(3).with_format(Format::csc())).unwrap().view().format(),
         Format::csc()
     );
+    let wrapped = Array::from(tensor(&[1.0], &[1, 1]));
+    assert_eq!(
+        jit.freeze(&wrapped.with_format(Format::csr())).unwrap().view().format(),
+        Format::csr()
+    );
+    assert_eq!(
+        jit.freeze(&(x.cumulative_sum(0).tagged(Tag::Inlined) + 1.0)).unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
     let text = jit
         .kernel_with("t[i] = x[i] + 1; y[i] = 2 * t[i]", &Options::new().tag("t", Tag::Stored))
         .unwrap();
