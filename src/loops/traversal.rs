@@ -20,6 +20,9 @@ pub(crate) struct Traversal {
     pub spread: Option<DescentId>,
     /// Whether the body may be evaluated where the spread fibre stores nothing.
     pub speculates: bool,
+    /// Whether the nest sums a product of floats that has the spread fibre, whose fill is 0, as a
+    /// factor. A point that should have been skipped then adds either 0 or NaN.
+    pub vanishes: bool,
     /// An operand whose outermost level is that of the first loop. Threads share out its entries.
     pub lead: Option<TensorId>,
     pub writes: Option<Writes>,

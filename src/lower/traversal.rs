@@ -48,6 +48,7 @@ impl Lowering<'_> {
             && !program.graph[body].can_fail
             && program.accesses([body]).into_iter().all(is_proven);
         traversal.spread = self.spread(&traversal, order.len()).filter(|_| self.may.optimize);
+        traversal.vanishes = self.vanishes(&traversal, body);
         let is_lead =
             |descent: &&Descent| descent.level == 0 && descent.depth == 1 && descent.is_whole;
         traversal.lead = traversal.descents.values().find(is_lead).map(|descent| descent.tensor);
@@ -194,6 +195,7 @@ impl Lowering<'_> {
             reached,
             spread: None,
             speculates: false,
+            vanishes: false,
             lead: None,
             writes: None,
         }
@@ -366,6 +368,22 @@ impl Lowering<'_> {
             && program.as_const(data.fill?).is_some_and(|fill| !fill.to_f64().is_nan())
             && self.extents.is_affordable(program, data.shape[tiers[descent.level].axis]);
         fits.then_some(id)
+    }
+
+    fn vanishes(&self, traversal: &Traversal, body: Expr) -> bool {
+        let (program, reducer) = (&*self.program, self.statement.reducer);
+        let is_spread_zero = |factor: Expr| {
+            let Op::Read(tensor) = program.graph[factor].op else { return false };
+            let fill = program.tensors[tensor].fill.and_then(|fill| program.as_const(fill));
+            fill.is_some_and(|fill| fill.is_zero())
+                && traversal.path(factor).next().is_some_and(|id| Some(id) == traversal.spread)
+        };
+        traversal.speculates
+            && self.may.reorders
+            && self.sparsity.gap.is_none()
+            && program.dtype(body).is_float()
+            && reducer.and_then(|reducer| program.function_prim(reducer)) == Some(Prim::Add)
+            && program.operands_of(Prim::Mul, body).into_iter().any(is_spread_zero)
     }
 
     fn writes(&self, in_runs: bool) -> Option<Writes> {

@@ -2,10 +2,12 @@
 //! of two lists.
 
 use super::need::Cursor;
+use super::spread::LookUp;
 use crate::generate::Generator;
 use crate::generate::level::{Position, Sum};
 use crate::generate::nest::{Front, Walk};
 use crate::machine::Value;
+use crate::tensor::Scalar;
 use crate::world::Prim;
 
 /// The entries that a reduction over one list takes at a time, each into its own accumulator.
@@ -198,10 +200,28 @@ impl Generator<'_> {
             [1 - at, at].map(|at| [cursors[at].fibre.begin, cursors[at].fibre.end]),
         );
         let is_skewed = self.is_skewed(ranges);
+        if let (true, &[total]) = (walk.traversal().vanishes, accumulators)
+            && self.b.ty(total).lanes == 1
+        {
+            // If the sum of all the driver's entries is a number, those that met a gap added nothing.
+            let (nan, zeros) = (
+                self.b.constant(Scalar::from_float(self.b.ty(total).dtype, f64::NAN)),
+                self.identities(walk, front),
+            );
+            let sum = self.branch(is_skewed, true, |this, is_skewed| match is_skewed {
+                true => vec![nan],
+                false => this.single(walk, &front.looking_up(LookUp::Blind), driver, &zeros),
+            });
+            let merges = self.b.ne(sum[0], sum[0]);
+            return self.branch(merges, true, |this, merges| match merges {
+                true => this.leapfrog(walk, front, cursors, accumulators),
+                false => this.combine_each(walk, accumulators, &sum),
+            });
+        }
         let merges = self.b.or(is_skewed, spread.holds_fill);
         self.branch(merges, true, |this, merges| match merges {
             true => this.leapfrog(walk, front, cursors, accumulators),
-            false => this.single(walk, &front.looking_up(), driver, accumulators),
+            false => this.single(walk, &front.looking_up(LookUp::Tested), driver, accumulators),
         })
     }
 

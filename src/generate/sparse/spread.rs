@@ -22,13 +22,21 @@ pub(super) const RESULT: i64 = 1;
 pub(in crate::generate) struct Spread {
     /// Whether it stores its fill. A look-up would take that for a gap, so it must then be merged.
     pub holds_fill: Value,
-    is_used: bool,
+    look_up: Option<LookUp>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LookUp {
+    /// An element that equals the fill is skipped.
+    Tested,
+    /// Every element counts as stored.
+    Blind,
 }
 
 impl Front {
-    pub(super) fn looking_up(&self) -> Front {
+    pub(super) fn looking_up(&self, how: LookUp) -> Front {
         let mut front = self.clone();
-        front.spread.iter_mut().for_each(|spread| spread.is_used = true);
+        front.spread.iter_mut().for_each(|spread| spread.look_up = Some(how));
         front
     }
 }
@@ -113,7 +121,7 @@ impl Generator<'_> {
         let holds_fill =
             self.uncounted(|this| this.count([fibre.begin, fibre.end], one, &[never], spread).1[0]);
         let mut inner = front.clone();
-        inner.spread = Some(Spread { holds_fill, is_used: false });
+        inner.spread = Some(Spread { holds_fill, look_up: None });
         let results = body(self, &inner);
         let clear = |this: &mut Self, entry, _: &[Value]| {
             write(this, entry, fill);
@@ -131,17 +139,18 @@ impl Generator<'_> {
         id: DescentId,
         coordinate: &Sum,
     ) -> Option<Position> {
-        let values = walk.workspace.filter(|_| {
-            front.spread.is_some_and(|spread| spread.is_used) && walk.traversal().spread == Some(id)
-        })?;
+        let (values, how) = walk
+            .workspace
+            .zip(front.spread?.look_up)
+            .filter(|_| walk.traversal().spread == Some(id))?;
         let tensor = walk.traversal().descents[id].tensor;
         let (dtype, fill) = (self.program.tensors[tensor].ty.dtype, self.tensors[&tensor].fill?);
         let address = coordinate.clone().address(&mut self.b, values, dtype);
         let value = self.b.load(Type::scalar(dtype), address, None, Motion::Volatile);
-        Some(Position {
-            present: self.compare(Prim::Ne, value, fill),
-            value: Some(value),
-            ..Position::root(&mut self.b)
-        })
+        let present = match how {
+            LookUp::Tested => self.compare(Prim::Ne, value, fill),
+            LookUp::Blind => self.b.constant(Scalar::Bool(true)),
+        };
+        Some(Position { present, value: Some(value), ..Position::root(&mut self.b) })
     }
 }

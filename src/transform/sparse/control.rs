@@ -27,21 +27,8 @@ impl Planner<'_> {
         body: impl FnOnce(&mut Planner<'_>, &mut Block) -> Result<()>,
     ) -> Result<()> {
         let outer = std::mem::take(&mut self.program.steps);
-        let (readers, constants, transposes, deliveries) = Default::default();
-        let (program, planned) = (&mut *self.program, &mut *self.planned);
-        let (freedom, is_sparse) = (self.freedom, self.is_sparse);
         body(
-            &mut Planner {
-                program,
-                freedom,
-                is_sparse,
-                extents,
-                readers,
-                constants,
-                transposes,
-                deliveries,
-                planned,
-            },
+            &mut Planner::new(self.program, self.freedom, self.is_sparse, extents, self.planned),
             block,
         )?;
         block.steps.append(&mut std::mem::replace(&mut self.program.steps, outer));

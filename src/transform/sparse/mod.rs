@@ -53,25 +53,35 @@ pub(super) fn may_be_sparse(program: &Program) -> bool {
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let (is_sparse, steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
-    let (extents, readers, constants, transposes, deliveries) = Default::default();
     let planned = &mut FxHashSet::default();
-    let mut planner = Planner {
-        program,
-        freedom,
-        is_sparse,
-        extents,
-        readers,
-        constants,
-        transposes,
-        deliveries,
-        planned,
-    };
+    let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), planned);
     planner.steps(&mut Block { steps, results: Vec::new() })?;
     planner.program.steps.append(&mut planner.deliveries);
     Ok(())
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(
+        program: &'a mut Program,
+        freedom: Freedom,
+        is_sparse: bool,
+        extents: Extents,
+        planned: &'a mut FxHashSet<RoutineId>,
+    ) -> Self {
+        let (readers, constants, transposes, deliveries) = Default::default();
+        Planner {
+            program,
+            freedom,
+            is_sparse,
+            extents,
+            readers,
+            constants,
+            transposes,
+            deliveries,
+            planned,
+        }
+    }
+
     /// Moves the steps of a block to the program's, and resolves its results.
     fn steps(&mut self, block: &mut Block) -> Result<()> {
         let mut steps = std::mem::take(&mut block.steps);
@@ -193,7 +203,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn skipper<'a>(&'a mut self, statement: &'a Statement) -> Skipper<'a> {
+    fn skipper<'b>(&'b mut self, statement: &'b Statement) -> Skipper<'b> {
         Skipper { program: self.program, statement, extents: &self.extents, freedom: self.freedom }
     }
 

@@ -117,3 +117,19 @@ fn a_rule_is_part_of_the_world_and_ends_with_its_operators() {
     jit.refresh();
     assert_eq!(both.call(1).unwrap(), 4);
 }
+
+#[test]
+fn a_generator_may_write_its_function_by_tracing() {
+    let jit = Jit::new().unwrap();
+    let power = Batch::new().define_staged("power", |case| {
+        let &[_, Arg::Constant(Literal::Int(count))] = case.args() else { panic!("no constant") };
+        Function::trace(|x: redpoll::trace::Val<f64>, _: redpoll::trace::Val<i64>| {
+            (1..count).fold(x, |all, _| all * x)
+        })
+    });
+    jit.apply(power).unwrap();
+    assert_eq!(
+        jit.formula::<f64, f64>("power(x, 3) + power(x, 2)").unwrap().call(2.0).unwrap(),
+        12.0
+    );
+}
