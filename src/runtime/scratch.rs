@@ -5,12 +5,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem::MaybeUninit;
 
+use super::arena::{Arena, Line};
 use crate::error::{Result, error};
 use crate::tensor::{Assembly, Scalar, Tensor, Workspace};
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
+use std::ops::Range;
 
 /// The memory of one temporary at a time.
 #[derive(Default)]
@@ -18,7 +16,8 @@ struct Line([u8; 64]);
 pub(super) struct Slot {
     /// The address of the buffer, which generated code reads.
     pub data: usize,
-    /// Only its capacity is used.
+    stretch: Range<usize>,
+    /// Stands in for a stretch beyond the end of the arena. Only its capacity is used.
     buffer: Vec<Line>,
     /// A sparse temporary.
     pub tensor: Tensor,
@@ -36,6 +35,7 @@ pub(super) struct Slots {
     /// The slots from this one on are free, and so are those in `released`.
     untouched: usize,
     released: BinaryHeap<Reverse<usize>>,
+    arena: Arena,
     pub assembly: Assembly,
     /// Boxed for the same reason.
     workspaces: [Option<Box<Workspace>>; 2],
@@ -77,16 +77,30 @@ impl Slots {
     pub fn spoil(&mut self) {
         self.workspaces = Default::default();
         self.assembly.abandon();
+        self.arena.forget();
+        self.slots.iter_mut().for_each(|slot| slot.buffer = Vec::new());
         self.release_all();
     }
 
     fn release_all(&mut self) {
         self.untouched = 0;
         self.released.clear();
+        self.arena.clear();
+        self.settle();
     }
 
     pub fn release(&mut self, number: usize) {
         self.released.push(Reverse(number));
+        self.arena.give_back(self.slots[number].stretch.clone());
+        self.settle();
+    }
+
+    /// Trades the slots' own buffers for a larger arena, if none of them is in use.
+    fn settle(&mut self) {
+        if self.arena.can_grow() {
+            self.slots.iter_mut().for_each(|slot| slot.buffer = Vec::new());
+            self.arena.grow();
+        }
     }
 
     /// A slot with at least `bytes` of memory.
@@ -97,19 +111,28 @@ impl Slots {
             self.slots.push(Box::new(Slot { number, ..Slot::default() }));
             self.released.reserve(self.slots.len());
         }
-        let slot = &mut *self.slots[number];
-        let (buffer, lines) = (&mut slot.buffer, bytes.div_ceil(size_of::<Line>()));
-        if buffer.capacity() < lines {
-            *buffer = Vec::new();
-            buffer.try_reserve_exact(lines).map_err(|_| {
-                error!(OutOfMemory, "cannot allocate {bytes} bytes for a temporary")
-            })?;
-        }
+        // The spare line keeps temporaries whose size is a power of two out of each other's cache sets.
+        let (slot, lines) = (&mut *self.slots[number], bytes.div_ceil(size_of::<Line>()) + 1);
+        slot.stretch = self.arena.take(lines);
+        let start = match self.arena.start_of(&slot.stretch) {
+            Some(start) => start,
+            None => {
+                if slot.buffer.capacity() < lines {
+                    slot.buffer = Vec::new();
+                    slot.buffer.try_reserve_exact(lines).map_err(|_| {
+                        error!(OutOfMemory, "cannot allocate {bytes} bytes for a temporary")
+                    })?;
+                }
+                slot.buffer.as_mut_ptr().cast()
+            }
+        };
         // Code that wrongly reads what an earlier call left behind must not pass the tests.
         if cfg!(debug_assertions) {
-            buffer.spare_capacity_mut()[..lines].fill(MaybeUninit::new(Line([0x7f; 64])));
+            // SAFETY: the lines are allocated, and no other slot has them.
+            unsafe { std::slice::from_raw_parts_mut(start, lines) }
+                .fill(MaybeUninit::new(Line([0x7f; 64])));
         }
-        (slot.data, slot.charged) = (buffer.as_mut_ptr().expose_provenance(), 0);
+        (slot.data, slot.charged) = (start.expose_provenance(), 0);
         Ok(slot)
     }
 }
