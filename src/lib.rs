@@ -48,6 +48,7 @@ pub use tensor::{
 };
 #[doc(inline)]
 pub use trace::{Function, array};
+pub use transform::Transform;
 pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 
 /// The manual. Its examples run as tests.

@@ -95,7 +95,7 @@ impl Generator<'_> {
         self.tensors.insert(tensor, held);
     }
 
-    fn pooled(&mut self, size: usize, shape: &[Value], place: &Place) -> Value {
+    pub(super) fn pooled(&mut self, size: usize, shape: &[Value], place: &Place) -> Value {
         let words = [0, size, shape.len()].map(|word| self.b.word(word as i64));
         self.host(Host::Acquire, &[&words[..], shape].concat(), DType::I64, place)
     }

@@ -12,7 +12,7 @@ use crate::machine::{self, Address, Builder, Inst, Motion, Type, Unit, Value};
 use crate::tensor::{DType, Scalar};
 
 /// The work, in points times their cost, from which waking other threads pays: about 50 µs.
-const PARALLEL_WORK: i64 = 1 << 21;
+pub(super) const PARALLEL_WORK: i64 = 1 << 21;
 /// The bytes that one tile of all of a group's results should fill: a first-level cache.
 const TILE_BYTES: i64 = 32 << 10;
 /// A matrix product goes to the library from this many multiplications, if no side is shorter
@@ -26,7 +26,7 @@ const FIBRE: i64 = 16;
 
 /// A function, and the stack memory that holds the values it takes from its caller.
 #[derive(Clone, Copy)]
-struct Closure {
+pub(super) struct Closure {
     function: Value,
     environment: Value,
 }
@@ -42,7 +42,11 @@ impl Generator<'_> {
             let runs =
                 if first.needs_points { has_points } else { this.b.constant(Scalar::Bool(true)) };
             this.branch(runs, false, |this, runs| {
-                vec![if runs { this.launch(nests) } else { this.b.word(1) }]
+                vec![match runs {
+                    true if first.has_copies => this.scatter(first),
+                    true => this.launch(nests),
+                    false => this.b.word(1),
+                }]
             })[0]
         };
         match (first.product, first.writes()) {
@@ -163,8 +167,14 @@ impl Generator<'_> {
         Closure { function: self.import(Import::Function(number)), environment: memory }
     }
 
-    /// The function of one nest. A scalar result goes into the word of `results` for its share.
-    fn outline_nest(&mut self, nest: &Nest, results: Option<Value>) -> Closure {
+    /// The function of one nest. `enter` first gets the function's copy of `extra`. A scalar result
+    /// goes into the word for its share, in the memory that is first in `extra`.
+    pub(super) fn outline_nest(
+        &mut self,
+        nest: &Nest,
+        extra: &[Value],
+        enter: impl FnOnce(&mut Generator<'_>, &[Value]),
+    ) -> Closure {
         let lanes = super::lanes::lane_count(self.program, nest, self.target.vector);
         // The wide emitter is also the faster to compile the many loops and branches of a merge.
         let unit = if lanes > 1 || nest.traversal.is_some() {
@@ -173,25 +183,21 @@ impl Generator<'_> {
             self.target.scalar
         };
         let name = self.program.tensor_label(nest.tensor);
-        self.outline(
-            name,
-            unit,
-            std::slice::from_ref(nest),
-            results.as_slice(),
-            |child, share, results| {
-                child.ranges.extend(nest.split.map(|index| (index, share)));
-                if let Some(result) = child.nest(nest, lanes) {
-                    let share = child.b.load_word(
-                        child.b.function.params[0],
-                        offset_of!(Header, share),
-                        Motion::Volatile,
-                    );
-                    let word = child.b.scale(share, 8);
-                    let word = child.b.add(results[0], word);
-                    child.b.store_at(result, word, 0);
-                }
-            },
-        )
+        self.outline(name, unit, std::slice::from_ref(nest), extra, |child, share, extra| {
+            child.ranges.extend(nest.split.map(|index| (index, share)));
+            enter(child, extra);
+            if let Some(result) = child.nest(nest, lanes) {
+                let share = child.share();
+                let word = child.b.scale(share, 8);
+                let word = child.b.add(extra[0], word);
+                child.b.store_at(result, word, 0);
+            }
+        })
+    }
+
+    /// The number of the share that is running.
+    pub(super) fn share(&mut self) -> Value {
+        self.b.load_word(self.b.function.params[0], offset_of!(Header, share), Motion::Volatile)
     }
 
     fn call(&mut self, closure: Closure, [start, end]: [Value; 2]) -> Value {
@@ -211,16 +217,29 @@ impl Generator<'_> {
             let work = self.work(nest);
             self.b.add(sum, work)
         });
-        let (range, threshold) = (self.ranges[&index], self.b.word(PARALLEL_WORK));
+        let threshold = self.b.word(PARALLEL_WORK);
         let is_large = self.b.le(threshold, work);
         // Shares keep register tiles whole, and rows of vectors long enough to stream.
-        let grain = if first.vector_index() == Some(index) { STREAMED_ROW } else { 4 };
-        let results = self.branch(is_large, true, |this, is_large| {
-            if !is_large {
-                return vec![this.call(closure, range), one];
+        let grain = self.b.word(if first.vector_index() == Some(index) { STREAMED_ROW } else { 4 });
+        self.share_out(closure, nests, is_large, grain)
+    }
+
+    /// Calls a closure on shares whose lengths `grain` divides, or else on the whole range.
+    /// Returns the number of shares.
+    pub(super) fn share_out(
+        &mut self,
+        closure: Closure,
+        nests: &[Nest],
+        is_shared: Value,
+        grain: Value,
+    ) -> Value {
+        let first = &nests[0];
+        let range = self.ranges[&first.split.expect("the nest can be shared")];
+        let results = self.branch(is_shared, true, |this, is_shared| {
+            if !is_shared {
+                return vec![this.call(closure, range), this.b.word(1)];
             }
-            let [grain, apart] =
-                [grain, first.target.is_empty().into()].map(|value| this.b.word(value));
+            let apart = this.b.word((first.target.is_empty() || first.has_copies).into());
             let lead = nests.iter().find_map(|nest| {
                 nest.traversal.as_ref()?.lead.filter(|_| nest.split == Some(nest.loops[0].index))
             });
@@ -241,7 +260,7 @@ impl Generator<'_> {
     }
 
     /// An estimate of a nest's instructions. It may wrap, which only costs speed.
-    fn work(&mut self, nest: &Nest) -> Value {
+    pub(super) fn work(&mut self, nest: &Nest) -> Value {
         let (program, mut work) = (self.program, self.b.word(nest.cost.into()));
         let support = nest
             .traversal
@@ -273,7 +292,7 @@ impl Generator<'_> {
         })
     }
 
-    fn length(&mut self, index: IndexId) -> Value {
+    pub(super) fn length(&mut self, index: IndexId) -> Value {
         let [start, end] = self.ranges[&index];
         self.b.sub(end, start)
     }
@@ -282,7 +301,7 @@ impl Generator<'_> {
     fn launch(&mut self, nests: &[Nest]) -> Value {
         let (_, mark) = self.b.reserve(0);
         let closure = match nests {
-            [nest] => self.outline_nest(nest, None),
+            [nest] => self.outline_nest(nest, &[], |_, _| ()),
             _ => self.outline("tiles".into(), self.target.scalar, nests, &[], |child, share, _| {
                 child.tiles(nests, share)
             }),
@@ -294,7 +313,7 @@ impl Generator<'_> {
 
     fn reduce_to_scalar(&mut self, nest: &Nest) {
         let (results, mark) = self.b.reserve(8 * MAX_SHARES);
-        let closure = self.outline_nest(nest, Some(results));
+        let closure = self.outline_nest(nest, &[results], |_, _| ());
         let shares = self.dispatch(closure, std::slice::from_ref(nest));
         let ty = Type::scalar(self.program.dtype(nest.body));
         let result = |this: &mut Self, share| {
@@ -366,7 +385,7 @@ impl Generator<'_> {
                     this.tensors.insert(nest.tensor, held);
                 }
                 let (_, mark) = this.b.reserve(0);
-                let closure = this.outline_nest(nest, None);
+                let closure = this.outline_nest(nest, &[], |_, _| ());
                 let status = this.call(closure, tile);
                 this.propagate(status);
                 this.b.release(mark);

@@ -19,6 +19,7 @@ mod maths;
 mod nest;
 mod pow;
 mod routine;
+mod scatter;
 mod sparse;
 mod vector;
 

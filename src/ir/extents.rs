@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement, TensorId};
+use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::tensor::{IndexWidth, Scale};
 use crate::world::Prim;
@@ -53,6 +53,18 @@ impl Extents {
         if a != b {
             Rc::make_mut(&mut self.parent).insert(a.max(b), a.min(b));
         }
+    }
+
+    /// These, and what all the requirements among `steps` establish. If a later requirement fails, so
+    /// does the call, so a rewrite that keeps its checks may assume them from the start.
+    pub fn assuming(&self, steps: &[Step]) -> Extents {
+        let mut extents = self.clone();
+        for step in steps {
+            if let Step::Require(requirement) = step {
+                extents.learn(requirement);
+            }
+        }
+        extents
     }
 
     fn canonical(&self, form: &Linear) -> Linear {

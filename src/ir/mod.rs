@@ -41,7 +41,7 @@ pub(crate) use verify::verify;
 use crate::error::Place;
 use crate::syntax::Name;
 use crate::tensor::{DType, Format, Scalar, Scale, Tag, TensorType};
-use crate::world::{DefinitionId, Laws, Native};
+use crate::world::{DefinitionId, Laws, Native, Prim};
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident $prefix:literal;)*) => {$(
@@ -293,6 +293,29 @@ impl Program {
             reducer,
             body,
         }
+    }
+
+    /// A reducer for statements that the compiler makes itself: a primitive that is associative and
+    /// commutative, and whose identity is zero.
+    pub fn own_reducer(&mut self, prim: Prim, dtype: DType) -> FunctionId {
+        let params = [0, 1].map(|at| self.param(at, dtype));
+        let is_or = prim == Prim::Or && dtype == DType::Bool;
+        let laws = Laws {
+            associative: true,
+            commutative: true,
+            idempotent: is_or,
+            identity: Some(Scalar::zero(dtype)),
+            annihilators: is_or.then_some(Scalar::Bool(true)).into_iter().collect(),
+            ..Laws::default()
+        };
+        let (name, body) = (prim.to_string().into(), self.prim(prim, &params));
+        self.functions.push(Function {
+            name,
+            definition: DefinitionId::fresh(),
+            params: [dtype; 2][..].into(),
+            body,
+            laws,
+        })
     }
 
     /// A statement that copies a tensor, cast to `dtype`.

@@ -25,7 +25,9 @@ struct WithData<'a, I> {
     data: &'a [Tensor],
 }
 
-impl<I: Inputs> InputList for WithData<'_, I> {
+struct Borrowed<'a, I>(&'a WithData<'a, I>);
+
+impl<I: Inputs> InputList for Borrowed<'_, I> {
     type Descriptors<'a> = &'a mut [Descriptor];
 
     fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a> {
@@ -34,9 +36,9 @@ impl<I: Inputs> InputList for WithData<'_, I> {
     }
 
     fn source(&self, position: usize) -> Option<&dyn Source> {
-        match position.checked_sub(self.count) {
-            None => self.inputs.source(position),
-            Some(position) => Some(self.data.get(position)?),
+        match position.checked_sub(self.0.count) {
+            None => self.0.inputs.source(position),
+            Some(position) => Some(self.0.data.get(position)?),
         }
     }
 }
@@ -62,9 +64,30 @@ impl ArrayFunction {
         Ok(WithData { inputs, count, data: &self.data })
     }
 
+    /// Extents that disagree are reported with the shapes that were passed.
+    fn call<I: Inputs, T>(
+        &self,
+        inputs: I,
+        call: impl FnOnce(Borrowed<'_, I>) -> Result<T>,
+    ) -> Result<T> {
+        let inputs = self.with_data(inputs)?;
+        call(Borrowed(&inputs)).map_err(|error| {
+            if error.kind() != ErrorKind::Extent || inputs.count == 0 {
+                return error;
+            }
+            let shape = |position| {
+                Some(format!("[{}]", list(inputs.inputs.source(position)?.as_view().shape())))
+            };
+            error.help(format!(
+                "the shapes passed are {}",
+                list((0..inputs.count).filter_map(shape))
+            ))
+        })
+    }
+
     /// See [`Kernel::run`].
     pub fn run(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
-        self.kernel.run(self.with_data(inputs)?, outputs)
+        self.call(inputs, |inputs| self.kernel.run(inputs, outputs))
     }
 
     /// See [`Kernel::run_with`].
@@ -74,32 +97,32 @@ impl ArrayFunction {
         inputs: impl Inputs,
         outputs: impl Outputs,
     ) -> Result<()> {
-        self.kernel.run_with(limits, self.with_data(inputs)?, outputs)
+        self.call(inputs, |inputs| self.kernel.run_with(limits, inputs, outputs))
     }
 
     /// See [`Kernel::eval`].
     pub fn eval(&self, inputs: impl Inputs) -> Result<Tensor> {
-        self.kernel.eval(self.with_data(inputs)?)
+        self.call(inputs, |inputs| self.kernel.eval(inputs))
     }
 
     /// See [`Kernel::compile`].
     pub fn compile(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
-        self.kernel.compile(self.with_data(inputs)?, outputs)
+        self.kernel.compile(Borrowed(&self.with_data(inputs)?), outputs)
     }
 
     /// See [`Kernel::show`].
     pub fn show(&self, stage: Stage, inputs: impl Inputs, outputs: impl Outputs) -> Result<String> {
-        self.kernel.show(stage, self.with_data(inputs)?, outputs)
+        self.kernel.show(stage, Borrowed(&self.with_data(inputs)?), outputs)
     }
 
     /// See [`Kernel::explain`].
     pub fn explain(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<String> {
-        self.kernel.explain(self.with_data(inputs)?, outputs)
+        self.kernel.explain(Borrowed(&self.with_data(inputs)?), outputs)
     }
 
     /// See [`Kernel::interpret`].
     pub fn interpret(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
-        self.kernel.interpret(self.with_data(inputs)?, outputs)
+        self.kernel.interpret(Borrowed(&self.with_data(inputs)?), outputs)
     }
 }
 

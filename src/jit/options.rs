@@ -9,7 +9,7 @@ use crate::error::{Result, error, list};
 use crate::stage::{Interface, Pins, Source};
 use crate::syntax::{Name, Names};
 use crate::tensor::{Format, Literal, Tag};
-use crate::transform::Freedom;
+use crate::transform::{Freedom, Transform};
 
 /// How a kernel meets its caller, and how it is compiled.
 ///
@@ -42,7 +42,7 @@ impl Default for Options {
             inputs: None,
             outputs: None,
             pins: Pins::default(),
-            freedom: Freedom { optimize: true, strict: false },
+            freedom: Freedom { optimize: true, strict: false, withheld: 0 },
             backend: Backend::default(),
             parallel: true,
         }
@@ -126,6 +126,12 @@ impl Options {
     /// With `false`, each statement becomes its own scalar loops, as written.
     pub fn optimize(self, optimize: bool) -> Options {
         Options { freedom: Freedom { optimize, ..self.freedom }, ..self }
+    }
+
+    /// Turns one optimisation off.
+    pub fn without(mut self, transform: Transform) -> Options {
+        self.freedom.withheld |= 1 << transform as u16;
+        self
     }
 
     /// With `false`, calls stay on the calling thread. The results are the same.

@@ -122,6 +122,9 @@ pub(crate) struct Nest {
     /// The index whose range threads may share out. For a scalar, each share gives a partial
     /// result, and these are combined in order.
     pub split: Option<IndexId>,
+    /// Whether each share but the first reduces into a copy of the target of its own, which starts
+    /// as the identity. The copies are combined into the target in order.
+    pub has_copies: bool,
     /// Set if the library's matrix product can stand in for the loops.
     pub product: Option<MatrixProduct>,
     /// Whether a multiplication and an addition may be fused.

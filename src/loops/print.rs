@@ -97,7 +97,11 @@ impl Plan {
                 }
                 _ => format!("{} in tile", program.indices[each.index]),
             };
-            let parallel = if !tiled && nest.split == Some(each.index) { "parallel, " } else { "" };
+            let parallel = match !tiled && nest.split == Some(each.index) {
+                true if nest.has_copies => "parallel into copies, ",
+                true => "parallel, ",
+                false => "",
+            };
             let skips = match (each.skips, each.gap) {
                 (_, Some(_)) => ", folds gaps",
                 (true, _) => ", skips",

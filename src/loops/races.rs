@@ -3,6 +3,7 @@
 //! It takes nothing from the passes that chose the loops: only the nests, and where each tensor lives.
 //! Threads share out the `split` index of each nest of a run, and the run ends with a barrier. So it is
 //! enough that whatever touches written memory does so in one slice for each value of that index.
+//! A nest whose shares each have a copy of the target must not read that memory in any other way.
 
 use super::{Action, Home, Nest, Plan};
 use crate::error::{Error, Result, error};
@@ -53,6 +54,18 @@ impl Plan {
             (&self.program, Touch { nest, tensor: nest.tensor, subscripts: &nest.target });
         // Each share of a scalar has a result of its own.
         let Some(split) = nest.split.filter(|_| !nest.target.is_empty()) else { return Ok(()) };
+        let memory = self.memory(nest.tensor);
+        if nest.has_copies {
+            let reads = program.accesses(run.iter().flat_map(Nest::roots));
+            return match reads.into_iter().find(|read| self.memory(read.1) == memory) {
+                Some((read, tensor)) => Err(self.race(
+                    &write,
+                    &Touch { nest, tensor, subscripts: program.graph[read].subscripts() },
+                    "read",
+                )),
+                None => Ok(()),
+            };
+        }
         let data = &program.tensors[nest.tensor];
         if let Some(Tag::Parallel(axis)) = data.tag
             && nest.traversal.is_some()
@@ -70,7 +83,6 @@ impl Plan {
         if axes.is_empty() {
             return Err(self.race(&write, &write, "write"));
         }
-        let memory = self.memory(nest.tensor);
         for other in run {
             let reads = program
                 .accesses(other.roots())

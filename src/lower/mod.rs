@@ -17,7 +17,7 @@ use self::storage::Homes;
 use crate::ir::{Base, Block, Callee, Extents, Op, Program, Statement, Step};
 use crate::loops::{Action, Body, Home, Plan};
 use crate::tensor::{Key, Passing};
-use crate::transform::Freedom;
+use crate::transform::{Freedom, Transform};
 
 /// `outputs` are the keys of the call's outputs.
 pub(crate) fn lower(mut program: Program, outputs: &[Key], freedom: Freedom) -> Plan {
@@ -130,6 +130,12 @@ impl Lowerer<'_> {
             return actions.into_iter().for_each(|action| tiler.push_early(action));
         }
         let nests = nest::nests(program, statement, extents, replaces.is_some(), self.freedom);
-        tiler.push_statement(program, extents, nests, replaces, self.freedom.optimize);
+        tiler.push_statement(
+            program,
+            extents,
+            nests,
+            replaces,
+            self.freedom.allows(Transform::Tile),
+        );
     }
 }

@@ -139,6 +139,14 @@ pub(super) fn nests(
             || loops[0].index == index && writes.is_none_or(|writes| writes.ordered > 0)
     });
     let split = asked.copied().or(split.map(|each| each.index));
+    let has_copies = split.is_none()
+        && identity.is_some()
+        && starts_in_memory
+        && writes.is_none()
+        && !loops.is_empty()
+        && loops.iter().all(|each| each.gap.is_none())
+        && reducer.as_ref().is_some_and(|reducer| !program.graph[reducer.body].can_fail);
+    let split = split.or(has_copies.then(|| loops[0].index));
     let vector =
         loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
     let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
@@ -186,6 +194,7 @@ pub(super) fn nests(
     all.push(Nest {
         tensor: statement.tensor,
         split: split.filter(|_| freedom.optimize),
+        has_copies,
         ranges: statement.ranges.clone(),
         loops,
         fold_depth,

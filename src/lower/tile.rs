@@ -187,6 +187,7 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
             .any(|expr| program.as_whole(expr).is_some());
     if program.tensors[nest.tensor].tag.is_some()
         || nest.needs_points
+        || nest.has_copies
         || nest.product.is_some()
         || is_apart
         || passes_whole

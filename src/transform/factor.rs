@@ -1,20 +1,31 @@
 //! Splits a reduction of a product into cheaper ones, where the product distributes over the
 //! reducer: `Σ_r Σ_j R[r] × D[r,j] × U[j]` becomes `Σ_r R[r] × (Σ_j D[r,j] × U[j])`.
+//!
+//! Extents are not known, so a cost is an order of magnitude. Each index adds [`AXIS`] to it, or
+//! only [`FIBRE`] if a sparse factor ties it to another.
 
 use super::Freedom;
 use crate::error::Result;
-use crate::ir::{Args, Expr, FunctionId, IndexId, IndexSet, Op, Program, Statement, Step};
+use crate::ir::{
+    Args, Expr, Extents, FunctionId, IndexId, IndexSet, Op, Outside, Program, Statement, Step,
+};
+use crate::tensor::{DType, Scalar};
+use crate::world::Prim;
 
 /// A product of more factors is left as it is.
 const MAX_FACTORS: usize = 16;
 
+const AXIS: usize = 3;
+const FIBRE: usize = 1;
+
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    super::each_block(program, |program, block, _| {
+    super::each_block(program, |program, block, extents| {
+        let extents = extents.assuming(&block.steps);
         for mut step in std::mem::take(&mut block.steps) {
             if let Step::Define(statement) = &mut step {
-                while let Some(inner) = split(program, statement, freedom) {
-                    block.steps.push(Step::Define(inner));
-                }
+                block.steps.extend(
+                    split(program, statement, &extents, freedom).into_iter().map(Step::Define),
+                );
             }
             block.steps.push(step);
         }
@@ -22,92 +33,255 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     })
 }
 
-/// Takes one inner reduction out of `statement`, and returns it.
+/// Takes the inner reductions out of `statement`, and returns them.
 pub(super) fn split(
     program: &mut Program,
     statement: &mut Statement,
+    extents: &Extents,
     freedom: Freedom,
-) -> Option<Statement> {
-    let (product, factors) = factors(program, statement, freedom)?;
-    let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
-    let indices: IndexSet = statement.indices();
-    let is_reduced = |index| !statement.target.iter().any(|&subscript| uses(subscript, index));
-    let spanned = |index| -> IndexSet {
-        let shares = |&other: &IndexId| {
-            factors.iter().any(|&factor| uses(factor, index) && uses(factor, other))
-        };
-        indices.iter().copied().filter(shares).collect()
-    };
-    // The smallest loop nest that can finish one index. It must be smaller than the whole.
-    let candidates =
-        indices.iter().filter(|&&index| is_reduced(index)).map(|&index| (index, spanned(index)));
-    let worthwhile = candidates.filter(|(_, span)| !span.is_empty() && span.len() < indices.len());
-    let (chosen, span) = worthwhile.min_by_key(|(_, span)| span.len())?;
-    let (inside, mut outside): (Args, Args) =
-        factors.iter().copied().partition(|&factor| uses(factor, chosen));
-    let is_kept =
-        |&index: &IndexId| !is_reduced(index) || outside.iter().any(|&factor| uses(factor, index));
-    let mut axes: IndexSet = span.iter().copied().filter(is_kept).collect();
-    axes.sort_by_key(|&index| !is_reduced(index));
-
-    // A temporary of higher rank than any operand could take more memory than all of them.
-    let ranks = factors.iter().map(|&factor| program.graph[factor].indices.len());
-    let starts_at_zero = |&index: &IndexId| program.as_int(statement.range(index).start) == Some(0);
-    if outside.is_empty()
-        || axes.len() > ranks.fold(statement.target.len(), usize::max)
-        || !axes.iter().all(starts_at_zero)
-    {
-        return None;
-    }
-    let place = statement.place.clone();
-    let multiply = |program: &mut Program, factors: Args| {
-        factors.into_iter().reduce(|a, b| program.add(Op::Call(product), &[a, b], &place))
-    };
-    let body = multiply(program, inside)?;
-    let order = axes.iter().chain(span.iter().filter(|index| !axes.contains(index)));
-    let ranges = order.map(|&index| statement.range(index)).collect();
-    let name = format!("{}_inner", program.tensors[statement.tensor].name);
-    let inner = program.define(name.into(), &axes, ranges, statement.reducer, body);
-    outside.push(program.add(Op::Read(inner.tensor), &inner.target, &place));
-    statement.body = multiply(program, outside)?;
-    statement.ranges.retain(|range| axes.contains(&range.index) || !span.contains(&range.index));
-    Some(inner)
+) -> Vec<Statement> {
+    let split = || Product::of(program, statement, extents, freedom)?.split(program, statement);
+    std::iter::from_fn(split).flatten().collect()
 }
 
-/// The operator at the top of the body and its operands, if the laws allow regrouping them.
-pub(super) fn factors(
+/// Whether a factor is sparse, and makes the product vanish where it stores nothing.
+fn is_thin(program: &Program, factor: Expr, zero: Scalar) -> bool {
+    let Op::Read(tensor) = program.graph[factor].op else { return false };
+    program.tensors[tensor]
+        .fill
+        .and_then(|fill| program.as_const(fill))
+        .is_some_and(|fill| fill.same_number(zero))
+}
+
+/// The cost of a nest over `indices` that skips by the thin ones among `factors`.
+fn cost(program: &Program, indices: &[IndexId], factors: &[Expr], zero: Scalar) -> usize {
+    let mut groups: Vec<IndexSet> = indices.iter().map(|&index| [index][..].into()).collect();
+    for &factor in factors.iter().filter(|&&factor| is_thin(program, factor, zero)) {
+        let is_tied = |group: &mut IndexSet| {
+            group.iter().any(|index| program.graph[factor].indices.contains(index))
+        };
+        let tied: IndexSet = groups.extract_if(.., is_tied).flatten().collect();
+        groups.extend((!tied.is_empty()).then_some(tied));
+    }
+    groups.iter().map(|group| AXIS + FIBRE * (group.len() - 1)).sum()
+}
+
+/// The cost of any reduction, and whether it has a sparse factor.
+pub(super) fn cost_of(
     program: &Program,
     statement: &Statement,
+    extents: &Extents,
     freedom: Freedom,
-) -> Option<(FunctionId, Args)> {
-    let (reducer, body) = (&program.functions[statement.reducer?], &program.graph[statement.body]);
-    let Op::Call(product) = body.op else { return None };
-    let (sum, laws) = (&reducer.laws, &program.functions[product].laws);
-    // An inner reduction may be empty, and its identity must then make the whole term vanish.
-    let lawful = laws.distributes_over.contains(&reducer.definition)
-        && (laws.associative && laws.commutative && sum.associative && sum.commutative)
-        && sum.identity.is_some_and(|identity| laws.annihilators.contains(&identity));
-    if !lawful || !freedom.regroups(body.dtype) || body.can_fail || statement.ranges.len() < 2 {
-        return None;
-    }
-    // The inner statement must neither lose sparsity nor read what the whole might not have.
-    let is_simple = |(access, tensor): (Expr, _)| {
-        let plain = |&subscript| program.as_index(subscript).is_some();
-        !program.tensors[tensor].ty.is_sparse()
-            && program.graph[access].subscripts().iter().all(plain)
+) -> (usize, bool) {
+    let Some(zero) = statement.reducer.and_then(|reducer| program.functions[reducer].laws.identity)
+    else {
+        return (AXIS * statement.ranges.len(), false);
     };
-    if !program.accesses([statement.body]).into_iter().all(is_simple) {
-        return None;
-    }
-    let (mut factors, mut pending) = (Args::new(), vec![statement.body]);
-    while let Some(expr) = pending.pop() {
-        match program.graph[expr].op {
-            _ if factors.len() + pending.len() >= MAX_FACTORS => return None,
-            Op::Call(function) if function == product => {
-                pending.extend(program.graph[expr].args.iter().rev())
-            }
-            _ => factors.push(expr),
+    let lone = || match program.graph[statement.body] {
+        ref node if node.op == Op::If => node.args[1],
+        _ => statement.body,
+    };
+    let factors = Product::of(program, statement, extents, freedom)
+        .map_or_else(|| [lone()][..].into(), |product| product.factors);
+    (
+        cost(program, &statement.indices(), &factors, zero),
+        factors.iter().any(|&factor| is_thin(program, factor, zero)),
+    )
+}
+
+/// The body of a reduction, whose laws allow regrouping its factors.
+pub(super) struct Product {
+    pub operator: FunctionId,
+    factors: Args,
+    /// Conditions without which the term is `zero`, whatever its factors are.
+    masks: Args,
+    /// The reducer's identity, which annihilates the product.
+    zero: Scalar,
+}
+
+impl Product {
+    pub fn of(
+        program: &Program,
+        statement: &Statement,
+        extents: &Extents,
+        freedom: Freedom,
+    ) -> Option<Product> {
+        let reducer = &program.functions[statement.reducer?];
+        let (sum, zero, mut body) = (&reducer.laws, reducer.laws.identity?, statement.body);
+        let mut masks = Args::new();
+        if let (Op::If, &[test, then, otherwise]) =
+            (program.graph[body].op, &program.graph[body].args[..])
+            && program.as_const(otherwise) == Some(zero)
+        {
+            (masks, body) = (program.operands_of(Prim::And, test).into(), then);
         }
+        let Op::Call(operator) = program.graph[body].op else { return None };
+        let laws = &program.functions[operator].laws;
+        // An inner reduction may be empty, and its identity must then make the whole term vanish.
+        let lawful = laws.distributes_over.contains(&reducer.definition)
+            && (laws.associative && laws.commutative && sum.associative && sum.commutative)
+            && laws.annihilators.contains(&zero);
+        let is_mask = |&mask: &Expr| matches!(program.graph[mask].op, Op::Read(_));
+        if !lawful
+            || !freedom.regroups(zero.dtype())
+            || program.graph[body].can_fail
+            || statement.ranges.len() < 2
+            || !masks.iter().all(is_mask)
+        {
+            return None;
+        }
+        let (mut factors, mut pending) = (Args::new(), vec![body]);
+        while let Some(expr) = pending.pop() {
+            match program.graph[expr].op {
+                _ if factors.len() + pending.len() >= MAX_FACTORS => return None,
+                Op::Call(function) if function == operator => {
+                    pending.extend(program.graph[expr].args.iter().rev())
+                }
+                _ => factors.push(expr),
+            }
+        }
+        // The inner statement must neither lose sparsity nor read what the whole might not have.
+        let is_simple = |(access, tensor): (Expr, _)| {
+            let is_plain = |(axis, &subscript)| {
+                program.as_index(subscript).is_some()
+                    && (masks.is_empty() || extents.is_proven(program, statement, access, axis))
+            };
+            !program.tensors[tensor].ty.is_sparse()
+                && program.graph[access].subscripts().iter().enumerate().all(is_plain)
+        };
+        let is_proven = |thin: Expr| {
+            program.graph[thin].args.iter().enumerate().all(|(axis, &at)| {
+                program.as_index(at).is_some() && extents.is_proven(program, statement, thin, axis)
+            })
+        };
+        let (thin, dense): (Args, Args) = factors
+            .iter()
+            .chain(&masks)
+            .copied()
+            .partition(|&factor| is_thin(program, factor, zero));
+        (thin.into_iter().all(is_proven) && program.accesses(dense).into_iter().all(is_simple))
+            .then_some(Product { operator, factors, masks, zero })
     }
-    Some((product, factors))
+
+    fn body(&self, program: &mut Program, statement: &Statement) -> Option<Expr> {
+        let place = &statement.place;
+        let multiply = |a, b| program.add(Op::Call(self.operator), &[a, b], place);
+        let product = self.factors.iter().copied().reduce(multiply)?;
+        let (test, zero) = (all(program, &self.masks), program.constant(self.zero));
+        Some(program.fold(Op::If, &[test, product, zero], place))
+    }
+
+    /// The reduced index that the cheapest inner nest can finish, and the indices of that nest.
+    fn cheapest(&self, program: &Program, statement: &Statement) -> Option<(IndexId, IndexSet)> {
+        let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
+        let indices = statement.indices();
+        let candidate = |&index: &IndexId| {
+            let inside: Args = self
+                .factors
+                .iter()
+                .chain(&self.masks)
+                .copied()
+                .filter(|&factor| uses(factor, index))
+                .collect();
+            let span: IndexSet = indices
+                .iter()
+                .copied()
+                .filter(|&other| inside.iter().any(|&factor| uses(factor, other)))
+                .collect();
+            let is_reduced = !statement.target.iter().any(|&subscript| uses(subscript, index));
+            (is_reduced && !span.is_empty())
+                .then(|| (cost(program, &span, &inside, self.zero), index, span))
+        };
+        let (least, index, span) =
+            indices.iter().filter_map(candidate).min_by_key(|candidate| candidate.0)?;
+        (least < cost(program, &indices, &self.factors, self.zero)).then_some((index, span))
+    }
+
+    /// Takes one inner reduction out of `statement`, and returns the statements that it needs.
+    fn split(self, program: &mut Program, statement: &mut Statement) -> Option<Vec<Statement>> {
+        let ((chosen, span), zero) = (self.cheapest(program, statement)?, self.zero);
+        let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
+        let side = |is_inner: bool| {
+            let [factors, masks] = [&self.factors, &self.masks].map(|all| {
+                all.iter().copied().filter(|&own| uses(own, chosen) == is_inner).collect()
+            });
+            Product { factors, masks, ..self }
+        };
+        let (inside, mut outside) = (side(true), side(false));
+        let is_reduced = |index| !statement.target.iter().any(|&subscript| uses(subscript, index));
+        let is_kept = |&index: &IndexId| {
+            !is_reduced(index)
+                || outside.factors.iter().chain(&outside.masks).any(|&factor| uses(factor, index))
+        };
+        let mut axes: IndexSet = span.iter().copied().filter(is_kept).collect();
+        axes.sort_by_key(|&index| !is_reduced(index));
+        let mut left = statement.indices();
+        left.retain(|index| axes.contains(index) || !span.contains(index));
+        // A temporary of higher rank than any operand could take more memory than all of them.
+        let ranks = self.factors.iter().map(|&factor| {
+            if is_thin(program, factor, zero) { 1 } else { program.graph[factor].indices.len() }
+        });
+        let starts_at_zero =
+            |&index: &IndexId| program.as_int(statement.range(index).start) == Some(0);
+        if outside.factors.is_empty()
+            || axes.len() > ranks.fold(statement.target.len(), usize::max)
+            || !axes.iter().all(starts_at_zero)
+            || cost(program, &left, &outside.factors, zero)
+                >= cost(program, &statement.indices(), &self.factors, zero)
+        {
+            return None;
+        }
+        let body = inside.body(program, statement)?;
+        let order: IndexSet =
+            axes.iter().chain(span.iter().filter(|index| !axes.contains(index))).copied().collect();
+        let mut parts = Vec::new();
+        let mut part = |program: &mut Program,
+                        suffix: &str,
+                        axes: &[IndexId],
+                        indices: &[IndexId],
+                        reducer,
+                        body| {
+            let name = format!("{}_{suffix}", program.tensors[statement.tensor].name);
+            let ranges = indices.iter().map(|&index| statement.range(index)).collect();
+            let inner = program.define(name.into(), axes, ranges, reducer, body);
+            let read = program.add(Op::Read(inner.tensor), &inner.target, &statement.place);
+            parts.push(inner);
+            read
+        };
+        outside.factors.push(part(program, "inner", &axes, &order, statement.reducer, body));
+        // A sum without a stored term must still win over a NaN that it is multiplied by.
+        if let Some(present) = inside.presence(program) {
+            let [axes, order] = [&axes, &order].map(|all| -> IndexSet {
+                all.iter()
+                    .copied()
+                    .filter(|index| program.graph[present].indices.contains(index))
+                    .collect()
+            });
+            let any = program.own_reducer(Prim::Or, DType::Bool);
+            outside.masks.push(part(program, "present", &axes, &order, Some(any), present));
+        }
+        statement.body = outside.body(program, statement)?;
+        statement.ranges.retain(|range| left.contains(&range.index));
+        Some(parts)
+    }
+
+    /// Where a term of floats is not skipped, unless that is everywhere.
+    fn presence(&self, program: &mut Program) -> Option<Expr> {
+        let mut tests = self.masks.clone();
+        for &factor in &self.factors {
+            if let (Op::Read(tensor), true) =
+                (program.graph[factor].op, is_thin(program, factor, self.zero))
+            {
+                let (subscripts, place) =
+                    (program.graph[factor].args.clone(), program.graph.place(factor).clone());
+                tests.push(program.add(Op::Stored(tensor, Outside::Fails), &subscripts, &place));
+            }
+        }
+        (self.zero.dtype().is_float() && !tests.is_empty()).then(|| all(program, &tests))
+    }
+}
+
+fn all(program: &mut Program, tests: &[Expr]) -> Expr {
+    let always = program.truth(true);
+    tests.iter().fold(always, |all, &test| program.both(all, test))
 }

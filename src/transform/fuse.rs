@@ -16,7 +16,7 @@ use crate::tensor::Tag;
 /// A larger body stays where it is. This keeps a long chain of statements linear to compile.
 const MAX_COST: u32 = 400;
 /// A body this cheap may be computed a few times over.
-const CHEAP: u32 = 6;
+pub(super) const CHEAP: u32 = 6;
 const MAX_REPEATS: usize = 3;
 /// A longer body is not copied when it moves. It has one reader, so no two statements come to share an index.
 const LONG: u32 = 32;

@@ -4,6 +4,7 @@ mod cancel;
 mod factor;
 mod fuse;
 mod inline;
+mod merge;
 mod pack;
 mod prune;
 mod raise;
@@ -14,15 +15,45 @@ use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Function, Program, Statement, Step, verify};
 use crate::tensor::{DType, Scalar};
 
+/// An optimisation that [`Options::without`](crate::Options::without) can turn off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transform {
+    /// Drops what no output needs.
+    Prune,
+    /// Turns loops that are maps or reductions into index statements.
+    Raise,
+    /// Removes calls that the operators' properties make redundant.
+    Cancel,
+    /// Pushes a reduction into the one that feeds it.
+    Regroup,
+    /// Splits a contraction into cheaper ones.
+    Factor,
+    /// Computes equal statements once.
+    Merge,
+    /// Computes a map where it is read, in place of storing it.
+    Fuse,
+    /// Transposes an operand that a reduction reads many times against its storage order.
+    Pack,
+    /// Runs statements together, tile by tile.
+    Tile,
+}
+
 /// What the compiler may do to a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Freedom {
     pub optimize: bool,
     /// Floats are computed exactly as written.
     pub strict: bool,
+    /// One bit for each [`Transform`] that is turned off.
+    pub withheld: u16,
 }
 
 impl Freedom {
+    pub fn allows(self, transform: Transform) -> bool {
+        self.optimize && self.withheld >> transform as u16 & 1 == 0
+    }
+
     /// Whether operations on this type may be regrouped as far as their properties allow.
     pub fn regroups(self, dtype: DType) -> bool {
         self.optimize && !(self.strict && dtype.is_float())
@@ -49,23 +80,23 @@ impl Freedom {
 /// annihilator is an explicit branch.
 pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     type Pass = fn(&mut Program, Freedom) -> Result<()>;
-    const ALWAYS: bool = true;
-    const PASSES: [(Pass, bool); 12] = [
-        (prune::run, !ALWAYS),
-        (raise::run, !ALWAYS),
-        (cancel::run, !ALWAYS),
-        (regroup::run, !ALWAYS),
-        (factor::run, !ALWAYS),
-        (inline::run, ALWAYS),
-        (prune::run, !ALWAYS),
-        (fuse::run, !ALWAYS),
-        (prune::run, !ALWAYS),
-        (sparse::run, ALWAYS),
-        (prune::run, !ALWAYS),
-        (pack::run, !ALWAYS),
+    const PASSES: &[(Pass, Option<Transform>)] = &[
+        (prune::run, Some(Transform::Prune)),
+        (raise::run, Some(Transform::Raise)),
+        (cancel::run, Some(Transform::Cancel)),
+        (regroup::run, Some(Transform::Regroup)),
+        (factor::run, Some(Transform::Factor)),
+        (inline::run, None),
+        (merge::run, Some(Transform::Merge)),
+        (prune::run, Some(Transform::Prune)),
+        (fuse::run, Some(Transform::Fuse)),
+        (prune::run, Some(Transform::Prune)),
+        (sparse::run, None),
+        (prune::run, Some(Transform::Prune)),
+        (pack::run, Some(Transform::Pack)),
     ];
-    for (pass, always) in PASSES {
-        if always || freedom.optimize {
+    for &(pass, optional) in PASSES {
+        if optional.is_none_or(|transform| freedom.allows(transform)) {
             pass(program, freedom)?;
         }
         if cfg!(debug_assertions) {

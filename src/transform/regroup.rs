@@ -1,12 +1,10 @@
 //! Pushes a reduction into the one that feeds it, where the two then split into shallower nests:
 //! `(A·B)·x` becomes `A·(B·x)`, and `sum(A·B)` becomes the column sums of `A` times the row sums of `B`.
-//!
-//! Extents are not known, so the cost of a statement is the number of its indices.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Freedom;
-use super::factor::{factors, split};
+use super::factor::{Product, cost_of, split};
 use crate::error::Result;
 use crate::ir::{
     Base, Block, Expr, Extents, FunctionId, IndexSet, Op, Program, Range, Statement, Step, TensorId,
@@ -20,13 +18,13 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     super::each_block(program, |program, block, extents| {
         let is_deep = |step: &Step| matches!(step, Step::Define(own) if own.reducer.is_some() && own.ranges.len() > 2);
         if block.steps.len() > 1 && block.steps.iter().any(is_deep) {
-            regroup(program, block, extents.clone(), freedom);
+            regroup(program, block, &extents.assuming(&block.steps), freedom);
         }
         Ok(())
     })
 }
 
-fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freedom: Freedom) {
+fn regroup(program: &mut Program, block: &mut Block, extents: &Extents, freedom: Freedom) {
     let mut readers = FxHashMap::<TensorId, usize>::default();
     let kept = program
         .tensors_in(block.results.iter().copied())
@@ -35,11 +33,10 @@ fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freed
     for tensor in block.steps.iter().flat_map(|step| program.step_operands(step)).chain(kept) {
         *readers.entry(tensor).or_default() += 1;
     }
-    // If a later requirement fails, so does the call, so all of them can be assumed.
+
     let mut sources = Sources::default();
     for step in &block.steps {
         match step {
-            Step::Require(requirement) => extents.learn(requirement),
             Step::Define(own)
                 if readers.get(&own.tensor) == Some(&1)
                     && program.tensors[own.tensor].tag.is_none()
@@ -47,7 +44,7 @@ fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freed
             {
                 sources.extend(
                     program
-                        .plain_target(own, &extents)
+                        .plain_target(own, extents)
                         .map(|axes| (own.tensor, (own.clone(), axes))),
                 );
             }
@@ -59,8 +56,7 @@ fn regroup(program: &mut Program, block: &mut Block, mut extents: Extents, freed
         match &step {
             Step::Define(own) if absorbed.contains(&own.tensor) => {}
             Step::Define(own)
-                if let Some((source, parts)) =
-                    absorb(program, own, &sources, &extents, freedom) =>
+                if let Some((source, parts)) = absorb(program, own, &sources, extents, freedom) =>
             {
                 sources.remove(&source);
                 absorbed.insert(source);
@@ -89,16 +85,18 @@ fn unwrapped(program: &Program, mut expr: Expr) -> Expr {
 }
 
 /// Whether `read` is one factor of `body`, and is in no other.
-fn is_one_factor(program: &Program, mut body: Expr, read: Expr, product: FunctionId) -> bool {
+fn is_one_factor(program: &Program, root: Expr, read: Expr, product: FunctionId) -> bool {
+    let mut body = root;
     while body != read {
         let node = &program.graph[body];
         let holders: Vec<_> =
             node.args.iter().filter(|&&arg| program.post_order([arg]).contains(&read)).collect();
-        let (Op::Call(function), &[&holder]) = (node.op, &holders[..]) else { return false };
-        if function != product {
-            return false;
+        match (node.op, &holders[..]) {
+            (Op::Call(function), &[&holder]) if function == product => body = holder,
+            // The masks of a product.
+            (Op::If, &[&holder]) if body == root && holder == node.args[1] => body = holder,
+            _ => return false,
         }
-        body = holder;
     }
     true
 }
@@ -139,17 +137,36 @@ fn absorb(
         let inner = program.substitute(inner, |_, op| {
             if let Op::Index(index) = op { values.get(&index).copied() } else { None }
         });
-        merged.body = program.substitute(body, |expr, _| (expr == read).then_some(inner));
-        let (product, _) =
-            factors(program, &merged, freedom).filter(|_| merged.ranges.len() <= MAX_RANK)?;
-        is_one_factor(program, body, read, product).then_some(())?;
-
-        let mut parts: Vec<_> =
-            std::iter::from_fn(|| split(program, &mut merged, freedom)).collect();
+        // The source's own masks join those of the product.
+        let zero = program.functions[statement.reducer?].laws.identity?;
+        let (zero, always) = (program.constant(zero), program.truth(true));
+        let unmasked = |program: &Program, body: Expr| match (
+            program.graph[body].op,
+            &program.graph[body].args[..],
+        ) {
+            (Op::If, &[test, then, otherwise]) if otherwise == zero => (test, then),
+            _ => (always, body),
+        };
+        let [(outer_test, outer), (inner_test, inner)] =
+            [body, inner].map(|body| unmasked(program, body));
+        let (test, term) = (
+            program.both(outer_test, inner_test),
+            program.substitute(outer, |expr, _| (expr == read).then_some(inner)),
+        );
+        merged.body = program.fold(Op::If, &[test, term, zero], &statement.place);
+        let product = Product::of(program, &merged, extents, freedom)
+            .filter(|_| merged.ranges.len() <= MAX_RANK)?;
+        is_one_factor(program, body, read, product.operator).then_some(())?;
+        let mut parts = split(program, &mut merged, extents, freedom);
         parts.push(merged);
-        parts
-            .iter()
-            .all(|part| part.ranges.len() < source.ranges.len().max(statement.ranges.len()))
-            .then_some((tensor, parts))
+        // What a sparse source gives may be sparse too, and then reading it costs no more than making it.
+        let cost = |statement: &Statement| cost_of(program, statement, extents, freedom);
+        let before = match cost(source) {
+            (own, true) => own,
+            (own, false) => own.max(cost(statement).0),
+        };
+        let is_cheaper =
+            |part: &Statement| part.reducer != statement.reducer || cost(part).0 < before;
+        parts.iter().all(is_cheaper).then_some((tensor, parts))
     })
 }

@@ -39,6 +39,10 @@ fn results_are_the_same_on_any_number_of_threads() {
         "m[i] max= A[i,j]; E[i,j] = exp(A[i,j] - m[i]); t[i] += E[i,j]; Y[i,j] = E[i,j] / t[i]",
         "y[i] += S[i,j] * A[0,j]",
         "t += S[i,j] * A[i,j]",
+        "y[j] += S[i,j] * A[0,i]",
+        "h = [0f32; 50]; h[(x[i] * 50) as i64 % 50] += x[i] / 1000",
+        "h = [0f32; 9]; h[i % 9] last= floor(x[i] * 1.01) * i as f32",
+        "H = [0f32; 3, 5]; H[(i * i) % 3, j % 5] max= A[i,j]",
     ];
     let pools = [1, 2, 5].map(pool);
     for text in kernels {
@@ -82,8 +86,16 @@ fn large_loops_use_the_callers_pool_and_small_ones_do_not() {
     let (kernel, pool) = (jit.kernel("y[i] = note(i == 100) for i in 0..n").unwrap(), pool(2));
     pool.install(|| kernel.eval(100)).unwrap();
     assert_eq!(names.lock().unwrap().drain().count(), 1);
+    let both = HashSet::from(["mine-0".into(), "mine-1".into()]);
     pool.install(|| kernel.eval(100_000)).unwrap();
-    assert_eq!(*names.lock().unwrap(), HashSet::from(["mine-0".into(), "mine-1".into()]));
+    assert_eq!(std::mem::take(&mut *names.lock().unwrap()), both);
+    let scatter =
+        jit.kernel("h = [0; 3]; h[i % 3] += note(i == 100) as i64 + 1 for i in 0..n").unwrap();
+    assert_eq!(
+        pool.install(|| scatter.eval(90_000)).unwrap().to_vec::<i64>().unwrap(),
+        [30_000, 30_001, 30_000]
+    );
+    assert_eq!(*names.lock().unwrap(), both);
 }
 
 #[test]

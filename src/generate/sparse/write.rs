@@ -10,7 +10,7 @@ use crate::generate::Generator;
 use crate::generate::expr::Evaluation;
 use crate::generate::nest::{Front, Walk};
 use crate::loops::Nest;
-use crate::machine::abi::{Header, Host};
+use crate::machine::abi::Host;
 use crate::machine::{Address, Motion, Type, Value};
 use crate::tensor::{Cursor, DType, Delivery, IndexWidth, Part, Scalar, Spread};
 use crate::world::Prim;
@@ -26,11 +26,7 @@ pub(in crate::generate) struct Writer {
 impl Generator<'_> {
     pub(in crate::generate) fn writer(&mut self, nest: &Nest) -> Option<Writer> {
         let writes = nest.writes()?;
-        let share = self.b.load_word(
-            self.b.function.params[0],
-            offset_of!(Header, share),
-            Motion::Volatile,
-        );
+        let share = self.share();
         let offset = self.b.scale(share, size_of::<Part>() as i64);
         let part = self.b.add(self.tensors[&nest.tensor].data, offset);
         let spread = writes.is_spread.then(|| {

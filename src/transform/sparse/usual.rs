@@ -4,9 +4,9 @@
 //! The constant is a guess, from two samples. A wrong guess costs time, and changes no result.
 
 use super::guard::on_fills;
-use crate::ir::{Expr, Function, IndexId, Op, Program, Statement, Step};
+use crate::ir::{Expr, IndexId, Op, Program, Statement, Step};
 use crate::tensor::{DType, Scalar};
-use crate::world::{DefinitionId, Laws, Prim};
+use crate::world::Prim;
 
 /// The usual value of a harmless expression, and an atom that holds wherever it has another.
 /// `inner` are the indices along which that atom must not change.
@@ -40,22 +40,7 @@ fn sample(program: &mut Program, expr: Expr, value: f64) -> Option<Scalar> {
 
 /// The sum of a count over its indices, which a new statement computes.
 fn total(program: &mut Program, statement: &Statement, count: Expr) -> Expr {
-    let dtype = program.dtype(count);
-    let params = [0, 1].map(|at| program.param(at, dtype));
-    let laws = Laws {
-        associative: true,
-        commutative: true,
-        identity: Some(Scalar::zero(dtype)),
-        ..Laws::default()
-    };
-    let (definition, body) = (DefinitionId::fresh(), program.prim(Prim::Add, &params));
-    let sum = program.functions.push(Function {
-        name: "add".into(),
-        definition,
-        params: [dtype; 2][..].into(),
-        body,
-        laws,
-    });
+    let sum = program.own_reducer(Prim::Add, program.dtype(count));
     let ranges = program.graph[count].indices.iter().map(|&index| statement.range(index)).collect();
     let total = program.define("unusual".into(), &[], ranges, Some(sum), count);
     let read = program.add(Op::Read(total.tensor), &[], &total.place);

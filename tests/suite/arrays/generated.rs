@@ -4,6 +4,8 @@ use fastrand::Rng;
 use redpoll::array::{Extent, KeepDims, Slice};
 use redpoll::{DType, Format};
 
+use redpoll::Transform::*;
+
 use super::*;
 
 fn extents(array: &Array) -> Option<Vec<usize>> {
@@ -79,7 +81,14 @@ fn graphs_agree_with_the_interpreter() {
             arrays.iter().all(|array| extents(array).is_some_and(|shape| !shape.contains(&0)));
         if is_filled || jit.compile((), last).unwrap().interpret((), &mut Tensor::default()).is_ok()
         {
-            checked(&jit, last, Match::Exact, &|| format!("seed {seed}")).unwrap();
+            let expected = checked(&jit, last, Match::Exact, &|| format!("seed {seed}")).unwrap();
+            for transform in [Prune, Raise, Cancel, Regroup, Factor, Merge, Fuse, Pack, Tile] {
+                let actual =
+                    jit.freeze_with(last, &redpoll::Options::new().without(transform)).unwrap();
+                assert_matches(&actual.view(), &expected.view(), Match::Exact, &|| {
+                    format!("seed {seed} without {transform:?}")
+                });
+            }
         }
     }
 }

@@ -152,3 +152,27 @@ fn a_hook_rewrites_the_graph() {
         "the rewrite puts the shape [2] in place of [1]"
     );
 }
+
+#[test]
+fn equal_statements_of_a_text_are_computed_once() {
+    let (jit, a) = (Jit::new().unwrap(), tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2]));
+    let text = "E[i,j] = exp(A[i,j]); F[k,l] = exp(A[k,l]); s[i] += E[i,j]; t[k] += F[k,l]; u[j] += F[i,j]; y[i] = s[i] * t[i] + u[i]";
+    Suite::new(&jit, text, Match::Within(1e-13)).run(&[&a]).unwrap();
+    let folds = |options: Options| {
+        let plan =
+            jit.kernel_with(text, &options).unwrap().show(Stage::Loops, &a, &mut Tensor::default());
+        plan.unwrap().matches("= fold").count()
+    };
+    assert_eq!(
+        [Options::new(), Options::new().without(redpoll::Transform::Merge)].map(folds),
+        [2, 3]
+    );
+}
+
+#[test]
+fn placeholders_that_disagree_are_reported_with_their_shapes() {
+    let [a, b] = ["a", "b"].map(|name| Array::<f64>::placeholder(name, ["n", "m"]));
+    let sum = Jit::new().unwrap().compile((&a, &b), &(&a + &b)).unwrap();
+    let error = sum.eval((&tensor(&[1.0; 6], &[2, 3]), &tensor(&[1.0; 4], &[2, 2]))).unwrap_err();
+    assert!(error.to_string().contains("the shapes passed are [2, 3], [2, 2]"), "{error}");
+}

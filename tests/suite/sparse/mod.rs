@@ -1,5 +1,6 @@
 //! Sparse tensors: their storage, their meaning in kernels, and what those cost.
 
+mod contractions;
 mod cost;
 mod generated;
 mod meaning;
