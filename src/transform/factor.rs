@@ -40,7 +40,11 @@ pub(super) fn split(
     extents: &Extents,
     freedom: Freedom,
 ) -> Vec<Statement> {
-    let split = || Product::of(program, statement, extents, freedom)?.split(program, statement);
+    let split = || {
+        let product = Product::of(program, statement, extents, freedom)?;
+        let candidates = product.candidates(program, statement);
+        candidates.into_iter().find_map(|inner| product.split(program, statement, inner))
+    };
     std::iter::from_fn(split).flatten().collect()
 }
 
@@ -171,8 +175,9 @@ impl Product {
         Some(program.fold(Op::If, &[test, product, zero], place))
     }
 
-    /// The reduced index that the cheapest inner nest can finish, and the indices of that nest.
-    fn cheapest(&self, program: &Program, statement: &Statement) -> Option<(IndexId, IndexSet)> {
+    /// The reduced indices that a cheaper inner nest can finish, each with the indices of that nest.
+    /// The cheapest comes first.
+    fn candidates(&self, program: &Program, statement: &Statement) -> Vec<(IndexId, IndexSet)> {
         let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
         let indices = statement.indices();
         let candidate = |&index: &IndexId| {
@@ -192,20 +197,27 @@ impl Product {
             (is_reduced && !span.is_empty())
                 .then(|| (cost(program, &span, &inside, self.zero), index, span))
         };
-        let (least, index, span) =
-            indices.iter().filter_map(candidate).min_by_key(|candidate| candidate.0)?;
-        (least < cost(program, &indices, &self.factors, self.zero)).then_some((index, span))
+        let whole = cost(program, &indices, &self.factors, self.zero);
+        let mut all: Vec<_> =
+            indices.iter().filter_map(candidate).filter(|own| own.0 < whole).collect();
+        all.sort_by_key(|own| own.0);
+        all.into_iter().map(|(_, index, span)| (index, span)).collect()
     }
 
     /// Takes one inner reduction out of `statement`, and returns the statements that it needs.
-    fn split(self, program: &mut Program, statement: &mut Statement) -> Option<Vec<Statement>> {
-        let ((chosen, span), zero) = (self.cheapest(program, statement)?, self.zero);
+    fn split(
+        &self,
+        program: &mut Program,
+        statement: &mut Statement,
+        (chosen, span): (IndexId, IndexSet),
+    ) -> Option<Vec<Statement>> {
+        let zero = self.zero;
         let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
         let side = |is_inner: bool| {
             let [factors, masks] = [&self.factors, &self.masks].map(|all| {
                 all.iter().copied().filter(|&own| uses(own, chosen) == is_inner).collect()
             });
-            Product { factors, masks, ..self }
+            Product { factors, masks, ..*self }
         };
         let (inside, mut outside) = (side(true), side(false));
         let is_reduced = |index| !statement.target.iter().any(|&subscript| uses(subscript, index));
