@@ -8,7 +8,7 @@ use crate::generate::{Module, Target, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::runtime::Executable;
-use crate::stage::{Interface, Pins, Signature, Source, Stager};
+use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::tensor::{DType, Tag};
 use crate::transform::{Freedom, transform};
 use crate::trial::try_local_claims;
@@ -39,8 +39,11 @@ pub enum Stage {
 }
 
 /// Everything but the world and the signature that decides a kernel's code.
+#[derive(Clone)]
 pub(crate) struct Spec {
-    pub source: Source,
+    pub source: std::sync::Arc<Source>,
+    /// The derivatives that are taken of it, innermost first.
+    pub derivations: Vec<Derivation>,
     pub interface: Interface,
     pub pins: Pins,
     pub freedom: Freedom,
@@ -63,8 +66,8 @@ pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Spec {
     pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Log)> {
-        let mut stager = Stager::new(world, self.pins.clone());
-        stager.kernel(&self.source, &self.interface, signature)?;
+        let mut stager = Stager::new(world, self.pins.clone(), self.freedom);
+        stager.kernel(&self.source, &self.derivations, &self.interface, signature)?;
         try_local_claims(&mut stager)?;
         let (program, lookups) = stager.finish();
         if cfg!(debug_assertions) {

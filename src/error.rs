@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Matrix,
     /// The call was cancelled, or its deadline passed.
     Cancelled,
+    /// A derivative does not exist: an operator has no rule, or a value is not of the kind that it needs.
+    Derivative,
     /// An operator or a generator written in Rust panicked.
     Panic,
     /// A call's arguments do not match the kernel's inputs and outputs.

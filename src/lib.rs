@@ -9,6 +9,7 @@ mod tensor;
 mod weak;
 
 // From text to typed IR.
+mod derive;
 mod ir;
 mod stage;
 mod syntax;

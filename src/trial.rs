@@ -45,7 +45,7 @@ pub(crate) fn try_property(
     if let Some(name) = property.partner().filter(|_| partners.is_empty()) {
         return Err(error!(UnknownOperator, "unknown operator `{name}`"));
     }
-    let mut stager = Stager::new(world, Pins::default());
+    let mut stager = Stager::new(world, Pins::default(), Default::default());
     let applies = try_claim(&mut stager, &overload.clone().into(), property)?;
     let partners = partners.iter().map(|partner| partner.id).collect();
     Ok(applies.then(|| Declared {

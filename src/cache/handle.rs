@@ -28,12 +28,25 @@ pub(crate) struct Handle {
 impl Handle {
     /// A handle in the latest world.
     pub fn new(cache: &Arc<Cache>, program: Program) -> Arc<Handle> {
+        Handle::make(cache, program, || cache.latest.load_full())
+    }
+
+    /// A handle for another program, in the world that this one is in.
+    pub fn sibling(&self, program: Program) -> Arc<Handle> {
+        Handle::make(&self.cache, program, || self.world())
+    }
+
+    fn make(
+        cache: &Arc<Cache>,
+        program: Program,
+        world: impl FnOnce() -> Arc<World>,
+    ) -> Arc<Handle> {
         let mut handles = cache.handles.lock();
         let handle = Arc::new(Handle {
             entries: ArcSwap::default(),
             generation: AtomicU64::new(0),
             program,
-            world: Mutex::new(cache.latest.load_full()),
+            world: Mutex::new(world()),
             cache: cache.clone(),
         });
         enlist(&mut handles, &handle);

@@ -187,7 +187,15 @@ impl Machine<'_> {
                         .map_or((fill, Origin::Unstored), |scalar| (scalar, Origin::Data)),
                 }
             }
-            Op::Stored(..) | Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) => {
+            Op::Stored(tensor, _) => {
+                let view = self.tensors[&tensor].view();
+                let subscripts: SmallVec<[i64; 4]> =
+                    scalars.iter().map(|at| at.to_i128() as i64).collect();
+                let at = self.locate(tensor, view.shape(), &subscripts);
+                let is_stored = at.is_ok_and(|at| view.stored(&at).is_some());
+                (Scalar::Bool(is_stored), if is_stored { Origin::Data } else { Origin::Unstored })
+            }
+            Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) => {
                 return Err(transformed());
             }
             Op::Cast(dtype) => (scalars[0].cast(dtype), origin),

@@ -19,6 +19,7 @@ mod linear;
 mod parse;
 mod print;
 mod product;
+mod rename;
 mod support;
 mod verify;
 mod walk;
@@ -35,6 +36,7 @@ pub(crate) use fault::{Fault, Interrupt};
 pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;
+pub(crate) use rename::Renamer;
 pub(crate) use support::{Inequality, Sparsity};
 pub(crate) use verify::verify;
 
@@ -95,6 +97,8 @@ pub(crate) struct TensorData {
     /// What the caller asked for. The pass that picks formats turns it into the type.
     pub format: Format,
     pub tag: Option<Tag>,
+    /// Whether it is a sparse map that stores an entry wherever its body's test holds, even a zero.
+    pub keeps_zeros: bool,
     /// Why it was not inlined, once that is decided.
     pub stays: Option<Stay>,
 }
@@ -137,6 +141,7 @@ impl TensorData {
             scales: SmallVec::new(),
             format: Format::default(),
             tag: None,
+            keeps_zeros: false,
             stays: None,
         }
     }
@@ -318,17 +323,21 @@ impl Program {
         })
     }
 
+    /// A new index for each axis of a shape.
+    pub fn axes(&mut self, shape: &[Expr]) -> Vec<Range> {
+        let start = self.int(0);
+        let range = |(axis, &end)| Range {
+            index: self.indices.push(format!("a{axis}").into()),
+            start,
+            end,
+        };
+        shape.iter().enumerate().map(range).collect()
+    }
+
     /// A statement that copies a tensor, cast to `dtype`.
     pub fn copy(&mut self, source: TensorId, dtype: DType) -> Statement {
         let TensorData { name, shape, .. } = self.tensors[source].clone();
-        let start = self.int(0);
-        let ranges: Vec<_> = (shape.iter().enumerate())
-            .map(|(axis, &end)| Range {
-                index: self.indices.push(format!("a{axis}").into()),
-                start,
-                end,
-            })
-            .collect();
+        let ranges = self.axes(&shape);
         let axes: IndexSet = ranges.iter().map(|range| range.index).collect();
         let subscripts: Args = axes.iter().map(|&index| self.index(index)).collect();
         let read = self.add(Op::Read(source), &subscripts, &Place::Unknown);

@@ -463,8 +463,9 @@ mod tests {
                 tags: vec![("B".into(), Tag::Parallel(1))],
                 ..Pins::default()
             },
+            Default::default(),
         );
-        stager.kernel(&Source { script, names }, &interface, &signature).unwrap();
+        stager.kernel(&Source { script, names }, &[], &interface, &signature).unwrap();
         let original = stager.finish().0;
         let parsed = parse(&original.to_string(), &original);
         assert_eq!(parsed.to_string(), original.to_string(), "{text}");

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::error::{Place, Result, error};
-use crate::syntax::{Form, Name, RuleDef, is_operator_name, parse_definitions};
+use crate::syntax::{DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions};
 use crate::trial::{inapplicable, try_property};
-use crate::world::{Body, DefinitionId, Overload, Params, Property, Rule, World, overlaid};
+use crate::world::{
+    Body, DefinitionId, Overload, Params, Property, Rule, World, derivative_of, overlaid,
+};
 
 pub(super) enum Edit {
     Text { text: String, replaces: bool },
@@ -66,6 +68,11 @@ impl Editor {
                     }
                     for rule in definitions.rules {
                         self.add_rule(&key(&rule.head.name), rule)?;
+                    }
+                    for rule in definitions.derivatives {
+                        let place = rule.operator.place.clone();
+                        self.add_derivative(&key(&rule.operator.name), rule, replaces)
+                            .map_err(|error| error.at(&place))?;
                     }
                 }
                 Edit::Overload { overload, replaces } => {
@@ -164,6 +171,29 @@ impl Editor {
         }
         self.world.set(key, overloads);
         self.world.has_rules = true;
+        Ok(())
+    }
+
+    /// In an overlay, the rule is for the overlay's own definitions, or without any for the world's.
+    fn add_derivative(
+        &mut self,
+        key: &Name,
+        text: Arc<DerivativeDef>,
+        replaces: bool,
+    ) -> Result<()> {
+        let owner = if self.world.get(key).is_some() { key } else { &text.operator.name };
+        let of = self.taking(owner, text.arity())?;
+        let (key, rule) = (derivative_of(key), Overload::from_rule(text, of.clone()));
+        let mut rules = self.world.overloads(&key);
+        // The rules of definitions that are gone count for nothing.
+        rules.retain(|own| matches!(&own.body, Body::Rule(_, old) if old.iter().any(|id| of.contains(id)) || own.params.fixed.len() != rule.params.fixed.len()));
+        if !replaces && rules.iter().any(|own| own.params == rule.params) {
+            return Err(error!(Definition, "`{rule}` is already defined")
+                .help("to replace it, redefine it"));
+        }
+        rules.retain(|own| own.params != rule.params);
+        rules.push(Arc::new(rule));
+        self.world.set(&key, rules);
         Ok(())
     }
 

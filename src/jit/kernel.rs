@@ -32,7 +32,7 @@ use crate::world::WorldId;
 /// ```
 #[derive(Clone)]
 pub struct Kernel {
-    handle: Arc<Handle>,
+    pub(super) handle: Arc<Handle>,
 }
 
 fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {

@@ -2,7 +2,9 @@
 
 mod arrays;
 mod batch;
+mod check;
 mod code;
+mod derivatives;
 mod edit;
 mod formula;
 mod kernel;
@@ -71,7 +73,7 @@ impl Jit {
     pub fn function(&self, text: &str) -> Result<Function> {
         let (function, world) = (Function::parse(text)?, self.cache.latest.load_full());
         contained(|| {
-            let mut stager = Stager::new(&world, Pins::default());
+            let mut stager = Stager::new(&world, Pins::default(), Default::default());
             stager.check(function.unit())?;
             try_local_claims(&mut stager)
         })?;

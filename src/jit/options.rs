@@ -42,7 +42,7 @@ impl Default for Options {
             inputs: None,
             outputs: None,
             pins: Pins::default(),
-            freedom: Freedom { optimize: true, strict: false, withheld: 0 },
+            freedom: Freedom::default(),
             backend: Backend::default(),
             parallel: true,
         }
@@ -134,6 +134,12 @@ impl Options {
         self
     }
 
+    /// With `true`, derivatives run their loops again in stretches, so that a loop of n steps takes memory
+    /// for about √n of them. See [the manual](crate::manual::derivatives#memory).
+    pub fn checkpoint(self, checkpoints: bool) -> Options {
+        Options { freedom: Freedom { checkpoints, ..self.freedom }, ..self }
+    }
+
     /// With `false`, calls stay on the calling thread. The results are the same.
     pub fn parallel(self, parallel: bool) -> Options {
         Options { parallel, ..self }
@@ -184,7 +190,15 @@ impl Options {
         self.check(&interface, &source.names, &constants)?;
         let Options { freedom, backend, parallel, .. } = *self;
         Ok(Program {
-            spec: Spec { source, interface, pins: self.pins.clone(), freedom, backend, parallel },
+            spec: Spec {
+                source: source.into(),
+                derivations: Vec::new(),
+                interface,
+                pins: self.pins.clone(),
+                freedom,
+                backend,
+                parallel,
+            },
             label: self.name.clone().unwrap_or(label),
             identity: format!("{self:?}{identity}").into(),
         })

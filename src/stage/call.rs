@@ -54,6 +54,7 @@ impl Stager<'_> {
     ) -> Result<Option<Definition>> {
         match &target.callee {
             Callee::Named(name) => self.resolve(name, &target.context, args),
+            Callee::Derived(_) => Ok(None),
             Callee::Local(id) => {
                 let (definition, types) =
                     (self.local_definition(*id, &target.context), self.arg_types(args));
@@ -64,7 +65,7 @@ impl Stager<'_> {
         }
     }
 
-    fn arg_types(&self, args: &[Item]) -> Vec<ArgType> {
+    pub(super) fn arg_types(&self, args: &[Item]) -> Vec<ArgType> {
         args.iter().map(|arg| self.arg_type(arg)).collect()
     }
 
@@ -72,6 +73,7 @@ impl Stager<'_> {
     pub(super) fn refusal(&self, target: &Target, args: &[Item]) -> crate::Error {
         match &target.callee {
             Callee::Named(name) => self.not_found(name, &target.context, args),
+            Callee::Derived(_) => error!(Type, "a derivative cannot stand here"),
             Callee::Local(id) => {
                 let overload = self.local_definition(*id, &target.context).overload;
                 mismatch(&overload.name.clone(), &self.arg_types(args), &[overload])
@@ -86,6 +88,9 @@ impl Stager<'_> {
         args: &[Item],
         place: &Place,
     ) -> Flow<Item> {
+        if let Callee::Derived(derived) = &target.callee {
+            return self.call_derived(derived, captures, args, place);
+        }
         if let Some(definition) = self.definition(target, args)? {
             let args = self.converted(&definition, args)?;
             return self.with_rules(&definition, args, place, &|stager, args| {
@@ -128,7 +133,7 @@ impl Stager<'_> {
     }
 
     /// Maps over the tensors among the arguments, whose last axes line up.
-    fn broadcast(
+    pub(super) fn broadcast(
         &mut self,
         args: &[Item],
         place: &Place,
@@ -161,7 +166,7 @@ impl Stager<'_> {
                 );
             }
         }
-        let ranges = self.axes(&shape);
+        let ranges = self.program.axes(&shape);
         let indices: Vec<_> = ranges.iter().map(|range| range.index).collect();
         let (value, _) = self.at_points(&indices, place, &|stager, point| {
             let element = |arg: &Item| match *arg {
@@ -231,6 +236,20 @@ impl Stager<'_> {
         args: Vec<Item>,
         place: &Place,
     ) -> Flow<Item> {
+        match self.is_differentiating() {
+            true => self.apply_with_rule(definition, captures, args, place),
+            false => self.apply_plainly(definition, captures, args, place),
+        }
+    }
+
+    /// Like [`Self::apply`], without a look at the definition's derivative.
+    pub(super) fn apply_plainly(
+        &mut self,
+        definition: &Definition,
+        captures: &Item,
+        args: Vec<Item>,
+        place: &Place,
+    ) -> Flow<Item> {
         let overload = &definition.overload;
         match &overload.body {
             Body::Prim(_) | Body::Native(_) => {
@@ -242,6 +261,8 @@ impl Stager<'_> {
                 Ok(Item::typed(self.node(Op::Call(function), &operands, place)?))
             }
             Body::Library(factorisation) => Ok(self.factorise(*factorisation, &args, place)?),
+            Body::Derivative(kind) => self.derivative_call(*kind, &args, place),
+            Body::Rule(..) => unreachable!("no text can name a rule"),
             Body::Refused(advice) => Err(error!(
                 Type,
                 "`{}` does not take ({})",

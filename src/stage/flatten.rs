@@ -62,6 +62,19 @@ impl Stager<'_> {
         args: &Ty,
         place: &Place,
     ) -> Flow<(Ty, Vec<FunctionId>)> {
+        if self.is_differentiating() {
+            return self.flattened_by(definition, args, place, Self::apply_with_rule);
+        }
+        self.flattened_plainly(definition, args, place)
+    }
+
+    /// Like [`Self::flattened`], without a look at the definition's derivative.
+    pub(super) fn flattened_plainly(
+        &mut self,
+        definition: &Definition,
+        args: &Ty,
+        place: &Place,
+    ) -> Flow<(Ty, Vec<FunctionId>)> {
         if let Body::Prim(_) | Body::Native(_) = definition.overload.body {
             let function = self.primitive(&definition.overload);
             return Ok((
@@ -69,10 +82,20 @@ impl Stager<'_> {
                 vec![function],
             ));
         }
+        self.flattened_by(definition, args, place, Self::apply_plainly)
+    }
+
+    fn flattened_by(
+        &mut self,
+        definition: &Definition,
+        args: &Ty,
+        place: &Place,
+        apply: fn(&mut Self, &Definition, &Item, Vec<Item>, &Place) -> Flow<Item>,
+    ) -> Flow<(Ty, Vec<FunctionId>)> {
         let mut params = Vec::new();
         let args = self.receive(&"operand".into(), args, &mut params);
         let arm = self.isolated(|stager| {
-            stager.apply(definition, &Item::unit(), args.parts().to_vec(), place)
+            apply(stager, definition, &Item::unit(), args.parts().to_vec(), place)
         })?;
         let mut result = Ty::of(&arm.value, &|leaf| self.shapeless(leaf));
         result.harden();

@@ -17,6 +17,8 @@ use crate::world::{DefinitionId, ParamElement, ParamType};
 pub(super) enum Callee {
     Named(Name),
     Local(DefinitionId),
+    /// It has captured the function that it is a derivative of.
+    Derived(Rc<super::derivative::Derived>),
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -50,7 +52,7 @@ pub(super) fn sample(param: &ParamType, open: Option<DType>) -> Option<Ty> {
 }
 
 impl Stager<'_> {
-    fn function_value(&mut self, target: Target, captures: Item) -> Item {
+    pub(super) fn function_value(&mut self, target: Target, captures: Item) -> Item {
         Item::Function(Rc::new(Choice {
             tag: self.program.int(0),
             cases: vec![(target, captures)],

@@ -173,6 +173,22 @@ impl Stager<'_> {
         }
     }
 
+    /// Stages the body of a definition here, so that its result is no call.
+    pub(super) fn inlined(&mut self, definition: &Definition, mut args: Vec<Item>) -> Flow<Item> {
+        let (function, context) = self.text_of(definition, &mut args)?;
+        let inputs = Item::Tuple([Item::unit()].into_iter().chain(args).collect());
+        let (mask, types) = (self.mask_inside(definition), self.instance_type(&inputs));
+        let key = InstanceKey { function: Arc::as_ptr(&function), context, mask, inputs: types };
+        if let Some(depth) = self.frames.iter().position(|frame| frame.key.as_ref() == Some(&key)) {
+            return Err(Stop::Recursion(depth));
+        }
+        let place = &function.name.place.clone();
+        match self.enter(&Site { overload: &definition.overload, function, key, place }, &inputs)? {
+            Item::Never => Err(Stop::Left),
+            item => Ok(item),
+        }
+    }
+
     fn unspecialised(&mut self, item: &Item, outer: &Ty) -> Result<Item> {
         Ok(match (item, outer) {
             (_, Ty::Fixed(same)) if same == item => item.clone(),

@@ -62,6 +62,11 @@ fn check_count(what: &str, names: &[&Name], given: usize) -> Result<()> {
     ))
 }
 
+pub(super) fn unassigned(output: &str) -> Error {
+    error!(Argument, "the output `{output}` is not assigned on every path")
+        .help("give it a value before the loop or the `if`")
+}
+
 /// Appends an output, or the elements of one that is a tuple.
 fn spread(name: Name, item: Item, outputs: &mut Vec<(Name, Item)>) -> Result<()> {
     match item.valid()? {
@@ -71,8 +76,7 @@ fn spread(name: Name, item: Item, outputs: &mut Vec<(Name, Item)>) -> Result<()>
             })?;
         }
         Item::Unset | Item::Never => {
-            return Err(error!(Argument, "the output `{name}` is not assigned on every path")
-                .help("give it a value before the loop or the `if`"));
+            return Err(unassigned(&name));
         }
         Item::Function(_) => {
             return Err(error!(

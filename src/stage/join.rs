@@ -320,19 +320,8 @@ impl Stager<'_> {
 
     /// A new tensor whose elements are all `value`.
     pub(super) fn filled(&mut self, value: Expr, shape: &[Expr]) -> TensorId {
-        let ranges = self.axes(shape);
+        let ranges = self.program.axes(shape);
         self.map_over(&"array".into(), ranges, value)
-    }
-
-    /// A new index for each axis of a shape.
-    pub(super) fn axes(&mut self, shape: &[Expr]) -> Vec<Range> {
-        let start = self.program.int(0);
-        let range = |(axis, &end)| Range {
-            index: self.program.indices.push(format!("a{axis}").into()),
-            start,
-            end,
-        };
-        shape.iter().enumerate().map(range).collect()
     }
 
     /// A new tensor with one axis for each range.

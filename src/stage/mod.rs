@@ -11,6 +11,7 @@ mod body;
 mod branches;
 mod call;
 mod conform;
+mod derivative;
 mod flatten;
 mod functions;
 mod instance;
@@ -33,13 +34,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use self::blocks::{Frame, Open, Variable};
+pub(crate) use self::derivative::Derivation;
 pub(crate) use self::interface::{Interface, Signature};
 use self::item::{Item, Value};
 pub(crate) use self::resolve::Definition;
 use crate::error::{Error, Place, Result, error};
 use crate::ir::{Extents, Program, TensorId};
-use crate::syntax::{Local, Name, Names, Script, Unit};
+use crate::syntax::{Name, Names, Script, Unit};
 use crate::tensor::{Format, Literal, Tag};
+use crate::transform::Freedom;
 use crate::world::{Log, Lookups, World};
 
 /// What a kernel is made from.
@@ -104,6 +107,8 @@ pub(crate) struct Stager<'w> {
     pub program: Program,
     lookups: Lookups<'w>,
     pins: Pins,
+    freedom: Freedom,
+    registry: derivative::Registry,
     locals: resolve::Locals,
     instances: instance::Instances,
     origins: rules::Origins,
@@ -124,11 +129,13 @@ pub(crate) struct Stager<'w> {
 }
 
 impl<'w> Stager<'w> {
-    pub fn new(world: &'w World, pins: Pins) -> Self {
+    pub fn new(world: &'w World, pins: Pins, freedom: Freedom) -> Self {
         let mut stager = Stager {
             program: Program::default(),
             lookups: Lookups::new(world),
             pins,
+            freedom,
+            registry: Default::default(),
             locals: Default::default(),
             instances: Default::default(),
             origins: Default::default(),
@@ -148,32 +155,26 @@ impl<'w> Stager<'w> {
     /// Builds the IR of a kernel.
     pub fn kernel(
         &mut self,
-        Source { script, names }: &Source,
+        source: &Source,
+        derivations: &[Derivation],
         interface: &Interface,
         signature: &Signature,
     ) -> Result<()> {
         self.check_overlays()?;
-        let context = self.local_context(&script.functions)?;
-        self.push_frame(Frame::of_kernel(context), names.slots);
+        let context = self.local_context(&source.script.functions)?;
+        self.push_frame(Frame::of_kernel(context), source.names.slots);
         let constants = self
             .pins
             .constants
             .clone()
             .into_iter()
             .map(|(name, value)| (name, Item::literal(value)));
-        for (name, item) in self.declare_inputs(interface, signature)?.into_iter().chain(constants)
-        {
-            if let Some(&slot) = names.arguments.get(&name) {
-                self.set_local(&Local { name, slot, place: Place::Unknown }, &item);
-            }
-        }
-        self.statements(&script.body).map_err(Stop::into_error)?;
+        let arguments: Vec<_> =
+            self.declare_inputs(interface, signature)?.into_iter().chain(constants).collect();
+        let results =
+            self.results(source, derivations, interface, &arguments).map_err(Stop::into_error)?;
         self.program.steps = std::mem::take(&mut self.open[0].steps);
-        let results = interface
-            .outputs
-            .iter()
-            .map(|name| self.get(self.variable(names.results[name])).clone());
-        self.declare_outputs(interface, signature, results.collect())
+        self.declare_outputs(interface, signature, results)
     }
 
     /// Checks a function for the types of its parameters, which must all be given.
@@ -182,7 +183,8 @@ impl<'w> Stager<'w> {
     }
 
     /// The program, and the look-ups that decide whether it is still valid.
-    pub fn finish(self) -> (Program, Log) {
+    pub fn finish(mut self) -> (Program, Log) {
+        self.drop_markers();
         (self.program, self.lookups.into_log())
     }
 }

@@ -10,7 +10,7 @@ use super::{Item, Stager};
 use crate::error::{Error, Result, error, list};
 use crate::syntax::{FnDef, Name, Unit};
 use crate::world::{
-    self, ArgType, Declared, DefinitionId, Log, Overload, ParamElement, ParamType, Property,
+    self, ArgType, Declared, DefinitionId, Log, Overload, ParamElement, ParamType, Property, World,
     overlaid,
 };
 
@@ -23,6 +23,19 @@ pub(super) struct Context {
     table: Option<usize>,
     /// The position of the overlay that it belongs to.
     layer: Option<usize>,
+    /// Whether names mean the built-in operators, whatever the world and the overlays have.
+    is_builtin: bool,
+}
+
+impl Context {
+    /// That of an operator of the world, or of an overlay.
+    pub fn of(operator: Name, layer: Option<usize>) -> Context {
+        Context { operator, layer, ..Context::default() }
+    }
+
+    pub fn builtin(operator: Name) -> Context {
+        Context { operator, is_builtin: true, ..Context::default() }
+    }
 }
 
 /// What does not apply inside a call.
@@ -32,6 +45,8 @@ pub(super) enum Masked {
     Overlay(usize, Name),
     /// A rule, by its address, inside its right side.
     Rule(usize),
+    /// Seeing through the operators that have a rule for their derivative, inside a derivative.
+    Derivative,
 }
 
 /// Sorted.
@@ -55,11 +70,7 @@ pub(crate) struct Definition {
 impl From<Arc<Overload>> for Definition {
     /// An operator of the world.
     fn from(overload: Arc<Overload>) -> Definition {
-        Definition {
-            context: Context { operator: overload.name.clone(), ..Context::default() },
-            overload,
-            replaced: None,
-        }
+        Definition { context: Context::of(overload.name.clone(), None), overload, replaced: None }
     }
 }
 
@@ -102,6 +113,10 @@ impl Stager<'_> {
         self.locals.overloads.insert(Arc::as_ptr(function), overload.clone());
         self.locals.by_id.insert(overload.id, overload.clone());
         Ok(overload)
+    }
+
+    pub(super) fn is_local(&self, id: DefinitionId) -> bool {
+        self.locals.by_id.contains_key(&id)
     }
 
     pub(super) fn local_definition(&self, id: DefinitionId, context: &Context) -> Definition {
@@ -177,6 +192,16 @@ impl Stager<'_> {
     ) -> Result<Option<Definition>> {
         let types: smallvec::SmallVec<[ArgType; 3]> =
             args.iter().map(|arg| self.arg_type(arg)).collect();
+        if context.is_builtin {
+            let found =
+                World::builtin().get(name).map_or(Vec::new(), |all| world::resolve(all, &types));
+            let builtin = |overload| Definition {
+                overload,
+                context: Context::builtin(name.clone()),
+                replaced: None,
+            };
+            return Ok(single(name, &types, &found)?.map(builtin));
+        }
         if let Some(locals) = context.table.and_then(|table| self.locals.tables[table].get(name)) {
             let local =
                 |overload| Definition { overload, context: context.clone(), replaced: None };
@@ -300,7 +325,9 @@ impl Stager<'_> {
                 .any(|caller| caller.name.name == **other)
         };
         let candidates = (world.names().chain(table.into_iter().flat_map(|table| table.keys())))
-            .filter(|other| other.len().abs_diff(name.len()) < 2 && !is_caller(other));
+            .filter(|other| {
+                other.len().abs_diff(name.len()) < 2 && !other.ends_with('\'') && !is_caller(other)
+            });
         let closest = candidates
             .map(|other| (strsim::osa_distance(name, other), !other.starts_with(&**name), other))
             .min();
@@ -315,11 +342,7 @@ impl Stager<'_> {
 }
 
 fn in_layer(overload: Arc<Overload>, layer: usize, replaced: Option<Arc<Overload>>) -> Definition {
-    Definition {
-        context: Context { operator: overload.name.clone(), table: None, layer: Some(layer) },
-        overload,
-        replaced,
-    }
+    Definition { context: Context::of(overload.name.clone(), Some(layer)), overload, replaced }
 }
 
 fn single(

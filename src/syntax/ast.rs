@@ -38,6 +38,7 @@ pub(crate) struct Script {
 pub(crate) struct Definitions {
     pub functions: Vec<Arc<FnDef>>,
     pub rules: Vec<Arc<RuleDef>>,
+    pub derivatives: Vec<Arc<DerivativeDef>>,
 }
 
 /// A function with the helpers that only it can see.
@@ -82,6 +83,21 @@ pub(crate) struct RuleDef {
     pub operands: Vec<Form>,
     /// The right side, as a function of the variables.
     pub body: Arc<FnDef>,
+}
+
+/// `derivative operator(args) -> result = partials`, or `.. -> result, adjoint = adjoints`
+#[derive(Debug)]
+pub(crate) struct DerivativeDef {
+    pub operator: Ident,
+    /// The right side, as a function of the arguments, the result and any adjoint.
+    pub body: Arc<FnDef>,
+    pub is_pullback: bool,
+}
+
+impl DerivativeDef {
+    pub fn arity(&self) -> usize {
+        self.body.params.len() - 1 - usize::from(self.is_pullback)
+    }
 }
 
 /// What an operand must look like for a rule to apply.

@@ -108,9 +108,10 @@ impl Inliner {
         let (Op::Prim(Prim::Pow), &[base, exponent]) = (op, args) else { return None };
         let exponent = program.as_const(exponent).filter(|_| self.freedom.optimize)?.to_f64();
         let most = if self.freedom.regroups(program.dtype(base)) { 4 } else { 2 };
-        let power = (2..=most).find(|&power| f64::from(power) == exponent)?;
+        let power = (1..=most).find(|&power| f64::from(power) == exponent)?;
         let square = program.prim(Prim::Mul, &[base, base]);
         Some(match power {
+            1 => base,
             2 => square,
             3 => program.prim(Prim::Mul, &[square, base]),
             _ => program.prim(Prim::Mul, &[square, square]),

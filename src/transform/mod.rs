@@ -11,6 +11,8 @@ mod raise;
 mod regroup;
 mod sparse;
 
+pub(crate) use raise::raise_loops;
+
 use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Function, Program, Statement, Step, verify};
 use crate::tensor::{DType, Scalar};
@@ -47,6 +49,14 @@ pub(crate) struct Freedom {
     pub strict: bool,
     /// One bit for each [`Transform`] that is turned off.
     pub withheld: u16,
+    /// Derivatives run loops again, in place of saving what every iteration computed.
+    pub checkpoints: bool,
+}
+
+impl Default for Freedom {
+    fn default() -> Self {
+        Freedom { optimize: true, strict: false, withheld: 0, checkpoints: false }
+    }
 }
 
 impl Freedom {

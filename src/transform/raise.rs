@@ -25,25 +25,34 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     each_body(program, |program, body| {
         // Only a routine has results, and it may be called often.
         let is_repeated = !body.results.is_empty();
-        raise_in(program, body, freedom, is_repeated);
+        raise_loops(program, &mut body.steps, freedom, is_repeated);
         Ok(())
     })
 }
 
-fn raise_in(program: &mut Program, block: &mut Block, freedom: Freedom, is_repeated: bool) {
-    for mut step in std::mem::take(&mut block.steps) {
+/// Raises the loops among steps, if that is allowed. `is_repeated` says that the steps may run often.
+pub(crate) fn raise_loops(
+    program: &mut Program,
+    steps: &mut Vec<Step>,
+    freedom: Freedom,
+    is_repeated: bool,
+) {
+    if !freedom.allows(super::Transform::Raise) {
+        return;
+    }
+    for mut step in std::mem::take(steps) {
         if let Step::Loop(own) = &mut step {
             count(program, own);
             if let Some(raised) = Raiser::new(program, freedom).raise(own, None) {
-                replace(program, own.clone(), raised, is_repeated, &mut block.steps);
+                replace(program, own.clone(), raised, is_repeated, steps);
                 continue;
             }
         }
         let is_repeated = is_repeated || matches!(step, Step::Loop(_));
         step.blocks_mut()
             .iter_mut()
-            .for_each(|inner| raise_in(program, inner, freedom, is_repeated));
-        block.steps.push(step);
+            .for_each(|inner| raise_loops(program, &mut inner.steps, freedom, is_repeated));
+        steps.push(step);
     }
 }
 

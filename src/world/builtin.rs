@@ -3,10 +3,12 @@
 use std::sync::{Arc, LazyLock};
 
 use super::Property::{self, *};
+use super::polygamma::polygamma;
 use super::{
     Body, Declared, Factorisation, Log, Native, NativeFn, Overload, ParamElement, ParamType,
     Params, Prim, World,
 };
+use super::{Derivative, derivative_of};
 use crate::syntax::{Name, parse_definitions};
 use crate::tensor::{DType, Literal};
 
@@ -31,6 +33,9 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (NUMBERS, "fn clip(x: T, low: T, high: T) = min(max(x, low), high)"),
     (BITS, "fn floor(x: T) = x; fn ceil(x: T) = x; fn trunc(x: T) = x; fn round(x: T) = x; fn rint(x: T) = x"),
     (BOOL, "fn abs(x: T) = x"),
+    (ALL, "fn stop_gradient(x: T) = x"),
+    (FLOATS, "#[commutative, annihilator(0)]
+              fn derivative::times(a: T, b: T) = if (a == 0) | (b == 0) { 0 } else { a * b }"),
 (&[DType::I64, DType::U64], "
     fn random::bits(key: T, i: i64) = threefry(key as u64, i as u64)
         fn random::bits(key: T, i: u64) = threefry(key as u64, i)
@@ -185,6 +190,9 @@ fn normal_from_bits(radius: u64, angle: u64) -> f64 {
 fn overloads() -> Vec<Overload> {
     let mut all = factorisations();
     all.push(native("random::normal_from_bits", normal_from_bits));
+    all.push(native("polygamma", polygamma));
+    all.push(native("polygamma", |order: i64, x: f32| polygamma(order, x.into()) as f32));
+    all.extend(Derivative::overloads());
     for &(names, prim, dtypes) in PRIMS {
         for (&name, &dtype) in
             names.iter().flat_map(|name| dtypes.iter().map(move |dtype| (name, dtype)))
@@ -208,16 +216,32 @@ fn overloads() -> Vec<Overload> {
     let typed = PRELUDE.iter().flat_map(|&(dtypes, text)| {
         dtypes.iter().map(move |dtype| text.replace('T', dtype.name()))
     });
-    for text in typed.chain([include_str!("prelude.rpl").into()]) {
-        all.extend(
-            parse_definitions(&text)
-                .expect("the prelude parses")
-                .functions
-                .into_iter()
-                .map(Overload::from_text),
-        );
+    let mut rules = Vec::new();
+    for text in typed
+        .chain([include_str!("prelude.rpl"), include_str!("derivatives.rpl")].map(String::from))
+    {
+        let mut definitions = parse_definitions(&text).expect("the prelude parses");
+        all.extend(definitions.functions.into_iter().map(Overload::from_text));
+        rules.append(&mut definitions.derivatives);
+    }
+    for rule in rules {
+        for name in aliases(&rule.operator.name) {
+            let of = all.iter().filter(|own| *own.name == *name).map(|own| own.id).collect();
+            all.push(Overload {
+                name: derivative_of(name),
+                ..Overload::from_rule(rule.clone(), of)
+            });
+        }
     }
     all
+}
+
+/// All names of an operator on floats.
+fn aliases(name: &str) -> Vec<&str> {
+    let prims = PRIMS.iter().filter(|own| own.2.contains(&DType::F64)).map(|own| own.0);
+    let mut groups =
+        prims.chain(UNARY.iter().map(|own| own.0)).chain(BINARY.iter().map(|own| own.0));
+    groups.find(|group| group.contains(&name)).map_or(vec![name], <[_]>::to_vec)
 }
 
 impl World {

@@ -40,7 +40,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cause {
-    /// The operator's name, or `overlay/name` for one of an overlay.
+    /// The operator's name, or `overlay/name` for one of an overlay. For its derivative rule, `'` follows.
     pub operator: String,
     /// What happened to it.
     pub change: Change,
@@ -54,7 +54,10 @@ impl fmt::Display for Cause {
             Change::Properties => "has new properties or rules",
             Change::Removed => "was removed",
         };
-        write!(f, "`{}` {change}", self.operator)
+        match self.operator.strip_suffix('\'') {
+            Some(operator) => write!(f, "the derivative of `{operator}` {change}"),
+            None => write!(f, "`{}` {change}", self.operator),
+        }
     }
 }
 

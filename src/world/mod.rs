@@ -5,11 +5,13 @@
 //! the same way.
 
 mod builtin;
+mod derivative;
 mod factorisation;
 mod generator;
 mod lookup;
 mod native;
 mod overload;
+mod polygamma;
 mod prim;
 mod property;
 mod resolve;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
+pub(crate) use derivative::{Derivative, derivative_of};
 pub(crate) use factorisation::Factorisation;
 pub(crate) use generator::Generator;
 pub use generator::{Arg, Case};

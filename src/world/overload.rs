@@ -20,6 +20,9 @@ pub(crate) enum Body {
     Native(Arc<Native>),
     Library(Factorisation),
     Staged(Arc<Generator>),
+    Derivative(super::Derivative),
+    /// No operator, but a rule for the derivative of these definitions.
+    Rule(Arc<crate::syntax::DerivativeDef>, Vec<DefinitionId>),
     /// Keeps promotion from giving a meaning to types that should have none. Holds the advice.
     Refused(&'static str),
 }

@@ -3,6 +3,7 @@
 mod accuracy;
 mod arrays;
 mod conformance;
+mod derivatives;
 mod errors;
 mod files;
 mod generated;

@@ -255,6 +255,17 @@ impl Suite {
         Suite { text: text.into(), kernels: kernels.into(), how }
     }
 
+    /// The same derivative of the kernel in every configuration.
+    pub fn derived(&self, derive: impl Fn(&Kernel) -> Result<Kernel>) -> Suite {
+        let kernels: Vec<_> =
+            self.kernels.iter().map(|(name, kernel)| (*name, derive(kernel).unwrap())).collect();
+        Suite {
+            text: format!("{:?}\n{}", kernels[0].1.outputs().collect::<Vec<_>>(), self.text),
+            kernels,
+            how: self.how,
+        }
+    }
+
     pub fn kernel(&self) -> &Kernel {
         &self.kernels[0].1
     }

@@ -169,6 +169,10 @@ impl Generator<'_> {
                 );
             }
         }
+        if self.program.tensors[walk.nest.tensor].keeps_zeros {
+            self.counters[0] = self.advance(count, taken);
+            return;
+        }
         let fill = self.tensors[&walk.nest.tensor].fill.expect("the result is sparse");
         let mut is_fill = self.compare(Prim::Eq, value, fill);
         if dtype.is_float()

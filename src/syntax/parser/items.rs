@@ -97,6 +97,33 @@ impl Parser {
         Ok(RuleDef { head, operands, body: Arc::new(body) })
     }
 
+    pub(super) fn derivative(&mut self) -> Result<DerivativeDef> {
+        let operator = self.operator_name()?;
+        self.expect("(")?;
+        let mut params =
+            self.list(")", |parser| Ok((parser.pattern()?, parser.annotation(":")?)))?;
+        if params.len() > MAX_PARAMETERS {
+            return Err(error!(Limit, "an operator has at most {MAX_PARAMETERS} parameters")
+                .at(&operator.place));
+        }
+        let unnamed = Ident { name: "(result)".into(), ..operator.clone() };
+        let has_result = self.eat("->");
+        let result = if has_result {
+            self.pattern()?
+        } else {
+            Pattern::Name(unnamed.into(), Mutability::Fixed)
+        };
+        let adjoint = (has_result && self.eat(",")).then(|| self.pattern()).transpose()?;
+        let is_pullback = adjoint.is_some();
+        params.extend([result].into_iter().chain(adjoint).map(|pattern| (pattern, Type::Any)));
+        self.expect("=")?;
+        let name =
+            Ident { name: format!("derivative {}", operator.name).into(), ..operator.clone() };
+        let mut body = FnDef::plain(name, params, self.term()?);
+        close(&mut body, &[])?;
+        Ok(DerivativeDef { operator, body: Arc::new(body), is_pullback })
+    }
+
     pub(super) fn mutability(&mut self) -> Mutability {
         if self.eat("mut") { Mutability::Mutable } else { Mutability::Fixed }
     }

@@ -32,8 +32,11 @@ fn script(mut parser: Parser) -> Result<Script> {
 /// Parses text that holds functions and rules, and nothing else.
 pub(crate) fn parse_definitions(text: &str) -> Result<Definitions> {
     let (mut parser, mut functions, mut rules) = (Parser::new(text)?, Vec::new(), Vec::new());
+    let mut derivatives = Vec::new();
     while !parser.skip_separators() {
-        if parser.eat("rule") {
+        if parser.eat("derivative") {
+            derivatives.push(Arc::new(parser.derivative()?));
+        } else if parser.eat("rule") {
             rules.push(Arc::new(parser.rule()?));
         } else if parser.at_function() {
             functions.push(parser.function()?);
@@ -44,10 +47,10 @@ pub(crate) fn parse_definitions(text: &str) -> Result<Definitions> {
         }
         parser.end_statement()?;
     }
-    if functions.is_empty() && rules.is_empty() {
+    if functions.is_empty() && rules.is_empty() && derivatives.is_empty() {
         return Err(error!(Syntax, "the text defines no operator"));
     }
-    Ok(Definitions { functions: close_all(functions)?, rules })
+    Ok(Definitions { functions: close_all(functions)?, rules, derivatives })
 }
 
 /// Parses functions, which may be followed by a closure. The last of all is the entry.
@@ -166,7 +169,7 @@ impl Parser {
                 error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`")
             }
             "*" if self.previous() == "/" => error.help("comments start with `//`"),
-            _ if self.previous() == "rule" => {
+            _ if matches!(self.previous(), "rule" | "derivative") => {
                 error.help("a rule belongs in `Jit::define`, not in a kernel")
             }
             _ if self.previous() == "break" => {

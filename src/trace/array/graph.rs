@@ -11,8 +11,8 @@ use super::node::{Node, Origin};
 use super::{Array, Extent};
 use crate::error::{Place, Result, error};
 use crate::syntax::{
-    self, ElementType, Local, Mark, Mutability, Name, Names, Pattern, Script, Statement, TermKind,
-    Type, Unit, parse_generated,
+    self, Block, ElementType, FnDef, Ident, Local, Mark, Mutability, Name, Names, Pattern, Script,
+    Slot, Statement, Term, TermKind, Type, Unit, parse_generated,
 };
 use crate::tensor::Tensor;
 use crate::trace::tape::{Handle, Tape};
@@ -133,6 +133,7 @@ impl Lowering {
             }
             Origin::Marked(mark) => Key::Other(format!("{mark:?}").into(), operands.clone()),
             Origin::Apply(_, text) => Key::Other(text.clone(), operands.clone()),
+            Origin::Derived(_, unit) => Key::Other(unit.identity.clone(), operands.clone()),
         };
         if let Some(&number) = self.distinct.get(&key) {
             return Ok(number);
@@ -161,13 +162,13 @@ impl Lowering {
             }
             (Origin::Apply(_, text), _) => {
                 let (number, function) = self.function(text, &node.place)?;
-                let _ = write!(self.structure, "{number}{operands:?};");
-                let args =
-                    operands.iter().map(|&operand| tape.read(self.handles[operand])).collect();
-                tape.bind(
-                    "array",
-                    TermKind::Apply(Box::new(tape.term(TermKind::Unit(function))), args),
-                )
+                let _ = write!(self.structure, "{number}");
+                self.call(function, &operands, tape)
+            }
+            (Origin::Derived(_, unit), _) => {
+                let _ = write!(self.structure, "{}", unit.identity);
+                let _ = write!(self.places, "{:?}", node.place);
+                self.call(unit.clone(), &operands, tape)
             }
             _ => {
                 return Err(error!(Unsupported, "a trace cannot hold data")
@@ -177,6 +178,12 @@ impl Lowering {
         let number = self.push(handle);
         self.distinct.insert(key, number);
         Ok(number)
+    }
+
+    fn call(&mut self, function: Arc<Unit>, operands: &[usize], tape: &mut Tape) -> Handle {
+        let _ = write!(self.structure, "{operands:?};");
+        let args = operands.iter().map(|&operand| tape.read(self.handles[operand])).collect();
+        tape.bind("array", TermKind::Apply(Box::new(tape.term(TermKind::Unit(function))), args))
     }
 
     fn push(&mut self, handle: Handle) -> usize {
@@ -215,6 +222,29 @@ pub(super) fn lower(node: &Node, tape: &mut Tape) -> Handle {
         .map(|number| lowering.handles[number])
         .map_err(|error| tape.fail(error))
         .unwrap_or_default()
+}
+
+/// The part of a graph between `root` and `bounds`, as a closure and the identity of that. It takes the
+/// first of the bounds, and captures each other one from the slot of its position.
+pub(super) fn closure(root: &Node, bounds: &[&Arc<Node>]) -> Result<(FnDef, String)> {
+    let (mut tape, mut lowering, mut locals) = (Tape::new(), Lowering::default(), Vec::new());
+    tape.place = root.place.clone();
+    for &node in bounds {
+        let (handle, local) = tape.variable("array");
+        let number = lowering.push(handle);
+        lowering.numbers.insert(Arc::as_ptr(node), number);
+        locals.push(local);
+    }
+    let number = lowering.number(root, &mut tape)?;
+    let value = Some(Box::new(tape.read(lowering.handles[number])));
+    let (block, slots) = tape.finish()?;
+    let (name, place) = ("array".into(), root.place.clone());
+    let body = Term { kind: TermKind::Block(Block { value, ..block }), place: place.clone() };
+    let captures =
+        locals.iter().enumerate().skip(1).map(|(at, local)| [Slot(at), local.slot]).collect();
+    let params = vec![(Pattern::Name(locals.swap_remove(0), Mutability::Fixed), Type::Any)];
+    let function = FnDef { captures, slots, ..FnDef::plain(Ident { name, place }, params, body) };
+    Ok((function, format!("{} {}={number}", bounds.len(), lowering.structure)))
 }
 
 /// A graph as a kernel. Its inputs are the placeholders, and then the data.

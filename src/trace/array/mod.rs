@@ -2,6 +2,7 @@
 
 mod contract;
 mod create;
+mod derivative;
 mod elementwise;
 mod graph;
 mod index;

@@ -22,6 +22,8 @@ pub(super) enum Origin {
     Traced(Handle),
     /// The name of an operation, and its text as a function of the node's operands.
     Apply(Name, Arc<str>),
+    /// Likewise for a derivative, whose function holds a part of the graph.
+    Derived(Name, Arc<crate::syntax::Unit>),
     /// The one operand, with a wish for how it is kept.
     Marked(Mark),
     Failed(Error),

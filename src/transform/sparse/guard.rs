@@ -67,6 +67,7 @@ impl Guards {
                     fill,
                 })
             }
+            Op::Stored(..) => Some(Gap { stored: expr, fill: Scalar::Bool(false) }),
             Op::If => self.gaps.get(&args[0]).copied().and_then(|test| {
                 let taken = args[if test.fill.is_zero() { 2 } else { 1 }];
                 Some(Gap {

@@ -1,7 +1,7 @@
 //! Decides which points a statement skips, and what stands for them.
 
 use super::gaps::Gaps;
-use crate::ir::{Base, Expr, Extents, IndexSet, Program, Statement};
+use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
 use crate::tensor::Level;
 use crate::transform::Freedom;
 
@@ -35,6 +35,11 @@ impl Skipper<'_> {
                         Some(skips) => return skips,
                         None => (support, start),
                     }
+                }
+                None if self.program.tensors[statement.tensor].keeps_zeros
+                    && self.program.graph[statement.body].op == Op::If =>
+                {
+                    (self.program.graph[statement.body].args[0], wanted)
                 }
                 None if self.program.plain_target(statement, self.extents).is_some() => {
                     let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));

@@ -24,6 +24,7 @@ enum Kind {
 use Kind::*;
 
 const VALUES: [Kind; 10] = [Int, Int, Float, Float, Ints, Floats, Matrix, Loose, Pair, Function];
+const CURVED: [Kind; 10] = [Int, Float, Float, Float, Float, Floats, Floats, Matrix, Pair, Ints];
 
 #[derive(Clone)]
 struct Variable {
@@ -63,28 +64,60 @@ struct Writer {
     names: usize,
     /// The most repeats that the current function has reached.
     cost: usize,
+    /// Whether it favours floats and curved functions of them, for derivatives.
+    is_curved: bool,
 }
 
 pub fn program(seed: u64) -> String {
-    let mut writer = Writer { rng: Rng::with_seed(seed), helpers: Vec::new(), names: 0, cost: 1 };
+    let (text, variables) = statements(seed, false);
+    let output = |variable: &Variable| match variable.kind {
+        Pair => format!("{0}.0, {0}.1", variable.name),
+        Function => format!("{}(k)", variable.name),
+        _ => variable.name.clone(),
+    };
+    text + &format!("({})", variables.iter().map(output).collect::<Vec<_>>().join(", "))
+}
+
+/// A program that gives one `f64`, which depends on all its floats. Those are not whole numbers.
+pub fn loss(seed: u64) -> String {
+    let (mut text, variables) = statements(seed, true);
+    text += "let mut loss = 0f64\n";
+    for Variable { name, kind, .. } in variables {
+        text += &match kind {
+            Float => format!("loss += sin({name} as f64)\n"),
+            Pair => format!("loss += cos({name}.1 as f64)\n"),
+            Floats => format!("loss += sin({name}[e] + e)\n"),
+            Matrix => format!("loss += cos({name}[e, f] + e - 2 * f)\n"),
+            _ => continue,
+        };
+    }
+    text + "loss"
+}
+
+/// Helpers and statements, and the variables that those declare.
+fn statements(seed: u64, is_curved: bool) -> (String, Vec<Variable>) {
+    let mut writer =
+        Writer { rng: Rng::with_seed(seed), helpers: Vec::new(), names: 0, cost: 1, is_curved };
     let mut text: String = (0..writer.rng.usize(..4)).map(|_| writer.helper()).collect();
     let inputs = [("k", Int), ("x", Floats), ("p", Ints), ("A", Matrix)];
     let variables =
         inputs.map(|(name, kind)| Variable { name: name.into(), kind, is_mutable: false }).into();
     let mut scope =
         Scope { variables, in_loop: false, result: None, has_vectors: true, repeats: 1, depth: 0 };
+    for (name, kind, value) in [("s", Float, "x[0]"), ("u", Floats, "x"), ("M", Matrix, "A")]
+        .into_iter()
+        .filter(|_| is_curved)
+    {
+        text += &format!("let mut {name} = {value};\n");
+        scope.variables.push(Variable { name: name.into(), kind, is_mutable: true });
+    }
     for _ in 0..3 {
         text += &writer.declaration(&mut scope);
     }
     for _ in 0..writer.rng.usize(2..7) {
         text += &writer.statement(&mut scope);
     }
-    let output = |variable: &Variable| match variable.kind {
-        Pair => format!("{0}.0, {0}.1", variable.name),
-        Function => format!("{}(k)", variable.name),
-        _ => variable.name.clone(),
-    };
-    text + &format!("({})", scope.variables[4..].iter().map(output).collect::<Vec<_>>().join(", "))
+    (text, scope.variables.split_off(4))
 }
 
 impl Scope {
@@ -120,7 +153,7 @@ impl Writer {
     }
 
     fn kind(&mut self, scope: &Scope) -> Kind {
-        let kind = self.pick(&VALUES);
+        let kind = self.pick(if self.is_curved { &CURVED } else { &VALUES });
         let is_tensor = matches!(kind, Ints | Floats | Matrix | Loose);
         if is_tensor
             && !(scope.has_vectors
@@ -286,6 +319,26 @@ impl Writer {
     fn plain(&mut self, scope: &Scope, kind: Kind, size: usize) -> String {
         let (less, choice) = (size.saturating_sub(1), self.rng.u8(..8));
         match (kind, if size == 0 { 8 } else { choice }) {
+            (Float, 0..=2) if self.is_curved => {
+                let [a, b] =
+                    [(); 2].map(|()| format!("({} as f64)", self.value(scope, Float, less)));
+                format!(
+                    "{}({a} {} {b})",
+                    self.pick(&["sin", "tanh", "atan"]),
+                    self.pick(&["+", "-", "*"])
+                )
+            }
+            (Float, 8) if self.is_curved && choice > 1 => self
+                .element(scope, Floats)
+                .or_else(|| self.named(scope, Float))
+                .unwrap_or("0.5".into()),
+            (Floats, 0..=2) if self.is_curved => {
+                format!(
+                    "sin({} as f64 * {})",
+                    self.value(scope, Floats, less),
+                    self.either(scope, [Floats, Float], less)
+                )
+            }
             (Position, _) => format!("({} & 1023) % len(x)", self.value(scope, Int, 0)),
             (Int, 0 | 1) => format!(
                 "({} {} {})",

@@ -4,7 +4,7 @@ mod control;
 mod errors;
 mod functions;
 mod generated;
-mod generator;
+pub mod generator;
 mod library;
 mod limits;
 mod overlays;

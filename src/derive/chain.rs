@@ -1,0 +1,315 @@
+//! The chain rule within one expression, in both directions.
+//!
+//! A derivative is never evaluated on a side that is not taken: it stays under the conditions of
+//! that side. Where those are lost, because the derivative has been stored or summed, it is
+//! multiplied by [`Arithmetic::Times`], so that its zeros win over a NaN.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Arithmetic, Deriver};
+use crate::error::Result;
+use crate::ir::{Args, Expr, FunctionId, Op, Statement};
+use crate::limits::with_stack;
+use crate::world::Prim;
+
+/// Tests with their outcomes. Each is evaluated only if those before it hold.
+pub(super) type Guard = SmallVec<[(Expr, bool); 2]>;
+
+/// A derivative that is `value` where `guard` holds, and zero elsewhere.
+#[derive(Clone)]
+pub(super) struct Term {
+    pub value: Expr,
+    pub guard: Guard,
+    /// Whether `value` may be zero because nothing depends on what it belongs to.
+    pub has_gaps: bool,
+}
+
+impl Term {
+    pub fn new(value: Expr, has_gaps: bool) -> Term {
+        Term { value, guard: Guard::new(), has_gaps }
+    }
+
+    pub fn under(mut self, test: Expr, truth: bool) -> Term {
+        self.guard.push((test, truth));
+        self
+    }
+}
+
+/// The body of a statement, ready to be differentiated.
+pub(super) struct Body {
+    root: Expr,
+    /// The nodes that depend on an active tensor, each after its operands.
+    varied: Vec<Expr>,
+    /// The nodes that are evaluated at every point.
+    pub certain: FxHashSet<Expr>,
+    /// A read that has the value of the root.
+    result: Option<Expr>,
+    /// Whether it is a sum of products, which stays one so that it keeps its speed.
+    is_contraction: bool,
+}
+
+impl Deriver<'_> {
+    fn is_primitive(&self, function: FunctionId) -> bool {
+        let program = self.ir();
+        matches!(program.graph[program.functions[function].body].op, Op::Prim(_) | Op::Native(_))
+    }
+
+    /// Replaces the calls that give floats and have no rule by their bodies. Those that may
+    /// annihilate stay if it `spares` them, because sparse loops go by that.
+    pub(super) fn expand(&mut self, root: Expr, spares: bool) -> Result<Expr> {
+        if let Some(&known) = self.expanded.get(&root).filter(|_| !spares) {
+            return Ok(known);
+        }
+        let mut new = FxHashMap::default();
+        for expr in self.ir().post_order([root]) {
+            let node = &self.ir().graph[expr];
+            let args: Args = node.args.iter().map(|arg| new[arg]).collect();
+            let (op, is_same) = (node.op, args == node.args);
+            let result = match op {
+                Op::Call(function) if self.opens(function, spares)? => {
+                    let body = self.ir().functions[function].body;
+                    let body = with_stack(|| self.expand(body, false))?;
+                    self.edit().bind(body, &args)
+                }
+                _ if is_same => expr,
+                _ => self.edit().with_args(expr, &args),
+            };
+            self.ir().check_size(result)?;
+            new.insert(expr, result);
+        }
+        self.expanded.extend((!spares).then_some((root, new[&root])));
+        Ok(new[&root])
+    }
+
+    fn opens(&mut self, function: FunctionId, spares: bool) -> Result<bool> {
+        let own = &self.ir().functions[function];
+        Ok(self.ir().dtype(own.body).is_float()
+            && (!spares || own.laws.annihilators.is_empty())
+            && !self.is_primitive(function)
+            && self.rules.partials(function)?.is_none())
+    }
+
+    /// The positions of the operands that a node's derivative depends on.
+    fn differentiable(&mut self, expr: Expr) -> Result<SmallVec<[usize; 4]>> {
+        let node = &self.ir().graph[expr];
+        let (op, count) = (node.op, node.args.len());
+        let mut positions: SmallVec<[usize; 4]> = match op {
+            _ if !node.dtype.is_float() => SmallVec::new(),
+            Op::Padded(_) => (count - 1..count).collect(),
+            Op::If | Op::Cast(_) | Op::Call(_) | Op::Invoke(..) => (0..count).collect(),
+            _ => SmallVec::new(),
+        };
+        positions.retain(|at| self.ir().dtype(node.args[*at]).is_float());
+        if let (Op::Call(function), false) = (op, positions.is_empty())
+            && let Some(partials) = self.rules.partials(function)?
+        {
+            positions.retain(|at| partials[*at].is_some());
+        }
+        Ok(positions)
+    }
+
+    /// The nodes that the derivative of an expanded expression depends on, each after its operands.
+    pub(super) fn flow(&mut self, root: Expr) -> Result<Vec<Expr>> {
+        let (mut all, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![root]);
+        while let Some(expr) = pending.pop() {
+            if self.ir().dtype(expr).is_float() && seen.insert(expr) {
+                all.push(expr);
+                let positions = self.differentiable(expr)?;
+                pending.extend(positions.into_iter().map(|at| self.ir().graph[expr].args[at]));
+            }
+        }
+        all.sort_unstable();
+        Ok(all)
+    }
+
+    /// The part of [`Self::flow`] that depends on an active tensor.
+    pub(super) fn varied(&mut self, root: Expr) -> Result<Vec<Expr>> {
+        let mut varied: Vec<Expr> = Vec::new();
+        for expr in self.flow(root)? {
+            let positions = self.differentiable(expr)?;
+            let node = &self.ir().graph[expr];
+            let source = node.op.operand().and_then(|operand| operand.value());
+            if source.is_some_and(|tensor| self.active.contains(&tensor))
+                || positions.iter().any(|&at| varied.binary_search(&node.args[at]).is_ok())
+            {
+                varied.push(expr);
+            }
+        }
+        Ok(varied)
+    }
+
+    pub(super) fn body_of(&mut self, statement: &Statement) -> Result<Body> {
+        let root = self.expand(statement.body, false)?;
+        let varied = self.varied(root)?;
+        let program = self.ir();
+        let is_factor = |&expr: &Expr| {
+            program.as_prim(expr) == Some(Prim::Mul)
+                || matches!(program.graph[expr].op, Op::Read(_))
+        };
+        let is_contraction = statement.reducer.is_some()
+            && statement.ranges.len() > 1
+            && varied.iter().all(is_factor);
+        let certain = program.unconditional([root]).into_iter().collect();
+        let is_kept = statement.reducer.is_none()
+            && matches!(statement.base, crate::ir::Base::Fill(_))
+            && program.output_indices(statement).is_some();
+        let result = is_kept.then(|| self.read(statement.tensor, &statement.target));
+        Ok(Body { root, varied, certain, result, is_contraction })
+    }
+
+    /// The varied operands of a call, each with the call's partial derivative in it.
+    fn partials_at(&mut self, body: &Body, expr: Expr) -> Result<Vec<(Expr, Expr)>> {
+        let (node, program) = (self.ir().graph[expr].clone(), self.ir());
+        let Op::Call(function) = node.op else { unreachable!("{expr} has been prepared away") };
+        let (name, place) =
+            (program.functions[function].name.clone(), program.graph.place(expr).clone());
+        let partials = self.rules.partials(function)?.ok_or_else(|| self.no_rule(&name, &place))?;
+        let result = body.result.filter(|_| expr == body.root).unwrap_or(expr);
+        let (args, mut all) = ([&node.args[..], &[result]].concat(), Vec::new());
+        for (&arg, partial) in node.args.iter().zip(&*partials) {
+            if let Some(partial) = partial.filter(|_| body.varied.binary_search(&arg).is_ok()) {
+                all.push((arg, self.edit().bind(partial, &args)));
+            }
+        }
+        Ok(all)
+    }
+
+    /// A term times a factor. Where the factor is zero by a condition, the term comes under that.
+    pub(super) fn scaled(&mut self, mut term: Term, mut factor: Expr) -> Result<Term> {
+        while let (Op::If, &[test, then, otherwise]) =
+            (self.ir().graph[factor].op, &self.ir().graph[factor].args[..])
+        {
+            let Some(zero) = [then, otherwise].iter().position(|&arm| self.is_number(arm, 0.0))
+            else {
+                break;
+            };
+            (term, factor) = (term.under(test, zero == 1), [otherwise, then][zero]);
+        }
+        let dtype = self.ir().dtype(term.value);
+        let factor = self.edit().cast(factor, dtype);
+        let is_plain = |own: Expr| {
+            self.ir().as_const(own).is_some_and(|own| own.to_f64().is_finite() && !own.is_zero())
+        };
+        term.value = match [term.value, factor] {
+            [other, one] | [one, other] if self.is_number(one, 1.0) => other,
+            [other, minus] if self.is_number(minus, -1.0) => {
+                self.arithmetic(Arithmetic::Neg, &[other])?
+            }
+            both if term.has_gaps && !both.into_iter().any(is_plain) => {
+                self.arithmetic(Arithmetic::Times, &both)?
+            }
+            both => self.arithmetic(Arithmetic::Mul, &both)?,
+        };
+        Ok(term)
+    }
+
+    pub(super) fn guarded(&mut self, guard: &[(Expr, bool)], value: Expr) -> Expr {
+        guard.iter().rev().fold(value, |value, &(test, truth)| self.only_if(test, truth, value))
+    }
+
+    /// The sum of the terms that a node gets. Unless it `is_certain`, it keeps a guard.
+    fn total(&mut self, terms: Vec<Term>, is_certain: bool) -> Result<Term> {
+        let shared = |term: &Term| {
+            terms[0].guard.iter().zip(&term.guard).take_while(|(a, b)| a == b).count()
+        };
+        let shared = terms.iter().map(shared).min().unwrap_or(0);
+        let mut sum = Term { guard: terms[0].guard[..shared].into(), ..terms[0].clone() };
+        if let [a, b] = &terms[..]
+            && let (&[(test, truth)], &[other]) = (&a.guard[shared..], &b.guard[shared..])
+            && other == (test, !truth)
+        {
+            let arms = if truth { [a.value, b.value] } else { [b.value, a.value] };
+            sum.value = self.node(Op::If, &[test, arms[0], arms[1]]);
+            return Ok(Term { has_gaps: a.has_gaps || b.has_gaps, ..sum });
+        }
+        let (always, mut reached) = (self.edit().truth(true), self.edit().truth(false));
+        sum.has_gaps = terms.iter().all(|term| term.has_gaps || term.guard.len() > shared);
+        for (at, term) in terms.iter().enumerate() {
+            let [value, holds] =
+                [term.value, always].map(|own| self.guarded(&term.guard[shared..], own));
+            sum.value = if at == 0 { value } else { self.add(sum.value, value)? };
+            reached =
+                if holds == always { always } else { self.node(Op::If, &[reached, always, holds]) };
+        }
+        Ok(if is_certain || reached == always { sum } else { sum.under(reached, true) })
+    }
+
+    /// What each read of an active tensor gets, if the body gets `seed`.
+    pub(super) fn pull_back(&mut self, body: &Body, seed: Term) -> Result<Vec<(Expr, Term)>> {
+        let seed = Term { has_gaps: seed.has_gaps && !body.is_contraction, ..seed };
+        let (mut terms, mut reads) = (FxHashMap::from_iter([(body.root, vec![seed])]), Vec::new());
+        for &expr in body.varied.iter().rev() {
+            let Some(own) = terms.remove(&expr) else { continue };
+            let (term, node) =
+                (self.total(own, body.certain.contains(&expr))?, self.ir().graph[expr].clone());
+            let mut given = Vec::new();
+            match node.op {
+                Op::Read(_) => reads.push((expr, term)),
+                Op::Padded(tensor) => {
+                    let inside = self.inside(node.subscripts(), &self.shape_of(tensor));
+                    given.push((node.args[node.args.len() - 1], term.clone().under(inside, false)));
+                    reads.extend(self.active.contains(&tensor).then_some((expr, term)));
+                }
+                Op::If => {
+                    given.push((node.args[1], term.clone().under(node.args[0], true)));
+                    given.push((node.args[2], term.under(node.args[0], false)));
+                }
+                Op::Cast(_) => given.push((node.args[0], term)),
+                _ => {
+                    for (arg, partial) in self.partials_at(body, expr)? {
+                        given.push((arg, self.scaled(term.clone(), partial)?));
+                    }
+                }
+            }
+            for (arg, term) in
+                given.into_iter().filter(|own| body.varied.binary_search(&own.0).is_ok())
+            {
+                let dtype = self.ir().dtype(arg);
+                let value = self.edit().cast(term.value, dtype);
+                terms.entry(arg).or_default().push(Term { value, ..term });
+            }
+        }
+        Ok(reads)
+    }
+
+    /// The tangent of a body.
+    pub(super) fn push_forward(&mut self, body: &Body) -> Result<Option<Expr>> {
+        let mut tangents: FxHashMap<Expr, Expr> = FxHashMap::default();
+        for &expr in &body.varied {
+            let node = self.ir().graph[expr].clone();
+            let zero = self.edit().zero(node.dtype);
+            let of = |at: usize| tangents.get(&node.args[at]).copied().unwrap_or(zero);
+            let source = node.op.accessed().and_then(|tensor| self.tangents.get(&tensor).copied());
+            let place = self.ir().graph.place(expr).clone();
+            let tangent = match (node.op, source) {
+                (Op::Read(_), Some(source)) => {
+                    self.edit().add(Op::Read(source), &node.args, &place)
+                }
+                (Op::Read(_), None) => zero,
+                (Op::Padded(_), Some(source)) => {
+                    let args = [node.subscripts(), &[of(node.args.len() - 1)]].concat();
+                    self.edit().add(Op::Padded(source), &args, &place)
+                }
+                (Op::Padded(tensor), None) => {
+                    let inside = self.inside(node.subscripts(), &self.shape_of(tensor));
+                    self.only_if(inside, false, of(node.args.len() - 1))
+                }
+                (Op::If, _) => self.node(Op::If, &[node.args[0], of(1), of(2)]),
+                (Op::Cast(dtype), _) => self.edit().cast(of(0), dtype),
+                _ => {
+                    let mut sum = zero;
+                    for (arg, partial) in self.partials_at(body, expr)? {
+                        let own = self.edit().cast(tangents[&arg], node.dtype);
+                        let term = self.scaled(Term::new(own, !body.is_contraction), partial)?;
+                        let term = self.guarded(&term.guard, term.value);
+                        sum = self.add(sum, term)?;
+                    }
+                    sum
+                }
+            };
+            tangents.insert(expr, tangent);
+        }
+        Ok(tangents.get(&body.root).copied())
+    }
+}

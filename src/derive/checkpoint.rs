@@ -1,0 +1,62 @@
+//! Splits a loop of n steps into about √n stretches. The reverse pass keeps only what the loop carries
+//! at the start of each, and runs one stretch again at a time.
+
+use super::Deriver;
+use crate::error::Result;
+use crate::ir::{Block, Loop, Op, Renamer, Statement, Step, each_step};
+use crate::tensor::DType;
+use crate::world::Prim;
+
+impl Deriver<'_> {
+    pub(super) fn checkpoint(&mut self, step: Step) -> Result<()> {
+        let Step::Loop(own) = &step else {
+            self.steps.push(step);
+            return Ok(());
+        };
+        // A loop that may end early is run once to count its steps.
+        let last = match own.is_conditional {
+            true => {
+                let mut renamer = Renamer::default();
+                let trial = renamer.step(self.edit(), &step);
+                self.steps.push(trial);
+                self.edit().value_of(renamer.tensor(own.counter))
+            }
+            false => self.prim(Prim::Max, own.range[0], own.range[1]),
+        };
+        let [zero, one] = [0, 1].map(|value| self.edit().int(value));
+        let count = self.prim(Prim::Sub, last, own.range[0]);
+        let real = self.edit().cast(count, DType::F64);
+        let root = self.edit().prim(Prim::Sqrt, &[real]);
+        let root = self.edit().cast(root, DType::I64);
+        let length = self.prim(Prim::Add, root, one);
+        let length = self.named("stretch".into(), length);
+
+        let mut renamer = Renamer::default();
+        let Step::Loop(mut inner) = renamer.step(self.edit(), &step) else {
+            unreachable!("it is a loop")
+        };
+        each_step(&own.body.steps, &mut |step| match step {
+            Step::Loop(nested) if self.replayed.contains(&nested.counter) => {
+                self.replayed.insert(renamer.tensor(nested.counter));
+            }
+            _ => {}
+        });
+        let counter = self.edit().scalar("stretches".into(), DType::I64);
+        let position = self.node(Op::Read(counter), &[]);
+        let done = self.prim(Prim::Mul, position, length);
+        let start = self.prim(Prim::Add, own.range[0], done);
+        let end = self.prim(Prim::Add, start, length);
+        (inner.range, inner.is_conditional) = ([start, self.prim(Prim::Min, end, last)], false);
+        inner.initial = self.values_of(&own.carried);
+
+        // The square of the length exceeds the count, so as many stretches are enough.
+        let body =
+            Block { results: self.values_of(&inner.carried), steps: vec![Step::Loop(inner)] };
+        let outer =
+            Loop { counter, range: [zero, length], is_conditional: false, body, ..own.clone() };
+        let last = Statement { tensor: own.counter, ..self.statement(&[], &[], last) };
+        self.steps.extend([Step::Loop(outer), Step::Define(last)]);
+        self.replayed.insert(counter);
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Whole Jacobians: one derivative for each element of an input or of an output.
+
+use rustc_hash::FxHashSet;
+
+use super::{Derived, Deriver, Region};
+use crate::error::{Result, error};
+use crate::ir::{Expr, Renamer, Step, TensorId};
+use crate::limits::MAX_RANK;
+use crate::world::Prim;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Mode {
+    /// One column at a time.
+    Forward,
+    /// One row at a time.
+    Reverse,
+}
+
+impl Deriver<'_> {
+    /// For each output in turn, its derivative in each input, which has the axes of both. Without a
+    /// mode, it goes by rows if the outputs have fewer axes than the inputs.
+    pub fn jacobian(mut self, region: Region, mode: Option<Mode>) -> Result<Derived> {
+        let [inward, outward] = [&region.inputs, &region.outputs]
+            .map(|all| all.iter().map(|&own| self.rank_of(own)).max().unwrap_or(0));
+        if inward + outward > MAX_RANK {
+            return Err(error!(Limit, "a tensor has at most {MAX_RANK} axes"));
+        }
+        let mode = mode.unwrap_or(if outward < inward { Mode::Reverse } else { Mode::Forward });
+        // This copy gives the shapes, and most of it is then pruned.
+        self.extents = self.extents.assuming(&region.steps);
+        self.steps = region.steps.clone();
+        let mut blocks = Vec::new();
+        for at in 0..if mode == Mode::Forward { region.inputs.len() } else { region.outputs.len() }
+        {
+            blocks.push(self.sweep(&region, mode, at)?);
+        }
+        let results = match mode {
+            Mode::Reverse => blocks.concat(),
+            Mode::Forward => (0..region.outputs.len())
+                .flat_map(|at| blocks.iter().map(move |own| own[at]))
+                .collect(),
+        };
+        Ok(Derived { steps: self.steps, results })
+    }
+
+    /// The blocks of the Jacobian for the input or the output at a position.
+    fn sweep(&mut self, region: &Region, mode: Mode, at: usize) -> Result<Vec<TensorId>> {
+        let (seeded, others) = match mode {
+            Mode::Forward => (region.inputs[at], &region.outputs),
+            Mode::Reverse => (region.outputs[at], &region.inputs),
+        };
+        let arrange = |own: &[Expr], other: &[Expr]| {
+            if mode == Mode::Forward { [other, own].concat() } else { [own, other].concat() }
+        };
+        let (shape, mut empty) = (self.shape_of(seeded), Vec::new());
+        for &other in others {
+            let dtype = self.dtype_of(if mode == Mode::Forward { other } else { seeded });
+            let zero = self.edit().zero(dtype);
+            empty.push(self.filled(
+                "jacobian".into(),
+                &arrange(&shape, &self.shape_of(other)),
+                zero,
+            ));
+        }
+        let (spans, position, mut hoisted) = (self.spans(&shape), self.steps.len(), Vec::new());
+        let blocks = self.loops(&spans, &empty, &mut |this, point, current| {
+            let seed = this.unit(seeded, point);
+            let Derived { steps, results } = this.along(region, mode, at, seed)?;
+            let mut varying = FxHashSet::from_iter([seed]);
+            for step in steps {
+                let operands = this.ir().free(std::slice::from_ref(&step), &[]);
+                if operands.iter().any(|operand| varying.contains(&operand.tensor())) {
+                    varying.extend(step.defined());
+                    this.steps.push(step);
+                } else {
+                    hoisted.push(step);
+                }
+            }
+            let mut next = Vec::new();
+            for ((&block, &other), result) in current.iter().zip(others).zip(results) {
+                let (ranges, subscripts) = this.axes(&this.shape_of(other));
+                let (element, dtype) = (this.read(result, &subscripts), this.dtype_of(block));
+                let element = this.edit().cast(element, dtype);
+                next.push(this.update(block, &ranges, &arrange(point, &subscripts), element));
+            }
+            Ok(next)
+        })?;
+        self.steps.splice(position..position, hoisted.into_iter().collect::<Vec<Step>>());
+        Ok(blocks)
+    }
+
+    /// A tensor like another, with a single 1.
+    fn unit(&mut self, like: TensorId, point: &[Expr]) -> TensorId {
+        let ((ranges, at), mut is_one) = (self.axes(&self.shape_of(like)), self.edit().truth(true));
+        for (&index, &position) in at.iter().zip(point) {
+            let is_equal = self.prim(Prim::Eq, index, position);
+            is_one = self.edit().both(is_one, is_equal);
+        }
+        let dtype = self.dtype_of(like);
+        let element = self.edit().cast(is_one, dtype);
+        self.map("unit".into(), &ranges, &at, element)
+    }
+
+    /// The derivative of a new copy of the region, for one seed.
+    fn along(&mut self, region: &Region, mode: Mode, at: usize, seed: TensorId) -> Result<Derived> {
+        let mut renamer = Renamer::default();
+        let steps = renamer.steps(self.edit(), &region.steps);
+        let outputs: Vec<_> = region.outputs.iter().map(|&own| renamer.tensor(own)).collect();
+        match mode {
+            Mode::Forward => {
+                let (inputs, originals) = (vec![region.inputs[at]], vec![region.originals[at]]);
+                self.nested().forward(Region { steps, inputs, originals, outputs }, &[seed])
+            }
+            Mode::Reverse => {
+                let (region, seed) = (
+                    Region { steps, outputs: vec![outputs[at]], ..region.clone() },
+                    self.value(seed),
+                );
+                self.nested().reverse(region, &[Some(seed)])
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Gets the reverse of a block the values that it reads from that block, which has ended by then.
+//! What is cheap is computed again, and the rest goes on the tape.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Deriver, Region};
+use crate::ir::{Base, Block, Expr, Op, Operand, Renamer, Statement, Step, TensorId, each_step};
+
+/// In a loop, a statement of at most this cost is computed again rather than saved.
+const CHEAP: u32 = 12;
+
+impl Deriver<'_> {
+    /// A tensor is volatile if it exists anew in each iteration or call, or has single elements updated.
+    pub(super) fn find_volatile(&mut self, region: &Region) {
+        let mut all = FxHashSet::default();
+        let mut repeated =
+            |steps: &[Step]| each_step(steps, &mut |step| all.extend(step.defined()));
+        self.copies.values().for_each(|copy| repeated(&copy.body.steps));
+        let mut updated = Vec::new();
+        each_step(&region.steps, &mut |step| match step {
+            Step::Loop(_) => repeated(std::slice::from_ref(step)),
+            Step::Define(Statement { base: Base::Tensor(base), ranges, .. })
+                if ranges.is_empty() =>
+            {
+                updated.push(*base)
+            }
+            _ => {}
+        });
+        let params =
+            self.copies.values().flat_map(|copy| &copy.params).filter(|&&own| !self.is_shared(own));
+        all.extend(params.map(|param| param.tensor()).chain(updated));
+        all.retain(|&tensor| self.rank_of(tensor) > 0);
+        self.volatile = all;
+    }
+
+    /// An expression of a statement that reads copies of the small parts that it needs of volatile
+    /// tensors. `parts` gets the steps that make those, and `kept` remembers them.
+    pub(super) fn stable(
+        &mut self,
+        statement: &Statement,
+        root: Expr,
+        kept: &mut FxHashMap<Expr, Expr>,
+        parts: &mut Vec<Step>,
+    ) -> Expr {
+        if self.volatile.is_empty() {
+            return root;
+        }
+        self.rewrite(root, |this, old, new| {
+            if !this.is_narrow(statement, old) {
+                return new;
+            }
+            *kept.entry(old).or_insert_with(|| match this.safely(statement, old) {
+                Some(safe) => this.within(parts, |this| this.stash("part".into(), statement, safe)),
+                None => new,
+            })
+        })
+    }
+
+    /// Whether an expression reads a volatile tensor, and may need much less than all of it.
+    fn is_narrow(&self, statement: &Statement, expr: Expr) -> bool {
+        let (program, node) = (self.ir(), &self.ir().graph[expr]);
+        let Some(tensor) = node.op.accessed().filter(|own| self.volatile.contains(own)) else {
+            return false;
+        };
+        let is_wide = |(&at, &extent): (&Expr, &Expr)| {
+            let ranges = program.graph[at].indices.iter().map(|&index| statement.range(index));
+            let spans = |range: crate::ir::Range| {
+                self.extents.covers(program, range, extent)
+                    || program.as_const(range.end).is_none()
+                        && program.tensors_in([range.start, range.end, at]).is_empty()
+            };
+            ranges.into_iter().any(spans)
+        };
+        let shape = &program.tensors[tensor].shape;
+        // What a pad holds is evaluated where the reverse is.
+        node.args[shape.len()..].iter().all(|&pad| program.as_const(pad).is_some())
+            && node.indices.len() <= shape.len()
+            && (node.indices.is_empty() || !self.patterns.may_be_sparse(tensor))
+            && !node.subscripts().iter().zip(shape).all(is_wide)
+    }
+
+    /// An expression of a statement that can be evaluated for all values of its own indices, also
+    /// where the statement does not. There it may give anything.
+    pub(super) fn safely(&mut self, statement: &Statement, expr: Expr) -> Option<Expr> {
+        let (program, node) = (self.ir(), &self.ir().graph[expr]);
+        let is_certain = |own: Expr| program.unconditional(statement.roots()).contains(&own);
+        if node.indices.len() == statement.ranges.len()
+            && (node.args == statement.target || is_certain(expr))
+        {
+            return Some(expr);
+        }
+        (!node.can_fail).then(|| {
+            self.edit().rewrite(expr, |program, own, args| match program.graph[own].op {
+                Op::Read(tensor) if !args.is_empty() => {
+                    let (zero, place) =
+                        (program.zero(program.dtype(own)), program.graph.place(own).clone());
+                    Some(program.add(Op::Padded(tensor), &[args, &[zero]].concat(), &place))
+                }
+                _ => None,
+            })
+        })
+    }
+
+    /// Whether computing a statement again gives the same, and costs less than saving it would.
+    fn is_cheap(&self, statement: &Statement) -> bool {
+        let program = self.ir();
+        let is_float = |&expr: &Expr| program.dtype(expr).is_float();
+        // A decision must not change with the rounding of what it is made from.
+        let decides =
+            !is_float(&statement.body) && program.post_order([statement.body]).iter().any(is_float);
+        let cost = |&expr: &Expr| match program.graph[expr].op {
+            Op::Call(_) => program.as_prim(expr).map_or(CHEAP / 2, |prim| prim.cost()),
+            Op::Invoke(..) => u32::MAX >> 8,
+            op => u32::from(op.accessed().is_some() && program.graph[expr].reads),
+        };
+        let cost =
+            program.post_order([statement.body]).iter().map(cost).fold(0, u32::saturating_add);
+        let is_map = statement.reducer.is_none() && matches!(statement.base, Base::Fill(_));
+        is_map
+            && !decides
+            && program.tensors[statement.tensor].tag.is_none()
+            && cost <= if self.is_repeated { CHEAP } else { 16 * CHEAP }
+    }
+
+    /// The steps that are computed again, by position. `needed` grows by what they need.
+    fn recomputed(
+        &self,
+        primal: &[Step],
+        locals: &FxHashSet<TensorId>,
+        needed: &mut Vec<Operand>,
+    ) -> FxHashSet<usize> {
+        let program = self.ir();
+        let operands = |step| program.free(std::slice::from_ref(step), &[]);
+        let mut free = FxHashSet::default();
+        let is_free = |free: &FxHashSet<TensorId>, operand: &Operand| match *operand {
+            Operand::Value(own) if locals.contains(&own) => free.contains(&own),
+            Operand::Value(own) => !self.volatile.contains(&own),
+            Operand::Extent(..) => true,
+        };
+        for step in primal {
+            if let Step::Define(own) = step
+                && self.is_cheap(own)
+                && operands(step).iter().all(|operand| is_free(&free, operand))
+            {
+                free.insert(own.tensor);
+            }
+        }
+        let (mut chosen, mut wanted) =
+            (FxHashSet::default(), FxHashSet::from_iter(needed.iter().copied()));
+        for (at, step) in primal.iter().enumerate().rev() {
+            let defined = step.defined();
+            let mut more = program.operands(
+                defined
+                    .iter()
+                    .filter(|&&own| wanted.contains(&Operand::Value(own)))
+                    .flat_map(|&own| self.shape_of(own)),
+            );
+            if let Step::Define(own) = step
+                && wanted.contains(&Operand::Value(own.tensor))
+            {
+                let is_there =
+                    |operand: &Operand| is_free(&free, operand) || wanted.contains(operand);
+                // The tape would hold a sparse tensor with all its gaps.
+                let is_sparse = self.patterns.may_be_sparse(own.tensor)
+                    && program.tensors[own.tensor].tag.is_none();
+                if is_sparse || self.is_cheap(own) && operands(step).iter().all(is_there) {
+                    chosen.insert(at);
+                    more.extend(operands(step));
+                }
+            }
+            needed.extend(more.into_iter().filter(|&operand| wanted.insert(operand)));
+        }
+        chosen
+    }
+
+    /// Returns `reverse` in terms of its own copies of what it reads from `primal` and of the tensors
+    /// that are `entering` that. `primal` gets the steps that save them.
+    pub(super) fn bridge(
+        &mut self,
+        primal: &mut Vec<Step>,
+        entering: &[TensorId],
+        mut renamer: Renamer,
+        reverse: Block,
+    ) -> Block {
+        let locals: FxHashSet<_> =
+            primal.iter().flat_map(Step::defined).chain(entering.iter().copied()).collect();
+        let mut needed = self.ir().with_shapes(self.ir().free(&reverse.steps, &reverse.results));
+        let recomputed = self.recomputed(primal, &locals, &mut needed);
+        let mut needed = self.ir().with_shapes(needed);
+        needed.retain(|operand| locals.contains(&operand.tensor()));
+        let wanted: FxHashSet<_> = needed.iter().copied().collect();
+        let again: FxHashSet<_> = recomputed.iter().flat_map(|&at| primal[at].defined()).collect();
+        needed.retain(|operand| !again.contains(&operand.tensor()));
+
+        // Scalars and extents come off the tape first, because the shapes of tensors are made of them.
+        let (mut saved, mut steps, mut scalars) = (vec![Vec::new()], Vec::new(), Vec::new());
+        for &operand in &needed {
+            match operand {
+                Operand::Value(tensor) if self.rank_of(tensor) > 0 => continue,
+                Operand::Value(tensor) => scalars.push(renamer.fresh(self.edit(), tensor)),
+                Operand::Extent(tensor, axis) => {
+                    let scalar = self.edit().scalar("extent".into(), crate::tensor::DType::I64);
+                    let value = self.edit().value_of(scalar);
+                    renamer.extent(self.edit(), tensor, axis, value);
+                    scalars.push(scalar);
+                }
+            }
+            saved[0].push(self.edit().operand_value(operand));
+        }
+        steps.extend(self.pop(scalars));
+        let mut restore = |this: &mut Self,
+                           renamer: &mut Renamer,
+                           steps: &mut Vec<Step>,
+                           tensors: &[TensorId]| {
+            for &tensor in tensors {
+                if wanted.contains(&Operand::Value(tensor)) && this.rank_of(tensor) > 0 {
+                    saved.push(vec![this.edit().value_of(tensor)]);
+                    let copy = renamer.fresh(this.edit(), tensor);
+                    let data = &mut this.edit().tensors[copy];
+                    (data.tag, data.format, data.keeps_zeros) = Default::default();
+                    steps.extend(this.pop(vec![copy]));
+                }
+            }
+        };
+        restore(self, &mut renamer, &mut steps, entering);
+        for (at, step) in primal.iter().enumerate() {
+            // What was required of extents is as useful to know on the way back.
+            let is_known =
+                |operand: &Operand| !locals.contains(&operand.tensor()) || wanted.contains(operand);
+            match step {
+                Step::Require(own) if !self.ir().operands(own.extents).iter().all(is_known) => {}
+                Step::Require(_) => steps.push(renamer.step(self.edit(), step)),
+                _ if recomputed.contains(&at) => steps.push(renamer.step(self.edit(), step)),
+                _ => restore(self, &mut renamer, &mut steps, &step.defined()),
+            }
+        }
+        for values in saved.into_iter().rev() {
+            primal.extend(self.push(values));
+        }
+        let mut reverse = renamer.block(self.edit(), &reverse);
+        reverse.steps.splice(0..0, steps);
+        reverse
+    }
+}

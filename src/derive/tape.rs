@@ -1,0 +1,350 @@
+//! The tape: one stack for each element type, which is an ordinary vector that doubles when it is full.
+//!
+//! While a derivative is built, a push or a pop is a call of a routine that stands for it. At the
+//! end those become statements, and the blocks and calls around them carry the stacks.
+
+use std::collections::BTreeMap;
+
+use super::Deriver;
+use crate::error::Result;
+use crate::ir::{
+    Block, Branch, Call, Callee, Expr, Op, Operand, Routine, RoutineId, Statement, Step, TensorId,
+    each_step,
+};
+use crate::tensor::DType;
+use crate::world::Prim;
+
+/// The elements that a stack starts with.
+const FIRST_LENGTH: i64 = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Tape {
+    push: RoutineId,
+    pop: RoutineId,
+}
+
+#[derive(Clone, Copy)]
+struct Stack {
+    elements: TensorId,
+    /// How many of them are in use.
+    top: Expr,
+}
+
+type Stacks = BTreeMap<DType, Stack>;
+
+/// The stacks that some steps use, and whether they write to each.
+type Uses = BTreeMap<DType, bool>;
+
+impl Deriver<'_> {
+    fn tape(&mut self) -> Tape {
+        let tape = self.tape.unwrap_or_else(|| {
+            let [push, pop] = ["push", "pop"].map(|name| {
+                let (params, body) = Default::default();
+                self.edit().routines.push(Routine {
+                    name: name.into(),
+                    params,
+                    body,
+                    is_recursive: false,
+                })
+            });
+            Tape { push, pop }
+        });
+        *self.tape.insert(tape)
+    }
+
+    /// The step that saves some scalars, or one tensor.
+    pub(super) fn push(&mut self, args: Vec<Expr>) -> Option<Step> {
+        let callee = Callee::Routine((!args.is_empty()).then(|| self.tape().push)?);
+        Some(Step::Call(Call { callee, args, results: Vec::new(), place: self.place.clone() }))
+    }
+
+    /// The step that defines tensors as what the last push saved.
+    pub(super) fn pop(&mut self, results: Vec<TensorId>) -> Option<Step> {
+        let callee = Callee::Routine((!results.is_empty()).then(|| self.tape().pop)?);
+        Some(Step::Call(Call { callee, args: Vec::new(), results, place: self.place.clone() }))
+    }
+
+    /// The steps, and the routines that have been derived for them, with their stacks.
+    pub(super) fn with_tape(&mut self, steps: Vec<Step>) -> Result<Vec<Step>> {
+        let Some(tape) = self.tape else { return Ok(steps) };
+        let mut routines: Vec<_> = self.derived.values().flatten().copied().collect();
+        routines.sort_unstable();
+        let mut threader = Threader { tape, routines: Vec::new(), passed: Uses::new() };
+        for &routine in &routines {
+            let uses = threader.uses(self, &self.ir().routines[routine].body.steps);
+            threader.passed.extend(uses.into_keys().map(|dtype| (dtype, true)));
+        }
+        threader.routines = routines.clone();
+        for routine in routines {
+            let (mut own, mut stacks) = (self.ir().routines[routine].clone(), Stacks::new());
+            own.params.extend(
+                self.receive(&threader.passed, &mut stacks).into_iter().map(Operand::Value),
+            );
+            threader.block(self, &mut own.body, &threader.passed, stacks)?;
+            self.edit().routines[routine] = own;
+        }
+        let block = self.block(|this| {
+            let (mut stacks, top, length) =
+                (Stacks::new(), this.edit().int(0), this.edit().int(FIRST_LENGTH));
+            for dtype in threader.uses(this, &steps).into_keys() {
+                let zero = this.edit().zero(dtype);
+                stacks.insert(
+                    dtype,
+                    Stack { elements: this.filled("tape".into(), &[length], zero), top },
+                );
+            }
+            threader.steps(this, steps, &mut stacks).map(|()| Vec::new())
+        })?;
+        Ok(block.steps)
+    }
+
+    /// What crosses an edge for the stacks that are used.
+    fn send(&mut self, uses: &Uses, stacks: &Stacks) -> Vec<Expr> {
+        let mut values = Vec::new();
+        for (dtype, &writes) in uses {
+            values.push(stacks[dtype].top);
+            values.extend(writes.then(|| self.edit().value_of(stacks[dtype].elements)));
+        }
+        values
+    }
+
+    /// New tensors for what [`Self::send`] gives, which are the stacks from now on.
+    fn receive(&mut self, uses: &Uses, stacks: &mut Stacks) -> Vec<TensorId> {
+        let mut tensors = Vec::new();
+        for (&dtype, &writes) in uses {
+            let program = self.edit();
+            let top = program.scalar("top".into(), DType::I64);
+            let ty = crate::tensor::TensorType::row_major(dtype, 1);
+            let elements = if writes {
+                program.opaque("tape".into(), ty, &[None])
+            } else {
+                stacks[&dtype].elements
+            };
+            tensors.extend([top].into_iter().chain(writes.then_some(elements)));
+            stacks.insert(dtype, Stack { elements, top: program.value_of(top) });
+        }
+        tensors
+    }
+
+    /// Moves the top of a stack up by `count`, and returns where it was.
+    fn reserve(&mut self, stack: &mut Stack, count: Expr) -> Result<Expr> {
+        let (old, start) = (stack.elements, stack.top);
+        let top = self.prim(Prim::Add, start, count);
+        let top = self.named("top".into(), top);
+        let test = self.prim(Prim::Lt, self.shape_of(old)[0], top);
+        let grown = self.block(|this| {
+            let length = this.prim(Prim::Add, top, top);
+            let length = this.edit().at_least_zero(length);
+            let (ranges, at) = this.axes(&[length]);
+            let zero = this.zero_of(old);
+            let element = this.node(Op::Padded(old), &[at[0], zero]);
+            let new = this.map("tape".into(), &ranges, &at, element);
+            Ok(this.values_of(&[new]))
+        })?;
+        let (same, elements) =
+            (self.block(|this| Ok(this.values_of(&[old])))?, self.shapeless("tape".into(), old));
+        self.steps.push(Step::Branch(Branch {
+            test,
+            arms: [grown, same],
+            results: vec![elements],
+        }));
+        *stack = Stack { elements, top };
+        Ok(start)
+    }
+
+    /// Moves the top of a stack down by `count`, and returns where it is.
+    fn release(&mut self, stack: &mut Stack, count: Expr) -> Expr {
+        let top = self.prim(Prim::Sub, stack.top, count);
+        stack.top = self.named("top".into(), top);
+        stack.top
+    }
+
+    fn size_of(&mut self, shape: &[Expr]) -> Expr {
+        shape[1..].iter().fold(shape[0], |size, &extent| self.prim(Prim::Mul, size, extent))
+    }
+
+    /// Copies between a tensor of `shape` and a stack, one row at a time. `row` updates `written`. It is
+    /// given the range along the row, the subscripts, and the position on the stack.
+    fn by_rows(
+        &mut self,
+        shape: &[Expr],
+        start: Expr,
+        written: TensorId,
+        row: &dyn Fn(&mut Self, TensorId, &[crate::ir::Range], &[Expr], Expr) -> TensorId,
+    ) -> Result<TensorId> {
+        let (&length, outer) = shape.split_last().expect("it has axes");
+        let spans = self.spans(outer);
+        let last = self.loops(&spans, &[written], &mut |this, point, current| {
+            let mut offset = this.edit().int(0);
+            for (&at, &extent) in point.iter().zip(&shape[1..]) {
+                let rows = this.prim(Prim::Add, offset, at);
+                offset = this.prim(Prim::Mul, rows, extent);
+            }
+            let offset = this.prim(Prim::Add, start, offset);
+            let (offset, (ranges, at)) = (this.named("row".into(), offset), this.axes(&[length]));
+            let position = this.prim(Prim::Add, offset, at[0]);
+            Ok(vec![row(this, current[0], &ranges, &[point, &at].concat(), position)])
+        })?;
+        Ok(last[0])
+    }
+
+    fn save(&mut self, values: &[Expr], stacks: &mut Stacks) -> Result<()> {
+        for (&dtype, stack) in stacks {
+            let own: Vec<_> =
+                values.iter().copied().filter(|&own| self.ir().dtype(own) == dtype).collect();
+            let Some(&first) = own.first() else { continue };
+            if let Some(tensor) = self.ir().as_whole(first) {
+                let shape = self.shape_of(tensor);
+                let size = self.size_of(&shape);
+                let start = self.reserve(stack, size)?;
+                stack.elements = self.by_rows(
+                    &shape,
+                    start,
+                    stack.elements,
+                    &|this, old, ranges, at, position| {
+                        let element = this.read(tensor, at);
+                        this.update(old, ranges, &[position], element)
+                    },
+                )?;
+                continue;
+            }
+            let count = self.edit().int(own.len() as i64);
+            let start = self.reserve(stack, count)?;
+            for (at, value) in (0..).zip(own) {
+                let at = self.edit().int(at);
+                let position = self.prim(Prim::Add, start, at);
+                stack.elements = self.update(stack.elements, &[], &[position], value);
+            }
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, results: &[TensorId], stacks: &mut Stacks) -> Result<()> {
+        for (&dtype, stack) in stacks {
+            let own: Vec<_> =
+                results.iter().copied().filter(|&own| self.dtype_of(own) == dtype).collect();
+            let Some(&first) = own.first() else { continue };
+            let (shape, elements) = (self.shape_of(first), stack.elements);
+            let count = if shape.is_empty() {
+                self.edit().int(own.len() as i64)
+            } else {
+                self.size_of(&shape)
+            };
+            let start = self.release(stack, count);
+            for (at, tensor) in (0..).zip(own) {
+                let (ranges, subscripts) = self.axes(&shape);
+                let element = match subscripts[..] {
+                    [] | [_] => {
+                        let at = subscripts.first().copied().unwrap_or_else(|| self.edit().int(at));
+                        let position = self.prim(Prim::Add, start, at);
+                        self.read(elements, &[position])
+                    }
+                    _ => {
+                        let (name, zero) =
+                            (self.ir().tensors[tensor].name.clone(), self.edit().zero(dtype));
+                        let empty = self.filled(name, &shape, zero);
+                        let full = self.by_rows(
+                            &shape,
+                            start,
+                            empty,
+                            &|this, old, ranges, at, position| {
+                                let element = this.read(elements, &[position]);
+                                this.update(old, ranges, at, element)
+                            },
+                        )?;
+                        self.read(full, &subscripts)
+                    }
+                };
+                let statement = self.statement(&ranges, &subscripts, element);
+                self.steps.push(Step::Define(Statement { tensor, ..statement }));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Threader {
+    tape: Tape,
+    /// The derived routines, which all take and give the stacks that are `passed`.
+    routines: Vec<RoutineId>,
+    passed: Uses,
+}
+
+impl Threader {
+    fn uses(&self, deriver: &Deriver<'_>, steps: &[Step]) -> Uses {
+        let mut uses = Uses::new();
+        each_step(steps, &mut |step| {
+            let Step::Call(Call { callee: Callee::Routine(routine), args, results, .. }) = step
+            else {
+                return;
+            };
+            if *routine == self.tape.push {
+                uses.extend(args.iter().map(|&arg| (deriver.ir().dtype(arg), true)));
+            } else if *routine == self.tape.pop {
+                results
+                    .iter()
+                    .for_each(|&result| _ = uses.entry(deriver.dtype_of(result)).or_insert(false));
+            } else if self.routines.contains(routine) {
+                uses.extend(self.passed.clone());
+            }
+        });
+        uses
+    }
+
+    fn block(
+        &self,
+        deriver: &mut Deriver<'_>,
+        block: &mut Block,
+        uses: &Uses,
+        mut stacks: Stacks,
+    ) -> Result<()> {
+        let Block { steps, mut results } = std::mem::take(block);
+        *block = deriver.block(|this| {
+            self.steps(this, steps, &mut stacks)?;
+            results.extend(this.send(uses, &stacks));
+            Ok(results)
+        })?;
+        Ok(())
+    }
+
+    fn steps(
+        &self,
+        deriver: &mut Deriver<'_>,
+        steps: Vec<Step>,
+        stacks: &mut Stacks,
+    ) -> Result<()> {
+        for mut step in steps {
+            let uses = self.uses(deriver, std::slice::from_ref(&step));
+            match &mut step {
+                _ if uses.is_empty() => {}
+                Step::Call(call) if call.callee == Callee::Routine(self.tape.push) => {
+                    deriver.save(&call.args, stacks)?;
+                    continue;
+                }
+                Step::Call(call) if call.callee == Callee::Routine(self.tape.pop) => {
+                    deriver.restore(&call.results, stacks)?;
+                    continue;
+                }
+                Step::Call(call) => {
+                    call.args.extend(deriver.send(&uses, stacks));
+                    call.results.extend(deriver.receive(&uses, stacks));
+                }
+                Step::Branch(branch) => {
+                    branch
+                        .arms
+                        .iter_mut()
+                        .try_for_each(|arm| self.block(deriver, arm, &uses, stacks.clone()))?;
+                    branch.results.extend(deriver.receive(&uses, stacks));
+                }
+                Step::Loop(own) => {
+                    own.initial.extend(deriver.send(&uses, stacks));
+                    own.carried.extend(deriver.receive(&uses, stacks));
+                    self.block(deriver, &mut own.body, &uses, stacks.clone())?;
+                }
+                Step::Define(_) | Step::Convert(_) | Step::Require(_) => {}
+            }
+            deriver.steps.push(step);
+        }
+        Ok(())
+    }
+}

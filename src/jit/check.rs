@@ -1,0 +1,158 @@
+//! Checks a kernel's derivatives against finite differences.
+
+use super::Kernel;
+use crate::error::{Result, error};
+use crate::tensor::{DType, Input, Scalar, Tensor, View};
+
+/// The steps that are tried, relative to the largest element, for `f64` and for `f32`.
+const STEPS: [[f64; 3]; 2] = [[1e-5, 1e-7, 1e-3], [1e-2, 1e-3, 1e-1]];
+
+/// How far derivatives may differ, relative to the largest, for `f64` and for `f32`.
+const TOLERANCES: [f64; 2] = [1e-5, 1e-2];
+
+/// The stored elements of a tensor, or all of a dense one.
+fn numbers(view: &View<'_>) -> Vec<f64> {
+    view.entries().map(|entry| entry.value().to_f64()).collect()
+}
+
+/// A tensor like `view`, in which stored element number `at` is `change(at, old)`.
+fn changed(
+    view: &View<'_>,
+    fill: Option<f64>,
+    mut change: impl FnMut(usize, f64) -> f64,
+) -> Result<Tensor> {
+    let format =
+        fill.filter(|_| view.is_sparse()).map_or(view.format(), |fill| view.format().fill(fill));
+    let entries = view
+        .entries()
+        .enumerate()
+        .map(|(at, own)| (own.coordinates().to_vec(), change(at, own.value().to_f64())));
+    match view.dtype() {
+        DType::F32 => {
+            Tensor::from_entries(view.shape(), &format, entries.map(|(at, own)| (at, own as f32)))
+        }
+        _ => Tensor::from_entries(view.shape(), &format, entries),
+    }
+}
+
+/// A number between 0.5 and 1 in magnitude, which is always the same for a position.
+fn scattered(at: usize) -> f64 {
+    let unit = ((at + 1) as f64 * 0.618_033_988_749_895).fract() - 0.5;
+    unit + 0.5f64.copysign(unit)
+}
+
+fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().map(f64::abs).filter(|own| own.is_finite()).fold(0.0, f64::max)
+}
+
+/// The terms of the inner product of two tensors of one shape.
+fn products(a: &Tensor, b: &Tensor) -> Vec<f64> {
+    let b = b.view();
+    a.view()
+        .entries()
+        .map(|own| own.value().to_f64() * b.get(own.coordinates()).map_or(0.0, Scalar::to_f64))
+        .collect()
+}
+
+impl Kernel {
+    fn results(&self, inputs: &[&dyn Input]) -> Result<Vec<Tensor>> {
+        let mut results = vec![Tensor::default(); self.outputs().len()];
+        self.run(inputs, &mut results[..]).map(|()| results)
+    }
+
+    /// Checks both modes of derivative in each of the inputs that are `chosen`, at the point `inputs`,
+    /// which must be away from any kink. This is how a rule is tested.
+    ///
+    /// The forward mode must agree with central differences along one direction, to five digits in
+    /// `f64` and two in `f32`, and the reverse mode with the forward. The error says where they do not.
+    ///
+    /// ```
+    /// let jit = redpoll::Jit::new()?;
+    /// jit.define_fn("cube", |x: f64| x * x * x)?;
+    /// jit.define("derivative cube(x) = 2 * x * x")?;
+    /// let error = jit.kernel("cube(x)")?.check_derivatives(["x"], &[&1.5]).unwrap_err();
+    /// assert_eq!(error.kind(), redpoll::ErrorKind::Derivative);
+    ///
+    /// jit.redefine("derivative cube(x) = 3 * x * x")?;
+    /// jit.kernel("cube(x)")?.check_derivatives(["x"], &[&1.5])?;
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn check_derivatives(
+        &self,
+        chosen: impl IntoIterator<Item = impl AsRef<str>>,
+        inputs: &[&dyn Input],
+    ) -> Result<()> {
+        let values = self.results(inputs)?;
+        chosen.into_iter().try_for_each(|name| self.check_in(name.as_ref(), inputs, &values))
+    }
+
+    fn check_in(&self, name: &str, inputs: &[&dyn Input], values: &[Tensor]) -> Result<()> {
+        let (forward, reverse) = (self.jvp([name])?, self.vjp([name])?);
+        let position =
+            self.inputs().position(|own| own == name).expect("the derivative has found it");
+        let point = inputs[position].as_view();
+        let direction = changed(&point, Some(0.0), |at, _| scattered(at))?;
+        let tangents = forward.results(&[inputs, &[&direction]].concat())?.split_off(values.len());
+        let is_narrow =
+            point.dtype() == DType::F32 || values.iter().any(|own| own.dtype() == DType::F32);
+        let (tolerance, epsilon) = (
+            TOLERANCES[usize::from(is_narrow)],
+            if is_narrow { f32::EPSILON.into() } else { f64::EPSILON },
+        );
+
+        let mut verdict = Ok(());
+        for (attempt, step) in STEPS[usize::from(is_narrow)].into_iter().enumerate() {
+            let step =
+                step * Some(largest(numbers(&point))).filter(|&own| own > 0.0).unwrap_or(1.0);
+            let [above, below] = [step, -step].map(|step| {
+                let (moved, mut inputs) =
+                    (changed(&point, None, |at, old| old + step * scattered(at))?, inputs.to_vec());
+                inputs[position] = &moved;
+                self.results(&inputs)
+            });
+            let (above, below) = (above?, below?);
+            let mismatch = self.outputs().enumerate().find_map(|(at, output)| {
+                let views = [&tangents[at], &above[at], &below[at]].map(Tensor::view);
+                let allowed = tolerance * largest(numbers(&views[0])) + 8.0 * epsilon * largest(numbers(&views[1])) / step;
+                views.iter().flat_map(View::entries).find_map(|entry| {
+                    let at = entry.coordinates();
+                    let [tangent, above, below] = views.each_ref().map(|own| own.get(at).map_or(0.0, Scalar::to_f64));
+                    let slope = if above == below { 0.0 } else { (above - below) / (2.0 * step) };
+                    let element = if at.is_empty() { String::new() } else { format!("{at:?}") };
+                    ((tangent - slope).abs() > allowed || tangent.is_nan() || slope.is_nan()).then(|| {
+                        error!(Derivative, "along `{name}`, the derivative of `{output}{element}` is {tangent}, but differences give {slope}")
+                    })
+                })
+            });
+            match mismatch {
+                None => verdict = Ok(()),
+                Some(error) if attempt == 0 => verdict = Err(error),
+                Some(_) => {}
+            }
+            if verdict.is_ok() {
+                break;
+            }
+        }
+        verdict?;
+
+        let weights =
+            tangents.iter().map(|own| changed(&own.view(), Some(0.0), |at, _| scattered(at + 7)));
+        let weights = weights.collect::<Result<Vec<_>>>()?;
+        let all: Vec<_> =
+            inputs.iter().copied().chain(weights.iter().map(|own| own as &dyn Input)).collect();
+        let adjoint = reverse.results(&all)?.pop().unwrap_or_default();
+        let sides = [
+            weights.iter().zip(&tangents).flat_map(|(a, b)| products(a, b)).collect(),
+            products(&direction, &adjoint),
+        ];
+        let [forward, reverse] = sides.each_ref().map(|terms| terms.iter().sum::<f64>());
+        if (forward - reverse).abs() <= tolerance * largest(sides.concat()) + 64.0 * epsilon {
+            return Ok(());
+        }
+        Err(error!(
+            Derivative,
+            "along `{name}`, the forward mode gives {forward}, but the reverse mode {reverse}"
+        )
+        .help("a pullback must be linear in the adjoint that it takes"))
+    }
+}

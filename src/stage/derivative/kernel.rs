@@ -1,0 +1,158 @@
+//! The derivatives of a whole kernel, which are kernels with other inputs and outputs.
+
+use crate::error::{Place, Result, error, list};
+use crate::stage::{Flow, Interface, Item, Source, Stager};
+use crate::syntax::{Local, Name};
+use crate::world::Derivative;
+
+/// How a kernel comes from another.
+#[derive(Clone, Debug)]
+pub(crate) struct Derivation {
+    kind: Derivative,
+    /// The inputs that it is taken in.
+    chosen: Vec<Name>,
+    /// That of the other kernel. The inputs of this one start with the same.
+    inner: Interface,
+}
+
+/// `d` before each name, as often as it takes to differ from the names that are `taken`.
+fn differentials(names: &[Name], taken: &[Name]) -> Vec<Name> {
+    let mut all = taken.to_vec();
+    for name in names {
+        let mut own: Name = format!("d{name}").into();
+        while all.contains(&own) {
+            own = format!("d{own}").into();
+        }
+        all.push(own);
+    }
+    all.split_off(taken.len())
+}
+
+impl Derivation {
+    /// The derivation, and the interface of the kernel that it gives.
+    pub fn new(
+        kind: Derivative,
+        chosen: Vec<Name>,
+        inner: &Interface,
+    ) -> Result<(Derivation, Interface)> {
+        use Derivative::*;
+        let Interface { inputs, outputs } = inner;
+        for (at, name) in chosen.iter().enumerate() {
+            if !inputs.contains(name) {
+                return Err(error!(
+                    Argument,
+                    "`{name}` is not among the kernel's inputs ({})",
+                    list(inputs)
+                ));
+            }
+            if chosen[..at].contains(name) {
+                return Err(error!(Argument, "`{name}` is listed twice"));
+            }
+        }
+        if chosen.is_empty() {
+            return Err(error!(Argument, "a derivative is taken in at least one input"));
+        }
+        if matches!(kind, Grad | ValueAndGrad | Hessian | Hvp) && outputs.len() > 1 {
+            let error = error!(
+                Derivative,
+                "a gradient is of one float scalar, but the outputs are ({})",
+                list(outputs)
+            );
+            return Err(error.help("choose one with `Options::outputs`, or take a `vjp`"));
+        }
+        let seeds = match kind {
+            Vjp => differentials(outputs, inputs),
+            Jvp | Hvp => differentials(&chosen, inputs),
+            _ => Vec::new(),
+        };
+        let inputs = [&inputs[..], &seeds].concat();
+        let taken = [&inputs[..], outputs].concat();
+        let quotients = |above: &[Name]| -> Vec<Name> {
+            above
+                .iter()
+                .flat_map(|own| chosen.iter().map(move |below| format!("d{own}/d{below}").into()))
+                .collect()
+        };
+        let outputs = match kind {
+            Grad | Hvp => differentials(&chosen, &taken),
+            ValueAndGrad | Vjp => [outputs.clone(), differentials(&chosen, &taken)].concat(),
+            Jvp => [outputs.clone(), differentials(outputs, &taken)].concat(),
+            Hessian => quotients(&differentials(&chosen, &[])),
+            Jacobian | ForwardJacobian | ReverseJacobian => quotients(outputs),
+        };
+        Ok((Derivation { kind, chosen, inner: inner.clone() }, Interface { inputs, outputs }))
+    }
+}
+
+impl Stager<'_> {
+    /// The outputs of a kernel with these arguments. Its last derivation is the outermost.
+    pub(in crate::stage) fn results(
+        &mut self,
+        source: &Source,
+        derivations: &[Derivation],
+        interface: &Interface,
+        arguments: &[(Name, Item)],
+    ) -> Flow<Vec<Item>> {
+        let Some((Derivation { kind, chosen, inner }, earlier)) = derivations.split_last() else {
+            for (name, item) in arguments {
+                if let Some(&slot) = source.names.arguments.get(name) {
+                    self.set_local(
+                        &Local { name: name.clone(), slot, place: Place::Unknown },
+                        item,
+                    );
+                }
+            }
+            self.statements(&source.script.body)?;
+            let result = |name| self.get(self.variable(source.names.results[name])).clone();
+            return Ok(interface.outputs.iter().map(result).collect());
+        };
+        let argument = |name: &Name| {
+            arguments.iter().find(|own| own.0 == *name).map(|own| own.1.clone()).unwrap_or_default()
+        };
+        for name in chosen {
+            self.float(
+                &argument(name),
+                &format!("a derivative is taken in floats, so `{name}` must be of floats"),
+            )?;
+        }
+        let seeds = &interface.inputs[inner.inputs.len()..];
+        let is_single = inner.outputs.len() == 1;
+        let (at, seed) =
+            (Item::tuple(chosen.iter().map(argument))?, Item::tuple(seeds.iter().map(argument))?);
+        let seed =
+            if *kind == Derivative::Vjp && is_single { seed.parts()[0].clone() } else { seed };
+        let function = |stager: &mut Self, at: &Item| {
+            let mut arguments = arguments.to_vec();
+            arguments.retain(|own| !seeds.contains(&own.0) && !chosen.contains(&own.0));
+            arguments.extend(chosen.iter().cloned().zip(at.parts().iter().cloned()));
+            let mut results = stager.results(source, earlier, inner, &arguments)?;
+            if let Some(at) =
+                results.iter().position(|own| matches!(own, Item::Unset | Item::Never))
+            {
+                return Err(crate::stage::interface::unassigned(&inner.outputs[at]).into());
+            }
+            Ok(if is_single { results.remove(0) } else { Item::tuple(results)? })
+        };
+        let derived =
+            self.derivative(*kind, &function, [&at, &Item::unit(), &seed], &Place::Unknown)?;
+        let outputs =
+            |item: &Item| if is_single { vec![item.clone()] } else { item.parts().to_vec() };
+        let parts = derived.parts();
+        Ok(match kind {
+            Derivative::Grad | Derivative::Hvp => parts.to_vec(),
+            Derivative::ValueAndGrad | Derivative::Vjp => {
+                [&outputs(&parts[0]), parts[1].parts()].concat()
+            }
+            Derivative::Jvp => parts.iter().flat_map(outputs).collect(),
+            _ => {
+                // An output that is a tuple gives as many more blocks, which the call must then take.
+                let (blocks, count) = (super::leaves(&derived), interface.outputs.len());
+                let mut blocks = blocks.into_iter();
+                let first: Vec<_> = blocks.by_ref().take(count - 1).collect();
+                let rest: Vec<_> = blocks.collect();
+                let last = if let [only] = &rest[..] { only.clone() } else { Item::tuple(rest)? };
+                first.into_iter().chain([last]).collect()
+            }
+        })
+    }
+}

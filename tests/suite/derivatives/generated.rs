@@ -1,0 +1,32 @@
+//! Derivatives of random programs.
+
+use fastrand::Rng;
+use redpoll::{DType, Jit};
+
+use super::{check_twice, random};
+use crate::programs::generator::loss;
+use crate::support::{Match, Suite, seeds, small};
+
+fn check_programs(first: u64, checkpoints: bool) {
+    let jit = Jit::new().unwrap();
+    for seed in seeds(12).map(|seed| first + seed) {
+        let (text, mut rng) = (loss(seed), Rng::with_seed(seed));
+        let suite = Suite::with(&jit, &text, Match::Within(1e-8), |options| {
+            options.inputs(["k", "x", "p", "A"]).checkpoint(checkpoints)
+        });
+        let n = rng.usize(1..7);
+        let (k, p) = (small(&mut rng, DType::I64, &[]), small(&mut rng, DType::I32, &[n]));
+        let (x, a) = (random(&mut rng, &[n]), random(&mut rng, &[n, n]));
+        check_twice(&suite, &["x", "A"], &[&k, &x, &p, &a], &format!("seed {seed}\n{text}"));
+    }
+}
+
+#[test]
+fn programs_agree_with_differences_to_second_order() {
+    check_programs(0, false);
+}
+
+#[test]
+fn so_do_programs_with_checkpoints() {
+    check_programs(1 << 20, true);
+}
