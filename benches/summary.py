@@ -17,6 +17,18 @@ def duration(nanoseconds):
     return f"{nanoseconds / (size or 1):.3g} {unit}"
 
 
+def print_gradients(rows):
+    print("| row | value | with gradient | ratio | compile |")
+    print("|---|---|---|---|---|")
+    ratios = {row: times["gradient"] / times["value"] for row, times in rows.items()}
+    for row, times in rows.items():
+        cells = [duration(times["value"]), duration(times["gradient"]), f"{ratios[row]:.2f}", duration(times["compile_gradient"])]
+        print("|", " | ".join([row, *cells]), "|")
+    mean = statistics.geometric_mean([ratio for row, ratio in ratios.items() if rows[row]["value"] >= 100] or [1])
+    median = statistics.median(times["compile_gradient"] for times in rows.values())
+    print(f"\ngeometric mean of the rows whose value takes 100 ns: {mean:.2f}; median compile: {duration(median)}\n")
+
+
 def main():
     root = Path(os.environ.get("CARGO_TARGET_DIR", "target")) / "criterion"
     rows = {}
@@ -29,6 +41,9 @@ def main():
     if not rows:
         sys.exit(f"no results under {root}: run `cargo bench` first")
 
+    gradients = {row: rows.pop(row) for row in list(rows) if "gradient" in rows[row]}
+    if gradients:
+        print_gradients(gradients)
     print("| row | Redpoll | fastest peer | ratio | portable | gain from two threads | compile |")
     print("|---|---|---|---|---|---|---|")
     for row, times in rows.items():

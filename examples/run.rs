@@ -27,6 +27,9 @@ struct Cli {
     /// Write a result: .npy dense, .mtx or .tns sparse. Without this, the last result is printed
     #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
     out: Vec<(String, String)>,
+    /// Also compute the gradient of the result in this input, and print it or write it
+    #[arg(long, value_name = "NAME[=FILE]", value_parser = optional_pair)]
+    grad: Vec<(String, Option<String>)>,
     /// The storage of an input or output: dense, csr, csc, dcsr, coo, csf, or levels such as
     /// dense,compressed
     #[arg(long, value_name = "NAME=FORMAT", value_parser = parsed::<Format>)]
@@ -94,6 +97,14 @@ fn pair(text: &str) -> Result<(String, String)> {
     Ok((name.into(), value.into()))
 }
 
+fn optional_pair(text: &str) -> Result<(String, Option<String>)> {
+    if text.contains('=') {
+        pair(text).map(|(name, path)| (name, Some(path)))
+    } else {
+        Ok((text.into(), None))
+    }
+}
+
 fn parsed<T: FromStr<Err = redpoll::Error>>(text: &str) -> Result<(String, T)> {
     let (name, value) = pair(text)?;
     Ok((name, value.parse()?))
@@ -130,7 +141,8 @@ impl Cli {
         }
     }
 
-    /// The options, and the files that the arguments name. Numbers become constants.
+    /// The options, and the files that the arguments name. Numbers become constants, unless
+    /// a gradient is taken in them.
     fn options(&self, jit: &Jit, text: &str) -> Result<(Options, Vec<(&str, Tensor)>)> {
         let backend = if self.portable { Backend::Portable } else { Backend::Tuned };
         let mut options =
@@ -138,6 +150,9 @@ impl Cli {
         let mut files = Vec::new();
         for (name, value) in &self.arguments {
             match value.parse::<Literal>() {
+                Ok(_) if self.grad.iter().any(|grad| grad.0 == *name) => {
+                    files.push((name.as_str(), Tensor::new(vec![value.parse::<f64>()?], &[])?))
+                }
                 Ok(number) => options = options.constant(name, number),
                 Err(_) => files.push((
                     name.as_str(),
@@ -165,6 +180,15 @@ impl Cli {
         Ok((options.outputs(outputs), files))
     }
 
+    fn kernel(&self, jit: &Jit, text: &str, options: &Options) -> redpoll::Result<Kernel> {
+        let kernel = jit.kernel_with(text, options)?;
+        if self.grad.is_empty() {
+            Ok(kernel)
+        } else {
+            kernel.value_and_grad(self.grad.iter().map(|grad| &grad.0))
+        }
+    }
+
     fn run(&self) -> Result<()> {
         let text = match self.program.strip_prefix('@') {
             Some(path) => {
@@ -174,7 +198,7 @@ impl Cli {
         };
         let jit = Jit::new()?;
         let (options, files) = self.options(&jit, &text)?;
-        let kernel = jit.kernel_with(&text, &options)?;
+        let kernel = self.kernel(&jit, &text, &options)?;
         let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         for (name, _) in self.arguments.iter().filter(|argument| !words.contains(&&*argument.0)) {
             eprintln!("warning: the kernel does not use `{name}`");
@@ -207,19 +231,22 @@ impl Cli {
             .zip(call.outputs)
             .map(|(name, (result, _))| (name, result))
             .collect::<Vec<_>>();
-        let times = self.time.then(|| times(&text, &options, &kernel, fresh)).transpose()?;
+        let times = self
+            .time
+            .then(|| times(|jit| self.kernel(jit, &text, &options), &kernel, fresh))
+            .transpose()?;
 
         let view = |name: &str| {
             results.iter().find(|result| result.0 == name).map(|result| result.1.view())
         };
-        io::save(
-            &self
-                .out
-                .iter()
-                .filter_map(|(name, path)| Some((path, view(name)?)))
-                .collect::<Vec<_>>(),
-        )?;
-        for (name, result) in results.iter().filter(|_| self.out.is_empty()) {
+        let (values, gradients) = results.split_at(results.len() - self.grad.len());
+        let gradients = || self.grad.iter().map(|grad| grad.1.as_ref()).zip(gradients);
+        let saved = self.out.iter().filter_map(|(name, path)| Some((path, view(name)?)));
+        io::save(&Vec::from_iter(
+            saved.chain(gradients().filter_map(|(path, own)| Some((path?, own.1.view())))),
+        ))?;
+        let printed = gradients().filter(|(path, _)| path.is_none()).map(|(_, own)| own);
+        for (name, result) in values.iter().filter(|_| self.out.is_empty()).chain(printed) {
             writeln!(stdout, "{name}: {} {:?}\n{result}", result.dtype(), result.shape())?;
         }
         if let Some((compile, run)) = times {
@@ -235,13 +262,17 @@ impl Cli {
 }
 
 /// The seconds that an uncached compile takes, as a median, and that a warm call takes at best.
-fn times(text: &str, options: &Options, kernel: &Kernel, mut call: Call) -> Result<(f64, f64)> {
+fn times(
+    make: impl Fn(&Jit) -> redpoll::Result<Kernel>,
+    kernel: &Kernel,
+    mut call: Call,
+) -> Result<(f64, f64)> {
     let mut compiles = Vec::new();
     for _ in 0..9 {
         let jit = Jit::new()?;
         compiles.push(call.with(|inputs, outputs| {
             let start = Instant::now();
-            jit.kernel_with(text, options)?.compile(inputs, outputs)?;
+            make(&jit)?.compile(inputs, outputs)?;
             Ok::<_, redpoll::Error>(start.elapsed())
         })?);
     }

@@ -7,11 +7,28 @@ use crate::ir::{Block, Loop, Op, Renamer, Statement, Step, each_step};
 use crate::tensor::DType;
 use crate::world::Prim;
 
+/// Each level of loops that is split triples the code inside it.
+pub(super) const LEVELS: usize = 2;
+
 impl Deriver<'_> {
+    /// Marks the loops that are to be split.
+    pub(super) fn choose_loops(&mut self, steps: &[Step], levels: usize) {
+        for step in steps.iter().filter(|_| levels > 0) {
+            let counter = if let Step::Loop(own) = step { Some(own.counter) } else { None };
+            self.replayed.extend(counter.filter(|_| self.is_active(step)));
+            step.blocks().iter().for_each(|block| {
+                self.choose_loops(&block.steps, levels - usize::from(counter.is_some()))
+            });
+        }
+    }
+
     pub(super) fn checkpoint(&mut self, step: Step) -> Result<()> {
-        let Step::Loop(own) = &step else {
-            self.steps.push(step);
-            return Ok(());
+        let own = match &step {
+            Step::Loop(own) if self.replayed.remove(&own.counter) => own,
+            _ => {
+                self.steps.push(step);
+                return Ok(());
+            }
         };
         // A loop that may end early is run once to count its steps.
         let last = match own.is_conditional {

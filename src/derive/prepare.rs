@@ -34,6 +34,11 @@ impl<'a> Deriver<'a> {
             }
         }
         if checkpoints {
+            for body in self.copies.values().map(|copy| copy.body.steps.clone()).collect::<Vec<_>>()
+            {
+                self.choose_loops(&body, 1);
+            }
+            self.choose_loops(&region.steps, super::checkpoint::LEVELS);
             self.run(region, Self::checkpoint)?;
             self.analyse(region)?;
         }

@@ -424,6 +424,7 @@ impl<'a> Parser<'a> {
     }
 }
 
+#[allow(dead_code)]
 #[path = "../../tests/suite/programs/generator.rs"]
 mod generator;
 

@@ -489,3 +489,14 @@ fn a_map_is_right_at_every_alignment() {
         assert_eq!(buffer, std::array::from_fn(expected));
     }
 }
+
+#[test]
+fn vectors_that_are_not_aligned_are_compared() {
+    let (jit, numbers) = (Jit::new().unwrap(), Vec::from_iter((0..40).map(|at| f64::from(at % 3))));
+    let suite = Suite::new(&jit, "s += if x[i] == y[i] { 1.0 } else { 0.0 }", Match::Exact);
+    for shift in 0..4 {
+        let [x, y] =
+            [shift, shift / 2].map(|start| View::new(&numbers[start..start + 32], &[32]).unwrap());
+        suite.check(&[x, y]).unwrap();
+    }
+}

@@ -183,6 +183,23 @@ impl Translator<'_> {
         }
     }
 
+    /// Without AVX, Cranelift folds a load into a comparison of vectors, which faults unless the address
+    /// is aligned. A cast there and back costs no instruction, and keeps the load apart.
+    fn compare_floats(
+        &mut self,
+        condition: FloatCC,
+        ty: Type,
+        a: ir::Value,
+        b: ir::Value,
+    ) -> ir::Value {
+        let [a, b] = [a, b].map(|operand| {
+            let own = self.b.func.dfg.value_type(operand);
+            let bits = self.recast(operand, if ty.is_vector() { own.as_int() } else { own });
+            self.recast(bits, own)
+        });
+        self.b.ins().fcmp(condition, a, b)
+    }
+
     fn compare(&mut self, prim: Prim, ty: Type, a: ir::Value, b: ir::Value) -> ir::Value {
         let (float, signed) = match prim {
             Prim::Eq => (FloatCC::Equal, IntCC::Equal),
@@ -191,7 +208,7 @@ impl Translator<'_> {
             _ => (FloatCC::LessThanOrEqual, IntCC::SignedLessThanOrEqual),
         };
         let test = match ty.dtype {
-            DType::F32 | DType::F64 => self.b.ins().fcmp(float, a, b),
+            DType::F32 | DType::F64 => self.compare_floats(float, ty, a, b),
             dtype => {
                 self.b.ins().icmp(if dtype.is_signed() { signed } else { signed.unsigned() }, a, b)
             }
@@ -208,7 +225,7 @@ impl Translator<'_> {
             (DType::U32, false) => self.b.ins().umax(a, b),
             _ => {
                 let (low, high) = if least { (a, b) } else { (b, a) };
-                let test = self.b.ins().fcmp(FloatCC::LessThan, low, high);
+                let test = self.compare_floats(FloatCC::LessThan, ty, low, high);
                 if !ty.is_vector() {
                     return self.b.ins().select(test, a, b);
                 }

@@ -52,7 +52,7 @@ fn shifts_gathers_and_scatters() {
         "s += if p[i] > 1 { x[p[i] - 2] * x[p[i]] } else { 0 }",
         "t = y; t[p[i]] += sin(x[p[i]] * i); s += t[i] * t[i]",
         "t = y; t[p[i]] = a * i; s += t[i] * t[i]",
-        "t = y; t[i+1] = t[i] * x[i]; t[0] = t[1] * t[0]; s += t[i] * t[i]",
+        "t = y; t[i+1] = t[i] * x[i+1]; t[0] = t[1] * t[0]; s += t[i] * t[i]",
     ]);
 }
 
