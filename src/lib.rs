@@ -62,6 +62,8 @@ pub mod manual {
     pub mod calling {}
     #[doc = include_str!("../docs/formats.md")]
     pub mod formats {}
+    #[doc = include_str!("../docs/derivatives.md")]
+    pub mod derivatives {}
     #[doc = include_str!("../docs/operators.md")]
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]

@@ -126,6 +126,14 @@ class Run(unittest.TestCase):
         self.assertEqual(list(times), ["compile_us", "run_ns"])
         self.assertGreater(min(times.values()), 0)
 
+    def test_gradients(self):
+        x, A = np.linspace(-1, 1, 7), np.arange(21.0).reshape(3, 7)
+        done = self.run_example("t[i] += A[i,j] * x[j]; s += k * t[i] * t[i]", "--grad", "x=dx.npy", "--grad", "k", A=A, x=x, k=2)
+        np.testing.assert_allclose(np.load(self.folder / "dx.npy"), 4 * A.T @ A @ x)
+        self.assertAlmostEqual(float(done.stdout.split()[-1]), np.sum((A @ x) ** 2))
+        fitted = subprocess.run([EXAMPLES / "fit"], capture_output=True, text=True, check=True).stdout.splitlines()[1:]
+        np.testing.assert_allclose([float(line.split()[-1]) for line in fitted], [2.5, 1.3, 0.5], atol=0.01)
+
     def test_failures(self):
         x = np.arange(3)
         for status, program, flags in [

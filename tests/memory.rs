@@ -9,6 +9,9 @@ use redpoll::{Format, InOut, Jit, Options, Tensor, View};
 #[path = "../benches/programs/programs.rs"]
 mod programs;
 
+#[path = "../benches/gradients/rows.rs"]
+mod gradients;
+
 #[path = "../examples/wave/mesh.rs"]
 mod mesh;
 #[path = "../examples/wave/scheme.rs"]
@@ -228,4 +231,68 @@ fn a_warm_step_of_the_wave_example_allocates_nothing() {
             .unwrap()),
         0
     );
+}
+
+#[test]
+fn a_warm_gradient_allocates_nothing() {
+    let (jit, serial) = (Jit::new().unwrap(), Options::new().parallel(false));
+    let recursion = "fn f(v, n) = if n == 0 { v[0] } else { sin(f(v, n - 1) * v[n]) }; f(x, 999)";
+    let mut rows = gradients::rows();
+    for text in [recursion, RECURRENCE] {
+        rows.push(gradients::Row { text: text.into(), inputs: rows[0].inputs.clone(), ..rows[0] });
+    }
+    for row in rows.iter().filter(|row| !row.text.is_empty()) {
+        let (names, inputs): (Vec<_>, Vec<_>) = row.inputs.iter().cloned().unzip();
+        let kernel = jit.kernel_with(&row.text, &serial.clone().inputs(&names)).unwrap();
+        let (kernel, mut results) =
+            (kernel.grad(&names[..row.chosen]).unwrap(), vec![Tensor::default(); row.chosen]);
+        assert_eq!(
+            warm_allocations(|| kernel.run(&inputs[..], &mut results[..]).unwrap()),
+            0,
+            "{}",
+            row.name
+        );
+    }
+}
+
+/// Each step reads one element and writes one.
+const RECURRENCE: &str = "t = x; for k in 1..len(x) { t[k] = sin(t[k-1]) * t[k] }; t[len(x) - 1]";
+
+/// The most bytes that a call with one output holds at once.
+fn peak(kernel: &redpoll::Kernel, inputs: impl redpoll::Inputs) -> usize {
+    let text = kernel.explain(inputs, &mut Tensor::default()).unwrap();
+    text.split_whitespace().nth_back(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_tape_holds_only_the_elements_that_are_read() {
+    let jit = Jit::new().unwrap();
+    let gradient = jit.kernel(RECURRENCE).unwrap().grad(["x"]).unwrap();
+    assert!(peak(&gradient, &vec![1.0; 100_000]) < 100_000 * 8 * 16);
+    let linear = jit.kernel("s = x; for k in 0..1000000 { s = 1 - s * 0.5 }; s").unwrap();
+    assert_eq!(peak(&linear.grad(["x"]).unwrap(), 1.0), 0);
+}
+
+#[test]
+fn checkpoints_take_the_square_root_of_the_memory() {
+    let jit = Jit::new().unwrap();
+    let step = "s += 1e-6 * sin(s)";
+    for text in [
+        format!("for k in 0..n {{ {step} }}; s + 0"),
+        format!("k = 0; while k * k < n * n {{ {step}; k += 1 }}; s + 0"),
+    ] {
+        let [plain, sparing] = [false, true].map(|checkpoints| {
+            let options = Options::new().inputs(["s", "n"]).checkpoint(checkpoints);
+            jit.kernel_with(&text, &options).unwrap().grad(["s"]).unwrap()
+        });
+        let [short, long] = [10_000, 1_000_000].map(|steps| peak(&sparing, (1.0, steps)));
+        assert!(long <= 16 * short && long < 200 * 1000, "{short} and {long} bytes: {text}");
+
+        let (limits, mut slopes) = (redpoll::Limits::new().memory(1 << 20), [0f64; 2]);
+        let error = plain.run_with(&limits, (1.0, 1_000_000), &mut slopes[0]).unwrap_err();
+        assert_eq!(error.kind(), redpoll::ErrorKind::Limit, "{error}");
+        plain.run((1.0, 1_000_000), &mut slopes[0]).unwrap();
+        sparing.run_with(&limits, (1.0, 1_000_000), &mut slopes[1]).unwrap();
+        assert!(slopes[0] > 1.0 && (slopes[0] - slopes[1]).abs() < 1e-9, "{slopes:?}");
+    }
 }

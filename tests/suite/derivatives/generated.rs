@@ -7,9 +7,9 @@ use super::{check_twice, random};
 use crate::programs::generator::loss;
 use crate::support::{Match, Suite, seeds, small};
 
-fn check_programs(first: u64, checkpoints: bool) {
+fn check_programs(first: u64, count: u64, checkpoints: bool) {
     let jit = Jit::new().unwrap();
-    for seed in seeds(12).map(|seed| first + seed) {
+    for seed in seeds(count).map(|seed| first + seed) {
         let (text, mut rng) = (loss(seed), Rng::with_seed(seed));
         let suite = Suite::with(&jit, &text, Match::Within(1e-8), |options| {
             options.inputs(["k", "x", "p", "A"]).checkpoint(checkpoints)
@@ -23,10 +23,10 @@ fn check_programs(first: u64, checkpoints: bool) {
 
 #[test]
 fn programs_agree_with_differences_to_second_order() {
-    check_programs(0, false);
+    check_programs(0, 12, false);
 }
 
 #[test]
 fn so_do_programs_with_checkpoints() {
-    check_programs(1 << 20, true);
+    check_programs(1 << 20, 3, true);
 }

@@ -1,12 +1,18 @@
 //! Derivatives: against finite differences, each other and closed forms, and in every configuration.
 
+mod arrays;
+mod errors;
 mod forms;
 mod generated;
+mod language;
+mod pitfalls;
+mod rules;
+mod sparse;
 
 use fastrand::Rng;
-use redpoll::{DType, Input, Kernel, Tensor};
+use redpoll::{DType, Input, Jit, Kernel, Tensor};
 
-use crate::support::{Suite, filled};
+use crate::support::{Match, Suite, filled};
 
 /// Numbers in general position, away from zero.
 fn random(rng: &mut Rng, shape: &[usize]) -> Tensor {
@@ -19,6 +25,32 @@ fn arguments<'a>(inputs: &[&'a Tensor]) -> Vec<&'a dyn Input> {
 
 fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.to_vec().unwrap()
+}
+
+/// The elements of a kernel's one output, which every back end gives as the interpreter does.
+#[track_caller]
+fn eval(jit: &Jit, text: &str, inputs: &[&Tensor]) -> Vec<f64> {
+    numbers(
+        &Suite::new(jit, text, Match::Within(1e-12))
+            .run(inputs)
+            .unwrap_or_else(|error| panic!("{error:?}")),
+    )
+}
+
+#[track_caller]
+fn assert_close(actual: &[f64], expected: &[f64], context: &str) {
+    let is_close =
+        |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= 1e-11 * b.abs().max(1.0) && b.is_finite();
+    assert!(
+        actual.len() == expected.len() && actual.iter().zip(expected).all(is_close),
+        "{actual:?} is not {expected:?}: {context}"
+    );
+}
+
+/// Checks kernels that have no input.
+#[track_caller]
+fn assert_values(jit: &Jit, cases: &[(&str, &[f64])]) {
+    cases.iter().for_each(|(text, expected)| assert_close(&eval(jit, text, &[]), expected, text));
 }
 
 /// Checks the first and second derivatives of a scalar in `chosen`. Both modes, and both over the gradient,
