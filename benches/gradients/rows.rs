@@ -20,7 +20,7 @@ const GAUSSIAN_PROCESS: &str = "
     L = cholesky(K)
     z = solve_lower(L, y)
     fit += z[i] * z[i]
-    volume += log(L[i,i])
+    volume += log(L[i,i]);
     -0.5 * fit - volume - 0.9189385332046728 * len(x)";
 
 /// A parameter is 0.1 + 9.9 sigmoid(t). Its prior has the mass 0.6736413820467553 there.

@@ -184,7 +184,12 @@ impl Deriver<'_> {
             (old, _) => {
                 own.reducer = self.sum_reducer(node.dtype)?;
                 own.base = old.map_or(own.base, |old| Base::Tensor(self.tensor_of(old, tensor)));
-                Value::Tensor(self.emit(name, &shape, own))
+                let sum = self.emit(name, &shape, own);
+                // Nothing else would tell that a scatter into zeros is sparse.
+                if !is_plain {
+                    self.store_like(sum, tensor);
+                }
+                Value::Tensor(sum)
             }
         };
         self.adjoints.insert(tensor, Adjoint { value, has_gaps });

@@ -158,6 +158,14 @@ impl Deriver<'_> {
         Ok(Body { root, varied, certain, result, is_contraction })
     }
 
+    fn is_times(&mut self, expr: Expr) -> Result<bool> {
+        let (Op::Call(function), None) = (self.ir().graph[expr].op, self.ir().as_prim(expr)) else {
+            return Ok(false);
+        };
+        let times = self.rules.arithmetic(Arithmetic::Times, self.ir().dtype(expr))?;
+        Ok(self.ir().functions[function].definition == self.ir().functions[times].definition)
+    }
+
     /// The varied operands of a call, each with the call's partial derivative in it.
     fn partials_at(&mut self, body: &Body, expr: Expr) -> Result<Vec<(Expr, Expr)>> {
         let (node, program) = (self.ir().graph[expr].clone(), self.ir());
@@ -257,8 +265,11 @@ impl Deriver<'_> {
                 }
                 Op::Cast(_) => given.push((node.args[0], term)),
                 _ => {
+                    // A zero that won over the other factor must win over that one's derivative too.
+                    let absorbs = self.is_times(expr)?;
                     for (arg, partial) in self.partials_at(body, expr)? {
-                        given.push((arg, self.scaled(term.clone(), partial)?));
+                        let term = self.scaled(term.clone(), partial)?;
+                        given.push((arg, Term { has_gaps: term.has_gaps || absorbs, ..term }));
                     }
                 }
             }

@@ -209,11 +209,16 @@ impl Deriver<'_> {
         let dtype = self.dtype_of(like);
         let zero = self.edit().zero(dtype);
         let zeros = self.filled(self.derivative_name(like), &self.shape_of(like), zero);
+        self.store_like(zeros, like);
+        zeros
+    }
+
+    /// Makes a derivative sparse, if what it belongs to has a pattern.
+    pub(super) fn store_like(&mut self, derivative: TensorId, like: TensorId) {
         if self.has_pattern(like) {
             let own = self.ir().tensors[like].ty.storage.as_ref().map(|storage| storage.outline());
-            self.edit().tensors[zeros].format = own.unwrap_or_else(Format::csf).fill(0);
+            self.edit().tensors[derivative].format = own.unwrap_or_else(Format::csf).fill(0);
         }
-        zeros
     }
 
     /// A derivative with one entry for each that a sparse `original` stores, even where that is zero.
@@ -222,10 +227,26 @@ impl Deriver<'_> {
         else {
             return derivative;
         };
-        let (ranges, at) = self.axes(&self.shape_of(original));
-        let value = self.read(derivative, &at);
-        let value = self.masked(original, &at, value);
-        let tensor = self.map(self.derivative_name(original), &ranges, &at, value);
+        let is_masked = |own: &Statement| {
+            let (graph, stored) = (&self.ir().graph, Op::Stored(original, Outside::Absent));
+            let (body, is_map) = (
+                &graph[own.body],
+                own.reducer.is_none() && self.covers(own, &self.shape_of(derivative)),
+            );
+            is_map
+                && body.op == Op::If
+                && (graph[body.args[0]].op, &graph[body.args[0]].args) == (stored, &own.target)
+                && self.is_number(body.args[2], 0.0)
+        };
+        let tensor = match self.steps.iter().find(|step| step.defined()[..] == [derivative]) {
+            Some(Step::Define(own)) if is_masked(own) => derivative,
+            _ => {
+                let (ranges, at) = self.axes(&self.shape_of(original));
+                let value = self.read(derivative, &at);
+                let value = self.masked(original, &at, value);
+                self.map(self.derivative_name(original), &ranges, &at, value)
+            }
+        };
         let data = &mut self.edit().tensors[tensor];
         (data.format, data.keeps_zeros) = (format.fill(0), true);
         tensor

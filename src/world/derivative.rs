@@ -29,6 +29,11 @@ impl Derivative {
             [self as usize]
     }
 
+    /// Whether it is made from a gradient.
+    pub fn needs_scalar(self) -> bool {
+        matches!(self, Grad | ValueAndGrad | Hessian | Hvp)
+    }
+
     /// A product takes a function, a point and a vector. The others take a function, and perhaps the
     /// positions of some of its arguments.
     pub(super) fn overloads() -> impl Iterator<Item = Overload> {

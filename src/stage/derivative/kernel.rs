@@ -52,7 +52,7 @@ impl Derivation {
         if chosen.is_empty() {
             return Err(error!(Argument, "a derivative is taken in at least one input"));
         }
-        if matches!(kind, Grad | ValueAndGrad | Hessian | Hvp) && outputs.len() > 1 {
+        if kind.needs_scalar() && outputs.len() > 1 {
             let error = error!(
                 Derivative,
                 "a gradient is of one float scalar, but the outputs are ({})",
@@ -110,10 +110,8 @@ impl Stager<'_> {
             arguments.iter().find(|own| own.0 == *name).map(|own| own.1.clone()).unwrap_or_default()
         };
         for name in chosen {
-            self.float(
-                &argument(name),
-                &format!("a derivative is taken in floats, so `{name}` must be of floats"),
-            )?;
+            self.float(&argument(name), "a derivative is taken in floats")
+                .map_err(|error| error.context(format_args!("`{name}`")))?;
         }
         let seeds = &interface.inputs[inner.inputs.len()..];
         let is_single = inner.outputs.len() == 1;
@@ -126,10 +124,13 @@ impl Stager<'_> {
             arguments.retain(|own| !seeds.contains(&own.0) && !chosen.contains(&own.0));
             arguments.extend(chosen.iter().cloned().zip(at.parts().iter().cloned()));
             let mut results = stager.results(source, earlier, inner, &arguments)?;
-            if let Some(at) =
-                results.iter().position(|own| matches!(own, Item::Unset | Item::Never))
-            {
-                return Err(crate::stage::interface::unassigned(&inner.outputs[at]).into());
+            for (name, result) in inner.outputs.iter().zip(&results) {
+                if let Item::Unset | Item::Never = result {
+                    return Err(crate::stage::interface::unassigned(name).into());
+                }
+                stager
+                    .outputs(*kind, result)
+                    .map_err(|error| error.context(format_args!("`{name}`")))?;
             }
             Ok(if is_single { results.remove(0) } else { Item::tuple(results)? })
         };

@@ -91,6 +91,19 @@ impl<'w> Stager<'w> {
         self.held(leaf, dtype)
     }
 
+    /// The tensors of what is differentiated.
+    fn outputs(&mut self, kind: Derivative, value: &Item) -> Result<Vec<TensorId>> {
+        if kind.needs_scalar() && !matches!(value, Item::Scalar(_)) {
+            let error = error!(
+                Derivative,
+                "a gradient is of a float scalar, but this is {}",
+                self.arg_type(value)
+            );
+            return Err(error.help("sum it, or take a `jacobian` or a `vjp`"));
+        }
+        leaves(value).iter().map(|leaf| self.float(leaf, "a derivative is of floats")).collect()
+    }
+
     /// The tensor that holds a scalar or a tensor, as a `dtype`.
     fn held(&mut self, leaf: &Item, dtype: DType) -> Result<TensorId> {
         if let Item::Tensor(tensor) = *leaf {
@@ -199,17 +212,7 @@ impl<'w> Stager<'w> {
         let (mut outputs, mut seeds) = (Vec::new(), Vec::new());
         let arm = self.arm(|stager| {
             let value = stager.differentiably(|stager| function(stager, &point.item))?.valid()?;
-            if matches!(kind, Grad | ValueAndGrad) && !matches!(value, Item::Scalar(_)) {
-                let error = error!(
-                    Derivative,
-                    "a gradient is of a float scalar, but this is {}",
-                    stager.arg_type(&value)
-                );
-                return Err(error.help("sum it, or take a `jacobian` or a `vjp`").into());
-            }
-            for leaf in leaves(&value) {
-                outputs.push(stager.float(&leaf, "a derivative is of floats")?);
-            }
+            outputs = stager.outputs(kind, &value)?;
             let value = stager.arranged(&value, &outputs);
             if kind == Vjp {
                 seeds = stager.seeds(seed, &value, "the adjoint of the value", place)?;

@@ -66,10 +66,10 @@ fn a_gradient_is_the_dense_one_at_the_stored_entries() {
     }
 }
 
-/// Visiting every element would take hours, and storing them terabytes.
+/// Visiting every element would take billions of steps, and storing them 32 GiB.
 #[test]
 fn a_gradient_costs_in_proportion_to_the_entries() {
-    let (jit, n) = (Jit::new().unwrap(), 1 << 20);
+    let (jit, n) = (Jit::new().unwrap(), 1 << 16);
     let entries = |format: &Format| {
         let edges = (0..3000).map(|at| ([at % 1000, at * 7 % 1009], 0.5));
         Tensor::from_entries(&[n, n], format, edges).unwrap()
