@@ -12,7 +12,7 @@ use crate::ir::{
     Block, Call, Callee, Expr, Op, Operand, Renamer, Routine, RoutineId, Statement, Step,
 };
 use crate::tensor::Tag;
-use crate::transform::raise_loops;
+use crate::transform::{order_contractions, raise_loops};
 use crate::world::Prim;
 
 /// An operation of this cost is stored, and not computed again for each derivative.
@@ -25,6 +25,14 @@ impl<'a> Deriver<'a> {
         // A map or a reduction needs no tape, and its derivative is vectorised.
         let freedom = self.freedom;
         raise_loops(self.edit(), &mut region.steps, freedom, false);
+        // The derivative of the cheaper order is cheaper too, unless it loses the mask of a sparse factor.
+        if self.ir().inputs.iter().all(|input| !self.ir().tensors[input.0].ty.is_sparse()) {
+            let results = self.values_of(&region.outputs);
+            let (mut block, extents) =
+                (Block { steps: std::mem::take(&mut region.steps), results }, self.extents.clone());
+            order_contractions(self.edit(), &mut block, extents, freedom)?;
+            region.steps = block.steps;
+        }
         loop {
             self.analyse(region)?;
             let known = self.ir().tensors.len();

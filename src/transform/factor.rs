@@ -7,7 +7,8 @@
 use super::Freedom;
 use crate::error::Result;
 use crate::ir::{
-    Args, Expr, Extents, FunctionId, IndexId, IndexSet, Op, Outside, Program, Statement, Step,
+    Args, Block, Expr, Extents, FunctionId, IndexId, IndexSet, Op, Outside, Program, Statement,
+    Step,
 };
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
@@ -20,17 +21,26 @@ const FIBRE: usize = 1;
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     super::each_block(program, |program, block, extents| {
-        let extents = extents.assuming(&block.steps);
-        for mut step in std::mem::take(&mut block.steps) {
-            if let Step::Define(statement) = &mut step {
-                block.steps.extend(
-                    split(program, statement, &extents, freedom).into_iter().map(Step::Define),
-                );
-            }
-            block.steps.push(step);
-        }
+        factor(program, block, extents, freedom);
         Ok(())
     })
+}
+
+pub(super) fn factor(
+    program: &mut Program,
+    block: &mut Block,
+    extents: &Extents,
+    freedom: Freedom,
+) {
+    let extents = extents.assuming(&block.steps);
+    for mut step in std::mem::take(&mut block.steps) {
+        if let Step::Define(statement) = &mut step {
+            block
+                .steps
+                .extend(split(program, statement, &extents, freedom).into_iter().map(Step::Define));
+        }
+        block.steps.push(step);
+    }
 }
 
 /// Takes the inner reductions out of `statement`, and returns them.

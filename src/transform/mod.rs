@@ -116,6 +116,24 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     Ok(())
 }
 
+/// Gives the contractions of one block their cheapest order, ahead of the other passes.
+pub(crate) fn order_contractions(
+    program: &mut Program,
+    block: &mut Block,
+    extents: Extents,
+    freedom: Freedom,
+) -> Result<()> {
+    descend(program, block, extents, &mut |program, block, extents| {
+        if freedom.allows(Transform::Regroup) {
+            regroup::regroup(program, block, extents, freedom);
+        }
+        if freedom.allows(Transform::Factor) {
+            factor::factor(program, block, extents, freedom);
+        }
+        Ok(())
+    })
+}
+
 /// Calls `visit` on the program's own steps, and on the body of each routine that they reach.
 fn each_body(
     program: &mut Program,
@@ -140,25 +158,27 @@ fn each_block(
     program: &mut Program,
     mut visit: impl FnMut(&mut Program, &mut Block, &Extents) -> Result<()>,
 ) -> Result<()> {
-    type Visit<'a> = dyn FnMut(&mut Program, &mut Block, &Extents) -> Result<()> + 'a;
-    fn descend(
-        program: &mut Program,
-        block: &mut Block,
-        mut extents: Extents,
-        visit: &mut Visit<'_>,
-    ) -> Result<()> {
-        visit(program, block, &extents)?;
-        for step in &mut block.steps {
-            if let Step::Require(requirement) = step {
-                extents.learn(requirement);
-            }
-            step.blocks_mut()
-                .iter_mut()
-                .try_for_each(|inner| descend(program, inner, extents.clone(), visit))?;
-        }
-        Ok(())
-    }
     each_body(program, |program, body| descend(program, body, Extents::default(), &mut visit))
+}
+
+type Visit<'a> = dyn FnMut(&mut Program, &mut Block, &Extents) -> Result<()> + 'a;
+
+fn descend(
+    program: &mut Program,
+    block: &mut Block,
+    mut extents: Extents,
+    visit: &mut Visit<'_>,
+) -> Result<()> {
+    visit(program, block, &extents)?;
+    for step in &mut block.steps {
+        if let Step::Require(requirement) = step {
+            extents.learn(requirement);
+        }
+        step.blocks_mut()
+            .iter_mut()
+            .try_for_each(|inner| descend(program, inner, extents.clone(), visit))?;
+    }
+    Ok(())
 }
 
 /// Replaces every expression of the steps and of their tensors' shapes.

@@ -16,15 +16,22 @@ type Sources = FxHashMap<TensorId, (Statement, IndexSet)>;
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     super::each_block(program, |program, block, extents| {
-        let is_deep = |step: &Step| matches!(step, Step::Define(own) if own.reducer.is_some() && own.ranges.len() > 2);
-        if block.steps.len() > 1 && block.steps.iter().any(is_deep) {
-            regroup(program, block, &extents.assuming(&block.steps), freedom);
-        }
+        regroup(program, block, extents, freedom);
         Ok(())
     })
 }
 
-fn regroup(program: &mut Program, block: &mut Block, extents: &Extents, freedom: Freedom) {
+pub(super) fn regroup(
+    program: &mut Program,
+    block: &mut Block,
+    extents: &Extents,
+    freedom: Freedom,
+) {
+    let is_deep = |step: &Step| matches!(step, Step::Define(own) if own.reducer.is_some() && own.ranges.len() > 2);
+    if block.steps.len() < 2 || !block.steps.iter().any(is_deep) {
+        return;
+    }
+    let extents = &extents.assuming(&block.steps);
     let mut readers = FxHashMap::<TensorId, usize>::default();
     let kept = program
         .tensors_in(block.results.iter().copied())
