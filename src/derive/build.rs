@@ -206,8 +206,9 @@ impl Deriver<'_> {
     /// that stands for it.
     pub(super) fn stash(&mut self, name: Name, statement: &Statement, expr: Expr) -> Expr {
         let (mut ranges, mut shape, mut at) = (Vec::new(), Args::new(), Args::new());
-        let indices = self.ir().graph[expr].indices.clone();
-        for &range in statement.ranges.iter().filter(|range| indices.contains(&range.index)) {
+        for range in
+            self.ir().natural_axes(statement, expr).into_iter().map(|index| statement.range(index))
+        {
             let program = self.edit();
             let index = program.index(range.index);
             let [position, length] =

@@ -50,7 +50,7 @@ pub(super) struct Body {
 }
 
 impl Deriver<'_> {
-    fn is_primitive(&self, function: FunctionId) -> bool {
+    pub(super) fn is_primitive(&self, function: FunctionId) -> bool {
         let program = self.ir();
         matches!(program.graph[program.functions[function].body].op, Op::Prim(_) | Op::Native(_))
     }

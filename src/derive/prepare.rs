@@ -9,7 +9,8 @@ use rustc_hash::FxHashSet;
 use super::{Deriver, Region};
 use crate::error::{Result, error};
 use crate::ir::{
-    Block, Call, Callee, Expr, Op, Operand, Renamer, Routine, RoutineId, Statement, Step,
+    Block, Call, Callee, Expr, FunctionId, Op, Operand, Renamer, Routine, RoutineId, Statement,
+    Step,
 };
 use crate::tensor::Tag;
 use crate::transform::{order_contractions, raise_loops};
@@ -189,6 +190,20 @@ impl<'a> Deriver<'a> {
         Ok(())
     }
 
+    /// Roughly the instructions that a function takes.
+    pub(super) fn cost_of(&self, function: FunctionId) -> u32 {
+        let (program, body) = (self.ir(), self.ir().functions[function].body);
+        if self.is_primitive(function) {
+            return program.cost(body);
+        }
+        let cost = |expr| match program.graph[expr].op {
+            Op::Call(inner) => program.cost(program.functions[inner].body),
+            Op::Invoke(..) => program.cost(expr),
+            _ => 0,
+        };
+        program.post_order([body]).into_iter().map(cost).fold(0, u32::saturating_add)
+    }
+
     fn stash_costly(&mut self, statement: &mut Statement) {
         let program = self.ir();
         let certain = program.unconditional([statement.body]);
@@ -207,7 +222,7 @@ impl<'a> Deriver<'a> {
             let is_whole = expr == statement.body
                 && statement.reducer.is_none()
                 && node.indices.len() == statement.ranges.len();
-            program.cost(program.functions[function].body) >= COSTLY
+            self.cost_of(function) >= COSTLY
                 && program.functions[function].laws.annihilators.is_empty()
                 && !is_power
                 && !is_whole

@@ -109,7 +109,7 @@ impl Deriver<'_> {
         let decides =
             !is_float(&statement.body) && program.post_order([statement.body]).iter().any(is_float);
         let cost = |&expr: &Expr| match program.graph[expr].op {
-            Op::Call(_) => program.as_prim(expr).map_or(CHEAP / 2, |prim| prim.cost()),
+            Op::Call(function) => self.cost_of(function),
             Op::Invoke(..) => u32::MAX >> 8,
             op => u32::from(op.accessed().is_some() && program.graph[expr].reads),
         };

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expr::Node;
-use super::{Args, Base, Expr, Op, Program, Step, TensorId};
+use super::{Args, Base, Expr, IndexSet, Op, Program, Statement, Step, TensorId};
 use crate::world::Prim;
 
 impl Program {
@@ -62,6 +62,26 @@ impl Program {
     pub fn accesses(&self, roots: impl IntoIterator<Item = Expr>) -> Vec<(Expr, TensorId)> {
         let access = |expr| Some((expr, self.graph[expr].op.accessed()?));
         self.post_order(roots).into_iter().filter_map(access).collect()
+    }
+
+    /// The indices of an expression of a statement, in the order of the axes of what it reads. That is the
+    /// best order for the axes of a tensor that holds it.
+    pub fn natural_axes(&self, statement: &Statement, expr: Expr) -> IndexSet {
+        let accesses = self.accesses([expr]);
+        let widest = accesses
+            .iter()
+            .rev()
+            .map(|own| &self.graph[own.0])
+            .max_by_key(|node| node.indices.len());
+        let axis = |index| {
+            widest?.subscripts().iter().rposition(|&at| self.graph[at].indices.contains(&index))
+        };
+        let mut axes = statement.indices();
+        axes.retain(|index| self.graph[expr].indices.contains(index));
+        if widest.is_some_and(|node| node.indices.len() == axes.len()) {
+            axes.sort_by_key(|&index| axis(index));
+        }
+        axes
     }
 
     /// Rebuilds `root` from the leaves up. `replace` sees each node with its new operands, and

@@ -134,8 +134,16 @@ pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -
             .any(|read| read.stride(vector) != Stride::None && read.stride(index) == Stride::None)
     };
     let cost = program.cost(statement.body);
-    let tiles = !reduced.is_empty() && cost <= HEAVY;
-    let jam = outer.iter().copied().rfind(|index| tiles && *index != vector && shares(index));
+    // In a map, one along which a transposed operand is contiguous shares that operand's cache lines.
+    let neighbours = |&index: &IndexId| {
+        reads
+            .iter()
+            .any(|read| read.stride(vector) == Stride::Other && read.stride(index) == Stride::Unit)
+    };
+    let gains =
+        |index: &IndexId| if reduced.is_empty() { neighbours(index) } else { shares(index) };
+    let jam =
+        outer.iter().copied().rfind(|index| cost <= HEAVY && *index != vector && gains(index));
     for list in [&mut outer, &mut inner] {
         list.sort_by_key(|&index| (index == vector, Some(index) == jam));
     }

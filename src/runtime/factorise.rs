@@ -55,6 +55,21 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     }
 }
 
+/// Copies a square matrix, or if it `is_lower` that triangle. One side is usually transposed, so it goes by
+/// strips of rows that stay in the cache.
+fn copy<T: Copy>(mut to: MatMut<'_, T>, from: MatRef<'_, T>, is_lower: bool) {
+    const STRIP: usize = 8;
+    let n = from.nrows();
+    for first in (0..n).step_by(STRIP) {
+        let end = n.min(first + STRIP);
+        for j in 0..if is_lower { end } else { n } {
+            for i in if is_lower { first.max(j) } else { first }..end {
+                to[(i, j)] = from[(i, j)];
+            }
+        }
+    }
+}
+
 /// # Safety
 /// As for [`run`], and the elements are `T`.
 unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()> {
@@ -97,8 +112,9 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
         return Ok(());
     }
 
-    let (mut square, stack) = MemStack::new(memory).make_with(n * n, |at| a[(at % n, at / n)]);
+    let (mut square, stack) = MemStack::new(memory).make_with(n * n, |_| T::default());
     let mut factors = MatMut::from_column_major_slice_mut(&mut square, n, n);
+    copy(factors.rb_mut(), a, kind == Cholesky);
     if kind == Cholesky {
         cholesky_in_place(
             factors.rb_mut(),
@@ -108,9 +124,8 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
             Default::default(),
         )
         .map_err(|LltError::NonPositivePivot { index }| kind.failure(index))?;
-        for (i, j) in (0..n).flat_map(|i| (0..n).map(move |j| (i, j))) {
-            result[(i, j)] = if j <= i { factors[(i, j)] } else { T::default() };
-        }
+        result.fill(T::default());
+        copy(result, factors.rb(), true);
         return Ok(());
     }
 

@@ -14,6 +14,9 @@ use crate::tensor::Scalar;
 /// The bytes of a slot in the frame.
 pub(super) const SLOT: usize = 32;
 
+/// A value that lives through more instructions yields its register as one that spans a loop does.
+const LONG_LIFE: usize = 256;
+
 /// Those that need no saving come first.
 const GENERAL: [Register; 12] = [RDI, RSI, RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15];
 const VECTOR: [Register; 14] =
@@ -66,8 +69,10 @@ impl Allocation {
     fn scan(&mut self, function: &Function, values: &[Value]) {
         let lives = &self.liveness.lives;
         // A short-lived value cannot be left in memory as cheaply as one that is only read.
-        let priority =
-            |value: Value| lives[value].weight * if lives[value].spans_loop { 1.0 } else { 4.0 };
+        let priority = |value: Value| {
+            let is_long = lives[value].spans_loop || lives[value].hull().len() > LONG_LIFE;
+            lives[value].weight * if is_long { 1.0 } else { 4.0 }
+        };
         // The values that have each register, and may still be live.
         let mut holders =
             [[const { Vec::<Value>::new() }; VECTOR.len()], [const { Vec::new() }; VECTOR.len()]];

@@ -45,6 +45,7 @@ pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
         allocation,
         rare: Vec::new(),
         exits: Vec::new(),
+        spilled: None,
     };
     emitter.function();
     bytes.append(&mut emitter.asm.finish()?);
@@ -71,6 +72,8 @@ struct Emitter<'a> {
     rare: Vec<(usize, &'a Block, &'a [Join], usize)>,
     /// The jumps to the epilogue.
     exits: Vec<usize>,
+    /// The value that the last operation left in `ymm14`, as well as in the frame.
+    spilled: Option<Value>,
 }
 
 impl<'a> Emitter<'a> {
@@ -127,6 +130,9 @@ impl<'a> Emitter<'a> {
 
     fn block(&mut self, block: &'a Block) {
         for inst in block {
+            if !matches!(inst, Inst::Let { op, .. } if *op != Op::Call) {
+                self.spilled = None;
+            }
             match inst {
                 Inst::Let { value, op: Op::Call, args } => self.call(*value, args),
                 Inst::Let { value, op, args } => self.operation(*value, *op, args),
@@ -162,6 +168,7 @@ impl<'a> Emitter<'a> {
                 }
             }
         }
+        self.spilled = None;
     }
 
     /// The tests are made before the loop and at its end, so that an iteration takes one jump.
@@ -203,6 +210,7 @@ impl<'a> Emitter<'a> {
             Class::Vector => self.vector_operation(register, value, op, args),
         };
         self.copy(location, Location::Register(result), class);
+        self.spilled = (result == YMM14).then_some(value);
     }
 
     /// Copies a value. Between two places in memory it goes through `rdx` or `ymm15`.

@@ -58,10 +58,13 @@ impl Emitter<'_> {
     }
 
     fn binary(&mut self, code: Code, to: Register, [mut a, mut b]: [Value; 2], commutes: bool) {
-        if commutes && !self.is_in_register(a) {
+        // A chain of values that all live in the frame must not wait for each to come back from there.
+        let spilled = self.spilled.take();
+        if commutes && spilled != Some(a) && (!self.is_in_register(a) || spilled == Some(b)) {
             (a, b) = (b, a);
         }
-        let (a, b) = (self.in_register(a, YMM14), self.source(b));
+        let (a, b) =
+            (if spilled == Some(a) { YMM14 } else { self.in_register(a, YMM14) }, self.source(b));
         self.asm.op(code, &[to.into(), a.into(), b]);
     }
 
