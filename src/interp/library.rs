@@ -27,6 +27,7 @@ pub(super) fn run(kind: Factorisation, args: &[View<'_>]) -> Result<Vec<Tensor>>
     let (mut a, mut b) = (rows(&args[0]), rows(last));
     match kind {
         Cholesky => b = cholesky(&a)?,
+        CholeskyAdjoint => undo_cholesky(&a, &mut b),
         SolveLower => substitute(&a, &mut b, (0..a.len()).collect())?,
         SolveUpper => substitute(&a, &mut b, (0..a.len()).rev().collect())?,
         Solve => {
@@ -55,6 +56,22 @@ fn cholesky(a: &Rows) -> Result<Rows> {
         }
     }
     Ok(l)
+}
+
+/// Goes through the steps of [`cholesky`] backwards, and turns the factor's adjoint into the matrix's.
+fn undo_cholesky(l: &Rows, adjoint: &mut Rows) {
+    for i in (0..l.len()).rev() {
+        adjoint[i][i + 1..].fill(0.0);
+        for j in (0..=i).rev() {
+            let rest = adjoint[i][j] / if i == j { 2.0 * l[i][i] } else { l[j][j] };
+            adjoint[j][j] -= rest * l[i][j];
+            adjoint[i][j] = rest;
+            for k in 0..j {
+                adjoint[i][k] -= rest * l[j][k];
+                adjoint[j][k] -= rest * l[i][k];
+            }
+        }
+    }
 }
 
 /// Solves for the rows in `order`, each from those before it.

@@ -14,6 +14,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::traits::RealField;
 use faer::{MatMut, MatRef, Par};
 
+use super::adjoint::cholesky_adjoint;
 use super::context::Context;
 use super::product::Matrix;
 use crate::error::Result;
@@ -102,6 +103,11 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
     let regular = |matrix: MatRef<'_, T>| {
         (0..n).find(|&k| matrix[(k, k)] == T::default()).map_or(Ok(()), |k| Err(kind.failure(k)))
     };
+    if kind == CholeskyAdjoint {
+        result.copy_from(b);
+        cholesky_adjoint(a, result);
+        return Ok(());
+    }
     if let SolveLower | SolveUpper = kind {
         regular(a)?;
         result.copy_from(b);

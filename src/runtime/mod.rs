@@ -4,6 +4,7 @@
 //! checks every subscript against that tensor's extents. And [`Callable`] runs code only on
 //! arguments whose keys equal those that it was compiled for.
 
+mod adjoint;
 mod arena;
 mod call;
 mod context;

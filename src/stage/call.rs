@@ -300,6 +300,13 @@ impl Stager<'_> {
             || Fault::Shape(format!("axis 0 of the right side of `{name}`")),
             place,
         );
+        if factorisation == Factorisation::CholeskyAdjoint {
+            self.require(
+                [last.shape[1], shape[0]],
+                || Fault::Shape(format!("axis 1 of the adjoint of `{name}`")),
+                place,
+            );
+        }
         let results = match factorisation {
             Factorisation::LogDeterminant => ["sign", "magnitude"]
                 .map(|name| self.program.scalar(name.into(), last.ty.dtype))

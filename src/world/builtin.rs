@@ -165,8 +165,7 @@ fn factorisations() -> Vec<Overload> {
     for (factorisation, dtype) in
         Factorisation::ALL.into_iter().flat_map(|own| DType::FLOATS.map(|dtype| (own, dtype)))
     {
-        let forms: &[&[usize]] = if factorisation.solves() { &[&[2, 1], &[2, 2]] } else { &[&[2]] };
-        for ranks in forms {
+        for ranks in factorisation.forms() {
             let params = Params::fixed(
                 ranks.iter().map(|&rank| ParamType::Array(ParamElement::Known(dtype), Some(rank))),
             );

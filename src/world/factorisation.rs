@@ -14,19 +14,34 @@ pub(crate) enum Factorisation {
     Solve,
     /// Gives two scalars: the determinant's sign, and the logarithm of its magnitude.
     LogDeterminant,
+    /// The pullback of `Cholesky`. It takes the factor and its adjoint, and reads their lower triangles.
+    CholeskyAdjoint,
 }
 
 use Factorisation::*;
 
 impl Factorisation {
-    pub const ALL: [Factorisation; 5] = [Cholesky, SolveLower, SolveUpper, Solve, LogDeterminant];
+    pub const ALL: [Factorisation; 6] =
+        [Cholesky, SolveLower, SolveUpper, Solve, LogDeterminant, CholeskyAdjoint];
 
     pub fn name(self) -> &'static str {
-        ["cholesky", "solve_lower", "solve_upper", "solve", "slogdet"][self as usize]
+        [
+            "cholesky",
+            "solve_lower",
+            "solve_upper",
+            "solve",
+            "slogdet",
+            "derivative::cholesky_adjoint",
+        ][self as usize]
     }
 
-    pub fn solves(self) -> bool {
-        matches!(self, SolveLower | SolveUpper | Solve)
+    /// The ranks of the arguments, for each overload.
+    pub fn forms(self) -> &'static [&'static [usize]] {
+        match self {
+            Cholesky | LogDeterminant => &[&[2]],
+            SolveLower | SolveUpper | Solve => &[&[2, 1], &[2, 2]],
+            CholeskyAdjoint => &[&[2, 2]],
+        }
     }
 
     /// The error for a pivot that cannot be used.

@@ -17,7 +17,7 @@ fn check(kernels: &[&str]) {
         let is_named =
             |name: &&str| text.split(|own: char| !own.is_alphanumeric()).any(|word| word == *name);
         let chosen: Vec<_> = ["a", "x", "y", "A"].into_iter().filter(is_named).collect();
-        for n in [3, 9] {
+        for n in [3, if text.contains("cholesky") { 19 } else { 9 }] {
             let mut rng = Rng::with_seed(n as u64);
             let [a, x, y, matrix] =
                 [&[][..], &[n], &[n], &[n, n]].map(|shape| random(&mut rng, shape));
