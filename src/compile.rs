@@ -7,6 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::generate::{Module, Target, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
+use crate::resume::state_machine;
 use crate::runtime::Executable;
 use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::tensor::{DType, Tag};
@@ -45,6 +46,8 @@ pub(crate) struct Spec {
     /// The derivatives that are taken of it, innermost first.
     pub derivations: Vec<Derivation>,
     pub interface: Interface,
+    /// Whether its outputs were asked for or written, so that a task returns them.
+    pub has_result: bool,
     pub pins: Pins,
     pub freedom: Freedom,
     pub backend: Backend,
@@ -67,7 +70,9 @@ pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 impl Spec {
     pub fn stage(&self, signature: &Signature, world: &World) -> Result<(Program, Log)> {
         let mut stager = Stager::new(world, self.pins.clone(), self.freedom);
-        stager.kernel(&self.source, &self.derivations, &self.interface, signature)?;
+        let mut interface = self.interface.clone();
+        interface.outputs.retain(|_| self.has_result || signature.task.is_none());
+        stager.kernel(&self.source, &self.derivations, &interface, signature)?;
         try_local_claims(&mut stager)?;
         let (program, lookups) = stager.finish();
         if cfg!(debug_assertions) {
@@ -98,7 +103,8 @@ impl Spec {
         shown!(TransformedGraph, program.graphviz());
         let has_parallel_tag =
             program.tensors.values().any(|data| matches!(data.tag, Some(Tag::Parallel(_))));
-        let plan = lower(program, &signature.outputs, self.freedom);
+        let machine = signature.task.map(|locals| state_machine(&mut program, locals));
+        let plan = lower(program, machine, &signature.outputs, self.freedom);
         if cfg!(debug_assertions) || has_parallel_tag {
             plan.check_races()?;
         }

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A derivative does not exist: an operator has no rule, or a value is not of the kind that it needs.
     Derivative,
+    /// A task was resumed after it had returned or failed.
+    Finished,
     /// An operator or a generator written in Rust panicked.
     Panic,
     /// A call's arguments do not match the kernel's inputs and outputs.

@@ -27,6 +27,7 @@ mod generate;
 mod loops;
 mod lower;
 mod machine;
+mod resume;
 #[allow(unsafe_code)]
 mod runtime;
 mod transform;
@@ -41,7 +42,7 @@ pub use cache::{CacheStats, Report, Stale};
 pub use codegen::Backend;
 pub use compile::Stage;
 pub use error::{Error, ErrorKind, Result};
-pub use jit::{Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options};
+pub use jit::{Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options, Parts, Task};
 pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
@@ -64,6 +65,8 @@ pub mod manual {
     pub mod formats {}
     #[doc = include_str!("../docs/derivatives.md")]
     pub mod derivatives {}
+    #[doc = include_str!("../docs/tasks.md")]
+    pub mod tasks {}
     #[doc = include_str!("../docs/operators.md")]
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]

@@ -296,3 +296,66 @@ fn checkpoints_take_the_square_root_of_the_memory() {
         assert!(slopes[0] > 1.0 && (slopes[0] - slopes[1]).abs() < 1e-9, "{slopes:?}");
     }
 }
+
+#[test]
+fn tasks_allocate_only_for_tensors() {
+    let jit = Jit::new().unwrap();
+    let kernel = |text| jit.kernel_with(text, &Options::new().parallel(false)).unwrap();
+    let (small, large) = (
+        kernel("loop { x = sin(x); let by: f64 = yield x; x += by; yield x }"),
+        kernel("for k in 0..len(x) { x[k] += 1; yield x[0] }"),
+    );
+    let mut task = small.task::<f64>(1.0).unwrap();
+    assert_eq!(
+        warm_allocations(|| _ = [task.resume(), task.resume_with(1.0)].map(Result::unwrap)),
+        0
+    );
+    assert_eq!(warm_allocations(|| drop((small.task::<f64>(1.0).unwrap(), task.clone()))), 0);
+    assert_eq!((size_of_val(&task), task.frame_bytes()), (120, 32));
+
+    let megabyte = Tensor::new(vec![0.0; 1 << 17], &[1 << 17]).unwrap();
+    let mut task = large.task::<f64>(&megabyte).unwrap();
+    assert_eq!(warm_allocations(|| _ = task.resume().unwrap()), 0);
+    assert_eq!(warm_allocations(|| drop(large.task::<f64>(&megabyte).unwrap())), 1);
+    let before = COUNTS.get();
+    let mut copy = task.clone();
+    assert!(COUNTS.get().0 == before.0 + 1 && COUNTS.get().1 <= before.1 + 256);
+    copy.resume().unwrap();
+    assert!(COUNTS.get().1 > before.1 + (1 << 20));
+
+    let mut task =
+        kernel("loop { x = x * 0.5 + 1; let s += x[i]; yield s }").task::<f64>(&megabyte).unwrap();
+    task.resume().unwrap();
+    assert_eq!(warm_allocations(|| _ = task.resume().unwrap()), 0);
+}
+
+#[test]
+fn a_million_small_tasks_fit_in_200_megabytes() {
+    let walk = Jit::new()
+        .unwrap()
+        .kernel("for t in 0..n { x = x + random::uniform(task_local(), t); yield x }")
+        .unwrap();
+    let (mut task, before) = (walk.task_with::<f64>((9, 0.0), 1u64).unwrap(), COUNTS.get().1);
+    task.resume().unwrap();
+    let all = vec![task; 1_000_000];
+    assert!(COUNTS.get().1 - before < 200_000_000 && !all[999_999].is_finished());
+}
+
+#[test]
+fn tasks_leak_nothing() {
+    let text = "fn f(mut v, n) { if n > 0 { v[n] += 1; let w = f(v, n - 1); yield w; w + v } else { v[9 * (v[1] > 5) as i64] = 0; v } }; f(x, 3)";
+    let kernel = Jit::new().unwrap().kernel_with(text, &Options::new().parallel(false)).unwrap();
+    let round = || {
+        // The second start fails at the deepest call.
+        for start in [0.0, 9.0] {
+            let mut tasks = vec![kernel.task::<Tensor>(&[start; 4]).unwrap()];
+            for at in 0..6 {
+                tasks.push(tasks[at].clone());
+                drop(tasks[at + 1].resume());
+            }
+        }
+        COUNTS.get().1
+    };
+    let [_, second, third] = [round(), round(), round()];
+    assert_eq!(second, third);
+}

@@ -46,6 +46,7 @@ impl Generator<'_> {
             }
             Action::Repeat(own, body) => self.carry(own, body),
             Action::Call(call) => self.call_action(call),
+            Action::Segment(..) => unreachable!("only the entry of a task has segments"),
         }
     }
 

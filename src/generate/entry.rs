@@ -8,7 +8,7 @@ use crate::ir::{Argument, TensorId};
 use crate::machine::abi::{Holder, Host, WORD_REGISTERS};
 use crate::machine::{Motion, Type, Value, Values};
 use crate::stage::Signature;
-use crate::tensor::{DType, Descriptor, Key, Passing, Scalar};
+use crate::tensor::{DType, Descriptor, Key, Passing, Scalar, Tensor};
 
 /// Where an argument is: an array, and the offset of its descriptor.
 pub(super) type Slot = (Value, usize);
@@ -17,6 +17,10 @@ impl Generator<'_> {
     /// Returns a formula's result.
     pub(super) fn entry(&mut self, signature: &Signature) -> Option<Value> {
         let (plan, program) = (self.plan, self.program);
+        if let Some((_, stack_words)) = plan.task {
+            self.task(stack_words);
+            return None;
+        }
         for &(tensor, argument) in &program.inputs {
             let ty = &program.tensors[tensor].ty;
             let held = match argument {
@@ -27,16 +31,7 @@ impl Generator<'_> {
                     let data = self.field(self.slot(argument), offset_of!(Descriptor, data));
                     Held::scalar(self.load_scalar((data, 0), ty.dtype))
                 }
-                _ => {
-                    let holder = match argument {
-                        Argument::Input(at) => Holder::Input(at),
-                        Argument::Output(at) => Holder::Output(at),
-                    };
-                    Held {
-                        holder: Some(self.b.word(holder.to_word() as i64)),
-                        ..self.described(tensor, self.slot(argument), None)
-                    }
-                }
+                _ => self.argument(tensor, argument, None),
             };
             self.tensors.insert(tensor, held);
         }
@@ -54,6 +49,23 @@ impl Generator<'_> {
             }
         }
         None
+    }
+
+    /// Holds an argument that has axes.
+    pub(super) fn argument(
+        &mut self,
+        tensor: TensorId,
+        argument: Argument,
+        shape: Option<Values>,
+    ) -> Held {
+        let holder = match argument {
+            Argument::Input(at) => Holder::Input(at),
+            Argument::Output(at) => Holder::Output(at),
+        };
+        Held {
+            holder: Some(self.b.word(holder.to_word() as i64)),
+            ..self.described(tensor, self.slot(argument), shape)
+        }
     }
 
     fn word_argument(&mut self, position: usize, dtype: DType) -> Value {
@@ -87,7 +99,11 @@ impl Generator<'_> {
         self.b.bitcast(value, DType::F64)
     }
 
-    fn slot(&self, argument: Argument) -> Slot {
+    pub(super) fn slot(&self, argument: Argument) -> Slot {
+        if self.plan.task.is_some() {
+            let (Argument::Input(slot) | Argument::Output(slot)) = argument;
+            return (self.b.function.params[2], slot * size_of::<Tensor>() + Tensor::DESCRIPTOR);
+        }
         let (array, position) = match argument {
             Argument::Input(position) => (1, position),
             Argument::Output(position) => (2, position),
@@ -104,7 +120,7 @@ impl Generator<'_> {
         self.b.load_word(array, offset + field, Motion::Volatile)
     }
 
-    fn described_shape(&mut self, slot: Slot, rank: usize) -> Values {
+    pub(super) fn described_shape(&mut self, slot: Slot, rank: usize) -> Values {
         let extents = self.field(slot, offset_of!(Descriptor, shape));
         let extent = |axis| match axis {
             0 => self.field(slot, offset_of!(Descriptor, first_extent)),
@@ -153,8 +169,18 @@ impl Generator<'_> {
         shape: &[Value],
         place: &Place,
     ) -> Slot {
-        let (slot, key) = (self.slot(Argument::Output(position)), self.plan.outputs[position]);
-        let dtype = self.program.tensors[tensor].ty.dtype;
+        let (slot, dtype) =
+            (self.slot(Argument::Output(position)), self.program.tensors[tensor].ty.dtype);
+        let fit = |this: &mut Self| {
+            let words =
+                [position, dtype as usize, shape.len()].map(|word| this.b.word(word as i64));
+            this.host(Host::Fit, &[&words[..], shape].concat(), DType::I64, place);
+        };
+        // The slot of a task may be empty.
+        let Some(key) = self.plan.outputs.get(position) else {
+            fit(self);
+            return slot;
+        };
         let other_shape = |this: &mut Self| {
             let own = this.described_shape(slot, shape.len());
             own.iter().zip(shape).fold(
@@ -181,11 +207,7 @@ impl Generator<'_> {
                 vec![if other { other_type } else { other_shape(this) }]
             })[0],
         };
-        self.when(misfits, true, |this| {
-            let words =
-                [position, dtype as usize, shape.len()].map(|word| this.b.word(word as i64));
-            this.host(Host::Fit, &[&words[..], shape].concat(), DType::I64, place);
-        });
+        self.when(misfits, true, fit);
         slot
     }
 }

@@ -20,6 +20,7 @@ mod nest;
 mod pow;
 mod routine;
 mod scatter;
+mod segment;
 mod sparse;
 mod vector;
 
@@ -50,6 +51,8 @@ pub(crate) struct Module {
     pub functions: Vec<(String, Function)>,
     pub imports: Vec<Import>,
     pub sites: Vec<Site>,
+    /// That of a task.
+    pub frame: Option<std::sync::Arc<crate::resume::Layout>>,
     /// The number of each routine's function.
     pub routines: FxHashMap<RoutineId, usize>,
     /// The imports that are shared by all who need them, by position.
@@ -74,7 +77,8 @@ impl Module {
 const LONG: usize = 64;
 
 pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Result<Module> {
-    let mut module = Module::default();
+    let mut module =
+        Module { frame: plan.task.as_ref().map(|task| task.0.clone()), ..Module::default() };
     for (routine, body) in &plan.routines {
         let mut generator = Generator::new(
             plan,
@@ -89,6 +93,7 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
     }
     // The wide emitter is the faster on long functions, and keeps its registers around a rare call.
     let is_long = plan.actions.len() >= LONG
+        || plan.task.is_some()
         || plan.actions.iter().any(|action| action.any(&|own| matches!(own, Action::Repeat(..))));
     let b = match signature.is_formula() {
         true => Builder::new(target.scalar, Convention::FORMULA),

@@ -24,6 +24,14 @@ impl Generator<'_> {
         }
     }
 
+    /// Holds one extent of a tensor whose elements may be absent.
+    pub(super) fn hold_extent(&mut self, tensor: TensorId, axis: usize, extent: Value) {
+        let zero = self.b.word(0);
+        let shape = self.program.tensors[tensor].shape.iter().map(|_| zero).collect();
+        self.tensors.entry(tensor).or_insert(Held { shape, ..Held::scalar(zero) }).shape[axis] =
+            extent;
+    }
+
     pub(super) fn routine(&mut self, routine: RoutineId, body: &Body) {
         let (environment, mut count) = (self.b.function.params[1], 0);
         let mut reader = Self::reader(environment, 0);
@@ -35,12 +43,8 @@ impl Generator<'_> {
             match param {
                 Operand::Value(tensor) => self.take(tensor, &mut next),
                 Operand::Extent(tensor, axis) => {
-                    let (extent, zero) = (next(self, DType::I64), self.b.word(0));
-                    let shape = self.program.tensors[tensor].shape.iter().map(|_| zero).collect();
-                    self.tensors
-                        .entry(tensor)
-                        .or_insert(Held { shape, ..Held::scalar(zero) })
-                        .shape[axis] = extent;
+                    let extent = next(self, DType::I64);
+                    self.hold_extent(tensor, axis, extent);
                 }
             }
         }
@@ -95,6 +99,7 @@ impl Generator<'_> {
         let routine = match call.callee {
             Callee::Routine(routine) => routine,
             Callee::Library(kind) => return self.factorise(kind, call),
+            Callee::Yield | Callee::Local => unreachable!("segments end at these"),
         };
         let args: Vec<_> = call.args.iter().flat_map(|&arg| self.words(arg)).collect();
         let room =

@@ -18,10 +18,17 @@ use crate::ir::{
 use crate::limits::{DEFAULT_DEPTH, with_stack};
 use crate::tensor::{Scalar, Tensor, View};
 
+/// Takes what a task yields, and gives what it is handed.
+type Host<'a> = dyn Fn(Vec<Tensor>) -> Vec<Tensor> + 'a;
+
 /// Runs a program on one view for each of its inputs, and returns its outputs.
-pub(crate) fn run(program: &Program, inputs: &[View<'_>]) -> Result<Vec<Tensor>> {
+pub(crate) fn run<'a>(
+    program: &'a Program,
+    inputs: &'a [View<'a>],
+    host: Option<&'a Host<'a>>,
+) -> Result<Vec<Tensor>> {
     let fuel = Cell::new(u64::MAX);
-    let mut machine = Machine::new(program, &fuel, 0);
+    let mut machine = Machine { host, ..Machine::new(program, &fuel, 0) };
     machine.tensors.extend(
         program.inputs.iter().zip(inputs).map(|(input, view)| (input.0, Held::Given(view))),
     );
@@ -77,12 +84,13 @@ struct Machine<'a> {
     /// How many recursive routines are running.
     depth: usize,
     fuel: &'a Cell<u64>,
+    host: Option<&'a Host<'a>>,
 }
 
 impl<'a> Machine<'a> {
     fn new(program: &'a Program, fuel: &'a Cell<u64>, depth: usize) -> Self {
         let (tensors, extents, indices) = Default::default();
-        Machine { program, tensors, extents, indices, depth, fuel }
+        Machine { program, tensors, extents, indices, depth, fuel, host: None }
     }
 
     fn burn(&self) -> Result<()> {
@@ -154,6 +162,10 @@ impl<'a> Machine<'a> {
         let args = self.values(&call.args)?;
         let results = match call.callee {
             Callee::Routine(routine) => self.routine(routine, args)?,
+            Callee::Yield => self.suspend(call, &args)?,
+            Callee::Local => {
+                return Err(error!(Unsupported, "the interpreter has no task-local value"));
+            }
             Callee::Library(kind) => {
                 let views: Vec<_> = args.iter().map(Held::view).collect();
                 library::run(kind, &views)?.into_iter().map(Held::Computed).collect()
@@ -163,10 +175,25 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    fn suspend(&self, call: &Call, args: &[Held<'a>]) -> Result<Vec<Held<'a>>> {
+        let host = self.host.ok_or_else(|| error!(Unsupported, "only a task can yield"))?;
+        let handed = host(args.iter().map(|arg| arg.view().to_dense()).collect::<Result<_>>()?);
+        let wanted = call
+            .results
+            .iter()
+            .map(|&own| &self.program.tensors[own].ty)
+            .map(|ty| (ty.dtype, ty.rank()));
+        if !handed.iter().map(|own| (own.dtype(), own.shape().len())).eq(wanted) {
+            return Err(error!(Argument, "this yield is not handed what it waits for"));
+        }
+        Ok(handed.into_iter().map(Held::Computed).collect())
+    }
+
     fn routine(&self, routine: RoutineId, args: Vec<Held<'a>>) -> Result<Vec<Held<'a>>> {
         let routine = &self.program.routines[routine];
         let mut callee =
             Machine::new(self.program, self.fuel, self.depth + usize::from(routine.is_recursive));
+        callee.host = self.host;
         if callee.depth > DEFAULT_DEPTH {
             return Err(Fault::Depth(routine.name.clone()).error([DEFAULT_DEPTH as i64, 0]));
         }

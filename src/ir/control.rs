@@ -53,6 +53,16 @@ pub(crate) struct Call {
 pub(crate) enum Callee {
     Routine(RoutineId),
     Library(Factorisation),
+    /// Gives its arguments to the host of a task. Its results are what the host hands back.
+    Yield,
+    /// Its results are the task-local value.
+    Local,
+}
+
+impl Callee {
+    pub fn meets_host(self) -> bool {
+        matches!(self, Callee::Yield | Callee::Local)
+    }
 }
 
 /// Steps that are not inlined, because they call themselves, or are called from an expression.
@@ -67,7 +77,7 @@ pub(crate) struct Routine {
 }
 
 /// Something that a step needs. An extent outlasts the elements of its tensor.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Operand {
     Value(TensorId),
     Extent(TensorId, usize),
@@ -303,6 +313,33 @@ impl Program {
         }
         all.sort_unstable();
         all
+    }
+
+    /// A call of something `wanted`, among steps or in the routines that they can reach.
+    pub fn meeting<'a>(
+        &'a self,
+        steps: &'a [Step],
+        wanted: impl Fn(Callee) -> bool,
+    ) -> Option<&'a Call> {
+        let (routines, mut found) = (self.reachable(steps, Vec::new()), None);
+        for steps in [steps]
+            .into_iter()
+            .chain(routines.iter().map(|&own| &self.routines[own].body.steps[..]))
+        {
+            each_step(steps, &mut |step| match step {
+                Step::Call(call) if wanted(call.callee) => found = found.or(Some(call)),
+                _ => {}
+            });
+        }
+        found
+    }
+
+    /// The steps of a routine, or without one the program's own.
+    pub fn steps_of(&mut self, routine: Option<RoutineId>) -> &mut Vec<Step> {
+        match routine {
+            Some(routine) => &mut self.routines[routine].body.steps,
+            None => &mut self.steps,
+        }
     }
 
     /// The routines that the program can reach.

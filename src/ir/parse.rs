@@ -456,6 +456,7 @@ mod tests {
                 .into_iter()
                 .collect(),
             functions: Vec::new(),
+            task: None,
         };
         let mut stager = Stager::new(
             World::builtin(),
@@ -472,7 +473,7 @@ mod tests {
         assert_eq!(parsed.to_string(), original.to_string(), "{text}");
         verify(&parsed).unwrap();
         let results = |program| {
-            crate::interp::run(program, &views)
+            crate::interp::run(program, &views, None)
                 .unwrap()
                 .iter()
                 .map(|result| format!("{result:?}"))

@@ -36,6 +36,8 @@ impl Program {
                 format!("@{}.{}", self.routines[routine].name, routine.index())
             }
             Callee::Library(factorisation) => factorisation.name().into(),
+            Callee::Yield => "yield".into(),
+            Callee::Local => "task_local".into(),
         }
     }
 

@@ -55,7 +55,9 @@ impl Renamer {
             shape.push((!is_own).then(|| self.expr(program, extent)));
         }
         let new = program.opaque(data.name.clone(), data.ty.clone(), &shape);
-        program.tensors[new] = TensorData { shape: program.tensors[new].shape.clone(), ..data };
+        let fill = data.fill.map(|fill| self.expr(program, fill));
+        program.tensors[new] =
+            TensorData { shape: program.tensors[new].shape.clone(), fill, ..data };
         self.alias(program, old, new);
         new
     }
@@ -153,7 +155,12 @@ impl Renamer {
 
     fn statement(&mut self, program: &mut Program, statement: &mut Statement) {
         let bounds = statement.ranges.iter_mut().flat_map(|own| [&mut own.start, &mut own.end]);
-        for root in bounds.chain(&mut statement.target).chain([&mut statement.body]) {
+        let skipped = statement
+            .sparsity
+            .iter_mut()
+            .flat_map(|own| own.gap.iter_mut().chain([&mut own.support]));
+        for root in bounds.chain(&mut statement.target).chain([&mut statement.body]).chain(skipped)
+        {
             *root = self.expr(program, *root);
         }
         statement.tensor = self.fresh(program, statement.tensor);

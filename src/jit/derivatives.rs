@@ -21,7 +21,7 @@ impl Kernel {
         let chosen: Vec<Name> = chosen.into_iter().map(|name| name.as_ref().into()).collect();
         let prefix = format!("{} in ({}) of", kind.name(), list(&chosen));
         let (derivation, interface) = Derivation::new(kind, chosen, &spec.interface)?;
-        let mut spec = Spec { interface, ..spec.clone() };
+        let mut spec = Spec { interface, has_result: true, ..spec.clone() };
         spec.derivations.push(derivation);
         let [label, identity] = [label, identity].map(|own| format!("{prefix} {own}").into());
         Ok(Kernel::new(self.handle.sibling(Program { spec, label, identity })))

@@ -94,6 +94,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
             outputs: [key(R::DTYPE)][..].into(),
             sparse: Vec::new(),
             functions: Vec::new(),
+            task: None,
         };
         // The generation is read first, so that a refresh during the fetch is noticed.
         let generation = handle.generation.load(Ordering::Acquire);

@@ -51,6 +51,7 @@ fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signatu
             .collect(),
         sparse: Vec::new(),
         functions: Vec::new(),
+        task: None,
     };
     for position in 0..signature.inputs.len() {
         let ty = inputs.source(position).and_then(Source::sparse_type);
@@ -237,7 +238,7 @@ impl Kernel {
                 Argument::Output(position) => starts[position].view(),
             };
             let results =
-                interp::run(&program, &program.inputs.iter().map(view).collect::<Vec<_>>())?;
+                interp::run(&program, &program.inputs.iter().map(view).collect::<Vec<_>>(), None)?;
             for (position, result) in results.iter().enumerate() {
                 let (sink, result) = (outputs.sink(position).ok_or_else(missing)?, result.view());
                 let format = &program.tensors[program.outputs[position]].format;

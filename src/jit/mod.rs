@@ -9,6 +9,8 @@ mod edit;
 mod formula;
 mod kernel;
 mod options;
+mod parts;
+mod task;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +23,8 @@ pub use code::Code;
 pub use formula::{Arguments, Formula};
 pub use kernel::Kernel;
 pub use options::Options;
+pub use parts::Parts;
+pub use task::Task;
 
 use crate::cache::{Cache, CacheStats, Handle, Report};
 use crate::codegen::{Backend, Isa};

@@ -189,11 +189,13 @@ impl Options {
         let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
         self.check(&interface, &source.names, &constants)?;
         let Options { freedom, backend, parallel, .. } = *self;
+        let has_result = self.outputs.is_some() || source.names.has_value;
         Ok(Program {
             spec: Spec {
                 source: source.into(),
                 derivations: Vec::new(),
                 interface,
+                has_result,
                 pins: self.pins.clone(),
                 freedom,
                 backend,
@@ -210,9 +212,7 @@ impl Options {
             return Err(error!(Argument, "the output `{name}` is never assigned")
                 .help(format!("the kernel assigns {}", list(&names.assigned))));
         }
-        if outputs.is_empty() {
-            return Err(error!(Argument, "the kernel has no output"));
-        }
+
         if let Some(name) = self
             .inputs
             .as_ref()

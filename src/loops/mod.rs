@@ -29,6 +29,8 @@ pub(crate) struct Plan {
     pub routines: Vec<(RoutineId, Body)>,
     /// The keys of the call's outputs.
     pub outputs: Vec<Key>,
+    /// For a task, whose actions are all segments: its frame, and the words that it needs on the stack.
+    pub task: Option<(std::sync::Arc<crate::resume::Layout>, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,13 +83,15 @@ pub(crate) enum Action {
     /// A loop whose own block is empty, and its body.
     Repeat(ir::Loop, Body),
     Call(Call),
+    /// What a task does between two points at which it may go different ways.
+    Segment(crate::resume::Ports, Body),
 }
 
 impl Action {
     pub fn bodies(&self) -> &[Body] {
         match self {
             Action::Branch { arms, .. } => arms,
-            Action::Repeat(_, body) => std::slice::from_ref(body),
+            Action::Repeat(_, body) | Action::Segment(_, body) => std::slice::from_ref(body),
             _ => &[],
         }
     }

@@ -163,6 +163,14 @@ impl Plan {
                     .iter()
                     .try_for_each(|nest| self.print_nest(f, nest, format!("{indent}  "), true))
             }
+            Action::Segment(ports, body) => {
+                writeln!(
+                    f,
+                    "segment, to {:?}",
+                    Vec::from_iter(ports.leaps.iter().map(|leap| leap.next))
+                )?;
+                self.print_body(f, body, indent)
+            }
             Action::Branch { test, arms, results } => {
                 writeln!(f, "({}) = if {}", list(results.iter().map(label)), text(test))?;
                 self.print_body(f, &arms[0], indent)?;

@@ -14,43 +14,87 @@ mod traversal;
 pub(crate) use traversal::blueprint;
 
 use self::storage::Homes;
-use crate::ir::{Base, Block, Callee, Extents, Op, Program, Statement, Step};
+use self::storage::Main;
+use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
 use crate::loops::{Action, Body, Home, Plan};
+use crate::resume::{Machine, Ports, Segment};
 use crate::tensor::{Key, Passing};
 use crate::transform::{Freedom, Transform};
 
-/// `outputs` are the keys of the call's outputs.
-pub(crate) fn lower(mut program: Program, outputs: &[Key], freedom: Freedom) -> Plan {
-    let live = program.live_routines();
-    let mut homes = storage::assign_homes(&mut program, &live, outputs);
-    let mut lowerer = Lowerer { program: &mut program, homes: &homes, outputs, freedom };
+/// `outputs` are the keys of the call's outputs. A task has none, and its steps are in its `machine`.
+pub(crate) fn lower(
+    mut program: Program,
+    machine: Option<Machine>,
+    outputs: &[Key],
+    freedom: Freedom,
+) -> Plan {
+    let task = machine.as_ref().map(|machine| (machine.frame.clone(), machine.stack_words));
+    let (mut mains, ports): (Vec<_>, Vec<_>) = match machine {
+        Some(machine) => machine.segments.into_iter().map(segment).unzip(),
+        None => {
+            let block = Block { steps: std::mem::take(&mut program.steps), results: Vec::new() };
+            let outputs =
+                (0..outputs.len()).map(|at| (at, outputs[at], program.outputs[at])).collect();
+            (
+                vec![Main {
+                    block,
+                    extents: Extents::default(),
+                    inputs: program.inputs.clone(),
+                    outputs,
+                }],
+                Vec::new(),
+            )
+        }
+    };
+    let called = mains.iter().flat_map(|main| program.reachable(&main.block.steps, Vec::new()));
+    let live = Vec::from_iter(std::collections::BTreeSet::from_iter(called));
+    let mut homes = storage::assign_homes(&mut program, &live, &mut mains);
+    let mut lowerer =
+        Lowerer { program: &mut program, homes: &homes, in_outs: Vec::new(), freedom };
     let mut routines = Vec::new();
     for routine in live {
         let own = &mut lowerer.program.routines[routine].body;
         let block = Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
         routines.push((routine, lowerer.block(block, Extents::default())));
     }
-    let steps = std::mem::take(&mut lowerer.program.steps);
-    let mut main = lowerer.block(Block { steps, results: Vec::new() }, Extents::default());
+    let mut bodies = Vec::new();
+    for main in mains {
+        lowerer.in_outs = main.inputs.iter().map(|input| input.1).collect();
+        lowerer.program.outputs = main.outputs.iter().map(|output| output.2).collect();
+        bodies.push(lowerer.block(main.block, main.extents));
+    }
+    release::insert(&program, &mut homes, &mut bodies, &mut routines);
+    let actions = match task {
+        Some(_) => ports
+            .into_iter()
+            .zip(bodies)
+            .map(|(ports, body)| Action::Segment(ports, body))
+            .collect(),
+        None => {
+            let mut actions = bodies.remove(0).actions;
+            // The whole pool is freed when a call ends, unless a formula keeps it.
+            if outputs.iter().all(|key| key.passing() != Passing::Word) {
+                while actions.pop_if(|last| matches!(last, Action::Release(_))).is_some() {}
+            }
+            actions
+        }
+    };
+    Plan { program, homes: homes.into_map(), actions, routines, outputs: outputs.into(), task }
+}
 
-    release::insert(&program, &mut homes, &mut main, &mut routines);
-    // The whole pool is freed when a call ends, unless a formula keeps it.
-    if outputs.iter().all(|key| key.passing() != Passing::Word) {
-        while main.actions.pop_if(|last| matches!(last, Action::Release(_))).is_some() {}
-    }
-    Plan {
-        program,
-        homes: homes.into_map(),
-        actions: main.actions,
-        routines,
-        outputs: outputs.into(),
-    }
+/// A segment's arguments are slots of the frame, which take whatever they are given.
+fn segment(Segment { steps, extents, outputs, ports }: Segment) -> (Main, Ports) {
+    let inputs = ports.tensors.iter().map(|own| (own.0, own.1)).collect();
+    let outputs =
+        outputs.into_iter().map(|(slot, tensor)| (slot, Key::ANY_OWNED, tensor)).collect();
+    (Main { block: Block { steps, results: Vec::new() }, extents, inputs, outputs }, ports)
 }
 
 struct Lowerer<'a> {
     program: &'a mut Program,
     homes: &'a Homes,
-    outputs: &'a [Key],
+    /// The arguments that the steps read, among which are those that they also write.
+    in_outs: Vec<Argument>,
     freedom: Freedom,
 }
 
@@ -116,7 +160,7 @@ impl Lowerer<'_> {
         // Whatever still reads an in-out argument must finish before its result replaces it.
         if is_renaming
             || is_element
-            || matches!(home, Some(Home::Output(at)) if self.outputs[at].is_in_out())
+            || matches!(home, Some(Home::Output(at)) if self.in_outs.contains(&Argument::Output(at)))
         {
             tiler.close(program);
         }

@@ -10,7 +10,7 @@ use crate::loops::{Action, Body, Home, Nest};
 pub(super) fn insert(
     program: &Program,
     homes: &mut Homes,
-    main: &mut Body,
+    mains: &mut [Body],
     routines: &mut [(RoutineId, Body)],
 ) {
     let mut releaser = Releaser { program, homes };
@@ -22,7 +22,7 @@ pub(super) fn insert(
         let given = releaser.roots(body.results.iter().copied());
         releaser.body(body, owned, &given);
     }
-    releaser.body(main, Vec::new(), &[]);
+    mains.iter_mut().for_each(|main| releaser.body(main, Vec::new(), &[]));
 }
 
 /// Throughout, memory goes by the first tensor in it.
@@ -72,7 +72,7 @@ impl Releaser<'_> {
                 });
                 [self.pooled(written), self.roots(nests.iter().flat_map(Nest::roots))].concat()
             }
-            Action::Branch { .. } => Vec::new(),
+            Action::Branch { .. } | Action::Segment(..) => Vec::new(),
             Action::Repeat(own, _) => self.roots(own.initial.iter().copied()),
             Action::Call(call) => {
                 [self.roots(call.args.iter().copied()), self.pooled(call.results.iter().copied())]

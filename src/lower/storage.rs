@@ -53,12 +53,21 @@ impl Homes {
     }
 }
 
+/// The steps of a kernel, or of one segment of a task, with their arguments.
+pub(super) struct Main {
+    pub block: Block,
+    pub extents: Extents,
+    pub inputs: Vec<(TensorId, Argument)>,
+    /// Each with its position, and the key of that argument.
+    pub outputs: Vec<(usize, Key, TensorId)>,
+}
+
 /// Puts results in the caller's outputs, updates in place where nothing needs the old value, and
 /// the rest in the pool. Each tensor takes the layout of its memory.
 pub(super) fn assign_homes(
     program: &mut Program,
     routines: &[RoutineId],
-    outputs: &[Key],
+    mains: &mut [Main],
 ) -> Homes {
     let mut planner = Planner { homes: Homes::default(), program };
     planner.own_parameters(routines);
@@ -82,18 +91,16 @@ pub(super) fn assign_homes(
     let suits = |ty: &TensorType| {
         !ty.is_sparse() && (!recurses || *ty == TensorType::row_major(ty.dtype, ty.rank()))
     };
-    let program = &mut *planner.program;
-    let is_writable = |input: &&(TensorId, Argument)| {
-        matches!(input.1, Argument::Output(_)) && suits(&program.tensors[input.0].ty)
-    };
-    let owned = program.inputs.iter().filter(is_writable).map(|input| input.0).collect();
-    let mut main = Block { steps: std::mem::take(&mut program.steps), results: Vec::new() };
-    let kept = program.outputs.clone();
-    planner.block(&mut main, &kept, owned, Extents::default());
-    planner.deliver(&mut main.steps, outputs, suits);
-
+    for main in mains {
+        let is_writable = |input: &&(TensorId, Argument)| {
+            matches!(input.1, Argument::Output(_)) && suits(&planner.program.tensors[input.0].ty)
+        };
+        let owned = main.inputs.iter().filter(is_writable).map(|input| input.0).collect();
+        let kept: Vec<_> = main.outputs.iter().map(|output| output.2).collect();
+        planner.block(&mut main.block, &kept, owned, main.extents.clone());
+        planner.deliver(main, suits);
+    }
     let Planner { homes, program } = planner;
-    program.steps = main.steps;
     for &tensor in homes.earlier.keys() {
         program.tensors[tensor].ty = program.tensors[homes.root(tensor)].ty.clone();
     }
@@ -145,38 +152,36 @@ impl Planner<'_> {
 
     fn deliver(
         &mut self,
-        steps: &mut Vec<Step>,
-        outputs: &[Key],
+        Main { block: Block { steps, .. }, inputs, outputs, .. }: &mut Main,
         suits: impl Fn(&TensorType) -> bool,
     ) {
         let defined =
             steps.iter().filter(|step| matches!(step, Step::Define(_) | Step::Convert(_)));
         let defined: Owned = defined.flat_map(Step::defined).collect();
-        let argument = |program: &Program, tensor| {
-            program.inputs.iter().find(|input| input.0 == tensor).map(|input| input.1)
-        };
+        let argument = |tensor| inputs.iter().find(|input| input.0 == tensor).map(|input| input.1);
         let mut copied = Vec::new();
-        for (position, key) in outputs.iter().enumerate() {
-            let (result, own) = (self.program.outputs[position], Argument::Output(position));
+        for (at, &(position, key, result)) in outputs.iter().enumerate() {
+            let own = Argument::Output(position);
             let (root, ty) = (self.homes.root(result), &self.program.tensors[result].ty);
             // An in-out argument's old elements are still needed while the result is computed. A
             // sparse result has been planned to come last.
-            let is_free = self.program.inputs.iter().all(|input| input.1 != own)
+            let is_free = inputs.iter().all(|input| input.1 != own)
                 && (key.passing() != Passing::Borrowed || suits(&key.tensor_type()));
-            match argument(self.program, root) {
+            match argument(root) {
                 _ if ty.rank() == 0 => {}
                 Some(argument) if argument == own => {}
                 // It must leave another output's memory before that is written.
-                Some(_) => copied.push((position, self.copy(result, steps))),
+                Some(_) => copied.push((at, self.copy(result, steps))),
                 None if ty.is_sparse() || is_free && defined.contains(&root) => {
-                    self.put_in_output(root, position, *key)
+                    self.put_in_output(root, position, key)
                 }
-                None => copied.push((position, result)),
+                None => copied.push((at, result)),
             }
         }
-        for (position, result) in copied {
-            self.program.outputs[position] = self.copy(result, steps);
-            self.put_in_output(self.program.outputs[position], position, outputs[position]);
+        for (at, result) in copied {
+            let (position, key, _) = outputs[at];
+            outputs[at].2 = self.copy(result, steps);
+            self.put_in_output(outputs[at].2, position, key);
         }
     }
 

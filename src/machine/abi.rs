@@ -32,19 +32,25 @@ impl Convention {
 
 pub(crate) const WORD_REGISTERS: usize = 4;
 
+/// The statuses of a task that has returned just now, and of one that was not ready to go on. A yield gives 0.
+pub(crate) const ENDED: u32 = u32::MAX - 1;
+pub(crate) const UNREADY: u32 = u32::MAX - 2;
+
 /// The part of the context that generated code touches.
 #[repr(C)]
 pub(crate) struct Header {
     pub imports: *const usize,
+    pub watch: *const Watch,
+    /// The address below which the stack must grow before a call of a recursive function.
+    pub stack_floor: usize,
+    /// 0, or the frame of a task, while the context has nothing yet after `share`.
+    pub unopened: usize,
+    /// How many calls of recursive functions are running.
+    pub depth: usize,
     /// The values of a [`Fault`].
     pub fault: [i64; 2],
     /// Which share of a parallel loop is running.
     pub share: usize,
-    pub watch: *const Watch,
-    /// How many calls of recursive functions are running.
-    pub depth: usize,
-    /// The address below which the stack must grow before such a call.
-    pub stack_floor: usize,
     pub status: u32,
 }
 
@@ -78,6 +84,8 @@ pub(crate) enum Host {
     /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
     /// row stride and column stride of the result, the first and the last argument.
     Factorise,
+    /// The number of an [`Operation`](crate::resume::Operation) on the frame of a task.
+    Frame,
     /// An output's position, element type, rank, extents. Updates that output's descriptor.
     Fit,
     /// Function, environment, start, end, a divisor of the shares' length, 1 if the shares must be

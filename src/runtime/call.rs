@@ -1,6 +1,6 @@
 //! Calls a kernel on tensors. This is the warm path.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem::{self, MaybeUninit};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -46,7 +46,11 @@ impl Callable {
         let signature = &executable.signature;
         let mut keys = signature.inputs.iter().chain(&signature.outputs).copied();
         Callable {
-            counts: [signature.inputs.len(), signature.outputs.len()],
+            // No call has so many outputs, so none runs the code of a task.
+            counts: [
+                signature.inputs.len(),
+                signature.task.map_or(signature.outputs.len(), |_| usize::MAX),
+            ],
             keys: std::array::from_fn(|_| keys.next().unwrap_or(Key::NONE)),
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
@@ -118,33 +122,35 @@ impl Callable {
             }
         };
 
-        let mut context = ManuallyDrop::new(Context::new(
-            std::ptr::with_exposed_provenance(callable.table),
-            callable.parallel,
-        ));
-        context.descriptors = targets.as_mut_ptr();
         let given: NonNull<dyn Sources + '_> = NonNull::from(inputs);
         let sinks: NonNull<dyn Sinks + '_> = NonNull::from(outputs);
-        // SAFETY: the lifetime is erased only for the context, which ends with this call. The
-        // descriptors are of arguments that stay borrowed, and have the keys that the code is for.
-        let status = unsafe {
-            context.sources =
-                Some(mem::transmute::<NonNull<dyn Sources + '_>, NonNull<dyn Sources>>(given));
-            context.sinks =
-                Some(mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks));
-            let (inputs, outputs) =
-                (sources.as_ptr().expose_provenance(), context.descriptors.expose_provenance());
-            let enter = |context: &mut Context| (callable.entry)(context, inputs, outputs, 0);
-            match limits.map(|limits| context.limited(limits, enter)) {
-                None => enter(&mut context),
-                Some(Ok(status)) => status,
-                Some(Err(error)) => return Some(Err(error)),
-            }
+        // SAFETY: the lifetime is erased only for the context, which ends with this call.
+        let (given, sinks) = unsafe {
+            (
+                mem::transmute::<NonNull<dyn Sources + '_>, NonNull<dyn Sources>>(given),
+                mem::transmute::<NonNull<dyn Sinks + '_>, NonNull<dyn Sinks>>(sinks),
+            )
+        };
+        let (table, mut place) =
+            (std::ptr::with_exposed_provenance(callable.table), MaybeUninit::uninit());
+        let context = Context::start(&mut place, table, callable.parallel);
+        (context.sources, context.sinks, context.descriptors) =
+            (Some(given), Some(sinks), targets.as_mut_ptr());
+        let (inputs, outputs) =
+            (sources.as_ptr().expose_provenance(), context.descriptors.expose_provenance());
+        // SAFETY: the descriptors are of arguments that stay borrowed, and have the keys that the code is for.
+        let enter =
+            |context: &mut Context| unsafe { (callable.entry)(context, inputs, outputs, 0) };
+        let status = match limits.map(|limits| context.limited(limits, enter)) {
+            None => enter(context),
+            Some(Ok(status)) => status,
+            Some(Err(error)) => return Some(Err(error)),
         };
         // Without an error or scratch memory, the context owns nothing.
         if status == 0 && context.scratch.is_none() {
             return Some(Ok(()));
         }
-        Some(callable.executable.finish(status, ManuallyDrop::into_inner(context)))
+        // SAFETY: the context is not used again, and its place does not drop it.
+        Some(unsafe { callable.executable.finish(status, context) })
     }
 }

@@ -1,5 +1,6 @@
 //! The state of one call on one thread.
 
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,14 +24,20 @@ pub(super) trait Sources {
 /// A call's outputs, with their types erased.
 pub(super) trait Sinks {
     fn get(&mut self, position: usize) -> Option<&mut dyn Sink>;
+
+    /// Performs an operation, if they are the slots of a task.
+    ///
+    /// # Safety
+    /// The task's code waits for this, and has loaded nothing from the slots that it changes.
+    unsafe fn operate(&mut self, _operation: usize, _context: &Context) -> crate::Result<()> {
+        Err(crate::error::error!(Internal, "the outputs are no frame"))
+    }
 }
 
 #[repr(C)]
 pub(super) struct Context {
     pub header: Header,
-    /// The arguments. Only the calling thread's own context has the outputs' descriptors.
-    pub sources: Option<NonNull<dyn Sources>>,
-    pub sinks: Option<NonNull<dyn Sinks>>,
+    /// Only the calling thread's own context has the outputs' descriptors.
     pub descriptors: *mut Descriptor,
     /// Taken from the thread's pool at the first need, so that a small kernel never pays for it.
     pub scratch: Option<Scratch>,
@@ -38,6 +45,8 @@ pub(super) struct Context {
     /// Set if the call has a limit on memory.
     pub account: Option<NonNull<Account>>,
     pub parallel: bool,
+    pub sources: Option<NonNull<dyn Sources>>,
+    pub sinks: Option<NonNull<dyn Sinks>>,
 }
 
 /// What a context passes to those that serve parts of its call, on any thread.
@@ -63,27 +72,62 @@ impl Heritage {
     }
 }
 
+/// Initialises some fields of a struct. All the others must be named after the `;`, so that none is forgotten.
+macro_rules! write_fields {
+    ($place:expr, $type:ident { $($field:ident: $value:expr),*; $($other:ident)* }) => {
+        let _ = |$type { $($field: _,)* $($other: _,)* }: &$type| ();
+        $((&raw mut $place.$field).write($value);)*
+    };
+}
+
 impl Context {
-    #[inline]
     pub fn new(imports: *const usize, parallel: bool) -> Context {
-        let header = Header {
-            imports,
-            fault: [0; 2],
-            share: 0,
-            watch: &UNLIMITED,
-            depth: 0,
-            stack_floor: usize::MAX,
-            status: 0,
-        };
-        Context {
-            header,
-            sources: None,
-            sinks: None,
-            descriptors: ptr::null_mut(),
-            scratch: None,
-            error: None,
-            account: None,
-            parallel,
+        let mut place = MaybeUninit::uninit();
+        Context::start(&mut place, imports, parallel);
+        // SAFETY: it has just been written.
+        unsafe { place.assume_init() }
+    }
+
+    /// Writes a context field by field. One that is built and then moved stalls a small call for 8 ns, because
+    /// the move loads across several stores.
+    #[inline(always)]
+    pub fn start(
+        place: &mut MaybeUninit<Context>,
+        imports: *const usize,
+        parallel: bool,
+    ) -> &mut Context {
+        Context::begin(place, imports, 0);
+        // SAFETY: it has been begun.
+        unsafe { Context::open(place.as_mut_ptr(), parallel) }
+    }
+
+    /// Writes only what generated code needs until it calls the host.
+    #[inline(always)]
+    pub fn begin(place: &mut MaybeUninit<Context>, imports: *const usize, unopened: usize) {
+        let own = place.as_mut_ptr();
+        // SAFETY: the place has room for them.
+        unsafe {
+            write_fields!((*own).header, Header {
+                imports: imports, watch: &UNLIMITED, stack_floor: usize::MAX, unopened: unopened, depth: 0,
+                fault: [0; 2], share: 0; status
+            });
+        }
+    }
+
+    /// Writes the rest.
+    ///
+    /// # Safety
+    /// It has been begun, and lives for `'a`.
+    #[inline(always)]
+    pub unsafe fn open<'a>(own: *mut Context, parallel: bool) -> &'a mut Context {
+        // SAFETY: as the caller promises.
+        unsafe {
+            write_fields!((*own).header, Header { unopened: 0, status: 0; imports watch stack_floor depth fault share });
+            write_fields!((*own), Context {
+                descriptors: ptr::null_mut(), scratch: None, error: None, account: None, parallel: parallel,
+                sources: None, sinks: None; header
+            });
+            &mut *own
         }
     }
 

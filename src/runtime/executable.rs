@@ -16,6 +16,7 @@ const PAGE: usize = 4096;
 
 pub(crate) struct Executable {
     pub signature: Signature,
+    pub(super) frame: Option<Arc<crate::resume::Layout>>,
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
     pub(super) parallel: bool,
@@ -56,9 +57,10 @@ impl Executable {
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
         // SAFETY: both emitters give every function this signature, in the host's convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
-        let Module { imports, sites, .. } = module;
+        let Module { imports, sites, frame, .. } = module;
         Ok(Executable {
             signature,
+            frame,
             entry,
             table,
             parallel,
@@ -77,9 +79,16 @@ impl Executable {
             + size_of::<Self>()
     }
 
+    /// Drops the context of a call, and gives the call's result.
+    ///
+    /// # Safety
+    /// The context is neither used nor dropped afterwards.
     #[inline(never)]
-    pub(super) fn finish(&self, status: u32, mut context: Context) -> Result<()> {
-        if status == 0 { Ok(()) } else { Err(self.failure(status, &mut context)) }
+    pub(super) unsafe fn finish(&self, status: u32, context: &mut Context) -> Result<()> {
+        let result = if status == 0 { Ok(()) } else { Err(self.failure(status, context)) };
+        // SAFETY: as the caller promises.
+        unsafe { ptr::drop_in_place(context) };
+        result
     }
 
     #[cold]

@@ -18,7 +18,9 @@ pub(super) fn address(host: Host) -> usize {
         ($function:expr) => {{
             unsafe extern "C" fn entry(context: *mut Context, words: *mut usize) -> u32 {
                 // SAFETY: generated code passes its own context, and the words that `Host` lists.
-                unsafe { guarded(&mut *context, |context| ($function)(context, words)) }
+                unsafe {
+                    guarded(super::frame::opened(context), |context| ($function)(context, words))
+                }
             }
             (entry as *const ()).expose_provenance()
         }};
@@ -30,6 +32,7 @@ pub(super) fn address(host: Host) -> usize {
         Host::Deepen => entry!(super::routine::deepen),
         Host::Nested => entry!(super::routine::nested),
         Host::Factorise => entry!(super::factorise::run),
+        Host::Frame => entry!(operate),
         Host::Fit => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),
         Host::MatrixProduct => entry!(super::product::run),
@@ -168,7 +171,18 @@ unsafe fn fit(context: &mut Context, words: *mut usize) -> Result<u32> {
         let sink = context.sinks.and_then(|mut sinks| sinks.as_mut().get(position));
         let sink = sink.ok_or_else(|| error!(Internal, "there is no output {position} to fit"))?;
         sink.fit(DType::ALL[dtype], shape)?;
-        *context.descriptors.add(position) = sink.describe_mut()?;
+        // A task reads the descriptor in the tensor itself.
+        if !context.descriptors.is_null() {
+            *context.descriptors.add(position) = sink.describe_mut()?;
+        }
     }
     Ok(0)
+}
+
+/// # Safety
+/// `words` is as [`Host::Frame`] says, and the context is that of a task which is running.
+unsafe fn operate(context: &mut Context, words: *mut usize) -> Result<u32> {
+    let mut sinks = context.sinks.ok_or_else(|| error!(Internal, "there is no frame"))?;
+    // SAFETY: as the caller promises.
+    unsafe { sinks.as_mut().operate(*words, context) }.map(|()| 0)
 }

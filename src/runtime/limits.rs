@@ -113,7 +113,7 @@ impl Limits {
     }
 
     /// Whether a call may start.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.failure.clone().map_or_else(|| self.watch.check(), Err)
     }
 

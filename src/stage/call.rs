@@ -261,6 +261,7 @@ impl Stager<'_> {
                 Ok(Item::typed(self.node(Op::Call(function), &operands, place)?))
             }
             Body::Library(factorisation) => Ok(self.factorise(*factorisation, &args, place)?),
+            Body::TaskLocal => Ok(self.task_local(place)?),
             Body::Derivative(kind) => self.derivative_call(*kind, &args, place),
             Body::Rule(..) => unreachable!("no text can name a rule"),
             Body::Refused(advice) => Err(error!(

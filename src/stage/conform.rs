@@ -120,7 +120,12 @@ impl Stager<'_> {
     }
 
     pub(super) fn let_statement(&mut self, pattern: &Pattern, ty: &Type, value: &Term) -> Flow<()> {
-        let item = self.term(value)?;
+        let item = match &value.kind {
+            crate::syntax::TermKind::Yield(yielded) => {
+                self.suspend(yielded, Some(ty), &value.place)?
+            }
+            _ => self.term(value)?,
+        };
         let item = self.conform(item, ty, &|| format!("`{}`", pattern.name()), &value.place)?;
         Ok(self.declare(pattern, &item, Some(ty))?)
     }

@@ -127,6 +127,11 @@ impl Stager<'_> {
         result: &Ty,
         place: &Place,
     ) -> Result<Vec<FunctionId>> {
+        if let Some(call) =
+            self.program.meeting(&block.steps, |own| own == crate::ir::Callee::Yield)
+        {
+            return Err(super::yields::misplaced(call.callee, &call.place));
+        }
         let (mut flattener, mut dtypes, mut operands) =
             (Flattener::default(), Vec::new(), Vec::new());
         for (at, &param) in params.iter().enumerate() {

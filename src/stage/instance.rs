@@ -234,6 +234,11 @@ impl Stager<'_> {
                 Ok(self.assemble(result, calls))
             }
             Instance::Routine(result, routine) => {
+                let steps = &self.program.routines[*routine].body.steps;
+                // One that is still being staged has no steps yet.
+                let may_yield = steps.is_empty()
+                    || self.program.meeting(steps, |own| own == Callee::Yield).is_some();
+                self.yields += usize::from(may_yield);
                 let shared = self.program.routines[*routine].params[args.len()..].to_vec();
                 args.extend(shared.into_iter().map(|operand| self.program.operand_value(operand)));
                 let mut results = Vec::new();

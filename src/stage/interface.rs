@@ -18,7 +18,7 @@ pub(crate) struct Interface {
 }
 
 /// Everything about a call's arguments that code is specialised on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Signature {
     pub inputs: SmallVec<[Key; 6]>,
     pub outputs: SmallVec<[Key; 2]>,
@@ -26,6 +26,8 @@ pub(crate) struct Signature {
     pub sparse: Vec<(Argument, SparseType)>,
     /// The inputs that are functions, by position.
     pub functions: Vec<(usize, Function)>,
+    /// For a task, which has no outputs: how many of the inputs, at the end, are its task-local value.
+    pub task: Option<usize>,
 }
 
 impl Signature {
@@ -122,7 +124,13 @@ impl Stager<'_> {
         signature: &Signature,
     ) -> Result<Vec<(Name, Item)>> {
         // An output that is a tuple takes one argument for each element.
-        if signature.outputs.len() < interface.outputs.len() {
+        if interface.outputs.is_empty() && signature.task.is_none() {
+            return Err(error!(Argument, "the kernel has no output")
+                .help("one that only yields is started with `Kernel::task`"));
+        }
+        let (passed, locals) =
+            signature.inputs.split_at(signature.inputs.len() - signature.task.unwrap_or(0));
+        if signature.outputs.len() < interface.outputs.len() && signature.task.is_none() {
             check_count(
                 "output",
                 &interface.outputs.iter().collect::<Vec<_>>(),
@@ -130,10 +138,10 @@ impl Stager<'_> {
             )?;
         }
         let names: Vec<_> = interface.passed_inputs(&signature.outputs).collect();
-        check_count("input", &names, signature.inputs.len()).map_err(|error| {
+        check_count("input", &names, passed.len()).map_err(|error| {
     match names.iter().find(|name| interface.outputs.contains(name)) {
-        Some(name) if names.len() > signature.inputs.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
-        _ if names.len() < signature.inputs.len() => error.help("a name that is only called, or appears only in subscripts, is no input unless `Options::inputs` lists it"),
+        Some(name) if names.len() > passed.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
+        _ if names.len() < passed.len() => error.help("a name that is only called, or appears only in subscripts, is no input unless `Options::inputs` lists it"),
         _ => error,
     }
 })?;
@@ -157,7 +165,12 @@ impl Stager<'_> {
                 None => Ok((name.clone(), self.item(tensor))),
             }
         };
-        bound.map(declare).collect()
+        let arguments = bound.map(declare).collect();
+        for (position, &key) in (passed.len()..).zip(locals) {
+            let local = self.declare_input(&"local".into(), key, Argument::Input(position));
+            self.task_locals.push(local);
+        }
+        arguments
     }
 
     /// The format of an output: the one asked for, or else the one that its argument has or needs.
@@ -177,7 +190,13 @@ impl Stager<'_> {
             .filter(|own| own.storage.tiers.len() == ty.rank());
         match own {
             Some(own) => Ok(asked.or(|| own.storage.outline())),
-            None if signature.outputs[position].passing() == Passing::Owned => Ok(asked),
+            None if signature
+                .outputs
+                .get(position)
+                .is_none_or(|key| key.passing() == Passing::Owned) =>
+            {
+                Ok(asked)
+            }
             None if is_dense => Ok(Format::dense()),
             None => {
                 Err(error!(Argument, "the format `{asked}` needs a `Tensor` to be passed for it"))
@@ -197,10 +216,15 @@ impl Stager<'_> {
             .iter()
             .zip(results)
             .try_for_each(|(name, item)| spread(name.clone(), item, &mut outputs))?;
+        let keys = if signature.task.is_some() {
+            vec![Key::ANY_OWNED; outputs.len()]
+        } else {
+            signature.outputs.to_vec()
+        };
         check_count(
             "output",
             &outputs.iter().map(|output| &output.0).collect::<Vec<_>>(),
-            signature.outputs.len(),
+            keys.len(),
         )
         .map_err(|error| {
             if outputs.len() > interface.outputs.len() {
@@ -211,7 +235,7 @@ impl Stager<'_> {
         })?;
         let mut own: FxHashSet<_> =
             self.program.statements().map(|statement| statement.tensor).collect();
-        for (position, ((name, item), &key)) in outputs.iter().zip(&signature.outputs).enumerate() {
+        for (position, ((name, item), &key)) in outputs.iter().zip(&keys).enumerate() {
             if key.is_in_out() && interface.outputs.get(position) != Some(name) {
                 return Err(error!(
                     Argument,

@@ -28,6 +28,7 @@ mod scalars;
 mod serial;
 mod statement;
 mod terms;
+mod yields;
 
 use std::sync::Arc;
 
@@ -126,6 +127,10 @@ pub(crate) struct Stager<'w> {
     is_trial: bool,
     /// The number of terms staged so far.
     work: usize,
+    /// The number of yields staged so far, and of calls of routines that may yield.
+    yields: usize,
+    /// The inputs that hold the task-local value.
+    task_locals: Vec<TensorId>,
 }
 
 impl<'w> Stager<'w> {
@@ -147,6 +152,8 @@ impl<'w> Stager<'w> {
             unnamed: FxHashSet::default(),
             is_trial: false,
             work: 0,
+            yields: 0,
+            task_locals: Vec::new(),
         };
         stager.push_frame(Frame::default(), 0);
         stager
@@ -174,7 +181,8 @@ impl<'w> Stager<'w> {
         let results =
             self.results(source, derivations, interface, &arguments).map_err(Stop::into_error)?;
         self.program.steps = std::mem::take(&mut self.open[0].steps);
-        self.declare_outputs(interface, signature, results)
+        self.declare_outputs(interface, signature, results)?;
+        self.check_yields(signature.task.is_some())
     }
 
     /// Checks a function for the types of its parameters, which must all be given.

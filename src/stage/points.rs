@@ -88,6 +88,11 @@ impl Stager<'_> {
         let (mut results, mut hoisted) = (Vec::new(), FxHashSet::default());
         self.pack(&arm.value, &ty, &mut results)?;
         if !arm.steps.iter().all(|step| is_flat(&self.program, step)) {
+            if let Some(call) =
+                self.program.meeting(&arm.steps, |own| own == crate::ir::Callee::Yield)
+            {
+                return Err(super::yields::misplaced(call.callee, &call.place).into());
+            }
             for step in std::mem::take(&mut arm.steps) {
                 if self.depends_on(&step, &inner) {
                     inner.extend(step.defined());

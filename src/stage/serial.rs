@@ -33,7 +33,12 @@ impl<'w> Stager<'w> {
 
     pub(super) fn serial(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> Flow<Vec<Item>> {
         let text = own.text;
-        let start = self.serial_start(own, reducer)?;
+        let (yields, start) = (self.yields, self.serial_start(own, reducer)?);
+        if self.yields > yields {
+            return Err(
+                super::yields::misplaced(crate::ir::Callee::Yield, &reducer.text.place).into()
+            );
+        }
         let (mut ranges, mut targets) = (Vec::new(), Vec::new());
         for (at, part) in self.split(text, &start)?.into_iter().enumerate() {
             let bound = self.bound_to(&text.targets[at]).filter(|_| text.scan.is_none());

@@ -23,7 +23,7 @@ impl Stager<'_> {
                     &value.place,
                 ),
                 Statement::Assign(assignment) => (self.assignment(assignment), &assignment.place),
-                Statement::Term(term) => (self.evaluate(term).map(drop), &term.place),
+                Statement::Term(term) => (self.for_effect(term), &term.place),
             };
             staged.and_then(|()| self.relieve(depth, place)).map_err(|stop| stop.at(place))?;
         }
@@ -125,6 +125,7 @@ impl Stager<'_> {
             TermKind::If(arms, otherwise) => self.arms(arms, otherwise.as_deref(), None, place)?,
             TermKind::For(own) => self.for_loop(own, place)?,
             TermKind::While(test, body) => self.while_loop(test, body, place)?,
+            TermKind::Yield(value) => self.suspend(value, None, place)?,
             TermKind::Break => return Err(self.leave(Exit::Break)),
             TermKind::Continue => return Err(self.leave(Exit::Continue)),
             TermKind::Return(value) => {

@@ -259,6 +259,7 @@ pub(crate) enum TermKind {
     Break,
     Continue,
     Return(Box<Term>),
+    Yield(Box<Term>),
 }
 
 #[derive(Clone, Debug)]
@@ -399,7 +400,8 @@ impl Term {
             | Prefix(_, term)
             | Marked(term, _)
             | Field(term, _)
-            | Return(term) => visit(term),
+            | Return(term)
+            | Yield(term) => visit(term),
             Chain(first, links) => {
                 visit(first);
                 for link in links {

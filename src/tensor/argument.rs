@@ -22,6 +22,11 @@ pub trait Source {
         None
     }
 
+    /// The argument, if it owns its elements, which can then be shared.
+    fn as_owned(&self) -> Option<&Tensor> {
+        None
+    }
+
     /// The argument, if it is a function and not a tensor.
     fn as_function(&self) -> Option<&dyn Any> {
         None
@@ -40,6 +45,11 @@ impl<T: Source + ?Sized> Source for &T {
 
     fn sparse_type(&self) -> Option<&SparseType> {
         (**self).sparse_type()
+    }
+
+    #[inline]
+    fn as_owned(&self) -> Option<&Tensor> {
+        (**self).as_owned()
     }
 
     fn as_function(&self) -> Option<&dyn Any> {
@@ -71,6 +81,11 @@ impl Source for Tensor {
 
     fn as_view(&self) -> View<'_> {
         self.view()
+    }
+
+    #[inline]
+    fn as_owned(&self) -> Option<&Tensor> {
+        Some(self)
     }
 
     fn sparse_type(&self) -> Option<&SparseType> {

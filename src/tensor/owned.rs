@@ -35,7 +35,13 @@ pub struct Tensor {
     pub(super) sparse: Option<Arc<Sparse<'static>>>,
 }
 
+// Generated code finds a descriptor in a task's slot, which is an `Option<Tensor>`.
+const _: () = assert!(size_of::<Option<Tensor>>() == size_of::<Tensor>());
+
 impl Tensor {
+    /// Where its descriptor is.
+    pub(crate) const DESCRIPTOR: usize = std::mem::offset_of!(Tensor, descriptor);
+
     pub(super) fn assemble(
         layout: Arc<Layout>,
         mut values: Arc<Values>,
@@ -177,7 +183,7 @@ impl Tensor {
 
     /// Makes a dense tensor the only owner of its elements, which keep their values.
     #[inline]
-    pub(super) fn make_writable(&mut self) -> Result<()> {
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
         if self.sparse.is_none() && self.is_shared() {
             let copy = self.view().to_dense()?;
             *self = copy;

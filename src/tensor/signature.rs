@@ -34,6 +34,15 @@ impl TensorType {
         self.rank
     }
 
+    /// As the language writes it.
+    pub fn written(&self) -> String {
+        if self.rank == 0 {
+            self.dtype.to_string()
+        } else {
+            format!("{}[{}]", self.dtype, list(vec!["_"; self.rank]))
+        }
+    }
+
     pub fn is_sparse(&self) -> bool {
         self.storage.is_some()
     }
@@ -127,6 +136,11 @@ impl Key {
         [Passing::Borrowed, Passing::Owned, Passing::Word][self.field(Self::PASSING, 2)]
     }
 
+    #[inline]
+    pub fn rank(self) -> usize {
+        self.field(Self::RANK, 6)
+    }
+
     pub fn is_in_out(self) -> bool {
         self.field(Self::IN_OUT, 1) == 1
     }
@@ -140,7 +154,7 @@ impl Key {
     pub fn tensor_type(self) -> TensorType {
         TensorType {
             unit_axis: self.field(Self::UNIT, 6).checked_sub(1),
-            ..TensorType::row_major(self.dtype(), self.field(Self::RANK, 6))
+            ..TensorType::row_major(self.dtype(), self.rank())
         }
     }
 }

@@ -187,6 +187,16 @@ pub(super) fn arguments(tape: &mut Tape, args: &impl Traced) -> Vec<Term> {
     }
 }
 
+/// Yields a value or a tuple of them, in a kernel that runs as a [task](crate::manual::tasks). It gives what the
+/// host hands back, which is nothing if `R` is `()`.
+#[track_caller]
+pub fn suspend<R: Traced>(value: impl Traced) -> R {
+    record(&Place::caller(), |tape| {
+        let value = Box::new(value.term(tape).0);
+        tape.take(tape.term(TermKind::Yield(value)), R::ty().0)
+    })
+}
+
 /// Calls an operator of the kernel's world, with one argument or a tuple of them. That it gives an
 /// `R` is checked when the kernel is compiled.
 #[track_caller]

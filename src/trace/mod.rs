@@ -13,7 +13,7 @@ mod value;
 
 #[doc(no_inline)]
 pub use array::Array;
-pub use control::{branch, call, for_range, reduce, while_loop};
+pub use control::{branch, call, for_range, reduce, suspend, while_loop};
 pub use function::{Callback, Function, TraceFn};
 
 pub use ranges::{Ranges, Span, Subscripts};

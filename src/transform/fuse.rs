@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Freedom;
 use crate::error::{Result, error};
 use crate::ir::{
-    Base, Block, Expr, Extents, IndexSet, Op, Program, Statement, Stay, Step, TensorId,
+    Base, Block, Callee, Expr, Extents, IndexSet, Op, Program, Statement, Stay, Step, TensorId,
 };
 use crate::limits::MAX_NESTING;
 use crate::tensor::Tag;
@@ -186,6 +186,8 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
         .copied()
         .chain(program.tensors_in(block.results.iter().copied()))
         .collect();
+    // What moved past a yield would keep its operands in the task's frame.
+    let (mut yielded, mut defined) = (0, FxHashMap::default());
     for (at, step) in block.steps.iter().enumerate() {
         let statement = match step {
             Step::Define(statement) => statement,
@@ -194,6 +196,10 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
                 continue;
             }
             _ => {
+                if program.meeting(std::slice::from_ref(step), |own| own == Callee::Yield).is_some()
+                {
+                    yielded = at;
+                }
                 for tensor in program.step_operands(step) {
                     pinned.insert(tensor);
                     all.entry(tensor).or_default().updated =
@@ -202,6 +208,8 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
                 continue;
             }
         };
+        defined
+            .extend(program.as_const(statement.body).is_none().then_some((statement.tensor, at)));
         if let Base::Tensor(base) = statement.base {
             pinned.insert(base);
             all.entry(base).or_default().updated = (!statement.target.is_empty()).then_some(at);
@@ -212,6 +220,7 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
             let readers = all.entry(tensor).or_default();
             (readers.count, readers.last) = (readers.count + 1, at);
             readers.broadcast |= node.indices.len() < statement.ranges.len();
+            readers.pinned |= defined.get(&tensor).is_some_and(|&own| own < yielded);
             readers.pinned |= node.op != Op::Read(tensor) || !(0..node.args.len()).all(in_range);
         }
     }

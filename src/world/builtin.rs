@@ -192,6 +192,7 @@ fn overloads() -> Vec<Overload> {
     all.push(native("polygamma", polygamma));
     all.push(native("polygamma", |order: i64, x: f32| polygamma(order, x.into()) as f32));
     all.extend(Derivative::overloads());
+    all.push(Overload::new("task_local".into(), Params::fixed([]), Body::TaskLocal));
     for &(names, prim, dtypes) in PRIMS {
         for (&name, &dtype) in
             names.iter().flat_map(|name| dtypes.iter().map(move |dtype| (name, dtype)))

@@ -21,6 +21,7 @@ pub(crate) enum Body {
     Library(Factorisation),
     Staged(Arc<Generator>),
     Derivative(super::Derivative),
+    TaskLocal,
     /// No operator, but a rule for the derivative of these definitions.
     Rule(Arc<crate::syntax::DerivativeDef>, Vec<DefinitionId>),
     /// Keeps promotion from giving a meaning to types that should have none. Holds the advice.

@@ -11,6 +11,7 @@ mod language;
 mod programs;
 mod sparse;
 mod support;
+mod tasks;
 mod threads;
 mod tuning;
 mod worlds;

@@ -70,7 +70,7 @@ struct Emitter<'a> {
     asm: Assembler,
     /// The rare arms, which come after the body: each with its jump, its joins, and where it goes on.
     rare: Vec<(usize, &'a Block, &'a [Join], usize)>,
-    /// The jumps to the epilogue.
+    /// The jumps to the epilogue that failures share.
     exits: Vec<usize>,
     /// The value that the last operation left in `ymm14`, as well as in the frame.
     spilled: Option<Value>,
@@ -78,12 +78,8 @@ struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     fn function(&mut self) {
-        let saved: Vec<_> = CALLEE_SAVED
-            .into_iter()
-            .filter(|register| self.allocation.used.contains(register))
-            .collect();
         let frame = self.allocation.frame_bytes;
-        saved.iter().for_each(|&register| self.asm.op(Push_r64, &[register.into()]));
+        self.saved().for_each(|register| self.asm.op(Push_r64, &[register.into()]));
         if frame > 0 {
             self.asm.op(Push_r64, &[RBP.into()]);
             self.asm.op(Mov_r64_rm64, &[RBP.into(), RSP.into()]);
@@ -94,7 +90,9 @@ impl<'a> Emitter<'a> {
                     &[RSP.into(), Operand::Immediate((frame - done).min(PAGE) as i64)],
                 );
                 // Each page is touched in turn, so that the stack's guard page is not jumped over.
-                self.asm.op(Mov_rm64_r64, &[memory(RSP, 0), RAX.into()]);
+                if frame + 2 * SLOT > PAGE {
+                    self.asm.op(Mov_rm64_r64, &[memory(RSP, 0), RAX.into()]);
+                }
             }
         }
         let params = self.function.params.iter().zip(PARAMETERS);
@@ -119,12 +117,27 @@ impl<'a> Emitter<'a> {
             self.join(joins, 0);
             self.asm.jump_back(Jmp_rel32_64, after);
         }
-        std::mem::take(&mut self.exits).into_iter().for_each(|jump| self.asm.land(jump));
-        if frame > 0 {
+        if !self.exits.is_empty() {
+            std::mem::take(&mut self.exits).into_iter().for_each(|jump| self.asm.land(jump));
+            self.epilogue();
+        }
+    }
+
+    fn saved(&self) -> impl DoubleEndedIterator<Item = Register> + use<> {
+        CALLEE_SAVED
+            .map(|register| self.allocation.used.contains(&register).then_some(register))
+            .into_iter()
+            .flatten()
+    }
+
+    fn epilogue(&mut self) {
+        if self.allocation.frame_bytes > 0 {
             self.asm.op(Leaveq, &[]);
         }
-        saved.iter().rev().for_each(|&register| self.asm.op(Pop_r64, &[register.into()]));
-        self.asm.op(VEX_Vzeroupper, &[]);
+        self.saved().rev().for_each(|register| self.asm.op(Pop_r64, &[register.into()]));
+        if self.function.values.values().any(|own| Class::of(own.ty) == Class::Vector) {
+            self.asm.op(VEX_Vzeroupper, &[]);
+        }
         self.asm.op(Retnq, &[]);
     }
 
@@ -164,7 +177,10 @@ impl<'a> Emitter<'a> {
                 }
                 Inst::Return(status) => {
                     self.copy(Location::Register(RAX), self.location(*status), Class::General);
-                    self.exits.push(self.asm.jump(Jmp_rel32_64));
+                    match self.function.integer(*status) {
+                        Some(0) => self.epilogue(),
+                        _ => self.exits.push(self.asm.jump(Jmp_rel32_64)),
+                    }
                 }
             }
         }

@@ -49,6 +49,9 @@ impl Derivation {
                 return Err(error!(Argument, "`{name}` is listed twice"));
             }
         }
+        if outputs.is_empty() {
+            return Err(error!(Argument, "the kernel has no output"));
+        }
         if chosen.is_empty() {
             return Err(error!(Argument, "a derivative is taken in at least one input"));
         }

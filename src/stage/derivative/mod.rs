@@ -31,7 +31,7 @@ struct Point {
 
 type Function<'a, 'w> = &'a dyn Fn(&mut Stager<'w>, &Item) -> Flow<Item>;
 
-fn leaves(item: &Item) -> Vec<Item> {
+pub(super) fn leaves(item: &Item) -> Vec<Item> {
     match item {
         Item::Tuple(parts) => parts.iter().flat_map(leaves).collect(),
         _ => vec![item.clone()],

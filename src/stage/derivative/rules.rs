@@ -178,12 +178,10 @@ impl Stager<'_> {
         if self.registry.markers.is_empty() {
             return;
         }
-        for routine in self.program.routines.keys() {
-            let steps = std::mem::take(&mut self.program.routines[routine].body.steps);
-            self.program.routines[routine].body.steps = self.unmarked(steps);
+        for routine in self.program.routines.keys().map(Some).chain([None]) {
+            let steps = std::mem::take(self.program.steps_of(routine));
+            *self.program.steps_of(routine) = self.unmarked(steps);
         }
-        let steps = std::mem::take(&mut self.program.steps);
-        self.program.steps = self.unmarked(steps);
     }
 
     fn unmarked(&mut self, steps: Vec<Step>) -> Vec<Step> {

@@ -26,6 +26,8 @@ pub(crate) struct Names {
     pub assigned: Vec<Name>,
     /// The outputs, unless the caller picks others.
     pub last: Vec<Name>,
+    /// Whether those are a final expression, and not just what is assigned last.
+    pub has_value: bool,
     /// The indices of all its statements.
     pub indices: Vec<Name>,
     /// Where an argument or a constant of each name goes.
@@ -47,6 +49,7 @@ impl Names {
         resolver.statements(&mut script.body)?;
         let Resolver { scopes, mut names, .. } = resolver;
         scopes.describe(&mut names);
+        names.has_value = last.is_some();
         names.last = last.unwrap_or_else(|| last_assigned(&script.body, &names));
         Ok(names)
     }
@@ -84,7 +87,7 @@ fn name_the_result(body: &mut Block) -> Option<Vec<Name>> {
 
 fn gives_nothing(term: &Term) -> bool {
     match &term.kind {
-        TermKind::For(_) | TermKind::While(..) | TermKind::If(_, None) => true,
+        TermKind::For(_) | TermKind::While(..) | TermKind::If(_, None) | TermKind::Yield(_) => true,
         TermKind::If(arms, Some(otherwise)) => {
             arms.iter().map(|arm| &arm.1).chain([&**otherwise]).any(gives_nothing)
         }
@@ -277,6 +280,7 @@ impl<'a> Resolver<'a> {
                 self.terms([&mut **first].into_iter().chain(rest))?
             }
             TermKind::Spread(term)
+            | TermKind::Yield(term)
             | TermKind::Prefix(_, term)
             | TermKind::Marked(term, _)
             | TermKind::Field(term, _) => self.term(term)?,
@@ -384,16 +388,13 @@ fn check_distinct(locals: &[Local], complaint: &str) -> Result<()> {
     }
 }
 
-/// Nothing has a side effect, so a value that is dropped is a mistake.
+/// Only a yield has an effect, so a value that is dropped is a mistake. Whether a call yields is for staging to say.
 fn check_is_used(term: &Term) -> Result<()> {
     use TermKind::*;
     let unused = |place: &Place| error!(Syntax, "this value is not used").at(place);
     match term.kind {
         Block(_) | If(..) | For(_) | While(..) | Break | Continue | Return(_) => Ok(()),
-        Call(..) | Apply(..) => {
-            Err(unused(&term.place)
-                .help("a function changes none of its arguments: write `x = f(x)`"))
-        }
+        Yield(_) | Call(..) | Apply(..) => Ok(()),
         _ => {
             Err(unused(&term.place).help("assign it, or make it the end of its block, without `;`"))
         }

@@ -106,6 +106,12 @@ impl Parser {
             Some(name)
         };
         let (value, mut ranges) = (self.term()?, Vec::new());
+        if let (TermKind::Yield(_), true) =
+            (&value.kind, targets.iter().all(|target| target.subscripts.is_empty()))
+        {
+            let error = error!(Syntax, "the value that a yield is handed needs its type written");
+            return Err(error.at(&value.place).help("write `let v: f64 = yield ..`"));
+        }
         let mut scan = self.scan()?;
         while self.eat_on_line(if ranges.is_empty() { "for" } else { "," }) {
             let index = self.local()?;

@@ -151,19 +151,21 @@ impl Parser {
             "loop" => |parser| parser.while_loop(false),
             "break" => |_| Ok(TermKind::Break),
             "continue" => |_| Ok(TermKind::Continue),
-            "return" => Self::returned,
+            "return" => |parser| parser.given().map(TermKind::Return),
+            "yield" => |parser| parser.given().map(TermKind::Yield),
             _ => return Err(self.unexpected("a value")),
         };
         self.next += 1;
         parse(self)
     }
 
-    fn returned(&mut self) -> Result<TermKind> {
+    /// What follows `return` or `yield`, which may be nothing.
+    fn given(&mut self) -> Result<Box<Term>> {
         let value = match self.token().starts_line || matches!(self.peek(), ";" | "}") {
             true => Term { kind: TermKind::Tuple(Vec::new()), place: self.since(self.next - 1) },
             false => self.term()?,
         };
-        Ok(TermKind::Return(Box::new(value)))
+        Ok(Box::new(value))
     }
 
     fn argument(&mut self) -> Result<Term> {

@@ -89,7 +89,9 @@ impl Planner<'_> {
                         self.program.as_whole(*arg).map(Operand::Value)
                             == Some(self.program.routines[routine].params[at])
                     };
-                    if !matches!(call.callee, Callee::Routine(routine) if is_shared(routine)) {
+                    if call.callee != Callee::Yield
+                        && !matches!(call.callee, Callee::Routine(routine) if is_shared(routine))
+                    {
                         self.conform(arg, None)?;
                     }
                 }

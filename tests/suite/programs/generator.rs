@@ -40,6 +40,7 @@ struct Helper {
     /// Whether it takes `x` first, for its length.
     has_vectors: bool,
     is_recursive: bool,
+    may_yield: bool,
     cost: usize,
 }
 
@@ -52,11 +53,21 @@ struct Scope {
     /// Roughly how often the code here runs.
     repeats: usize,
     depth: usize,
+    may_yield: bool,
 }
 
 /// What the cost of a program is estimated for.
 const LENGTH: usize = 12;
 const BUDGET: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Plain,
+    /// It favours floats and curved functions of them, for derivatives.
+    Curved,
+    /// It yields an `i64`, an `f64` and a vector of `f64`, and says whether it is handed an `i64` for that.
+    Yielding(bool),
+}
 
 struct Writer {
     rng: Rng,
@@ -64,12 +75,19 @@ struct Writer {
     names: usize,
     /// The most repeats that the current function has reached.
     cost: usize,
-    /// Whether it favours floats and curved functions of them, for derivatives.
-    is_curved: bool,
+    style: Style,
 }
 
 pub fn program(seed: u64) -> String {
-    let (text, variables) = statements(seed, false);
+    with_outputs(seed, Style::Plain)
+}
+
+pub fn task(seed: u64, is_handed: bool) -> String {
+    with_outputs(seed, Style::Yielding(is_handed))
+}
+
+fn with_outputs(seed: u64, style: Style) -> String {
+    let (text, variables) = statements(seed, style);
     let output = |variable: &Variable| match variable.kind {
         Pair => format!("{0}.0, {0}.1", variable.name),
         Function => format!("{}(k)", variable.name),
@@ -80,7 +98,7 @@ pub fn program(seed: u64) -> String {
 
 /// A program that gives one `f64`, which depends on all its floats. Those are not whole numbers.
 pub fn loss(seed: u64) -> String {
-    let (mut text, variables) = statements(seed, true);
+    let (mut text, variables) = statements(seed, Style::Curved);
     text += "let mut loss = 0f64\n";
     for Variable { name, kind, .. } in variables {
         text += &match kind {
@@ -95,18 +113,25 @@ pub fn loss(seed: u64) -> String {
 }
 
 /// Helpers and statements, and the variables that those declare.
-fn statements(seed: u64, is_curved: bool) -> (String, Vec<Variable>) {
+fn statements(seed: u64, style: Style) -> (String, Vec<Variable>) {
     let mut writer =
-        Writer { rng: Rng::with_seed(seed), helpers: Vec::new(), names: 0, cost: 1, is_curved };
+        Writer { rng: Rng::with_seed(seed), helpers: Vec::new(), names: 0, cost: 1, style };
     let mut text: String = (0..writer.rng.usize(..4)).map(|_| writer.helper()).collect();
     let inputs = [("k", Int), ("x", Floats), ("p", Ints), ("A", Matrix)];
     let variables =
         inputs.map(|(name, kind)| Variable { name: name.into(), kind, is_mutable: false }).into();
-    let mut scope =
-        Scope { variables, in_loop: false, result: None, has_vectors: true, repeats: 1, depth: 0 };
+    let mut scope = Scope {
+        variables,
+        in_loop: false,
+        result: None,
+        has_vectors: true,
+        repeats: 1,
+        depth: 0,
+        may_yield: true,
+    };
     for (name, kind, value) in [("s", Float, "x[0]"), ("u", Floats, "x"), ("M", Matrix, "A")]
         .into_iter()
-        .filter(|_| is_curved)
+        .filter(|_| style == Style::Curved)
     {
         text += &format!("let mut {name} = {value};\n");
         scope.variables.push(Variable { name: name.into(), kind, is_mutable: true });
@@ -127,7 +152,8 @@ impl Scope {
 
     /// The scope of a closure or of an index statement, which can change nothing outside.
     fn sealed(&self, repeats: usize) -> Scope {
-        let mut scope = Scope { in_loop: false, result: None, ..self.inner(repeats) };
+        let mut scope =
+            Scope { in_loop: false, result: None, may_yield: false, ..self.inner(repeats) };
         scope.variables.iter_mut().for_each(|variable| variable.is_mutable = false);
         scope
     }
@@ -153,7 +179,7 @@ impl Writer {
     }
 
     fn kind(&mut self, scope: &Scope) -> Kind {
-        let kind = self.pick(if self.is_curved { &CURVED } else { &VALUES });
+        let kind = self.pick(if self.style == Style::Curved { &CURVED } else { &VALUES });
         let is_tensor = matches!(kind, Ints | Floats | Matrix | Loose);
         if is_tensor
             && !(scope.has_vectors
@@ -185,6 +211,9 @@ impl Writer {
             has_vectors,
             repeats: 1,
             depth: 1,
+            may_yield: self.style != Style::Plain
+                && self.style != Style::Curved
+                && self.rng.u8(..4) > 0,
         };
         let params: Vec<_> = (0..self.rng.usize(1..4))
             .map(|_| self.kind(&scope))
@@ -227,6 +256,7 @@ impl Writer {
             result,
             has_vectors,
             is_recursive,
+            may_yield: scope.may_yield,
             cost: self.cost / if is_recursive { 2 } else { 8 },
         });
         text
@@ -236,6 +266,7 @@ impl Writer {
         let fits = |helper: &Helper| {
             helper.result == kind
                 && (scope.has_vectors || !helper.has_vectors)
+                && (scope.may_yield || !helper.may_yield)
                 && scope.affords(helper.cost)
         };
         let at = self.rng.choice(
@@ -319,7 +350,7 @@ impl Writer {
     fn plain(&mut self, scope: &Scope, kind: Kind, size: usize) -> String {
         let (less, choice) = (size.saturating_sub(1), self.rng.u8(..8));
         match (kind, if size == 0 { 8 } else { choice }) {
-            (Float, 0..=2) if self.is_curved => {
+            (Float, 0..=2) if self.style == Style::Curved => {
                 let [a, b] =
                     [(); 2].map(|()| format!("({} as f64)", self.value(scope, Float, less)));
                 format!(
@@ -328,11 +359,11 @@ impl Writer {
                     self.pick(&["+", "-", "*"])
                 )
             }
-            (Float, 8) if self.is_curved && choice > 1 => self
+            (Float, 8) if self.style == Style::Curved && choice > 1 => self
                 .element(scope, Floats)
                 .or_else(|| self.named(scope, Float))
                 .unwrap_or("0.5".into()),
-            (Floats, 0..=2) if self.is_curved => {
+            (Floats, 0..=2) if self.style == Style::Curved => {
                 format!(
                     "sin({} as f64 * {})",
                     self.value(scope, Floats, less),
@@ -436,7 +467,27 @@ impl Writer {
         )
     }
 
+    fn suspension(&mut self, scope: &mut Scope, is_handed: bool) -> String {
+        let vector = self.named(scope, Floats).unwrap_or("[1.0; 2]".into());
+        let text = format!(
+            "yield ({} as i64, {} as f64, {vector} as f64);\n",
+            self.value(scope, Int, 1),
+            self.value(scope, Float, 1)
+        );
+        if !is_handed {
+            return text;
+        }
+        let name = self.name("h");
+        scope.variables.push(Variable { name: name.clone(), kind: Int, is_mutable: false });
+        format!("let {name}: i64 = {text}")
+    }
+
     fn statement(&mut self, scope: &mut Scope) -> String {
+        if let (Style::Yielding(is_handed), true) = (self.style, scope.may_yield)
+            && self.rng.u8(..3) == 0
+        {
+            return self.suspension(scope, is_handed) + &self.statement(scope);
+        }
         let text = match self.rng.u8(..16) {
             0..=3 => self.update(scope),
             4 | 5 if scope.depth < 4 => {
