@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::ir::{
     Base, Block, Call, Callee, Expr, Operand, Routine, RoutineId, Statement, Step, TensorId,
 };
+use crate::world::Prim;
 
 impl Deriver<'_> {
     /// The tangents of the outputs, given one of the same type and shape for each input.
@@ -198,11 +199,7 @@ impl Deriver<'_> {
 
     /// A pullback is linear in the adjoints that it takes, so its own pullback gives the tangents.
     fn push_marked(&mut self, call: &Call) -> Result<()> {
-        let mut adjoints = Vec::new();
-        for &result in &call.results {
-            let zero = self.zero_of(result);
-            adjoints.push(self.filled(self.derivative_name(result), &self.shape_of(result), zero));
-        }
+        let adjoints: Vec<_> = call.results.iter().map(|&result| self.generic(result)).collect();
         let (mut steps, pulled) = self.pulled_back(call, &adjoints)?;
         let (mut outputs, mut seeds) = (Vec::new(), Vec::new());
         for (arg, adjoint) in pulled {
@@ -217,6 +214,25 @@ impl Deriver<'_> {
         self.steps.append(&mut derived.steps);
         self.tangents.extend(floats.iter().map(|&at| call.results[at]).zip(derived.results));
         Ok(())
+    }
+
+    /// An adjoint in general position. A pullback that is linear never needs its elements, but one that
+    /// skips zeros, or iterates until it converges, must take its usual path.
+    fn generic(&mut self, like: TensorId) -> TensorId {
+        let (ranges, at) = self.axes(&self.shape_of(like));
+        let [mut hash, factor, mask] = [1, 40_503, 1023].map(|value| self.edit().int(value));
+        for &index in &at {
+            hash = self.prim(Prim::Add, hash, index);
+            hash = self.prim(Prim::Mul, hash, factor);
+        }
+        let (hash, dtype) = (self.prim(Prim::And, hash, mask), self.dtype_of(like));
+        let mut value = self.edit().cast(hash, dtype);
+        if dtype.is_float() {
+            let [scale, least] = [1.0 / 2048.0, 0.25].map(|value| self.number(dtype, value));
+            value = self.prim(Prim::Mul, value, scale);
+            value = self.prim(Prim::Add, value, least);
+        }
+        self.map(self.derivative_name(like), &ranges, &at, value)
     }
 
     /// A value as a tensor of the type and shape of `like`.

@@ -38,7 +38,8 @@ impl Patterns {
 }
 
 impl Deriver<'_> {
-    pub(super) fn find_patterns(&mut self, region: &Region) -> Result<()> {
+    /// If it `counts`, a product of sparse tensors gets a statement that finds its pattern.
+    pub(super) fn find_patterns(&mut self, region: &mut Region, counts: bool) -> Result<()> {
         let inputs = self.ir().inputs.iter().map(|input| (input.0, input.0));
         let copies = region.inputs.iter().copied().zip(region.originals.iter().copied());
         for (tensor, original) in inputs.chain(copies).collect::<Vec<_>>() {
@@ -59,10 +60,18 @@ impl Deriver<'_> {
         each_step(&region.steps, &mut |step| {
             statements.extend(if let Step::Define(own) = step { Some(own) } else { None })
         });
-        let extents = self.extents.assuming(&region.steps);
+        let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
+        let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
         for statement in statements.into_iter().filter(|own| !own.target.is_empty()) {
             let is_plain = self.ir().plain_target(statement, &extents).is_some();
-            let support = if is_plain { self.support_of(statement)? } else { None };
+            let mut support = None;
+            if is_plain && let Some(points) = self.points_of(statement)? {
+                support = self.projected(statement, points);
+                if support.is_none() && counts && outermost.contains(&statement.tensor) {
+                    let steps = counters.entry(statement.tensor).or_default();
+                    support = self.within(steps, |this| this.counted(statement, points))?;
+                }
+            }
             let matrices: Vec<_> = self
                 .ir()
                 .tensors_in([statement.body])
@@ -77,6 +86,10 @@ impl Deriver<'_> {
                 .sparse
                 .extend((inherits || support.is_some()).then_some(statement.tensor));
         }
+        for step in std::mem::take(&mut region.steps) {
+            let counter = step.defined().first().and_then(|own| counters.remove(own));
+            region.steps.extend([step].into_iter().chain(counter.unwrap_or_default()));
+        }
         Ok(())
     }
 
@@ -89,8 +102,8 @@ impl Deriver<'_> {
                 .any(|&own| self.patterns.may_be_sparse(own))
     }
 
-    /// The support of a statement that writes each element at its own coordinates.
-    fn support_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
+    /// The support of a statement's body, unless the other points still give the result a value.
+    fn points_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
         let (root, mut known) = (self.expand(statement.body, false)?, FxHashMap::default());
         for expr in self.ir().post_order([root]) {
             let support = self.support(expr, &known);
@@ -106,31 +119,69 @@ impl Deriver<'_> {
                 return Ok(None);
             }
         }
+        Ok(Some(Support { formula, fill }))
+    }
+
+    /// What `points` says of the elements of a statement that writes each at its own coordinates.
+    fn projected(&mut self, statement: &Statement, points: Support) -> Option<Support> {
+        let program = self.edit();
         let always = program.truth(true);
-        let formula = program.rewrite(formula, |program, expr, args| {
+        let params: Vec<_> =
+            (0..statement.target.len()).map(|axis| program.param(axis, DType::I64)).collect();
+        let formula = program.rewrite(points.formula, |program, expr, args| {
             let axis = |at: &Expr| statement.target.iter().position(|own| own == at);
             let node = program.graph[expr].clone();
-            match node.op {
+            let access = match node.op {
                 Op::Prim(Prim::And) if node.dtype == DType::Bool => {
-                    Some(program.both(args[0], args[1]))
+                    return Some(program.both(args[0], args[1]));
                 }
                 Op::Prim(Prim::Or) if node.dtype == DType::Bool => {
-                    Some(program.either(args[0], args[1]))
+                    return Some(program.either(args[0], args[1]));
                 }
-                Op::Stored(..) => {
-                    Some(match node.args.iter().map(axis).collect::<Option<Vec<_>>>() {
-                        Some(axes) => {
-                            let at: Vec<_> =
-                                axes.iter().map(|&axis| program.param(axis, DType::I64)).collect();
-                            program.with_args(expr, &at)
-                        }
-                        None => always,
-                    })
+                Op::Stored(..) => expr,
+                Op::Prim(Prim::Ne) if matches!(program.graph[node.args[0]].op, Op::Read(_)) => {
+                    node.args[0]
                 }
-                _ => None,
-            }
+                _ => return None,
+            };
+            let at: Option<Vec<_>> =
+                program.graph[access].args.iter().map(|at| Some(params[axis(at)?])).collect();
+            let Some(moved) = at.map(|at| program.with_args(access, &at)) else {
+                return Some(always);
+            };
+            Some(if access == expr {
+                moved
+            } else {
+                program.with_args(expr, &[moved, node.args[1]])
+            })
         });
-        Ok(program.as_const(formula).is_none().then_some(Support { formula, fill }))
+        program.as_const(formula).is_none().then_some(Support { formula, ..points })
+    }
+
+    /// Emits a count of the `points` that reach each element of a matrix, if all of its axes are sparse.
+    /// The matrix itself cannot tell, because it drops the sums that cancel.
+    fn counted(&mut self, statement: &Statement, points: Support) -> Result<Option<Support>> {
+        let program = self.ir();
+        let is_sparse = |at: &Expr| {
+            program
+                .as_index(*at)
+                .is_some_and(|index| program.graph[points.formula].indices.contains(&index))
+        };
+        if statement.reducer.is_none()
+            || statement.target.len() < 2
+            || !statement.target.iter().all(is_sparse)
+        {
+            return Ok(None);
+        }
+        let [zero, one] = [0.0, 1.0].map(|value| self.number(DType::F32, value));
+        let body = self.only_if(points.formula, true, one);
+        let mut count = self.statement(&statement.ranges, &statement.target, body);
+        count.reducer = self.sum_reducer(DType::F32)?;
+        let count = self.emit("pattern".into(), &self.shape_of(statement.tensor), count);
+        let at: Vec<_> =
+            (0..statement.target.len()).map(|axis| self.edit().param(axis, DType::I64)).collect();
+        let count = self.read(count, &at);
+        Ok(Some(Support { formula: self.prim(Prim::Ne, count, zero), ..points }))
     }
 
     fn support(&mut self, expr: Expr, known: &FxHashMap<Expr, Support>) -> Option<Support> {

@@ -51,9 +51,9 @@ impl<'a> Deriver<'a> {
             self.run(region, Self::checkpoint)?;
             self.analyse(region)?;
         }
-        self.find_patterns(region)?;
+        self.find_patterns(region, false)?;
         self.run(region, Self::settle)?;
-        self.find_patterns(region)?;
+        self.find_patterns(region, true)?;
         self.analyse(region)
     }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::accumulate::Adjoint;
 use super::chain::Term;
 use super::{Derived, Deriver, Region, Value};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::ir::{Base, Call, Callee, Expr, Op, Statement, Step, TensorId};
 use crate::world::Prim;
 
@@ -187,14 +187,38 @@ impl Deriver<'_> {
         for (&arg, value) in self.operands_of(call).iter().zip(values) {
             if let Some(arg) = self.as_tensor(arg).filter(|arg| self.active.contains(arg)) {
                 let missing = || {
-                    crate::error::error!(
-                        Derivative,
-                        "a rule gives no derivative for what a function captures"
-                    )
-                    .at(&call.place)
+                    error!(Derivative, "a rule gives no derivative for what a function captures")
+                        .at(&call.place)
                 };
                 pulled.push((arg, value.ok_or_else(missing)?));
             }
+        }
+        let mut reached = adjoints.to_vec();
+        for step in &steps {
+            if self.ir().step_operands(step).iter().any(|own| reached.contains(own)) {
+                reached.extend(step.defined());
+            }
+        }
+        let is_linear = |value: Value| match value {
+            Value::Tensor(tensor) => reached.contains(&tensor),
+            Value::Uniform(own) => self.as_tensor(own).is_some_and(|own| reached.contains(&own)),
+        };
+        let is_zero = |value: Value| {
+            let tensor = match value {
+                Value::Tensor(tensor) => Some(tensor),
+                Value::Uniform(own) => self.as_tensor(own),
+            };
+            steps.iter().any(|step| {
+                matches!(step, Step::Define(own) if Some(own.tensor) == tensor && self.is_number(own.body, 0.0))
+            }) || matches!(value, Value::Uniform(own) if self.is_number(own, 0.0))
+        };
+        if !pulled.iter().all(|own| is_linear(own.1) || is_zero(own.1)) {
+            return Err(error!(
+                Derivative,
+                "the rule for this gives an adjoint that does not depend on the one it takes"
+            )
+            .at(&call.place)
+            .help("multiply by that, or write `0` where the derivative is zero"));
         }
         Ok((steps, pulled))
     }

@@ -64,7 +64,7 @@ impl Kernel {
     /// which must be away from any kink. This is how a rule is tested.
     ///
     /// The forward mode must agree with central differences along one direction, to five digits in
-    /// `f64` and two in `f32`, and the reverse mode with the forward. The error says where they do not.
+    /// `f64` and two in `f32`, and the reverse mode with the forward. The error says where they do not. A slope that is lost in the rounding of the value passes, so prefer `f64`.
     ///
     /// ```
     /// let jit = redpoll::Jit::new()?;
@@ -100,7 +100,8 @@ impl Kernel {
             if is_narrow { f32::EPSILON.into() } else { f64::EPSILON },
         );
 
-        let mut verdict = Ok(());
+        // How far apart the first attempt found the two. Another step clears that only if its rounding could not hide it.
+        let (mut verdict, mut gap) = (Ok(()), 0.0);
         for (attempt, step) in STEPS[usize::from(is_narrow)].into_iter().enumerate() {
             let step =
                 step * Some(largest(numbers(&point))).filter(|&own| own > 0.0).unwrap_or(1.0);
@@ -113,13 +114,16 @@ impl Kernel {
             let (above, below) = (above?, below?);
             let mismatch = self.outputs().enumerate().find_map(|(at, output)| {
                 let views = [&tangents[at], &above[at], &below[at]].map(Tensor::view);
-                let allowed = tolerance * largest(numbers(&views[0])) + 8.0 * epsilon * largest(numbers(&views[1])) / step;
+                let (scale, noise) = (largest(numbers(&views[0])), 8.0 * epsilon * largest(numbers(&views[1])) / step);
+                let hides = attempt > 0 && noise > f64::max(gap / 2.0, scale / 20.0);
+                let allowed = tolerance * scale + if hides { gap / 2.0 } else { noise };
                 views.iter().flat_map(View::entries).find_map(|entry| {
                     let at = entry.coordinates();
                     let [tangent, above, below] = views.each_ref().map(|own| own.get(at).map_or(0.0, Scalar::to_f64));
                     let slope = if above == below { 0.0 } else { (above - below) / (2.0 * step) };
                     let element = if at.is_empty() { String::new() } else { format!("{at:?}") };
                     ((tangent - slope).abs() > allowed || tangent.is_nan() || slope.is_nan()).then(|| {
+                        gap = if attempt == 0 { (tangent - slope).abs() } else { gap };
                         error!(Derivative, "along `{name}`, the derivative of `{output}{element}` is {tangent}, but differences give {slope}")
                     })
                 })

@@ -131,6 +131,14 @@ impl Stager<'_> {
                 if let Item::Unset | Item::Never = result {
                     return Err(crate::stage::interface::unassigned(name).into());
                 }
+                if *kind == Derivative::Vjp && matches!(result, Item::Tuple(_)) {
+                    return Err(error!(
+                        Derivative,
+                        "`{name}` is a tuple, and no input can be its adjoint"
+                    )
+                    .help("assign its parts, and list them in `Options::outputs`")
+                    .into());
+                }
                 stager
                     .outputs(*kind, result)
                     .map_err(|error| error.context(format_args!("`{name}`")))?;

@@ -8,10 +8,11 @@ fn mistakes_in_derivatives_are_explained() {
     jit.define_fn("opaque", |x: f64| x).unwrap();
     jit.define(
         "fn short(a, b) = a * b; derivative short(a, b) = b
-         fn wide(v: _[_]) = v; derivative wide(v) -> y, dy = [1.0; len(v) + 1]
+         fn wide(v: _[_]) = v; derivative wide(v) -> y, dy = [dy[0]; len(v) + 1]
          fn pair(x) = (x, x); derivative pair(x) = 1
          fn wrong(x) = x * x; derivative wrong(x) = x
-         fn bent(x) = x; derivative bent(x) -> y, dy = dy + dy * dy
+         fn bent(x) = x; derivative bent(x) -> y, dy = dy + 1
+         fn deaf(x) = x * x; derivative deaf(x) -> y, dy = 2 * x
          fn endless(x) = x; derivative endless(x) = grad(@endless)(x)",
     )
     .unwrap();
@@ -37,6 +38,8 @@ fn mistakes_in_derivatives_are_explained() {
         gradient("short(x[0], x[1])", "x"),
         gradient("pair(x[0]).0", "x"),
         gradient("endless(x[0])", "x"),
+        compile("jvp(@deaf, x[0], 1).1"),
+        kernel("t = (x[0], x[1])").and_then(|own| own.vjp(["x"])?.eval((&x, 3, 1.0)).map(drop)),
         kernel("wide(x)[0]").and_then(|own| own.grad(["x"])?.eval((&x, 3)).map(drop)),
         jit.define("derivative nothing(x) = 1").map(drop),
         jit.define("derivative sin(x) = 1").map(drop),

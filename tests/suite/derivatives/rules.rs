@@ -46,6 +46,39 @@ fn a_rule_replaces_the_derivative_of_any_kind_of_operator() {
 }
 
 #[test]
+fn a_pullback_that_branches_on_its_adjoint_serves_the_forward_mode() {
+    let jit = Jit::new().unwrap();
+    jit.define(
+        "fn skip(x) = x * x * x
+         derivative skip(x) -> y, dy = if dy == 0 { 0.0 } else { 3 * x * x * dy }
+         fn half(v: _[_]) = v / 2
+         derivative half(v) -> y, dy = {
+             let (mut sum, mut term) = (0 * dy, dy)
+             loop { let size max= abs(term[i]); if size < 1e-15 { break }; term = term / 3; sum = sum + term }
+             sum
+         }
+         fn flat(v: _[_]) = v
+         derivative flat(v) -> y, dy = 0",
+    )
+    .unwrap();
+    assert_values(
+        &jit,
+        &[
+            ("[jvp(@skip, 2, 1).1, hessian(@skip)(2)]", &[12.0, 12.0]),
+            ("jvp(@half, [1.0, 2.0], [4.0, 6.0]).1", &[2.0, 3.0]),
+            ("jvp(@flat, [1.0], [4.0]).1", &[0.0]),
+        ],
+    );
+}
+
+#[test]
+fn rounding_does_not_hide_a_wrong_rule() {
+    let jit = Jit::new().unwrap();
+    jit.define("fn raised(x) = 1000 + x * x; derivative raised(x) = 3 * x").unwrap();
+    assert!(jit.kernel("raised(x)").unwrap().check_derivatives(["x"], &[&1f32]).is_err());
+}
+
+#[test]
 fn a_new_rule_recompiles_exactly_the_derivatives_that_used_it() {
     let jit = Jit::new().unwrap();
     jit.define("fn f(x) = x * x; fn g(x) = sin(x)").unwrap();

@@ -8,7 +8,9 @@ use crate::sparse::{any_format, entries, listed, scattered};
 use crate::support::{Match, Suite, seeds};
 
 /// Each takes the sparse matrix `A`, the vector `x` and the dense matrix `D`.
-const KERNELS: [&str; 10] = [
+const KERNELS: [&str; 12] = [
+    "C[i,j] += A[i,k] * A[k,j]; y[i] += C[i,j] * x[j]; s += y[i] * y[i]",
+    "C[i,j] += A[i,k] * A[j,k] * x[k]; Y[i,f] += C[i,j] * D[j,f]; s += sin(Y[i,f])",
     "y[i] += A[i,j] * x[j]; s += y[i] * y[i]",
     "Y[j,k] += A[i,j] * D[i,k]; s += sin(Y[j,k])",
     "C[i,j] += A[i,j] * D[i,k] * D[j,k]; s += C[i,j] * C[i,j]",
