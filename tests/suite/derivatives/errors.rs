@@ -39,7 +39,8 @@ fn mistakes_in_derivatives_are_explained() {
         gradient("pair(x[0]).0", "x"),
         gradient("endless(x[0])", "x"),
         compile("jvp(@deaf, x[0], 1).1"),
-        kernel("t = (x[0], x[1])").and_then(|own| own.vjp(["x"])?.eval((&x, 3, 1.0)).map(drop)),
+        kernel("t = (x[0], x[1])")
+            .and_then(|own| own.vjp(["x"])?.compile((&x, 3, 1.0), (&mut 0.0, &mut [0.0; 2]))),
         kernel("wide(x)[0]").and_then(|own| own.grad(["x"])?.eval((&x, 3)).map(drop)),
         jit.define("derivative nothing(x) = 1").map(drop),
         jit.define("derivative sin(x) = 1").map(drop),

@@ -1,5 +1,4 @@
-//! The sparse workloads as loops tuned by hand. Like Redpoll, they learn their extents at run time,
-//! trust validated indices, and keep only memory from call to call.
+//! The peers of the sparse rows. Like Redpoll, they trust validated indices.
 
 use crate::data::Csr;
 

@@ -1,9 +1,9 @@
-//! The operands of the sparse workloads.
+//! The operands of the workloads.
 
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use redpoll::{Format, Tensor, View, io};
+use redpoll::{DType, Element, Format, Tensor, View, io};
 
 /// Compressed rows, as the peers take them.
 #[derive(Clone, Default, PartialEq)]
@@ -67,40 +67,74 @@ impl Csr {
     }
 }
 
+impl From<sprs::CsMatI<f64, u32>> for Csr {
+    fn from(matrix: sprs::CsMatI<f64, u32>) -> Csr {
+        let (columns, (starts, indices, values)) = (matrix.cols(), matrix.into_raw_storage());
+        Csr { columns, starts, indices, values }
+    }
+}
+
+impl From<faer::sparse::SparseColMat<u32, f64>> for Csr {
+    fn from(transpose: faer::sparse::SparseColMat<u32, f64>) -> Csr {
+        let (pattern, values) = transpose.into_parts();
+        let (columns, _, starts, _, indices) = pattern.into_parts();
+        Csr { columns, starts, indices, values }
+    }
+}
+
+/// Standard normal numbers, as `f32` or `f64`.
+pub fn normal<T: Element>(rng: &mut Rng, shape: &[usize]) -> Tensor {
+    let draw =
+        |_| (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+    let values = (0..shape.iter().product()).map(draw);
+    match T::DTYPE {
+        DType::F32 => Tensor::new(values.map(|own| own as f32).collect(), shape),
+        _ => Tensor::new(values.collect(), shape),
+    }
+    .unwrap()
+}
+
 pub fn weights(rng: &mut Rng, len: usize) -> Vec<f64> {
     (0..len).map(|_| 0.5 + rng.f64()).collect()
 }
 
-/// A file of the public data, if `REDPOLL_DATA` names the folder that has it.
-pub fn public(name: &str) -> Option<Tensor> {
-    let path = PathBuf::from(std::env::var_os("REDPOLL_DATA")?).join(name);
-    Some(io::load(path).unwrap())
+/// A file of the public data, if `REDPOLL_DATA` names the folder that has it, repeated along the diagonal.
+pub fn public(name: &str, copies: usize) -> Option<Tensor> {
+    let one = io::load(PathBuf::from(std::env::var_os("REDPOLL_DATA")?).join(name)).unwrap();
+    let (view, shape) = (one.view(), one.shape());
+    let copy = |copy: usize| {
+        view.entries().map(move |entry| {
+            let at = entry.coordinates().iter().zip(shape).map(|(at, extent)| at + copy * extent);
+            (at.collect::<Vec<_>>(), entry.value().to_f64())
+        })
+    };
+    let shape: Vec<_> = shape.iter().map(|extent| extent * copies).collect();
+    Some(Tensor::from_entries(&shape, &view.format(), (0..copies).flat_map(copy)).unwrap())
 }
 
-/// The pattern of a public matrix, with new weights.
-pub fn reweighted(name: &str) -> Option<Csr> {
-    let matrix = public(name)?;
+/// The pattern of a matrix, with new weights.
+pub fn reweighted(matrix: &Tensor) -> Csr {
     let ones = matrix
         .view()
         .entries()
         .map(|entry| (entry.coordinates().to_vec(), 1.0))
         .collect::<Vec<_>>();
     let pattern = Csr::of(&Tensor::from_entries(matrix.shape(), &Format::csr(), ones).unwrap());
-    Some(Csr { values: weights(&mut Rng::with_seed(1), pattern.values.len()), ..pattern })
+    Csr { values: weights(&mut Rng::with_seed(1), pattern.values.len()), ..pattern }
 }
 
 /// Ten million entries in a million rows and columns. Both kinds of degree follow a power law with
 /// the exponent 2.5, independently.
-pub fn power_law() -> Csr {
-    const NODES: usize = 1_000_000;
+pub fn power_law(scale: usize) -> Csr {
+    let nodes = scale * 1_000_000;
     let mut rng = Rng::with_seed(2);
     let labels = [(); 2].map(|()| {
-        let mut labels: Vec<_> = (0..NODES).collect();
+        let mut labels: Vec<_> = (0..nodes).collect();
         rng.shuffle(&mut labels);
         labels
     });
-    let mut node = |side: usize| labels[side][(rng.f64().powi(3) * NODES as f64) as usize];
-    let entries = (0..10_005_000).map(|_| ([node(0), node(1)], 1.0));
-    let pattern = Csr::of(&Tensor::from_entries(&[NODES; 2], &Format::csr(), entries).unwrap());
+    let mut node = |side: usize| labels[side][(rng.f64().powi(3) * nodes as f64) as usize];
+    let entries = (0..scale * 10_005_000).map(|_| ([node(0), node(1)], 1.0));
+    let pattern = Csr::of(&Tensor::from_entries(&[nodes; 2], &Format::csr(), entries).unwrap());
     Csr { values: weights(&mut rng, pattern.values.len()), ..pattern }
 }

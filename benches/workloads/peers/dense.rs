@@ -1,12 +1,11 @@
-//! Each workload as a Rust programmer who cares about speed would write it. Like a kernel, each
-//! learns its extents at run time.
+//! The peers of the dense rows.
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView1, ArrayView2, ArrayViewMut1, ArrayViewMut2, Zip, s};
 
-type Shapes<'a> = &'a [&'a [usize]];
+pub type Shapes<'a> = &'a [&'a [usize]];
 
 /// Folds as a tree, which vectorises where a chain would not. `N` is a power of two.
 #[inline(always)]
@@ -22,7 +21,7 @@ fn fold_halves<T: Copy, const N: usize>(mut lanes: [T; N], op: impl Fn(T, T) -> 
 }
 
 /// Folds in `N` accumulators, which lets the compiler vectorise.
-fn fold_lanes<T: Copy, const N: usize>(values: &[T], identity: T, op: impl Fn(T, T) -> T) -> T {
+pub fn fold_lanes<T: Copy, const N: usize>(values: &[T], identity: T, op: impl Fn(T, T) -> T) -> T {
     let (chunks, rest) = values.as_chunks::<N>();
     let lanes = chunks
         .iter()

@@ -1,0 +1,90 @@
+//! Times contenders when the scoreboard asks, so that they take turns with its own.
+//!
+//! Each row is announced by a line of JSON. A request is a line with a contender's number and the seconds to
+//! spend, and its answer is the best time of a call in nanoseconds. An empty line ends the row.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use redpoll::{Input, Jit, Options, Tensor, View, io};
+
+use crate::contest::Contest;
+use crate::machine;
+
+/// Calls are timed in batches that take at least this long.
+const BATCH: Duration = Duration::from_micros(200);
+
+pub fn greet() {
+    let ([one, two], bandwidth) = ([1, 2].map(machine::flops), machine::bandwidth());
+    println!(r#"{{"flops": {one}, "flops_of_two": {two}, "bandwidth": {bandwidth}}}"#);
+}
+
+/// Writes a tensor's arrays, and describes it in JSON.
+fn export(folder: &Path, name: &str, view: &View<'_>) -> String {
+    let save = |part: &str, view: View<'_>| {
+        io::save(&[(folder.join(format!("{name}.{part}.npy")), view)]).unwrap()
+    };
+    for (at, indices) in view.indices().iter().enumerate() {
+        let indices = indices.as_slice::<u32>().unwrap();
+        save(&at.to_string(), View::new(indices, &[indices.len()]).unwrap());
+    }
+    match (view.data::<f64>(), view.data::<f32>()) {
+        (Ok(data), _) if view.is_sparse() => {
+            save("values", View::new(data, &[data.len()]).unwrap())
+        }
+        (_, Ok(data)) if view.is_sparse() => {
+            save("values", View::new(data, &[data.len()]).unwrap())
+        }
+        _ => save("values", view.clone()),
+    }
+    format!(
+        r#"{{"name": "{name}", "shape": {:?}, "arrays": {}}}"#,
+        view.shape(),
+        view.indices().len()
+    )
+}
+
+/// The most memory that a first call holds, with its result. A new thread has no scratch memory yet.
+fn memory(contest: &Contest<'_>) -> usize {
+    let kernel =
+        Jit::new().unwrap().kernel_with(contest.text, &Options::new().parallel(false)).unwrap();
+    let (inputs, mut result): (Vec<_>, _) =
+        (contest.inputs.iter().map(|own| own.as_view()).collect(), Tensor::default());
+    kernel.compile(contest.inputs, &mut result).unwrap();
+    let call = || {
+        let inputs: Vec<_> = inputs.iter().map(|own| own as &dyn Input).collect();
+        machine::peak_bytes(|| kernel.run(&inputs[..], &mut result).unwrap())
+    };
+    std::thread::scope(|scope| scope.spawn(call).join().unwrap())
+}
+
+pub fn serve(folder: &Path, contest: &mut Contest<'_>) {
+    let inputs = contest.inputs.iter().enumerate();
+    let inputs: Vec<_> =
+        inputs.map(|(at, own)| export(folder, &at.to_string(), &own.as_view())).collect();
+    let mut compiles = [(); 41].map(|()| contest.compile_time());
+    compiles.sort();
+    println!(
+        r#"{{"name": "{}", "inputs": [{}], "result": {}, "contenders": {:?}, "flops": {}, "compile": {}, "memory": {}}}"#,
+        contest.name,
+        inputs.join(", "),
+        export(folder, "result", &contest.expected.view()),
+        contest.contenders(),
+        contest.flops.unwrap_or(0),
+        compiles[compiles.len() / 2].as_nanos(),
+        memory(contest),
+    );
+    for line in std::io::stdin().lines().map(Result::unwrap) {
+        let Some((contender, seconds)) = line.split_once(' ') else { return };
+        let (contender, start) = (contender.parse().unwrap(), Instant::now());
+        let (mut count, mut best) = (1, f64::INFINITY);
+        while best.is_infinite() || start.elapsed().as_secs_f64() < seconds.parse().unwrap() {
+            match contest.time(contender, count) {
+                time if time < BATCH => count *= 2,
+                time => best = best.min(time.as_nanos() as f64 / count as f64),
+            }
+        }
+        println!("{best}");
+    }
+    std::process::exit(1);
+}
