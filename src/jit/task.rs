@@ -63,7 +63,9 @@ fn given(values: &impl Inputs) -> String {
 /// The error for values that cannot be taken as a `T`. `verb` says what the task does with them.
 #[cold]
 fn misfit<T>(verb: &str, parts: &[Part]) -> Error {
-    error!(Type, "the task {verb} {}, which is no `{}`", shown(parts), std::any::type_name::<T>())
+    let pieces = std::any::type_name::<T>().split_inclusive(['<', '(', ' ']);
+    let name: String = pieces.filter_map(|piece| piece.rsplit("::").next()).collect();
+    error!(Type, "the task {verb} {}, which is no `{name}`", shown(parts))
 }
 
 impl Kernel {
@@ -295,11 +297,15 @@ impl<Y: Parts> Task<Y> {
 impl<Y: Parts> Iterator for Task<Y> {
     type Item = Result<Y>;
 
-    /// An error in the kernel is the last item. A yield that waits for a value gives an error for ever.
+    /// An error in the kernel is the last item. So is a yield that waits for a value, which ends the task.
     #[inline(always)]
     fn next(&mut self) -> Option<Result<Y>> {
         match self.resume() {
             Err(error) if error.kind() == crate::ErrorKind::Finished => None,
+            Err(error) => {
+                self.own.frame.fail();
+                Some(Err(error))
+            }
             result => result.transpose(),
         }
     }

@@ -40,8 +40,10 @@ pub(crate) fn plain(key: Key) -> Key {
 #[inline(never)]
 fn copied(source: &dyn Source, key: Key) -> Result<Tensor> {
     let view = source.as_view();
-    let tensor = if key == plain(key) { view.to_dense()? } else { view.to_format(&view.format())? };
-    if tensor.descriptor().key != key {
+    let tensor = if key == plain(key) { view.to_dense()? } else { view.to_tensor()? };
+    if tensor.descriptor().key != key
+        || key.is_sparse() && tensor.sparse_type() != source.sparse_type()
+    {
         return Err(error!(Internal, "a copy has another type than its original"));
     }
     Ok(tensor)
@@ -248,6 +250,17 @@ impl Frame {
         Ok(fits)
     }
 
+    /// Ends the task, and drops all its tensors but the task-local ones.
+    pub fn fail(&mut self) {
+        let layout = layout_of(&self.executable);
+        for (at, slot) in self.slots.iter_mut().enumerate() {
+            slot.take_if(|_| {
+                layout.locals.iter().all(|own| own.rank == 0 || own.place != Some(at))
+            });
+        }
+        (self.words[0], self.callers) = (FAILED, None);
+    }
+
     pub fn word(&self, part: Part) -> u64 {
         part.place.filter(|_| part.rank == 0).map_or(0, |at| self.words[at])
     }
@@ -383,13 +396,7 @@ unsafe fn finish(frame: *mut Frame, status: u32, context: *mut Context) -> Resul
     let failure = if let ENDED | UNREADY = status { 0 } else { status };
     // SAFETY: as the caller promises.
     if let Err(error) = unsafe { frame.executable.finish(failure, context) } {
-        let layout = layout_of(&frame.executable);
-        for (at, slot) in frame.slots.iter_mut().enumerate() {
-            slot.take_if(|_| {
-                layout.locals.iter().all(|own| own.rank == 0 || own.place != Some(at))
-            });
-        }
-        (frame.words[0], frame.callers) = (FAILED, None);
+        frame.fail();
         return Err(Halt::Failed(error));
     }
     match status {
@@ -413,7 +420,9 @@ impl Running {
 }
 
 impl Frame {
-    fn perform(&mut self, number: usize, most_calls: usize) -> Result<()> {
+    fn perform(&mut self, number: usize, context: &Context) -> Result<()> {
+        let (watch, account) = context.limits();
+        let most_calls = watch.depth.load(Relaxed);
         let Frame { words, slots, callers, executable, .. } = self;
         let layout = layout_of(executable);
         match &layout.operations[number] {
@@ -430,7 +439,12 @@ impl Frame {
             Operation::Claim(moves) => {
                 for &[from, to] in moves {
                     slots[to] = slots[from].take();
-                    slots[to].iter_mut().try_for_each(Tensor::make_writable)?;
+                    if let Some(tensor) =
+                        slots[to].as_mut().filter(|own| own.is_shared() && !own.view().is_sparse())
+                    {
+                        account.map_or(Ok(()), |account| account.charge(tensor.bytes()))?;
+                        tensor.make_writable()?;
+                    }
                 }
             }
             Operation::Call { words: saved, slots: held, routine, .. } => {
@@ -480,6 +494,6 @@ impl Sinks for Running {
 
     unsafe fn operate(&mut self, operation: usize, context: &Context) -> Result<()> {
         // SAFETY: as the caller promises.
-        unsafe { (*self.frame()).perform(operation, context.limits().0.depth.load(Relaxed)) }
+        unsafe { (*self.frame()).perform(operation, context) }
     }
 }

@@ -11,8 +11,9 @@ use crate::tensor::{DType, Literal, TensorType};
 /// The error for what meets the host from inside an index statement.
 pub(super) fn misplaced(callee: Callee, place: &Place) -> Error {
     match callee {
-        Callee::Yield => error!(Type, "an index statement cannot yield").help("write a `for` loop"),
-        _ => error!(Type, "`task_local()` cannot depend on an index")
+        Callee::Yield => error!(Type, "an index statement cannot yield")
+            .help("write a `for` loop, also in place of calling a function of scalars on a tensor"),
+        _ => error!(Type, "`task_local()` cannot be in a branch or a loop of an index statement")
             .help("read it before the statement"),
     }
     .at(place)
@@ -39,7 +40,7 @@ impl Stager<'_> {
         let taken = ty
             .map_or(Some(Ty::Tuple(Vec::new())), |ty| sample(&self.resolved(ty), None))
             .ok_or_else(|| {
-            error!(Type, "the value that a yield is handed needs its type written")
+            error!(Type, "the value that a yield is handed needs its element type and rank written")
                 .at(place)
                 .help("write `let v: f64 = yield ..`, or `let v: f64[_] = yield ..`")
         })?;

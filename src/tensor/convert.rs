@@ -1,9 +1,14 @@
 //! Makes tensors from entries, and from tensors in other formats.
 
+use std::sync::Arc;
+
 use super::draft::Draft;
 use super::layout::check_shape;
+use super::sparse::Sparse;
+use super::values::{Sealed as _, try_copied};
 use super::{
-    Assembly, Blueprint, Coordinates, Element, Entries, Format, Scalar, Tensor, View, element_count,
+    Assembly, Blueprint, Coordinates, Element, Entries, Format, Indices, Scalar, Tensor, View,
+    element_count,
 };
 use crate::error::{ErrorKind, Result, error};
 
@@ -86,6 +91,16 @@ impl Tensor {
 }
 
 impl View<'_> {
+    /// A copy. That of a sparse tensor has the very same type and entries.
+    pub(crate) fn to_tensor(&self) -> Result<Tensor> {
+        let Some(sparse) = &self.sparse else { return self.to_dense() };
+        let arrays = sparse.arrays.iter().map(Indices::copied).collect::<Result<_>>()?;
+        let mut copy = Sparse { ty: sparse.ty.clone(), arrays, words: Vec::new() };
+        copy.seal(self.shape(), sparse.words[0]);
+        let values = super::for_dtype!(self.dtype(), T => T::wrap(try_copied(self.data::<T>()?)?));
+        Ok(Tensor::assemble(Arc::new(self.layout.clone()), Arc::new(values), Some(Arc::new(copy))))
+    }
+
     /// Copies the tensor into another format, leaving out the elements that equal the fill.
     ///
     /// Every element keeps its value. With another fill, the gaps therefore become entries.

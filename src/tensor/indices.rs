@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use super::values::try_resize;
+use super::values::{try_copied, try_resize};
 use crate::error::Result;
 
 /// An integer type for a sparse tensor's index arrays: `u32`, `i32`, `u64`, `i64` or `usize`.
@@ -55,6 +55,10 @@ macro_rules! index_types {
             #[inline]
             pub(super) fn for_each(&self, stretch: Range<usize>, mut visit: impl FnMut(usize)) {
                 match &self.0 { $(Array::$variant(array) => array[stretch].iter().for_each(|&at| visit(at as usize))),* }
+            }
+
+            pub(super) fn copied(&self) -> Result<Indices<'static>> {
+                Ok(match &self.0 { $(Array::$variant(array) => try_copied(array)?.into()),* })
             }
 
             pub(super) fn address(&self) -> usize {

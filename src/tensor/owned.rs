@@ -174,7 +174,7 @@ impl Tensor {
     }
 
     #[inline]
-    pub(super) fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         let owners = Arc::strong_count(&self.values);
         // Reads through a clone that was just dropped must end before any write here begins.
         fence(Ordering::Acquire);

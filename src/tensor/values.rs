@@ -215,6 +215,13 @@ pub(crate) fn try_resize<T: Clone + Default>(values: &mut Vec<T>, len: usize) ->
     Ok(())
 }
 
+pub(super) fn try_copied<T: Copy>(values: &[T]) -> Result<Vec<T>> {
+    let mut copy = Vec::new();
+    super::allowance::reserve(&mut copy, values.len())?;
+    copy.extend_from_slice(values);
+    Ok(copy)
+}
+
 /// A vector of `len` zeros.
 pub(crate) fn try_filled<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();

@@ -274,3 +274,39 @@ fn mistakes_with_tasks_are_explained() {
     ];
     insta::assert_snapshot!(cases.map(|case| format!("{:?}\n", case.unwrap_err())).join("\n"));
 }
+
+#[test]
+fn a_borrowed_sparse_input_keeps_its_type_and_its_entries() {
+    let wide = View::csr([2, 2], &[0usize, 1, 3], &[1i64, 0, 1], &[3.0, -1.0, 0.0]).unwrap();
+    let narrow = View::csr([2, 2], &[0i32, 1, 3], &[1u32, 0, 1], &[3.0, -1.0, 0.0]).unwrap();
+    for view in [wide, narrow] {
+        let [sums, doubled] = [false, true].map(|doubles| {
+            let text =
+                if doubles { "yield A * 2" } else { "let y[i] += A[i,j] * (j + 1); yield y" };
+            let mut task = Jit::new().unwrap().kernel(text).unwrap().task::<Tensor>(&view).unwrap();
+            task.resume().unwrap().unwrap().to_vec::<f64>().unwrap()
+        });
+        assert_eq!((sums, doubled), (vec![6.0, -1.0], vec![0.0, 6.0, -2.0, 0.0]));
+    }
+}
+
+#[test]
+fn iterating_ends_at_a_yield_that_waits() {
+    let task =
+        Jit::new().unwrap().kernel("let a: f64 = yield 1.0; a").unwrap().task::<f64>(()).unwrap();
+    assert_eq!(Vec::from_iter(task.take(9).map(|own| own.ok())), [Some(1.0), None]);
+}
+
+#[test]
+fn copying_a_shared_tensor_counts_against_the_memory_limit() {
+    let x = Tensor::new(vec![0.0; 1 << 12], &[1 << 12]).unwrap();
+    let mut task = Jit::new()
+        .unwrap()
+        .kernel("let mut y = x; y[0] = 1; yield y")
+        .unwrap()
+        .task::<Tensor>(&x)
+        .unwrap();
+    let error = task.clone().resume_within(&Limits::new().memory(1 << 10), ()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit);
+    assert!(task.resume_within(&Limits::new().memory(1 << 16), ()).is_ok());
+}
