@@ -10,7 +10,7 @@ use crate::lower::lower;
 use crate::resume::state_machine;
 use crate::runtime::Executable;
 use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
-use crate::tensor::{DType, Tag};
+use crate::tensor::{DType, Specialising, Tag};
 use crate::transform::{Freedom, transform};
 use crate::trial::try_local_claims;
 use crate::world::{Log, World};
@@ -52,6 +52,7 @@ pub(crate) struct Spec {
     pub freedom: Freedom,
     pub backend: Backend,
     pub parallel: bool,
+    pub specialising: Specialising,
 }
 
 /// How far [`Spec::pipeline`] got.

@@ -36,7 +36,8 @@ def main():
             venv.create(home, with_pip=True)
             subprocess.run([python, "-m", "pip", "install", "--quiet", *PACKAGES], check=True)
             (home / "installed").touch()
-        os.execv(python, [python, *sys.argv])
+        # NumPy asks for huge pages by itself. This gives them to every contender.
+        os.execve(python, [python, *sys.argv], os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"})
 
     import contest
     import report

@@ -29,8 +29,12 @@ pub fn flops(threads: usize) -> f64 {
     (2 * CHAINS * STEPS * threads) as f64 / best_seconds(20, all)
 }
 
-/// `a = b + 3c`, around the caches where the CPU can.
 fn triad(a: &mut [f64], b: &[f64], c: &[f64]) {
+    a.iter_mut().zip(b).zip(c).for_each(|((a, b), c)| *a = b + 3.0 * c);
+}
+
+/// The same around the caches, where the CPU can.
+fn streaming_triad(a: &mut [f64], b: &[f64], c: &[f64]) {
     #[cfg(all(target_arch = "x86_64", target_feature = "avx"))]
     {
         use std::arch::x86_64::{__m256d, _mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
@@ -45,13 +49,15 @@ fn triad(a: &mut [f64], b: &[f64], c: &[f64]) {
         }
     }
     #[cfg(not(all(target_arch = "x86_64", target_feature = "avx")))]
-    a.iter_mut().zip(b).zip(c).for_each(|((a, b), c)| *a = b + 3.0 * c);
+    triad(a, b, c);
 }
 
 /// The bytes that one core reads and writes in a second, in STREAM's triad on 384 MiB.
 pub fn bandwidth() -> f64 {
     let [mut a, b, c] = [1.0, 2.0, 3.0].map(|value| vec![value; 1 << 24]);
-    (3 * size_of_val(&a[..])) as f64 / best_seconds(20, || triad(black_box(&mut a), &b, &c))
+    let seconds =
+        [triad, streaming_triad].map(|form| best_seconds(30, || form(black_box(&mut a), &b, &c)));
+    (3 * size_of_val(&a[..])) as f64 / seconds[0].min(seconds[1])
 }
 
 static HELD: AtomicIsize = AtomicIsize::new(0);

@@ -66,7 +66,7 @@ impl Handle {
                 .load()
                 .iter()
                 .map(|held| &held.1)
-                .find(|entry| entry.key.1 == *signature)
+                .find(|entry| entry.serves(signature))
                 .cloned()
         };
         if let Some(entry) = find() {

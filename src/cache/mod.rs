@@ -26,6 +26,7 @@ use crate::compile::Spec;
 use crate::error::Result;
 use crate::runtime::Executable;
 use crate::stage::Signature;
+use crate::tensor::Specialising;
 use crate::world::{Log, World};
 
 const DEFAULT_BUDGET: usize = 64 << 20;
@@ -60,6 +61,7 @@ pub(crate) struct Program {
     pub identity: Arc<str>,
 }
 
+/// The signature here has no sizes, so that the variants for those share a slot.
 type SlotKey = (Arc<str>, Signature);
 
 /// The code for one program and signature, in each world that needs its own.
@@ -86,6 +88,12 @@ pub(crate) struct Entry {
 impl Entry {
     fn is_valid_in(&self, world: &World) -> bool {
         self.lookups.holds_in(world)
+    }
+
+    /// Whether its code takes a call of this signature.
+    fn serves(&self, signature: &Signature) -> bool {
+        let own = &self.executable.signature;
+        own == signature || own.sizes.is_empty() && *own == signature.without_sizes()
     }
 
     /// Writes only after the clock has passed, so that threads do not fight over the cache line.
@@ -141,19 +149,25 @@ impl Cache {
 
     /// Code that is valid in `world`, compiled if need be.
     fn fetch(&self, program: &Program, signature: &Signature, world: &World) -> Result<Arc<Entry>> {
-        let key = (program.identity.clone(), signature.clone());
+        let key = (program.identity.clone(), signature.without_sizes());
         let compiling = self.slots.entry(key.clone()).or_default().compiling.clone();
         let result = {
             let _turn = compiling.lock();
+            let mut has_others = false;
             let cached = self.slots.get(&key).and_then(|slot| {
-                slot.entries.iter().find(|entry| entry.is_valid_in(world)).cloned()
+                let valid = slot.entries.iter().filter(|entry| entry.is_valid_in(world));
+                valid.inspect(|_| has_others = true).find(|entry| entry.serves(signature)).cloned()
             });
+            // Sizes that have changed once are likely to change again.
+            let is_general = has_others && program.spec.specialising == Specialising::Once;
             match cached {
                 Some(entry) => {
                     self.hits.fetch_add(1, Relaxed);
                     Ok(entry)
                 }
-                None => self.compile(program, &key, world),
+                None => {
+                    self.compile(program, &key, if is_general { &key.1 } else { signature }, world)
+                }
             }
         };
         drop(compiling);
@@ -161,8 +175,14 @@ impl Cache {
         result
     }
 
-    fn compile(&self, program: &Program, key: &SlotKey, world: &World) -> Result<Arc<Entry>> {
-        let (executable, lookups) = program.spec.compile(&key.1, world)?;
+    fn compile(
+        &self,
+        program: &Program,
+        key: &SlotKey,
+        signature: &Signature,
+        world: &World,
+    ) -> Result<Arc<Entry>> {
+        let (executable, lookups) = program.spec.compile(signature, world)?;
         self.compiles.fetch_add(1, Relaxed);
         let entry = Arc::new(Entry {
             bytes: executable.bytes() + lookups.bytes() + 2 * key.0.len() + size_of::<Entry>(),

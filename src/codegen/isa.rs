@@ -62,6 +62,7 @@ impl Isa {
             emitter: Emitter::Cranelift,
             fma: cranelift.has_native_fma(),
             rounding: cranelift.has_round(),
+            adds_apart: cranelift.has_native_fma() && is_amd(),
         };
         let has = |name| {
             cranelift
@@ -78,4 +79,11 @@ impl Isa {
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
         Ok(Isa { cranelift, target: Target { scalar, vector, contracts: true } })
     }
+}
+
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }

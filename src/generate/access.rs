@@ -115,7 +115,7 @@ impl Generator<'_> {
             match self.reach(&state.point, tensor, subscripts, bounds.contains(&Bound::Each)) {
                 Reach::Same => (1, None),
                 Reach::Adjacent(lanes, mask) => (lanes, mask),
-                Reach::Apart => return self.by_lanes(state, access),
+                Reach::Apart => return self.gather(state, access),
             };
         let coordinates: Vec<_> =
             subscripts.iter().map(|&subscript| self.subscript(state, subscript)).collect();

@@ -71,6 +71,7 @@ impl Generator<'_> {
                 self.compare(prim, a, b)
             }
             _ if dtype.is_float() || self.b.lanes(&[a, b]) == 1 => self.b.prim(prim, &[a, b]),
+            Prim::Le if let Some([a, b]) = self.as_strict(a, b) => self.compare(Prim::Lt, a, b),
             Prim::Ne | Prim::Le => {
                 let opposite =
                     self.compare(if prim == Prim::Ne { Prim::Eq } else { Prim::Lt }, b, a);
@@ -86,6 +87,15 @@ impl Generator<'_> {
                 self.b.lt(a, b)
             }
             _ => self.b.prim(prim, &[a, b]),
+        }
+    }
+
+    /// The operands of a `<` that says `a <= b`, if one of these integers is a small constant.
+    fn as_strict(&mut self, a: Value, b: Value) -> Option<[Value; 2]> {
+        let small = |value| self.b.function.integer(value).filter(|own| (1..1 << 30).contains(own));
+        match (small(a), small(b)) {
+            (Some(least), _) => Some([self.b.bits(a, least as u64 - 1), b]),
+            (_, most) => most.map(|most| [a, self.b.bits(b, most as u64 + 1)]),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::ir::{Argument, TensorId};
 use crate::machine::abi::{Holder, Host, WORD_REGISTERS};
 use crate::machine::{Motion, Type, Value, Values};
 use crate::stage::Signature;
-use crate::tensor::{DType, Descriptor, Key, Passing, Scalar, Tensor};
+use crate::tensor::{DType, Descriptor, Key, Measure, Passing, Scalar, Tensor};
 
 /// Where an argument is: an array, and the offset of its descriptor.
 pub(super) type Slot = (Value, usize);
@@ -145,20 +145,23 @@ impl Generator<'_> {
         .map(|field| self.field(slot, field));
         let stride = |axis| match ty.unit_axis == Some(axis) || ty.is_sparse() {
             true => self.b.word(1),
-            false => self.field((strides, 0), 8 * axis),
+            false => match self.program.size(tensor, Measure::Stride(axis)) {
+                Some(stride) => self.b.word(stride),
+                None => self.field((strides, 0), 8 * axis),
+            },
         };
         let strides = (0..ty.rank()).map(stride).collect();
         let count = ty.storage.as_ref().map_or(0, |storage| 1 + 2 * storage.array_count());
         let fill = self.program.tensors[tensor].fill.map(|fill| self.invariant(fill));
         let arrays = (0..count).map(|at| self.field((arrays, 0), 8 * at)).collect();
-        Held {
-            data,
-            holder: None,
-            shape: shape.unwrap_or_else(|| self.described_shape(slot, ty.rank())),
-            strides,
-            arrays,
-            fill,
+        let mut shape = shape.unwrap_or_else(|| self.described_shape(slot, ty.rank()));
+        for (axis, extent) in shape.iter_mut().enumerate() {
+            *extent = self
+                .program
+                .size(tensor, Measure::Extent(axis))
+                .map_or(*extent, |known| self.b.word(known));
         }
+        Held { data, holder: None, shape, strides, arrays, fill }
     }
 
     /// Has the host fit an output to the result, unless it fits already.

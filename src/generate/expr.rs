@@ -36,6 +36,8 @@ pub(super) struct Lanes {
     /// How many lanes are in range, and their mask unless all are.
     pub active: Value,
     pub mask: Option<Value>,
+    /// Which of two adjacent vectors this is, if their narrow parts are computed together.
+    pub half: Option<usize>,
 }
 
 impl Point {
@@ -57,6 +59,10 @@ pub(super) struct Facts<'a> {
     pub nest: Option<&'a Nest>,
     /// The multiplications that are part of the addition that uses them.
     fused: FxHashSet<Expr>,
+    /// What can be computed for two vectors at once.
+    pub narrow: FxHashSet<Expr>,
+    /// The sums that are computed as `a * 1 + b`.
+    pub multiplied_sums: FxHashSet<Expr>,
 }
 
 impl<'a> Facts<'a> {
@@ -79,11 +85,12 @@ impl<'a> Facts<'a> {
                 fused.extend(node.args.iter().rfind(fuses));
             }
         }
-        Facts { nest, fused }
+        Facts { nest, fused, ..Facts::plain() }
     }
 
     pub fn plain() -> Self {
-        Facts { nest: None, fused: FxHashSet::default() }
+        let [fused, narrow, multiplied_sums] = Default::default();
+        Facts { nest: None, fused, narrow, multiplied_sums }
     }
 
     pub fn bound(&self, access: Expr, axis: usize, point: &Point) -> Bound {
@@ -140,6 +147,13 @@ impl Generator<'_> {
                 pending.pop();
                 continue;
             }
+            if let Some(lanes @ Lanes { half: Some(half), .. }) = state.point.lanes
+                && state.facts.narrow.contains(&expr)
+            {
+                let value = self.half_of(state, lanes, half, expr);
+                state.known.insert(expr, value);
+                continue;
+            }
             if node.op == Op::If
                 && is_known(&node.args[0])
                 && !selects.contains(&expr)
@@ -165,11 +179,32 @@ impl Generator<'_> {
             let args: Values = operands.iter().map(|arg| state.known[arg]).collect();
             let value = match product {
                 Some(at) => self.fused(node.op == Op::Prim(Prim::Sub), at == 0, &args),
+                None if state.facts.multiplied_sums.contains(&expr) => self.scale_add(
+                    args[1],
+                    if node.op == Op::Prim(Prim::Sub) { -1.0 } else { 1.0 },
+                    args[0],
+                ),
                 None => self.apply(state, expr, &args),
             };
             state.known.insert(expr, value);
         }
         state.known[&root]
+    }
+
+    /// Evaluates an expression for both vectors of a pair, which the builder shares, and takes one half.
+    fn half_of(&mut self, state: &Evaluation<'_>, lanes: Lanes, half: usize, expr: Expr) -> Value {
+        let (first, offset) = state.point.get(lanes.index).expect("the vector loop is open");
+        let mut point = state.point.with(lanes.index, first, offset - (half * lanes.count) as i64);
+        let count = 2 * lanes.count;
+        point.lanes = Some(Lanes { count, active: self.b.word(count as i64), half: None, ..lanes });
+        let both = self.eval(&mut Evaluation::new(state.facts, &point, &[]), expr);
+        let both = self.b.splat(both, count);
+        self.b.emit(
+            machine::Op::Half(half),
+            Type { lanes: lanes.count, ..self.b.ty(both) },
+            &[both],
+            Motion::Free,
+        )
     }
 
     /// The sum or difference of a product, whose factors are first or last in `args`, and a value.
@@ -315,6 +350,23 @@ impl Generator<'_> {
         })[0]
     }
 
+    /// The evaluation, narrowed to the lane whose number is `lane` plus `more`.
+    pub(super) fn at_lane<'a>(
+        &mut self,
+        state: &Evaluation<'a>,
+        lane: Option<Value>,
+        more: usize,
+    ) -> Evaluation<'a> {
+        let mut narrowed = state.clone();
+        narrowed.known.retain(|_, &mut value| !self.b.ty(value).is_vector());
+        if let Some(Lanes { index, .. }) = narrowed.point.lanes.take() {
+            let (first, offset) = state.point.get(index).expect("the vector loop is open");
+            let first = lane.map_or(first, |lane| self.b.add(first, lane));
+            narrowed.point = narrowed.point.with(index, first, offset + more as i64);
+        }
+        narrowed
+    }
+
     /// Runs `body` for each active lane, with the evaluation narrowed to that lane. It also gets
     /// that lane of `extra`.
     pub(super) fn each_point(
@@ -330,12 +382,8 @@ impl Generator<'_> {
         };
         self.each_lane(count, active, &args, |this, lane, parts| {
             let (params, extra) = parts.split_at(state.params.len());
-            let mut narrowed = Evaluation { params: params.into(), ..state.clone() };
-            narrowed.known.retain(|_, &mut value| !this.b.ty(value).is_vector());
-            if let Some(Lanes { index, .. }) = narrowed.point.lanes.take() {
-                let (first, offset) = state.point.get(index).expect("the vector loop is open");
-                narrowed.point = narrowed.point.with(index, this.b.add(first, lane), offset);
-            }
+            let mut narrowed =
+                Evaluation { params: params.into(), ..this.at_lane(state, Some(lane), 0) };
             body(this, &mut narrowed, extra)
         })
     }

@@ -8,7 +8,7 @@ use super::{Generator, Held};
 use crate::ir::{IndexId, MatrixProduct, Operand, TensorId};
 use crate::loops::{Bound, Home, Nest};
 use crate::machine::abi::{Convention, Header, Host, Import, MAX_SHARES};
-use crate::machine::{self, Address, Builder, Inst, Motion, Type, Unit, Value};
+use crate::machine::{self, Address, Builder, Inst, Motion, Type, Value};
 use crate::tensor::{DType, Scalar};
 
 /// The work, in points times their cost, from which waking other threads pays: about 50 µs.
@@ -99,7 +99,6 @@ impl Generator<'_> {
     fn outline(
         &mut self,
         name: String,
-        unit: Unit,
         nests: &[Nest],
         extra: &[Value],
         body: impl FnOnce(&mut Generator<'_>, [Value; 2], &[Value]),
@@ -109,7 +108,7 @@ impl Generator<'_> {
             self.plan,
             self.module,
             self.target,
-            Builder::new(unit, Convention::ORDINARY),
+            Builder::new(self.target.vector, Convention::ORDINARY),
         );
         let [environment, start, end] = [1, 2, 3].map(|at| child.b.function.params[at]);
         let mut captured: Vec<Value> = Vec::new();
@@ -176,14 +175,8 @@ impl Generator<'_> {
         enter: impl FnOnce(&mut Generator<'_>, &[Value]),
     ) -> Closure {
         let lanes = super::lanes::lane_count(self.program, nest, self.target.vector);
-        // The wide emitter is also the faster to compile the many loops and branches of a merge.
-        let unit = if lanes > 1 || nest.traversal.is_some() {
-            self.target.vector
-        } else {
-            self.target.scalar
-        };
         let name = self.program.tensor_label(nest.tensor);
-        self.outline(name, unit, std::slice::from_ref(nest), extra, |child, share, extra| {
+        self.outline(name, std::slice::from_ref(nest), extra, |child, share, extra| {
             child.ranges.extend(nest.split.map(|index| (index, share)));
             enter(child, extra);
             if let Some(result) = child.nest(nest, lanes) {
@@ -302,9 +295,8 @@ impl Generator<'_> {
         let (_, mark) = self.b.reserve(0);
         let closure = match nests {
             [nest] => self.outline_nest(nest, &[], |_, _| ()),
-            _ => self.outline("tiles".into(), self.target.scalar, nests, &[], |child, share, _| {
-                child.tiles(nests, share)
-            }),
+            _ => self
+                .outline("tiles".into(), nests, &[], |child, share, _| child.tiles(nests, share)),
         };
         let shares = self.dispatch(closure, nests);
         self.b.release(mark);

@@ -8,10 +8,12 @@ mod access;
 mod actions;
 mod arithmetic;
 mod cast;
+mod collapse;
 mod control;
 mod deliver;
 mod entry;
 mod expr;
+mod gather;
 mod lanes;
 mod launch;
 mod level;
@@ -91,10 +93,12 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
         module.routines.insert(*routine, module.functions.len());
         module.functions.push((plan.program.routines[*routine].name.to_string(), function));
     }
-    // The wide emitter is the faster on long functions, and keeps its registers around a rare call.
-    let is_long = plan.actions.len() >= LONG
-        || plan.task.is_some()
-        || plan.actions.iter().any(|action| action.any(&|own| matches!(own, Action::Repeat(..))));
+    // The wide emitter is several times as fast to compile, which tells from the second nest on.
+    let nests = |action: &Action| match action {
+        Action::Run(nests) => nests.len(),
+        _ => 2 * action.bodies().len(),
+    };
+    let is_long = plan.actions.len() >= LONG || plan.actions.iter().map(nests).sum::<usize>() > 1;
     let b = match signature.is_formula() {
         true => Builder::new(target.scalar, Convention::FORMULA),
         false => {

@@ -8,7 +8,7 @@ use super::expr::{Evaluation, Facts, Lanes, Point};
 use super::sparse::{Spread, Writer};
 use crate::ir::{Expr, IndexId};
 use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
-use crate::machine::Value;
+use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::Scalar;
 use crate::world::Prim;
 
@@ -18,6 +18,11 @@ pub(super) const SERIAL_BLOCK: i64 = 512;
 const MAX_BLOCKS: u32 = 2048;
 /// A loop with a cheaper body is cancelled only between its shares.
 const POLLED_COST: u32 = 25;
+/// A loop of known length is written out if that takes no more than about this many instructions.
+const WRITTEN_OUT: usize = 128;
+
+/// The steps that a light scatter takes at a time.
+const TURNS: i64 = 4;
 
 /// A nest, with what stays the same all through it.
 pub(super) struct Walk<'a> {
@@ -29,6 +34,8 @@ pub(super) struct Walk<'a> {
     pub writer: Option<Writer>,
     /// The workspace for the fibre that the nest spreads.
     pub workspace: Option<Value>,
+    /// Whether the result is written around the caches, if it ever can be.
+    pub streams: Option<Value>,
 }
 
 impl Walk<'_> {
@@ -44,6 +51,16 @@ impl Walk<'_> {
             && (nest.loops.len() > 1 || nest.split.is_none() || nest.cost >= POLLED_COST)
     }
 
+    /// Whether the loop at `front` is the innermost of a scatter whose body costs little more than the loop.
+    fn is_light_scatter(&self, front: &Front) -> bool {
+        let nest = self.nest;
+        nest.has_copies
+            && nest.traversal.is_none()
+            && nest.cost <= 8
+            && front.depth + 1 == nest.loops.len()
+            && nest.fold_depth == nest.loops.len()
+    }
+
     fn has_edges(&self) -> bool {
         self.nest.bounds.values().flatten().any(|&bound| bound == Bound::Edge)
     }
@@ -55,12 +72,14 @@ pub(super) struct Front {
     pub depth: usize,
     pub points: Vec<Point>,
     /// Whether a [`LoopKind::Block`] is in its first block, if the walk is inside one.
-    first_block: Option<Value>,
+    pub first_block: Option<Value>,
     /// How many equal iterations the loop just entered takes at once, if not one.
     pub stretch: Option<Value>,
     pub spread: Option<Spread>,
     /// The arrays of a sparse result, if room has been made in them for the fibre being written.
     pub room: Option<[Value; 2]>,
+    /// Whether the stores are whole vectors that stream, if they may be.
+    pub streams: Option<Value>,
 }
 
 impl Front {
@@ -89,16 +108,22 @@ impl Front {
 impl Generator<'_> {
     /// Generates a nest. One that defines a scalar returns it.
     pub(super) fn nest(&mut self, nest: &Nest, lanes: usize) -> Option<Value> {
-        let facts = Facts::new(self.program, nest.body, Some(nest), nest.contracts);
+        self.collapse(nest);
+        let mut facts = Facts::new(self.program, nest.body, Some(nest), nest.contracts);
+        facts.narrow = super::lanes::narrow_parts(self.program, nest, lanes, self.b.unit());
+        facts.multiplied_sums =
+            super::lanes::multiplied_sums(self.program, nest, lanes, self.b.unit());
         let partial = nest.target.is_empty() && nest.split.is_some();
-        let walk = Walk {
+        let mut walk = Walk {
             nest,
             facts,
             lanes,
             partial,
             writer: self.writer(nest),
             workspace: self.spread_workspace(nest),
+            streams: None,
         };
+        walk.streams = self.streams(&walk);
         let front = Front {
             depth: 0,
             points: vec![Point::default()],
@@ -106,8 +131,15 @@ impl Generator<'_> {
             stretch: None,
             spread: None,
             room: None,
+            streams: None,
         };
-        self.inside(&walk, &front, &[]).first().copied()
+        let result = self.inside(&walk, &front, &[]).first().copied();
+        if let Some(streams) = walk.streams {
+            self.when(streams, true, |this| {
+                _ = this.b.emit(Op::Fence, Type::WORD, &[], Motion::Volatile)
+            });
+        }
+        result
     }
 
     /// The loops outside the accumulators, and then the stores. A scalar result is returned.
@@ -121,22 +153,56 @@ impl Generator<'_> {
         let state = |point| Evaluation::new(&walk.facts, point, &[]);
         let results = self.uncounted(|this| match &walk.nest.reduction {
             Some(reduction) => this.accumulate(walk, reduction, front),
-            None => front
-                .points
-                .iter()
-                .map(|point| this.eval(&mut state(point), walk.nest.body))
-                .collect(),
+            None => this.at_each(walk, front, &[]),
         });
         if walk.nest.target.is_empty() {
             return Some(results[0]);
         }
-        for (point, result) in front.points.iter().zip(results) {
-            match walk.nest.writes() {
-                Some(writes) if !writes.has_workspace() => self.append(walk, front, result),
-                _ => _ = self.target(walk.nest, &mut state(point), Some(result)),
-            }
+        // Nothing moves out of the arm of a branch, so the addresses that both need are found first.
+        for point in front.points.iter().filter(|_| front.streams.is_some()) {
+            self.target_address(walk.nest, &mut state(point));
         }
+        let streams = front.streams.unwrap_or_else(|| self.b.constant(Scalar::Bool(false)));
+        self.branch(streams, true, |this, streams| {
+            for (point, &result) in front.points.iter().zip(&results) {
+                match walk.nest.writes() {
+                    Some(writes) if !writes.has_workspace() => this.append(walk, front, result),
+                    _ if streams => {
+                        let (address, result) = (
+                            this.target_address(walk.nest, &mut state(point)),
+                            this.b.splat(result, walk.lanes),
+                        );
+                        this.b.stream(result, address);
+                    }
+                    _ => _ = this.target(walk.nest, &mut state(point), Some(result)),
+                }
+            }
+            Vec::new()
+        });
         None
+    }
+
+    /// The body at each point, with its accumulator if there are any.
+    fn at_each(&mut self, walk: &Walk<'_>, front: &Front, accumulators: &[Value]) -> Vec<Value> {
+        // The longer side of a register tile goes outside, so that fewer operands wait in registers.
+        let column = |at: &usize| {
+            walk.nest.vector_index().and_then(|index| front.points[*at].get(index)).map(|own| own.1)
+        };
+        let mut order: Vec<_> = (0..front.points.len()).collect();
+        let rows = order.iter().filter(|at| column(at) == column(&0)).count();
+        if rows * rows < order.len() {
+            order.sort_by_key(column);
+        }
+        let mut results = vec![None; order.len()];
+        for at in order {
+            let state = &mut Evaluation::new(
+                &walk.facts,
+                &front.points[at],
+                accumulators.get(at..=at).unwrap_or_default(),
+            );
+            results[at] = Some(self.eval(state, walk.nest.body));
+        }
+        results.into_iter().flatten().collect()
     }
 
     fn accumulate(&mut self, walk: &Walk<'_>, reduction: &Reduction, front: &Front) -> Vec<Value> {
@@ -163,15 +229,23 @@ impl Generator<'_> {
                 front.points.iter().map(start).collect()
             })
         };
-        let starts_afresh = walk.partial || reduction.blocked && front.first_block.is_some();
+        let starts_afresh = walk.partial
+            || reduction.factor.is_some()
+            || reduction.blocked && front.first_block.is_some();
         if !starts_afresh {
             let starts = starts(self);
             return self.fold(walk, front, starts);
         }
         let identities = self.identities(walk, front);
-        let partials = self.fold(walk, front, identities);
+        let mut partials = self.fold(walk, front, identities);
         if walk.partial {
             return partials;
+        }
+        if let Some(factor) = reduction.factor {
+            for (partial, point) in partials.iter_mut().zip(&front.points) {
+                let factor = self.eval(&mut Evaluation::new(&walk.facts, point, &[]), factor);
+                *partial = self.b.mul(*partial, factor);
+            }
         }
         let starts = starts(self);
         self.combine_each(walk, &starts, &partials)
@@ -203,12 +277,11 @@ impl Generator<'_> {
         if front.depth < walk.nest.loops.len() {
             return self.iterate(walk, front, accumulators);
         }
-        let step = |(point, accumulator): (&Point, Value)| {
-            let next =
-                self.eval(&mut Evaluation::new(&walk.facts, point, &[accumulator]), walk.nest.body);
-            self.b.splat(next, self.b.ty(accumulator).lanes)
-        };
-        front.points.iter().zip(accumulators).map(step).collect()
+        let next = self.at_each(walk, front, &accumulators);
+        next.into_iter()
+            .zip(accumulators)
+            .map(|(next, old)| self.b.splat(next, self.b.ty(old).lanes))
+            .collect()
     }
 
     /// Continues inside the loop that `front` has just entered.
@@ -255,6 +328,7 @@ impl Generator<'_> {
         let Loop { index, kind, .. } = walk.nest.loops[front.depth];
         let range = self.ranges[&index];
         match kind {
+            LoopKind::Serial if walk.is_light_scatter(front) => self.in_turn(walk, front, range),
             LoopKind::Serial => self.in_blocks(
                 walk,
                 front,
@@ -297,7 +371,12 @@ impl Generator<'_> {
             LoopKind::Vector(unroll) if walk.has_edges() => {
                 self.split_edges(walk, front, unroll, accumulators)
             }
-            LoopKind::Vector(unroll) if self.can_align(walk, index) => {
+            LoopKind::Vector(unroll)
+                if self.can_align(walk, index)
+                    && self
+                        .known_length(range)
+                        .is_none_or(|length| length > super::vector::ALIGNED_RUN * walk.lanes) =>
+            {
                 self.aligned(walk, front, range, unroll)
             }
             LoopKind::Vector(unroll) => self.vector(walk, front, range, unroll, accumulators),
@@ -315,6 +394,24 @@ impl Generator<'_> {
         self.unrolled(walk, front, range, 1, None, accumulators).1
     }
 
+    /// A serial loop whose steps go several at a time, each after the stores of the one before.
+    fn in_turn(&mut self, walk: &Walk<'_>, front: &Front, [start, end]: [Value; 2]) -> Vec<Value> {
+        let (index, limit, step) =
+            (walk.nest.loops[front.depth].index, self.b.offset(end, 1 - TURNS), self.b.word(TURNS));
+        let (rest, _) = self.count([start, limit], step, &[], |this, at, _| {
+            if front.depth == 0 && walk.polls() {
+                this.poll(&walk.nest.place);
+            }
+            for turn in 0..TURNS {
+                let mut inner = front.enter(index, at, 1, 1, None);
+                inner.points[0] = inner.points[0].with(index, at, turn);
+                this.inside(walk, &inner, &[]);
+            }
+            Vec::new()
+        });
+        self.serial(walk, front, [rest, end], &[])
+    }
+
     /// Covers as much of `range` as whole steps of `copies` scalars or vectors do. Returns where
     /// it stopped, and the accumulators, of which each copy has its own.
     pub(super) fn unrolled(
@@ -329,13 +426,58 @@ impl Generator<'_> {
         let (index, width) =
             (walk.nest.loops[front.depth].index, lanes.map_or(1, |lanes| lanes.count));
         let span = (copies * width) as i64;
-        let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
-        self.count([start, limit], step, accumulators, |this, at, accumulators| {
-            if front.depth == 0 && walk.polls() {
-                this.poll(&walk.nest.place);
+        let step_into = |this: &mut Self, at, accumulators: &[Value]| {
+            let mut inner = front.enter(index, at, copies, width, lanes);
+
+            if lanes.is_some() && copies.is_multiple_of(2) {
+                let halves = inner.points.iter_mut().filter_map(|point| point.lanes.as_mut());
+                halves.enumerate().for_each(|(at, lanes)| lanes.half = Some(at % 2));
             }
-            this.inside(walk, &front.enter(index, at, copies, width, lanes), accumulators)
-        })
+            this.inside(walk, &inner, accumulators)
+        };
+        let steps = self.known_length([start, end]).map(|length| length / (copies * width));
+        let stop = steps.map(|steps| self.b.offset(start, steps as i64 * span));
+        if let Some((steps, stop)) =
+            steps.zip(stop).filter(|own| own.0 <= 1 || self.is_brief(walk, front, own.0 * copies))
+        {
+            let step = |accumulators: Vec<_>, step| {
+                let at = self.b.offset(start, step as i64 * span);
+                step_into(self, at, &accumulators)
+            };
+            return (stop, (0..steps).fold(accumulators.to_vec(), step));
+        }
+        let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
+        let (last, accumulators) =
+            self.count([start, limit], step, accumulators, |this, at, accumulators| {
+                if front.depth == 0 && walk.polls() {
+                    this.poll(&walk.nest.place);
+                }
+                step_into(this, at, accumulators)
+            });
+        (stop.unwrap_or(last), accumulators)
+    }
+
+    pub(super) fn known_length(&self, range: [Value; 2]) -> Option<usize> {
+        let [start, end] = range.map(|bound| self.b.function.integer(bound));
+        Some(end?.checked_sub(start?)?.max(0) as usize)
+    }
+
+    /// Whether `copies` of all that is inside the loop at `front` are little enough to write out.
+    fn is_brief(&self, walk: &Walk<'_>, front: &Front, copies: usize) -> bool {
+        let body = copies.saturating_mul(front.points.len() * (walk.nest.cost as usize - 2).max(1));
+        let size =
+            walk.nest.loops[front.depth + 1..].iter().try_fold(body, |size, each| {
+                match each.kind {
+                    LoopKind::Serial | LoopKind::Jam(_) if !each.skips => {
+                        size.checked_mul(self.known_length(self.ranges[&each.index])?)
+                    }
+                    _ => None,
+                }
+            });
+        // A search of a sparse level is far longer than its cost says.
+        let is_plain = walk.nest.traversal.is_none()
+            || walk.nest.vector_index() == Some(walk.nest.loops[front.depth].index);
+        is_plain && size.is_some_and(|size| size <= WRITTEN_OUT)
     }
 
     /// Runs `body` on `range`, or, for a sum that would drift, on blocks that each start afresh.
@@ -349,7 +491,11 @@ impl Generator<'_> {
         body: impl FnOnce(&mut Self, [Value; 2], &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
         let already_blocked = front.first_block.is_some() && front.depth == walk.nest.fold_depth;
-        if accumulators.is_empty() || !walk.reduction().blocked || already_blocked {
+        if accumulators.is_empty()
+            || !walk.reduction().blocked
+            || already_blocked
+            || self.known_length(range).is_some_and(|length| length <= size as usize)
+        {
             return body(self, range, &accumulators);
         }
         let step = self.b.word(size);

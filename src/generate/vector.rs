@@ -5,7 +5,7 @@ use super::expr::{Evaluation, Lanes, Point};
 use super::nest::{Front, Walk};
 use crate::ir::IndexId;
 use crate::limits::MAX_EXTENT;
-use crate::loops::{Bound, Nest};
+use crate::loops::{Bound, Home, LoopKind, Nest};
 use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
@@ -13,7 +13,12 @@ use crate::world::Prim;
 /// The length of the blocks in which a sum that would drift is taken.
 const VECTOR_BLOCK: i64 = 4096;
 /// From this many vectors, a map repays a partial first one that aligns its stores.
-const ALIGNED_RUN: i64 = 32;
+pub(super) const ALIGNED_RUN: usize = 32;
+/// From this many bytes on, a result and its operands do not stay in the caches, so that fetching
+/// its lines before they are written only costs bandwidth.
+const STREAMED_BYTES: i64 = 16 << 20;
+/// A shorter row has too many partial lines at its ends to stream.
+const STREAMED_RUN: i64 = 128;
 /// The cost of a vector's worth of scalar steps, up to which a map's tail is not masked.
 const LIGHT_TAIL: u32 = 40;
 
@@ -27,12 +32,31 @@ impl Generator<'_> {
         accumulators: Vec<Value>,
     ) -> Vec<Value> {
         let index = walk.nest.loops[front.depth].index;
-        let full =
-            Lanes { index, count: walk.lanes, active: self.b.word(walk.lanes as i64), mask: None };
+        let full = Lanes {
+            index,
+            count: walk.lanes,
+            active: self.b.word(walk.lanes as i64),
+            mask: None,
+            half: None,
+        };
         let lanes = (walk.lanes > 1).then_some(full);
         let reduces = !accumulators.is_empty();
         // Scalar code gains from unrolling only where that breaks a chain of additions.
-        let unroll = if lanes.is_none() && walk.nest.reduction.is_none() { 1 } else { unroll };
+        let mut unroll = if lanes.is_none() && walk.nest.reduction.is_none() { 1 } else { unroll };
+        match self.known_length(range) {
+            // Each further accumulator must be combined with the others, so it should have a few steps of its own.
+            Some(length) if reduces => unroll = unroll.min((length / walk.lanes).div_ceil(4)),
+            Some(length)
+                if length >= walk.lanes
+                    && (lanes.is_some() || unroll > 1)
+                    && (unroll > 1 || length.is_multiple_of(walk.lanes)) =>
+            {
+                self.fitted(walk, front, range[0], length, unroll, lanes);
+                return Vec::new();
+            }
+            _ => {}
+        }
+        let unroll = unroll.max(1);
         self.in_blocks(
             walk,
             front,
@@ -52,6 +76,7 @@ impl Generator<'_> {
                         .map(|copies| this.combine_all(walk, copies))
                         .collect();
                 }
+                let front = &Front { streams: None, ..front.clone() };
                 (at, partials) = this.unrolled(walk, front, [at, end], 1, lanes, &partials);
                 // A masked store costs more than a few light scalar steps.
                 let is_light = walk.nest.reduction.is_none()
@@ -70,6 +95,57 @@ impl Generator<'_> {
                 }
             },
         )
+    }
+
+    /// A loop of known length over the result, which needs no tail: its last vector overlaps the one before.
+    /// Those two go through the body together, so that neither reads what the other has written.
+    fn fitted(
+        &mut self,
+        walk: &Walk<'_>,
+        front: &Front,
+        start: Value,
+        length: usize,
+        unroll: usize,
+        lanes: Option<Lanes>,
+    ) {
+        let (index, count) = (walk.nest.loops[front.depth].index, length.div_ceil(walk.lanes));
+        let overlap = count * walk.lanes - length;
+        let last = match count % unroll {
+            _ if overlap == 0 => count % unroll,
+            0 => unroll,
+            1 => unroll + 1,
+            rest => rest,
+        };
+        let at = self.b.offset(start, ((count - last) * walk.lanes) as i64);
+        self.unrolled(walk, front, [start, at], unroll, lanes, &[]);
+        if last > 0 {
+            let mut inner = front.enter(index, at, last, walk.lanes, lanes);
+            for point in inner.points.iter_mut().skip(last - 1).step_by(last) {
+                *point = point.with(index, at, ((last - 1) * walk.lanes - overlap) as i64);
+            }
+            self.inside(walk, &inner, &[]);
+        }
+    }
+
+    /// Whether a nest's result is large enough to be written around the caches, if its loops allow that.
+    pub(super) fn streams(&mut self, walk: &Walk<'_>) -> Option<Value> {
+        let Nest { tensor, loops, traversal, .. } = walk.nest;
+        let (index, is_apart) = (
+            walk.nest.vector_index()?,
+            loops.iter().all(|each| matches!(each.kind, LoopKind::Serial | LoopKind::Vector(2..))),
+        );
+        let is_fresh = !matches!(self.plan.homes.get(tensor)?, Home::Tile(_) | Home::InPlace(_));
+        (self.can_align(walk, index) && is_apart && is_fresh && traversal.is_none())
+            .then_some(())?;
+        let (size, shape) = (
+            self.b.word(self.program.dtype(walk.nest.body).size() as i64),
+            self.tensors[tensor].shape.clone(),
+        );
+        let (bytes, least) = (
+            shape.iter().fold(size, |bytes, &extent| self.b.mul(bytes, extent)),
+            self.b.word(STREAMED_BYTES),
+        );
+        Some(self.b.le(least, bytes))
     }
 
     /// Only a map is aligned. A reduction's grouping must not depend on where its operands lie.
@@ -92,7 +168,7 @@ impl Generator<'_> {
         unroll: usize,
     ) -> Vec<Value> {
         let (size, lanes) = (self.program.dtype(walk.nest.body).size(), walk.lanes as i64);
-        let (length, run) = (self.b.sub(end, start), self.b.word(ALIGNED_RUN * lanes));
+        let (length, run) = (self.b.sub(end, start), self.b.word(ALIGNED_RUN as i64 * lanes));
         let is_long = self.b.le(run, length);
         let middle = self.branch(is_long, false, |this, is_long| {
             if !is_long {
@@ -103,12 +179,19 @@ impl Generator<'_> {
                 this.target_address(walk.nest, &mut Evaluation::new(&walk.facts, &first, &[]));
             let base = this.b.offset(address.base, address.offset.into());
             let elements = this.b.shift(Prim::Shr, base, size.ilog2());
-            let (elements, mask) = (this.b.add(elements, address.index), this.b.word(lanes - 1));
+            let (elements, mask) =
+                (this.b.add(elements, address.index), this.b.word(2 * lanes - 1));
             let excess = this.b.and(elements, mask);
-            let whole = this.b.offset(start, lanes);
+            let whole = this.b.offset(start, 2 * lanes);
             vec![this.b.sub(whole, excess)]
         });
-        let initial = [start, middle[0]];
+        // The first part is too short for a step of the unrolled loop, unless it is aligned as well.
+        let streams = walk.streams.map(|is_large| {
+            let run = self.b.word(STREAMED_RUN * lanes);
+            let is_long = self.b.le(run, length);
+            self.b.and(is_large, is_long)
+        });
+        let (front, initial) = (&Front { streams, ..front.clone() }, [start, middle[0]]);
         let part = self.b.begin_loop(&initial);
         self.vector(walk, front, [part[0], part[1]], unroll, Vec::new());
         self.b.end_loop(&part, &initial, &[part[1], end], &[[part[0], end]]);
@@ -137,7 +220,7 @@ impl Generator<'_> {
                 this.b.convert(active, dtype),
             );
             let mask = this.b.lt(numbers, limit);
-            let lanes = Lanes { index, count, active, mask: Some(mask) };
+            let lanes = Lanes { index, count, active, mask: Some(mask), half: None };
             let next = this.inside(walk, &front.enter(index, at, 1, count, Some(lanes)), &partials);
             next.into_iter()
                 .zip(&partials)

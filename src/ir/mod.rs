@@ -20,6 +20,7 @@ mod parse;
 mod print;
 mod product;
 mod rename;
+mod sizes;
 mod support;
 mod verify;
 mod walk;
@@ -71,6 +72,8 @@ pub(crate) struct Program {
     pub natives: PrimaryMap<NativeId, Arc<Native>>,
     pub routines: PrimaryMap<RoutineId, Routine>,
     pub inputs: Vec<(TensorId, Argument)>,
+    /// The measures of inputs that every call has. They change no meaning, so only the loops use them.
+    pub sizes: rustc_hash::FxHashMap<(TensorId, crate::tensor::Measure), i64>,
     pub steps: Vec<Step>,
     /// Distinct tensors that statements define, one for each output of a call.
     pub outputs: Vec<TensorId>,

@@ -455,8 +455,7 @@ mod tests {
                 .map(|ty| (Argument::Input(3), ty.clone()))
                 .into_iter()
                 .collect(),
-            functions: Vec::new(),
-            task: None,
+            ..Signature::default()
         };
         let mut stager = Stager::new(
             World::builtin(),

@@ -92,9 +92,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
         let signature = Signature {
             inputs: A::dtypes().into_iter().map(key).collect(),
             outputs: [key(R::DTYPE)][..].into(),
-            sparse: Vec::new(),
-            functions: Vec::new(),
-            task: None,
+            ..Signature::default()
         };
         // The generation is read first, so that a refresh during the fetch is noticed.
         let generation = handle.generation.load(Ordering::Acquire);

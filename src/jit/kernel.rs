@@ -49,9 +49,7 @@ fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signatu
             .iter()
             .map(|output| output.key)
             .collect(),
-        sparse: Vec::new(),
-        functions: Vec::new(),
-        task: None,
+        ..Signature::default()
     };
     for position in 0..signature.inputs.len() {
         let ty = inputs.source(position).and_then(Source::sparse_type);
@@ -75,6 +73,13 @@ impl Kernel {
 
     fn interface(&self) -> &Interface {
         &self.handle.program.spec.interface
+    }
+
+    /// The signature of a call, with the sizes that it would gain from.
+    fn signature(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
+        let views: Vec<_> = (0..).map_while(|at| inputs.source(at)).map(Source::as_view).collect();
+        let sizes = self.handle.program.spec.specialising.sizes(&views);
+        Ok(Signature { sizes, ..signature(inputs, outputs)? })
     }
 
     /// The names of the inputs, in the order in which calls pass them.
@@ -135,7 +140,7 @@ impl Kernel {
         inputs: &impl Inputs,
         outputs: &mut impl Outputs,
     ) -> Result<()> {
-        let (entry, _) = self.handle.fetch(&signature(inputs, outputs)?)?;
+        let (entry, _) = self.handle.fetch(&self.signature(inputs, outputs)?)?;
         Callable::run(
             &[(Callable::new(entry.executable.clone()), ())],
             inputs,
@@ -178,7 +183,7 @@ impl Kernel {
 
     /// Compiles the kernel for arguments of these types, without running it.
     pub fn compile(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
-        self.handle.fetch(&signature(&inputs, &mut outputs)?).map(drop)
+        self.handle.fetch(&self.signature(&inputs, &mut outputs)?).map(drop)
     }
 
     /// The kernel at a stage of its compilation for arguments of these types. The text is for
@@ -191,7 +196,7 @@ impl Kernel {
     ) -> Result<String> {
         self.handle.program.spec.show(
             stage,
-            &signature(&inputs, &mut outputs)?,
+            &self.signature(&inputs, &mut outputs)?,
             &self.handle.world(),
         )
     }
@@ -201,7 +206,7 @@ impl Kernel {
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
         let plan = self.handle.program.spec.show(
             Stage::Storage,
-            &signature(&inputs, &mut outputs)?,
+            &self.signature(&inputs, &mut outputs)?,
             &self.handle.world(),
         )?;
         let limits = Limits::new().memory(usize::MAX);

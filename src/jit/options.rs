@@ -8,7 +8,7 @@ use crate::compile::Spec;
 use crate::error::{Result, error, list};
 use crate::stage::{Interface, Pins, Source};
 use crate::syntax::{Name, Names};
-use crate::tensor::{Format, Literal, Tag};
+use crate::tensor::{Format, Literal, Specialising, Tag};
 use crate::transform::{Freedom, Transform};
 
 /// How a kernel meets its caller, and how it is compiled.
@@ -33,6 +33,7 @@ pub struct Options {
     freedom: Freedom,
     backend: Backend,
     parallel: bool,
+    specialising: Specialising,
 }
 
 impl Default for Options {
@@ -45,6 +46,7 @@ impl Default for Options {
             freedom: Freedom::default(),
             backend: Backend::default(),
             parallel: true,
+            specialising: Specialising::default(),
         }
     }
 }
@@ -140,6 +142,15 @@ impl Options {
         Options { freedom: Freedom { checkpoints, ..self.freedom }, ..self }
     }
 
+    /// With `true`, each shape of the dense inputs gets code of its own. With `false`, one compile serves all.
+    /// [The default](crate::manual::calling#shapes) is between the two.
+    pub fn specialize(self, always: bool) -> Options {
+        Options {
+            specialising: if always { Specialising::Always } else { Specialising::Never },
+            ..self
+        }
+    }
+
     /// With `false`, calls stay on the calling thread. The results are the same.
     pub fn parallel(self, parallel: bool) -> Options {
         Options { parallel, ..self }
@@ -200,6 +211,11 @@ impl Options {
                 freedom,
                 backend,
                 parallel,
+                specialising: if freedom.optimize {
+                    self.specialising
+                } else {
+                    Specialising::Never
+                },
             },
             label: self.name.clone().unwrap_or(label),
             identity: format!("{self:?}{identity}").into(),

@@ -129,6 +129,9 @@ pub(crate) struct Nest {
     /// Whether each share but the first reduces into a copy of the target of its own, which starts
     /// as the identity. The copies are combined into the target in order.
     pub has_copies: bool,
+    /// Whether each access is at all the indices, the innermost adjacent, so that the loops can run as one
+    /// where the strides leave no gaps.
+    pub is_flat: bool,
     /// Set if the library's matrix product can stand in for the loops.
     pub product: Option<MatrixProduct>,
     /// Whether a multiplication and an addition may be fused.
@@ -141,6 +144,8 @@ pub(crate) struct Nest {
 pub(crate) struct Reduction {
     /// What the accumulator starts from. `None` is the element already in memory.
     pub start: Option<Expr>,
+    /// What the sum of the innermost loops is multiplied by, before it is added to the start.
+    pub factor: Option<Expr>,
     /// Joins two partial results, which are parameters 0 and 1.
     pub combine: Expr,
     /// The identity, if the elements may be regrouped.
@@ -217,7 +222,10 @@ impl Nest {
 
     /// The expressions that the nest evaluates.
     pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
-        let start = self.reduction.as_ref().and_then(|reduction| reduction.start);
+        let start = self
+            .reduction
+            .iter()
+            .flat_map(|reduction| reduction.start.into_iter().chain(reduction.factor));
         let support = self.traversal.as_ref().map(|traversal| traversal.support);
         let gaps = self.loops.iter().filter_map(|each| each.gap);
         self.target.iter().copied().chain([self.body]).chain(start).chain(support).chain(gaps)

@@ -80,7 +80,12 @@ impl Plan {
             if let Some(reduction) = nest.reduction.as_ref().filter(|_| depth == nest.fold_depth) {
                 let start =
                     reduction.start.map_or(target.clone(), |start| program.extent_text(start));
-                writeln!(f, "{indent}{target} = fold $0 from {start}")?;
+                match reduction.factor.map(|factor| program.extent_text(factor)) {
+                    Some(factor) => {
+                        writeln!(f, "{indent}{target} = {start} + {factor} * fold $0 from 0")?
+                    }
+                    None => writeln!(f, "{indent}{target} = fold $0 from {start}")?,
+                }
                 indent += "  ";
             }
             let Some(each) = nest.loops.get(depth) else { break };

@@ -4,6 +4,7 @@
 //! every subscript is either proven in range here, or marked to be checked.
 
 mod bounds;
+mod factors;
 mod nest;
 mod order;
 mod release;

@@ -1,11 +1,11 @@
 //! Turns one statement into loop nests.
 
-use super::order::{Liberties, order};
+use super::order::{Liberties, is_flat, is_long, order};
 use super::traversal::Lowering;
 use crate::ir::{Base, Expr, Extents, MatrixProduct, Op, Program, Statement};
 use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
 use crate::tensor::{Coordinates, DType, Tag, element_count};
-use crate::transform::Freedom;
+use crate::transform::{Freedom, Transform};
 
 /// The value of a statement that has neither axes nor indices.
 pub(super) fn scalar_value(program: &mut Program, statement: &Statement) -> Expr {
@@ -13,6 +13,9 @@ pub(super) fn scalar_value(program: &mut Program, statement: &Statement) -> Expr
     let start = program.scalar_base(statement);
     program.bind(program.functions[reducer].body, &[start, statement.body])
 }
+
+/// A nest whose points, times their cost, are known to be no more than this is never shared out.
+const TINY: usize = 1 << 16;
 
 /// A tensor of constant shape with at most this many elements is filled without a loop.
 const FEW: usize = 16;
@@ -125,7 +128,15 @@ pub(super) fn nests(
         _ if statement.target.is_empty() => loops.first().filter(|_| identity.is_some()),
         Some(writes) if writes.ordered == 0 => None,
         _ if traversal.is_some() => loops.first().filter(has_axis),
-        _ => loops.iter().find(|each| may.outputs.is_some() && is_output(each)),
+        _ => loops
+            .iter()
+            .filter(|each| may.outputs.is_some() && is_output(each))
+            // A short row of vectors is never cut, and its loop is better off knowing its length.
+            .filter(|each| {
+                !matches!(each.kind, LoopKind::Vector(_))
+                    || is_long(program, statement.range(each.index))
+            })
+            .min_by_key(|each| !is_long(program, statement.range(each.index))),
     };
     // Whether the axis that is asked for is safe to share out is for the check of races to say.
     let asked = match program.tensors[statement.tensor].tag {
@@ -140,13 +151,19 @@ pub(super) fn nests(
     });
     let split = asked.copied().or(split.map(|each| each.index));
     let has_copies = split.is_none()
+        && (may.outputs.as_ref().is_none_or(|own| own.is_empty()) || traversal.is_some())
         && identity.is_some()
         && starts_in_memory
         && writes.is_none()
         && !loops.is_empty()
         && loops.iter().all(|each| each.gap.is_none())
         && reducer.as_ref().is_some_and(|reducer| !program.graph[reducer.body].can_fail);
-    let split = split.or(has_copies.then(|| loops[0].index));
+    let is_tiny = asked.is_none()
+        && program
+            .known_points(statement.ranges.iter().copied())
+            .is_some_and(|points| points.saturating_mul(program.cost(body) as usize) <= TINY);
+    let has_copies = has_copies && !is_tiny;
+    let split = split.or(has_copies.then(|| loops[0].index)).filter(|_| !is_tiny);
     let vector =
         loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
     let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
@@ -161,10 +178,11 @@ pub(super) fn nests(
                 .operands
                 .iter()
                 .all(|operand| bounds[&operand.0].iter().all(|&bound| bound == Bound::Proven));
-            let is_thin = statement
-                .ranges
-                .iter()
-                .any(|range| short.iter().any(|&side| extents.equal(program, range.end, side)));
+            let is_thin = program.is_known_thin(statement)
+                || statement
+                    .ranges
+                    .iter()
+                    .any(|range| short.iter().any(|&side| extents.equal(program, range.end, side)));
             plain
                 && may.reorders
                 && from_zero
@@ -174,10 +192,21 @@ pub(super) fn nests(
         });
 
     let reduction = reducer.map(|reducer| {
+        let may_factor = may.reorders
+            && freedom.allows(Transform::Factor)
+            && product.is_none()
+            && loops
+                .iter()
+                .all(|each| each.gap.is_none() && !matches!(each.kind, LoopKind::Block(_)));
+        let parts = may_factor
+            .then(|| super::factors::split(program, statement, &loops[fold_depth..], body))
+            .flatten();
+        body = parts.map_or(body, |parts| parts[0]);
         let accumulator = program.param(0, dtype);
         body = program.bind(reducer.body, &[accumulator, body]);
         Reduction {
             start: (!starts_in_memory).then(|| program.scalar_base(statement)),
+            factor: parts.map(|parts| parts[1]),
             combine: reducer.body,
             identity,
             blocked: identity.is_some() && dtype == DType::F32 && !reducer.laws.idempotent,
@@ -191,7 +220,12 @@ pub(super) fn nests(
                 .filter(|_| freedom.optimize && !dtype.is_float()),
         }
     });
+    let is_flat = traversal.is_none()
+        && vector.is_some()
+        && is_flat(program, statement, &may)
+        && bounds.values().flatten().chain(&target_bounds).all(|&bound| bound == Bound::Proven);
     all.push(Nest {
+        is_flat,
         tensor: statement.tensor,
         split: split.filter(|_| freedom.optimize),
         has_copies,

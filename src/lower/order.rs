@@ -1,11 +1,15 @@
 //! Orders a statement's loops by stride, and marks those to vectorise, unroll and block.
 
-use crate::ir::{Expr, IndexId, IndexSet, Program, Statement, TensorId};
+use crate::ir::{Expr, IndexId, IndexSet, Op, Program, Range, Statement, TensorId};
 use crate::loops::{Loop, LoopKind};
 
-/// Rows of a register tile. With two vectors in each, it has the eight independent accumulators
-/// that two pipes of latency four need, and leaves registers for the operands.
-const JAM: usize = 4;
+/// The accumulators of a register tile. Two pipes of latency four need eight, and the operands need the other registers.
+const ACCUMULATORS: usize = 10;
+/// The width that tiles are shaped for. A narrower unit takes as many vectors.
+const VECTOR_BYTES: usize = 32;
+const LEAST_LANES: usize = 4;
+/// An axis that is known to be no longer than this is not worth sharing out or cutting into tiles.
+const SHORT: usize = 64;
 /// A body above this cost has enough independent work of its own.
 const HEAVY: u32 = 24;
 /// Steps of a reduction between two visits to the result, when the operands are reused...
@@ -74,6 +78,52 @@ fn accesses<'a>(program: &'a Program, statement: &'a Statement) -> (Vec<Access<'
     (reads, Access { program, tensor: statement.tensor, subscripts: &statement.target })
 }
 
+pub(super) fn is_long(program: &Program, range: Range) -> bool {
+    program.known_length(range).is_none_or(|length| length > SHORT)
+}
+
+/// The vectors that an index is known to fill. A length of half a vector or more gets half vectors.
+fn vector_count(program: &Program, statement: &Statement, index: IndexId) -> Option<usize> {
+    let (length, lanes) = (
+        program.known_length(statement.range(index))?,
+        VECTOR_BYTES / program.dtype(statement.body).size().max(4),
+    );
+    Some(length.div_ceil(if length < lanes { LEAST_LANES } else { lanes }).max(1))
+}
+
+/// The length of an index, if it is known to fill no vector.
+fn stub(program: &Program, statement: &Statement, index: IndexId) -> Option<usize> {
+    program.known_length(statement.range(index)).filter(|&length| length < LEAST_LANES)
+}
+
+/// See [`Nest::is_flat`](crate::loops::Nest::is_flat). Its loops are in the order of the subscripts.
+pub(super) fn is_flat(program: &Program, statement: &Statement, may: &Liberties) -> bool {
+    let (mut all, target) = accesses(program, statement);
+    let is_map = statement.reducer.is_none() && !statement.target.is_empty();
+    all.extend(is_map.then_some(target));
+    all.retain(|own| !own.subscripts.is_empty());
+    let Some(first) = all.first().map(|own| own.subscripts) else { return false };
+    let Some(indices) = first.iter().map(|&at| program.as_index(at)).collect::<Option<IndexSet>>()
+    else {
+        return false;
+    };
+    let nodes = || {
+        program.post_order_by([statement.body], |_, node| {
+            if let Op::Read(_) = node.op { &[] } else { &node.args }
+        })
+    };
+    (is_map || statement.target.is_empty() && may.reorders)
+        && indices.len() > 1
+        && indices.len() == statement.ranges.len()
+        && statement.ranges.iter().all(|range| indices.contains(&range.index))
+        && all.iter().all(|own| {
+            own.subscripts == first && own.stride(indices[indices.len() - 1]) == Stride::Unit
+        })
+        && program.tensors[statement.tensor].tag.is_none()
+        && program.cost(statement.body) <= 8 * HEAVY
+        && nodes().iter().all(|&expr| !matches!(program.graph[expr].op, Op::Index(_)))
+}
+
 /// The first of the candidates along which the fewest accesses stride.
 pub(super) fn vector_choice(
     program: &Program,
@@ -85,17 +135,53 @@ pub(super) fn vector_choice(
     // A reduction writes far less often than it reads.
     candidates.min_by_key(|&index| {
         let strided = reads.iter().filter(|read| read.stride(index) == Stride::Other).count();
-        2 * strided
+        8 * usize::from(stub(program, statement, index).is_some())
+            + 2 * strided
             + usize::from(target.stride(index) == Stride::Other) * if reduces { 1 } else { 3 }
     })
 }
 
-/// How many vectors go through a body of this cost together.
-pub(super) fn unrolling(cost: u32, is_jammed: bool) -> usize {
+/// How many vectors go through a body of this cost together, if nothing else decides. A long one has enough
+/// independent work in successive iterations.
+fn unrolling(cost: u32) -> usize {
     match cost {
-        _ if cost > 8 * HEAVY => 1,
-        _ if cost > HEAVY || is_jammed => 2,
+        _ if cost > 2 * HEAVY => 1,
+        _ if cost > HEAVY => 2,
         _ => 4,
+    }
+}
+
+/// The rows of a register tile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rows {
+    Fixed(usize),
+    Free,
+}
+
+/// How many rows, and how many vectors along `vector`, go through a statement's body together.
+pub(super) fn tile(
+    program: &Program,
+    statement: &Statement,
+    vector: IndexId,
+    rows: Rows,
+) -> (usize, usize) {
+    let (cost, reads) = (program.cost(statement.body), accesses(program, statement).0);
+    let gathers = reads.iter().any(|read| read.stride(vector) == Stride::Other);
+    let is_output = statement.target.iter().any(|&at| program.graph[at].indices.contains(&vector));
+    let count =
+        vector_count(program, statement, vector).filter(|_| is_output && cost <= HEAVY && !gathers);
+    // A body with more than a product in it needs registers for its parts.
+    let room = if cost <= 3 { ACCUMULATORS } else { ACCUMULATORS - 2 };
+    let evenly = |most: usize| count.map(|count| count.div_ceil(count.div_ceil(most.max(1))));
+    match rows {
+        _ if cost > HEAVY => (1, unrolling(cost).min(if gathers { 1 } else { 2 })),
+        Rows::Free if gathers => (8, 1),
+        Rows::Free => evenly(room / 2).map_or((4, 2), |vectors| {
+            ((room / vectors).min(if vectors == 1 { 8 } else { 4 }), vectors)
+        }),
+        Rows::Fixed(rows) if gathers => (rows, if rows == 1 { 2 } else { 1 }),
+
+        Rows::Fixed(rows) => (rows, evenly(room / rows).unwrap_or((room / rows).clamp(1, 4))),
     }
 }
 
@@ -109,9 +195,31 @@ pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -
     let reduced: IndexSet =
         written.iter().copied().filter(|index| !outputs.contains(index)).collect();
     let (reads, target) = accesses(program, statement);
+    if may.optimize && is_flat(program, statement, may) {
+        let subscripts = reads
+            .iter()
+            .map(|read| read.subscripts)
+            .chain([target.subscripts])
+            .find(|own| !own.is_empty());
+        let mut loops = serial(&IndexSet::from_iter(
+            subscripts.unwrap_or_default().iter().filter_map(|&at| program.as_index(at)),
+        ));
+        let vectors = unrolling(program.cost(statement.body));
+        loops.last_mut().into_iter().for_each(|last| last.kind = LoopKind::Vector(vectors));
+        return loops;
+    }
     let (mut outer, mut inner) = (outputs.clone(), reduced.clone());
     let mut vector = None;
-    if may.optimize {
+    // A small copy, such as a packed operand, is not worth the code of a tile.
+    let is_small_copy = statement.reducer.is_none()
+        && program.graph[statement.body].op.accessed().is_some()
+        && program
+            .known_points(statement.ranges.iter().copied())
+            .is_some_and(|points| points <= SHORT * SHORT / 2)
+        && outputs
+            .last()
+            .is_some_and(|&last| reads.iter().any(|read| read.stride(last) == Stride::Other));
+    if may.optimize && !is_small_copy {
         let outermost_first = |&index: &IndexId| {
             let read = reads.iter().map(|read| read.distance(index)).sum::<usize>();
             std::cmp::Reverse((target.distance(index), read))
@@ -142,23 +250,47 @@ pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -
     };
     let gains =
         |index: &IndexId| if reduced.is_empty() { neighbours(index) } else { shares(index) };
-    let jam =
-        outer.iter().copied().rfind(|index| cost <= HEAVY && *index != vector && gains(index));
+    // An axis of the result that is too short for a vector goes through the body whole.
+    let (mut jams, mut rows) = (Vec::new(), 1);
+    for &index in outer.iter().rev().filter(|&&index| index != vector && cost <= HEAVY) {
+        if let Some(length @ 2..) =
+            stub(program, statement, index).filter(|length| rows * length <= ACCUMULATORS)
+        {
+            jams.push((index, length));
+            rows *= length;
+        }
+    }
+    let jam = outer
+        .iter()
+        .copied()
+        .rfind(|index| cost <= HEAVY && rows == 1 && *index != vector && gains(index));
+    let (rows, vectors) =
+        tile(program, statement, vector, jam.map_or(Rows::Fixed(rows), |_| Rows::Free));
+    jams.extend(jam.map(|index| (index, rows)));
+    let jammed = |index| jams.iter().find(|own| own.0 == index).map(|own| own.1);
     for list in [&mut outer, &mut inner] {
-        list.sort_by_key(|&index| (index == vector, Some(index) == jam));
+        list.sort_by_key(|&index| (index == vector, jammed(index).is_some()));
     }
     let mut loops = serial(&[&outer[..], &inner[..]].concat());
     for each in &mut loops {
         if each.index == vector {
-            each.kind = LoopKind::Vector(unrolling(cost, jam.is_some()));
-        } else if Some(each.index) == jam {
-            each.kind = LoopKind::Jam(JAM);
+            each.kind = LoopKind::Vector(vectors);
+        } else if let Some(rows) = jammed(each.index) {
+            each.kind = LoopKind::Jam(rows);
         }
     }
     if let Some(&index) = inner.first().filter(|_| outer.contains(&vector)) {
-        let (size, tile_loops) =
-            if jam.is_some() { (REUSED_BLOCK, 2) } else { (STREAMED_BLOCK, 1) };
-        loops.insert(outer.len() - tile_loops, Loop::new(index, LoopKind::Block(size)));
+        let size = if jams.is_empty() { STREAMED_BLOCK } else { REUSED_BLOCK };
+        // If one tile spans the vectors, nothing is gained by coming back to it.
+        let is_spanned = jams.is_empty()
+            && vector_count(program, statement, vector).is_some_and(|count| count <= vectors);
+        if !is_spanned
+            && program
+                .known_length(statement.range(index))
+                .is_none_or(|length| length > size as usize)
+        {
+            loops.insert(outer.len() - 1 - jams.len(), Loop::new(index, LoopKind::Block(size)));
+        }
     }
     loops
 }

@@ -189,6 +189,7 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
         || nest.needs_points
         || nest.has_copies
         || nest.product.is_some()
+        || nest.split.is_none() && nest.traversal.is_none()
         || is_apart
         || passes_whole
     {
@@ -198,6 +199,11 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     let is_outer = |index: IndexId| nest.traversal.is_none() || nest.loops[0].index == index;
     let mut axes: Vec<_> =
         (0..nest.target.len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
-    axes.sort_by_key(|&axis| index(axis) == nest.vector_index());
+    let is_long = |index| {
+        nest.ranges
+            .iter()
+            .any(|&range| Some(range.index) == index && super::order::is_long(program, range))
+    };
+    axes.sort_by_key(|&axis| (!is_long(index(axis)), index(axis) == nest.vector_index()));
     axes
 }

@@ -4,7 +4,7 @@
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::order::{Liberties, unrolling, vector_choice};
+use super::order::{Liberties, Rows, tile, vector_choice};
 use crate::ir::{
     Base, Expr, Extents, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
 };
@@ -244,7 +244,7 @@ impl Lowering<'_> {
                 .any(|descent| descent.depth == depth && self.level(descent) != Level::Dense);
         let kind = match vector {
             Some(vector) if vector == index => {
-                LoopKind::Vector(unrolling(program.cost(self.statement.body), false))
+                LoopKind::Vector(tile(program, self.statement, index, Rows::Fixed(1)).1)
             }
             _ if merges => {
                 LoopKind::Merge(self.stretch(traversal, order, at).unwrap_or(Stretch::Apart))

@@ -253,6 +253,12 @@ impl Builder {
     pub fn select(&mut self, test: Value, then: Value, otherwise: Value) -> Value {
         let chosen = match self.function.integer(test) {
             Some(0) => otherwise,
+            None if self.function.constant(otherwise) == Some(Scalar::Bool(false)) => {
+                self.and(test, then)
+            }
+            None if self.function.constant(then) == Some(Scalar::Bool(true)) => {
+                self.or(test, otherwise)
+            }
             None if then != otherwise => {
                 return self.lanewise(Op::Select, self.ty(then).dtype, &[test, then, otherwise]);
             }
@@ -333,7 +339,7 @@ impl Builder {
             (index, offset) = (self.word(0), folded);
         }
         (
-            Access { offset, bytes: dtype.size() == 1 },
+            Access { offset, bytes: dtype.size() == 1, streams: false },
             [base, index].into_iter().chain(mask).collect(),
         )
     }
@@ -374,6 +380,13 @@ impl Builder {
         let (access, mut args) = self.memory_operands(address, dtype, mask);
         args.insert(0, value);
         self.push(Inst::Store { access, args });
+    }
+
+    /// Stores a whole vector at an aligned address, around the caches. An [`Op::Fence`] must follow.
+    pub fn stream(&mut self, value: Value, address: Address) {
+        let (access, mut args) = self.memory_operands(address, self.ty(value).dtype, None);
+        args.insert(0, value);
+        self.push(Inst::Store { access: Access { streams: true, ..access }, args });
     }
 
     /// Stores a value as its own type. A narrow one takes the low bytes of the word there.

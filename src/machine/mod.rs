@@ -5,6 +5,7 @@
 
 pub(crate) mod abi;
 mod builder;
+
 mod print;
 mod prune;
 
@@ -23,6 +24,8 @@ pub(crate) struct Unit {
     pub fma: bool,
     /// Whether `floor` and its kin are instructions.
     pub rounding: bool,
+    /// Whether sums, minima and maxima share pipes that fused multiplications leave alone, as on AMD's Zen.
+    pub adds_apart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +42,16 @@ impl Unit {
     pub fn has_masked_memory(self) -> bool {
         self.emitter == Emitter::Wide
     }
+
+    /// Whether it has [`Op::Blend`], [`Op::Pick`] and [`Op::Half`].
+    pub fn moves_lanes(self) -> bool {
+        self.emitter == Emitter::Wide
+    }
 }
 
 /// A scalar or a vector. `u8` does not occur: it is held in a `u32`. Addresses are `i64`.
 ///
-/// All vectors in a function have the same number of lanes. Where 32-bit and 64-bit elements
+/// The operands of an operation have the same number of lanes. Where 32-bit and 64-bit elements
 /// mix, the narrow ones fill the low half of a register. A vector of `bool` is a mask, whose
 /// lanes always fill the register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +128,17 @@ pub(crate) enum Op {
     Swap(usize),
     /// Lane 0.
     First,
+    /// The first vector, but for this lane of the second.
+    Blend(usize),
+    /// The low or the high half of the lanes.
+    Half(usize),
+    /// Loads eight bytes that are `stride` apart, as `u32`. Operands: base and index. It reads the bytes between them too.
+    Pick {
+        offset: i32,
+        stride: u8,
+    },
+    /// Orders the stores that stream before whatever follows. Its value means nothing.
+    Fence,
     /// Whether a mask has a lane set.
     Any,
     /// The number of the lowest bit that is set in a word that is not 0.
@@ -132,12 +151,17 @@ pub(crate) enum Op {
     Call,
 }
 
+/// The strides at which four bytes lie within 16, and eight span at least as many.
+pub(crate) const PICKED_STRIDES: std::ops::RangeInclusive<i64> = 3..=5;
+
 /// Memory at `base + index × element size + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     pub offset: i32,
     /// The elements in memory are bytes, and in registers `u32`.
     pub bytes: bool,
+    /// For a store of a whole, aligned vector: it goes around the caches. Only a unit with masks has it.
+    pub streams: bool,
 }
 
 impl Access {

@@ -32,7 +32,14 @@ impl Function {
     fn print_block(&self, f: &mut Formatter<'_>, block: &Block, depth: usize) -> fmt::Result {
         let indent = "  ".repeat(depth);
         let memory = |access: &Access| {
-            format!("{}{:+}", if access.bytes { ".bytes" } else { "" }, access.offset)
+            let kind = if access.bytes {
+                ".bytes"
+            } else if access.streams {
+                ".streams"
+            } else {
+                ""
+            };
+            format!("{kind}{:+}", access.offset)
         };
         for inst in block {
             match inst {

@@ -9,7 +9,7 @@ use super::{Executable, Limits};
 use crate::error::Result;
 use crate::ir::Argument;
 use crate::tensor::{
-    Descriptor, InputList, Key, OutputList, Room, Sink, Source, SparseType, Tensor,
+    Descriptor, InputList, Key, Measure, OutputList, Room, Sink, Size, Source, SparseType, Tensor,
 };
 use crate::trace::Function;
 
@@ -55,7 +55,9 @@ impl Callable {
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
             parallel: executable.parallel,
-            has_details: !signature.sparse.is_empty() || !signature.functions.is_empty(),
+            has_details: !signature.sparse.is_empty()
+                || !signature.functions.is_empty()
+                || !signature.sizes.is_empty(),
             executable,
         }
     }
@@ -78,12 +80,27 @@ impl Callable {
 
     /// A key says only that an argument is sparse, or is a function.
     #[inline(never)]
-    fn accepts_details(&self, inputs: &dyn Sources, outputs: &mut dyn Sinks) -> bool {
+    fn accepts_details(
+        &self,
+        described: &[Descriptor],
+        inputs: &dyn Sources,
+        outputs: &mut dyn Sinks,
+    ) -> bool {
         let signature = &self.executable.signature;
+        let has_size = |&Size { input, measure, value }: &Size| {
+            let (array, axis) = match measure {
+                Measure::Extent(0) => return described[input].first_extent == value,
+                Measure::Extent(axis) => (described[input].shape, axis),
+                Measure::Stride(axis) => (described[input].strides, axis),
+            };
+            // SAFETY: the key has matched, so the input has this axis and at least two, and is still borrowed.
+            unsafe { *std::ptr::with_exposed_provenance::<usize>(array).add(axis) == value }
+        };
         let is_same = |(position, own): &(usize, Function)| {
             inputs.get(*position).and_then(Function::passed_as) == Some(own)
         };
-        signature.functions.iter().all(is_same)
+        signature.sizes.iter().all(has_size)
+            && signature.functions.iter().all(is_same)
             && signature.sparse.iter().all(|(argument, ty)| {
                 let given: Option<&SparseType> = match *argument {
                     Argument::Input(position) => inputs.get(position).and_then(Source::sparse_type),
@@ -115,7 +132,7 @@ impl Callable {
         let callable = loop {
             let (callable, companion) = candidates.split_off_first()?;
             if callable.accepts(sources, targets)
-                && (!callable.has_details || callable.accepts_details(inputs, outputs))
+                && (!callable.has_details || callable.accepts_details(sources, inputs, outputs))
             {
                 chosen(companion);
                 break callable;

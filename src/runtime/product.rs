@@ -65,12 +65,18 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
 /// As for [`run`], and the elements are `T`.
 unsafe fn multiply<T: ComplexField + Copy>(product: Product, one: T, threads: usize) {
     let Product { rows, columns, depth, adds, result, left, right, .. } = product;
-    let length = rows.max(columns);
+    // The library packs the operand that runs along the result's memory, so cutting that packs nothing twice.
+    let is_by_rows = if result.column_stride == 1 {
+        rows > columns && columns < 2 * SHARE_LENGTH
+    } else {
+        rows >= columns || rows >= 2 * SHARE_LENGTH
+    };
+    let length = if is_by_rows { rows } else { columns };
     let size = length.div_ceil((length / SHARE_LENGTH).clamp(1, MAX_SHARES)).next_multiple_of(8);
     share_out(length.div_ceil(size), threads, |share| {
         let (start, part) = (share * size, size.min(length - share * size));
         let (row, column, rows, columns) =
-            if rows >= columns { (start, 0, part, columns) } else { (0, start, rows, part) };
+            if is_by_rows { (start, 0, part, columns) } else { (0, start, rows, part) };
         // SAFETY: the shares are distinct parts of the matrices that the caller vouches for.
         let (result, left, right) = unsafe {
             (

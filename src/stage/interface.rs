@@ -7,7 +7,7 @@ use super::{Item, Stager};
 use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
-use crate::tensor::{DType, Format, Key, Passing, SparseType, TensorType};
+use crate::tensor::{DType, Format, Key, Passing, Size, SparseType, TensorType};
 use crate::trace::Function;
 
 /// The names of a kernel's inputs and outputs, in the order of a call's arguments.
@@ -26,6 +26,8 @@ pub(crate) struct Signature {
     pub sparse: Vec<(Argument, SparseType)>,
     /// The inputs that are functions, by position.
     pub functions: Vec<(usize, Function)>,
+    /// In the order of the inputs.
+    pub sizes: Vec<Size>,
     /// For a task, which has no outputs: how many of the inputs, at the end, are its task-local value.
     pub task: Option<usize>,
 }
@@ -33,6 +35,10 @@ pub(crate) struct Signature {
 impl Signature {
     fn sparse_type(&self, argument: Argument) -> Option<&SparseType> {
         self.sparse.iter().find(|entry| entry.0 == argument).map(|entry| &entry.1)
+    }
+
+    pub fn without_sizes(&self) -> Signature {
+        Signature { sizes: Vec::new(), ..self.clone() }
     }
 
     /// Whether the arguments and the one result are scalars passed as words.
@@ -151,6 +157,13 @@ impl Stager<'_> {
         let bound = inputs.chain(outputs.filter(|((_, key), _)| key.is_in_out()));
         let declare = |((name, &key), from): ((&Name, &Key), Argument)| {
             let tensor = self.declare_input(name, key, from);
+            let first = signature
+                .sizes
+                .partition_point(|own| matches!(from, Argument::Input(at) if own.input < at));
+            let sizes = signature.sizes[first..]
+                .iter()
+                .take_while(|own| Argument::Input(own.input) == from);
+            self.program.sizes.extend(sizes.map(|own| ((tensor, own.measure), own.value as i64)));
             if let Some(sparse) = signature.sparse_type(from) {
                 let fill = Some(self.program.constant(sparse.fill));
                 let data = &mut self.program.tensors[tensor];

@@ -215,7 +215,12 @@ fn join(
     let (rank, leaf) = (order.len(), blueprint.leaf(order));
     let mut at: SmallVec<[usize; 8]> = smallvec![0; rank];
     entries.clear(rank);
-    for part in parts.iter() {
+    // Under one dense level, a fibre's coordinate is its position.
+    let is_direct = rank == 2
+        && blueprint.storage.tiers[0].level == Level::Dense
+        && leaf.is_some_and(|leaf| leaf.level == Level::Compressed)
+        && blueprint.storage.tiers[0].axis == order[0];
+    for part in parts.iter().filter(|_| !is_direct) {
         for (outer, positions) in part.fibres() {
             order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
             // Where the entries stay, each fibre is one item for the levels above, with its length as its value.
@@ -233,7 +238,18 @@ fn join(
         draft.sort(entries)?;
         return draft.build(blueprint, entries);
     };
-    pack_fibres(&mut draft, blueprint, leaf, entries)?;
+    if is_direct {
+        let starts = &mut entries.arrays[0];
+        starts.clear();
+        try_resize(starts, draft.shape()[order[0]] + 1)?;
+        for part in parts.iter() {
+            part.fibres().for_each(|(outer, positions)| starts[outer[0] + 1] += positions.len());
+        }
+        accumulate(starts);
+        draft.write(blueprint, leaf, 0, starts)?;
+    } else {
+        pack_fibres(&mut draft, blueprint, leaf, entries)?;
+    }
 
     let total = parts.iter().map(Part::count).sum();
     let (first, rest) = parts.split_first_mut().expect("there is a share");

@@ -71,6 +71,7 @@ impl Inliner {
                 (Op::Call(function), _) => self.call(program, function, args, &place)?,
                 (op, _) => self
                     .small_power(program, op, &args)
+                    .or_else(|| self.narrow_choice(program, op, &args, &place))
                     .unwrap_or_else(|| program.fold(op, &args, &place)),
             };
             program.check_size(result).map_err(|error| error.at(&place))?;
@@ -101,6 +102,31 @@ impl Inliner {
         }
         self.calls.insert(key, result);
         Ok(result)
+    }
+
+    /// Chooses between an integer and 0 before it is widened, when that takes half as many vectors.
+    fn narrow_choice(
+        &self,
+        program: &mut Program,
+        op: Op,
+        args: &[Expr],
+        place: &Place,
+    ) -> Option<Expr> {
+        let (Op::If, &[test, then, otherwise], true) =
+            (op, args, self.freedom.optimize && !self.marks)
+        else {
+            return None;
+        };
+        let (Op::Cast(wide), &[value]) = (program.graph[then].op, &program.graph[then].args[..])
+        else {
+            return None;
+        };
+        let narrow = program.dtype(value);
+        (narrow.size() == 4 && wide.size() == 8 && program.as_const(otherwise)?.to_bits() == 0)
+            .then_some(())?;
+        let zero = program.zero(narrow);
+        let chosen = program.fold(Op::If, &[test, value, zero], place);
+        Some(program.cast(chosen, wide))
     }
 
     /// A small whole power as multiplications, which is no less accurate than `pow` is promised to be.

@@ -20,7 +20,7 @@ fn pack(program: &mut Program, block: &mut Block, mut extents: Extents, freedom:
         if let Step::Define(statement) = &mut step && statement.sparsity.is_none()
 
             // The matrix product library packs its operands itself.
-            && !(freedom.regroups(program.dtype(statement.body)) && program.matrix_product(statement).is_some())
+            && !(freedom.regroups(program.dtype(statement.body)) && program.matrix_product(statement).is_some() && !program.is_known_thin(statement))
         {
             for read in strided_reads(program, statement, &extents).unwrap_or_default() {
                 let copy = transpose(program, statement, read);

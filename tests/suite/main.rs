@@ -9,6 +9,7 @@ mod files;
 mod generated;
 mod language;
 mod programs;
+mod shapes;
 mod sparse;
 mod support;
 mod tasks;

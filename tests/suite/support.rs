@@ -167,9 +167,10 @@ impl Laid {
 }
 
 /// Every way of compiling that must give the interpreter's answers.
-pub fn configurations() -> [(&'static str, Options); 5] {
+pub fn configurations() -> [(&'static str, Options); 6] {
     [
         ("tuned", Options::new()),
+        ("specialised", Options::new().specialize(true)),
         ("portable", Options::new().backend(Backend::Portable)),
         ("baseline", Options::new().backend(Backend::Baseline)),
         ("strict", Options::new().strict(true)),

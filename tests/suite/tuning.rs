@@ -149,9 +149,22 @@ fn sparse_rows_drive_their_loops() {
 #[test]
 fn output_is_deterministic() {
     let text = "t[i] += A[i,j] * sin(x[j]); m max= t[i]; y[i] = pow(t[i], m) + pad(t[i-1], 0)";
-    for stage in [Stage::Machine, Stage::Cranelift, Stage::Assembly] {
-        let first = show(stage, text, &[2, 1]);
-        assert!(first.contains("entry") && first == show(stage, text, &[2, 1]));
+    for (stage, backend) in [
+        (Stage::Machine, Backend::Tuned),
+        (Stage::Cranelift, Backend::Portable),
+        (Stage::Assembly, Backend::Tuned),
+    ] {
+        let show = || {
+            show_with(
+                &Jit::new().unwrap(),
+                &Options::new().backend(backend),
+                stage,
+                text,
+                DType::F64,
+                &[2, 1],
+            )
+        };
+        assert!(show().contains("entry") && show() == show());
     }
 }
 

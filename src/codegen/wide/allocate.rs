@@ -8,7 +8,7 @@ use iced_x86::Register::{self, *};
 
 use super::fusion::Fused;
 use super::liveness::{Class, Liveness};
-use crate::machine::{Function, Value};
+use crate::machine::{Function, Op, Value};
 use crate::tensor::Scalar;
 
 /// The bytes of a slot in the frame.
@@ -18,7 +18,7 @@ pub(super) const SLOT: usize = 32;
 const LONG_LIFE: usize = 256;
 
 /// Those that need no saving come first.
-const GENERAL: [Register; 12] = [RDI, RSI, RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15];
+const GENERAL: [Register; 13] = [RDI, RSI, RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15, RBP];
 const VECTOR: [Register; 14] =
     [YMM0, YMM1, YMM2, YMM3, YMM4, YMM5, YMM6, YMM7, YMM8, YMM9, YMM10, YMM11, YMM12, YMM13];
 
@@ -40,8 +40,8 @@ pub(super) struct Allocation {
     liveness: Liveness,
     locations: SecondaryMap<Value, Option<Location>>,
     pub pool: Vec<u8>,
-    /// The offset in the pool of each `Iota`.
-    pub iotas: SecondaryMap<Value, usize>,
+    /// The offset in the pool of the table of each `Iota` and `Pick`.
+    pub tables: SecondaryMap<Value, usize>,
     /// Constants that are loaded once into registers that nothing else wants.
     pub resident_constants: Vec<(Register, usize)>,
     pub used: Vec<Register>,
@@ -133,11 +133,19 @@ impl Allocation {
     }
 
     fn place_constants(&mut self, function: &Function) {
-        for &iota in &self.liveness.iotas {
-            let ty = function.ty(iota);
-            self.iotas[iota] = self.pool.len();
-            self.pool
-                .extend(function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, lane as i128)));
+        for &(value, op) in &self.liveness.tables {
+            let ty = function.ty(value);
+            let entry = |lane: usize| match op {
+                // The byte to take from the lane's half, and three that become zero.
+                Op::Pick { stride, .. } => {
+                    0x8080_8000 | (lane * usize::from(stride) - lane / 4 * second_load(stride))
+                }
+                _ => lane,
+            };
+            self.tables[value] = self.pool.len();
+            self.pool.extend(
+                function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, entry(lane) as i128)),
+            );
         }
         let weight = |value: Value| self.liveness.lives[value].weight;
         let mut constants: Vec<_> = (function.values.iter())
@@ -159,13 +167,18 @@ impl Allocation {
                     .map_or(Location::Pool(pool), |value| Location::Immediate { value, pool })
             } else {
                 self.pool.extend(function.vector_image(ty, |_| scalar));
-                let register = (weight(value) > 4.0).then(|| spare.next()).flatten();
+                let register = (weight(value) > 6.0).then(|| spare.next()).flatten();
                 self.resident_constants.extend(register.map(|register| (register, pool)));
                 register.map_or(Location::Pool(pool), Location::Register)
             });
         }
         self.pool.resize(self.pool.len().next_multiple_of(SLOT), 0);
     }
+}
+
+/// How far after the first 16 bytes of a `Pick` the second start, so that they end with its last element.
+pub(super) fn second_load(stride: u8) -> usize {
+    7 * usize::from(stride) + 1 - 16
 }
 
 pub(super) fn allocate(function: &Function) -> Allocation {
@@ -182,7 +195,7 @@ pub(super) fn allocate(function: &Function) -> Allocation {
         liveness,
         locations: SecondaryMap::new(),
         pool: Vec::new(),
-        iotas: SecondaryMap::new(),
+        tables: SecondaryMap::new(),
         resident_constants: Vec::new(),
         used: Vec::new(),
         live_across_calls: SecondaryMap::new(),

@@ -81,7 +81,8 @@ pub(super) struct Liveness {
     pub fused: SecondaryMap<Value, Option<Fused>>,
     /// The values that are defined, in order.
     pub defined: Vec<Value>,
-    pub iotas: Vec<Value>,
+    /// The operations that need a table among the constants.
+    pub tables: Vec<(Value, Op)>,
     /// The position and the status of each call.
     pub calls: Vec<(usize, Value)>,
     position: usize,
@@ -122,6 +123,7 @@ impl Liveness {
         let (joined, life) = (std::mem::take(&mut self.lives[second]), &mut self.lives[first]);
         joined.ranges.into_iter().for_each(|range| life.cover(range));
         life.weight += joined.weight;
+        life.spans_loop |= joined.spans_loop;
         self.leaders[second] = Some(first);
     }
 
@@ -186,7 +188,8 @@ impl Liveness {
                     let hint =
                         if matches!(op, Op::Fma | Op::Select) { args.last() } else { args.first() };
                     self.define(*value, hint.copied(), weight);
-                    self.iotas.extend((*op == Op::Iota).then_some(*value));
+                    self.tables
+                        .extend(matches!(op, Op::Iota | Op::Pick { .. }).then_some((*value, *op)));
                     self.calls.extend((*op == Op::Call).then_some((self.position, *value)));
                 }
                 Inst::Store { args, .. } => self.uses(args.iter().copied(), weight),
@@ -218,7 +221,7 @@ impl Liveness {
         body: &Block,
         weight: f32,
     ) {
-        let inner = (weight * 8.0).min(1e30);
+        let inner = (weight * 16.0).min(1e30);
         self.arrive(joins, 0, weight);
         joins.iter().for_each(|join| self.define(join.value, None, weight));
         let start = self.position;

@@ -4,11 +4,11 @@
 //! |---|---|
 //! | `rdi rsi rdx rcx` | parameters; `eax` returns the status |
 //! | `rax rdx`, `ymm14 ymm15` | scratch within one operation |
-//! | `rbp` | the frame pointer, so that `rsp` can be aligned to 32 bytes |
 //! | the rest | values: floats and vectors in `ymm`, others in general registers |
 //!
 //! The frame holds, from `rsp` up: the IR's stack memory, the spill slots, and, in a function
-//! that calls, a slot to save each register. The constants lie just before the code.
+//! that calls, a slot to save each register. Then comes the old `rsp`, since the new one is aligned to 32 bytes.
+//! The constants lie just before the code.
 
 mod allocate;
 mod assembler;
@@ -31,7 +31,7 @@ use crate::error::Result;
 use crate::machine::{Block, Function, Inst, Join, Op, Value};
 
 const PARAMETERS: [Register; 4] = [RDI, RSI, RDX, RCX];
-const CALLEE_SAVED: [Register; 5] = [RBX, R12, R13, R14, R15];
+const CALLEE_SAVED: [Register; 6] = [RBX, R12, R13, R14, R15, RBP];
 const PAGE: usize = 4096;
 const LOOP_ALIGNMENT: usize = 16;
 
@@ -64,12 +64,21 @@ pub(super) fn listing(function: &Function) -> Result<String> {
     Ok(text)
 }
 
+/// A rare arm, which comes after the function's body.
+struct Rare<'a> {
+    jump: usize,
+    /// Whether a NaN takes the jump too, and must be sent back.
+    is_loose: bool,
+    arm: &'a Block,
+    joins: &'a [Join],
+    after: usize,
+}
+
 struct Emitter<'a> {
     function: &'a Function,
     allocation: Allocation,
     asm: Assembler,
-    /// The rare arms, which come after the body: each with its jump, its joins, and where it goes on.
-    rare: Vec<(usize, &'a Block, &'a [Join], usize)>,
+    rare: Vec<Rare<'a>>,
     /// The jumps to the epilogue that failures share.
     exits: Vec<usize>,
     /// The value that the last operation left in `ymm14`, as well as in the frame.
@@ -81,8 +90,8 @@ impl<'a> Emitter<'a> {
         let frame = self.allocation.frame_bytes;
         self.saved().for_each(|register| self.asm.op(Push_r64, &[register.into()]));
         if frame > 0 {
-            self.asm.op(Push_r64, &[RBP.into()]);
-            self.asm.op(Mov_r64_rm64, &[RBP.into(), RSP.into()]);
+            let frame = frame + SLOT;
+            self.asm.op(Mov_r64_rm64, &[RAX.into(), RSP.into()]);
             self.asm.op(And_rm64_imm32, &[RSP.into(), Operand::Immediate(-(SLOT as i64))]);
             for done in (0..frame).step_by(PAGE) {
                 self.asm.op(
@@ -94,6 +103,7 @@ impl<'a> Emitter<'a> {
                     self.asm.op(Mov_rm64_r64, &[memory(RSP, 0), RAX.into()]);
                 }
             }
+            self.asm.op(Mov_rm64_r64, &[memory(RSP, (frame - SLOT) as i64), RAX.into()]);
         }
         let params = self.function.params.iter().zip(PARAMETERS);
         self.parallel_move(
@@ -111,8 +121,11 @@ impl<'a> Emitter<'a> {
             self.copy(Location::Register(register), Location::Pool(offset), Class::Vector);
         }
         self.block(&self.function.body);
-        while let Some((jump, arm, joins, after)) = self.rare.pop() {
+        while let Some(Rare { jump, is_loose, arm, joins, after }) = self.rare.pop() {
             self.asm.land(jump);
+            if is_loose {
+                self.asm.jump_back(Jp_rel32_64, jump);
+            }
             self.block(arm);
             self.join(joins, 0);
             self.asm.jump_back(Jmp_rel32_64, after);
@@ -132,7 +145,8 @@ impl<'a> Emitter<'a> {
 
     fn epilogue(&mut self) {
         if self.allocation.frame_bytes > 0 {
-            self.asm.op(Leaveq, &[]);
+            self.asm
+                .op(Mov_r64_rm64, &[RSP.into(), memory(RSP, self.allocation.frame_bytes as i64)]);
         }
         self.saved().rev().for_each(|register| self.asm.op(Pop_r64, &[register.into()]));
         if self.function.values.values().any(|own| Class::of(own.ty) == Class::Vector) {
@@ -141,7 +155,7 @@ impl<'a> Emitter<'a> {
         self.asm.op(Retnq, &[]);
     }
 
-    fn block(&mut self, block: &'a Block) {
+    fn block(&mut self, block: &'a [Inst]) {
         for inst in block {
             if !matches!(inst, Inst::Let { op, .. } if *op != Op::Call) {
                 self.spilled = None;
@@ -152,11 +166,18 @@ impl<'a> Emitter<'a> {
                 Inst::Store { access, args } => self.store(*access, args),
                 Inst::Loop { joins, tests, body } => self.repeat(joins, tests, body),
                 Inst::If { test, rare: true, arms, joins } => {
-                    let condition = self.condition(*test);
-                    let jump = self.asm.jump(condition.jump());
+                    let is_loose = self.compare_loosely(*test);
+                    let code = if is_loose { Je_rel32_64 } else { self.condition(*test).jump() };
+                    let jump = self.asm.jump(code);
                     self.block(&arms[1]);
                     self.join(joins, 1);
-                    self.rare.push((jump, &arms[0], joins, self.asm.here()));
+                    self.rare.push(Rare {
+                        jump,
+                        is_loose,
+                        arm: &arms[0],
+                        joins,
+                        after: self.asm.here(),
+                    });
                 }
                 Inst::If { test, arms, joins, .. } => {
                     let condition = self.condition(*test);
@@ -188,23 +209,55 @@ impl<'a> Emitter<'a> {
     }
 
     /// The tests are made before the loop and at its end, so that an iteration takes one jump.
-    fn repeat(&mut self, joins: &[Join], tests: &[[Value; 2]], body: &'a Block) {
-        let leave = |this: &mut Self, &[a, b]: &[Value; 2]| {
-            this.compare(a, b);
-            this.asm.jump(Jge_rel32_64)
-        };
+    fn repeat(&mut self, joins: &'a [Join], tests: &[[Value; 2]], body: &'a Block) {
         self.join(joins, 0);
-        let mut exits: Vec<_> = tests.iter().map(|test| leave(self, test)).collect();
+        let mut exits: Vec<_> = tests.iter().map(|&test| self.leave_unless(test)).collect();
         if !body.iter().any(|inst| matches!(inst, Inst::Loop { .. })) {
             self.asm.align(LOOP_ALIGNMENT);
         }
-        let (top, [a, b]) = (self.asm.here(), tests[0]);
-        self.block(body);
-        self.join(joins, 1);
-        exits.extend(tests[1..].iter().map(|test| leave(self, test)));
-        self.compare(a, b);
-        self.asm.jump_back(Jl_rel32_64, top);
+        let top = self.asm.here();
+        self.iteration(body, &mut vec![(joins, 1)], tests, top, &mut exits);
         exits.into_iter().for_each(|jump| self.asm.land(jump));
+    }
+
+    fn leave_unless(&mut self, [a, b]: [Value; 2]) -> usize {
+        self.compare(a, b);
+        self.asm.jump(Jge_rel32_64)
+    }
+
+    /// The rest of a loop's body, then the joins that are `open`, and the tests. If it ends with a branch,
+    /// each arm gets its own copy of those, which spares it a jump.
+    fn iteration(
+        &mut self,
+        block: &'a [Inst],
+        open: &mut Vec<(&'a [Join], usize)>,
+        tests: &[[Value; 2]],
+        top: usize,
+        exits: &mut Vec<usize>,
+    ) {
+        if let [before @ .., Inst::If { test, rare: false, arms, joins }] = block
+            && open.len() < 3
+            && arms.iter().all(|arm| !arm.is_empty())
+        {
+            self.block(before);
+            let condition = self.condition(*test);
+            let skip = self.asm.jump(condition.negated().jump());
+            for (side, arm) in arms.iter().enumerate() {
+                open.push((joins, side));
+                self.iteration(arm, open, tests, top, exits);
+                open.pop();
+                if side == 0 {
+                    exits.push(self.asm.jump(Jmp_rel32_64));
+                    self.asm.land(skip);
+                }
+            }
+            return;
+        }
+        self.block(block);
+        open.iter().rev().for_each(|&(joins, side)| self.join(joins, side));
+        exits.extend(tests[1..].iter().map(|&test| self.leave_unless(test)));
+        self.compare(tests[0][0], tests[0][1]);
+        self.asm.jump_back(Jl_rel32_64, top);
     }
 
     fn location(&self, value: Value) -> Location {

@@ -93,12 +93,37 @@ impl Emitter<'_> {
         self.two_address(COMPARE, a, b);
     }
 
+    /// If a `bool` says that two floats are equal, sets the zero flag if they are, or are unordered.
+    pub(super) fn compare_loosely(&mut self, value: Value) -> bool {
+        match self.allocation.fused(value) {
+            Some(Fused::Comparison(Prim::Eq, [a, b])) if self.function.ty(a).dtype.is_float() => {
+                let (code, a) = (
+                    self.sized([VEX_Vucomiss_xmm_xmmm32, VEX_Vucomisd_xmm_xmmm64], a),
+                    self.in_register(a, YMM14),
+                );
+                self.asm.op(code, &[a.into(), self.operand(b)]);
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Sets the flags, and returns the state that they are in if a `bool` is true.
     pub(super) fn condition(&mut self, value: Value) -> Condition {
         let register = match self.allocation.fused(value) {
             Some(Fused::Comparison(prim, [a, b])) if !self.function.ty(a).dtype.is_float() => {
+                let is_signed = self.function.ty(a).dtype.is_signed();
+                // Only the second operand can be an immediate.
+                if self.function.constant(a).is_some() && matches!(prim, Prim::Lt | Prim::Le) {
+                    self.compare(b, a);
+                    return Condition::of(
+                        if prim == Prim::Lt { Prim::Le } else { Prim::Lt },
+                        is_signed,
+                    )
+                    .negated();
+                }
                 self.compare(a, b);
-                return Condition::of(prim, self.function.ty(a).dtype.is_signed());
+                return Condition::of(prim, is_signed);
             }
             // A NaN sets the carry flag, so the test is whether `b` is above `a`.
             Some(Fused::Comparison(prim @ (Prim::Lt | Prim::Le), [a, b])) => {
@@ -222,6 +247,7 @@ impl Emitter<'_> {
                 self.asm.op(VEX_Vtestps_ymm_ymmm256, &[mask.into(), mask.into()]);
                 self.set(to, Condition::of(Prim::Ne, false));
             }
+            Op::Fence => self.asm.op(Sfence, &[]),
             Op::Stack(offset) => self.asm.op(Lea_r64_m, &[to.into(), memory(RSP, offset as i64)]),
             Op::Load(access) => {
                 let address = self.address(access, access.element_size(ty), args[0], args[1]);

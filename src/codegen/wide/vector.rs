@@ -141,6 +141,7 @@ impl Emitter<'_> {
             4 => VEX_Vmovss_m32_xmm,
             8 => VEX_Vmovsd_m64_xmm,
             16 => VEX_Vmovups_xmmm128_xmm,
+            _ if access.streams => VEX_Vmovntps_m256_ymm,
             _ => VEX_Vmovups_ymmm256_ymm,
         };
         self.asm.op(code, &[address, source.into()]);
@@ -242,7 +243,7 @@ impl Emitter<'_> {
             }
             Op::Iota => self.copy(
                 Location::Register(to),
-                Location::Pool(self.allocation.iotas[value]),
+                Location::Pool(self.allocation.tables[value]),
                 Class::Vector,
             ),
             Op::Swap(bit) => {
@@ -253,8 +254,53 @@ impl Emitter<'_> {
                 };
                 self.asm.op(code, &[to.into(), self.operand(args[0]), Immediate(pattern)]);
             }
+            Op::Blend(lane) => {
+                let pattern = if ty.lane_bytes(self.function.unit) == 8 {
+                    3 << (2 * lane)
+                } else {
+                    1 << lane
+                };
+                let first = self.in_register(args[0], YMM14);
+                self.asm.op(
+                    VEX_Vpblendd_ymm_ymm_ymmm256_imm8,
+                    &[to.into(), first.into(), self.operand(args[1]), Immediate(pattern)],
+                );
+            }
+            Op::Half(half) => {
+                let mut source = self.in_register(args[0], to);
+                if half == 1 {
+                    self.asm.op(
+                        VEX_Vextracti128_xmmm128_ymm_imm8,
+                        &[to.into(), source.into(), Immediate(1)],
+                    );
+                    source = to;
+                }
+                if ty.dtype != Bool {
+                    return source;
+                }
+                self.asm.op(VEX_Vpmovsxdq_ymm_xmmm128, &[to.into(), source.into()]);
+            }
+            Op::Pick { offset, stride } => {
+                let address = |this: &mut Self, offset| {
+                    this.address(
+                        Access { offset, bytes: true, streams: false },
+                        1,
+                        args[0],
+                        args[1],
+                    )
+                };
+                let low = address(self, offset);
+                self.asm.op(VEX_Vmovups_xmm_xmmm128, &[to.into(), low]);
+                let high = address(self, offset + super::allocate::second_load(stride) as i32);
+                self.asm.op(
+                    VEX_Vinserti128_ymm_ymm_xmmm128_imm8,
+                    &[to.into(), to.into(), high, Immediate(1)],
+                );
+                let pattern = Location::Pool(self.allocation.tables[value]);
+                self.asm.op(VEX_Vpshufb_ymm_ymm_ymmm256, &[to.into(), to.into(), pattern.into()]);
+            }
             Op::Load(access) => self.load(to, value, access, args),
-            Op::Any | Op::LowestBit | Op::Stack(_) | Op::Call => {
+            Op::Any | Op::LowestBit | Op::Stack(_) | Op::Call | Op::Fence => {
                 unreachable!("{op:?} gives a scalar integer")
             }
         }

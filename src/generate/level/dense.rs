@@ -29,9 +29,9 @@ impl Level for Dense {
             Dense::Strided(stride) => (parent, coordinate, stride),
             Dense::Packed(extent) => (coordinate, parent, extent),
         };
-        if b.function.integer(factor) == Some(1) {
-            sum.terms.extend(scaled.terms);
-            sum.constant = sum.constant.wrapping_add(scaled.constant);
+        if let Some(factor) = b.function.integer(factor) {
+            sum.terms.extend(scaled.terms.into_iter().map(|term| b.scale(term, factor)));
+            sum.constant = sum.constant.wrapping_add(scaled.constant.wrapping_mul(factor));
         } else {
             let scaled = scaled.value(b);
             sum.terms.push(b.mul(scaled, factor));

@@ -49,6 +49,11 @@ impl Sum {
     /// The address of the element at this position in an array.
     pub fn address(mut self, b: &mut Builder, array: Value, dtype: DType) -> Address {
         let size = dtype.size() as i64;
+        self.terms.retain(|term| {
+            let known = b.function.integer(*term);
+            self.constant = self.constant.wrapping_add(known.unwrap_or(0));
+            known.is_none()
+        });
         if self.constant.unsigned_abs() >= 1 << 24 {
             self.terms.push(b.word(std::mem::take(&mut self.constant)));
         }

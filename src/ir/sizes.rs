@@ -1,0 +1,62 @@
+//! What the sizes that a kernel is specialised on say about its loops and accesses.
+
+use super::{Expr, IndexId, MatrixProduct, Op, Program, Range, Statement, TensorId};
+use crate::tensor::Measure;
+use crate::world::Prim;
+
+impl Program {
+    /// A measure of an input that every call has.
+    pub fn size(&self, tensor: TensorId, measure: Measure) -> Option<i64> {
+        self.sizes.get(&(tensor, measure)).copied()
+    }
+
+    /// The value of an `i64` that is made of constants and such extents, as far as a short search finds it.
+    fn known(&self, expr: Expr, depth: usize) -> Option<i64> {
+        let (node, depth) = (&self.graph[expr], depth.checked_sub(1)?);
+        let both = || Some((self.known(node.args[0], depth)?, self.known(node.args[1], depth)?));
+        match node.op {
+            Op::Const(_) => self.as_int(expr),
+            Op::Extent(tensor, axis) => self.size(tensor, Measure::Extent(axis)),
+            Op::Prim(Prim::Add) => both().and_then(|(a, b)| a.checked_add(b)),
+            Op::Prim(Prim::Sub) => both().and_then(|(a, b)| a.checked_sub(b)),
+            Op::Prim(Prim::Mul) => both().and_then(|(a, b)| a.checked_mul(b)),
+            Op::Prim(Prim::Min) => both().map(|(a, b)| a.min(b)),
+            Op::Prim(Prim::Max) => both().map(|(a, b)| a.max(b)),
+            _ => None,
+        }
+    }
+
+    pub fn known_length(&self, range: Range) -> Option<usize> {
+        let [start, end] = [range.start, range.end].map(|bound| self.known(bound, 8));
+        Some(end?.checked_sub(start?)?.max(0) as usize)
+    }
+
+    /// The number of points of some ranges.
+    pub fn known_points(&self, ranges: impl IntoIterator<Item = Range>) -> Option<usize> {
+        ranges
+            .into_iter()
+            .try_fold(1usize, |points, range| points.checked_mul(self.known_length(range)?))
+    }
+
+    /// Whether a side of a matrix product is too short for the library.
+    pub fn is_known_thin(&self, statement: &Statement) -> bool {
+        let mut lengths = statement.ranges.iter().filter_map(|&range| self.known_length(range));
+        lengths.any(|length| length < MatrixProduct::SHORTEST as usize)
+    }
+
+    /// How many elements apart an access to a dense tensor is at consecutive values of `index`.
+    pub fn known_stride(
+        &self,
+        tensor: TensorId,
+        subscripts: &[Expr],
+        index: IndexId,
+    ) -> Option<i64> {
+        let mut moving =
+            subscripts.iter().enumerate().filter(|own| self.graph[*own.1].indices.contains(&index));
+        moving.try_fold(0i64, |sum, (axis, &subscript)| {
+            let is_unit = self.tensors[tensor].ty.unit_axis == Some(axis);
+            let stride = if is_unit { 1 } else { self.size(tensor, Measure::Stride(axis))? };
+            sum.checked_add(stride.checked_mul(self.affine(subscript)?.coefficient(index))?)
+        })
+    }
+}

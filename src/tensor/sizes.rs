@@ -1,0 +1,62 @@
+//! The extents and strides that a kernel is specialised on.
+
+use super::View;
+
+/// An axis up to this long gains from loops that are unrolled to fit it.
+const SMALL: usize = 64;
+/// Unless an input has this many elements, a call is too short to repay a second compile.
+const LARGE: usize = 4096;
+
+/// When a kernel is compiled for the extents of its dense inputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Specialising {
+    Never,
+    /// For the small ones of a large call. Once those change, one kernel serves all.
+    #[default]
+    Once,
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Measure {
+    Extent(usize),
+    Stride(usize),
+}
+
+/// One measure of the input at a position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Size {
+    pub input: usize,
+    pub measure: Measure,
+    pub value: usize,
+}
+
+impl Specialising {
+    pub fn sizes(self, inputs: &[View<'_>]) -> Vec<Size> {
+        let stored =
+            |view: &View<'_>| view.sparse.as_ref().map_or(view.values.len(), |own| own.words[0]);
+        let extents = match self {
+            Specialising::Once if inputs.iter().any(|view| stored(view) >= LARGE) => 1..=SMALL,
+            Specialising::Always => 0..=usize::MAX,
+            _ => return Vec::new(),
+        };
+        let mut sizes = Vec::new();
+        for (input, view) in inputs.iter().enumerate().filter(|own| !own.1.is_sparse()) {
+            // A stride is fixed only where the extents after it would fix that of a row-major tensor.
+            let mut packed = Some(1usize);
+            for (axis, &extent) in view.shape().iter().enumerate().rev() {
+                let stride = packed.filter(|&own| {
+                    axis + 1 < view.shape().len() && view.layout.strides[axis] == own as isize
+                });
+                let extent = Some(extent).filter(|own| extents.contains(own));
+                for (measure, value) in
+                    [(Measure::Stride(axis), stride), (Measure::Extent(axis), extent)]
+                {
+                    sizes.extend(value.map(|value| Size { input, measure, value }));
+                }
+                packed = packed.zip(extent).and_then(|(packed, extent)| packed.checked_mul(extent));
+            }
+        }
+        sizes
+    }
+}
