@@ -499,7 +499,14 @@ fn replace(
                 Some(source) => program.copy(source, program.dtype(value)),
                 None => program.define("last".into(), &[], Vec::new(), None, value),
             };
-            program.tensors[tensor].shape = program.tensors[copy.tensor].shape.clone();
+            // Later updates have the very shape of the carried tensor, so only what that left open is filled in.
+            for (axis, extent) in program.tensors[copy.tensor].shape.clone().into_iter().enumerate()
+            {
+                if program.graph[program.tensors[tensor].shape[axis]].op == Op::Extent(tensor, axis)
+                {
+                    program.tensors[tensor].shape[axis] = extent;
+                }
+            }
             steps.push(Step::Define(Statement { tensor, ..copy }));
         }
         return;

@@ -205,6 +205,8 @@ fn an_index_statement_can_hold_loops_and_statements() {
         [1, 9]
     );
     assert_eq!(values::<i32>("y[i] = { let s += A[i,j]; s * s }", &[&a]), [36, 225]);
+    let own_tensor = "y[i] = { let mut w = [1; 2]; w[i] = A[i,2]; w[0] * w[i] } for i in 0..2";
+    assert_eq!(values::<i64>(own_tensor, &[&a]), [9, 6]);
     let normalise = "fn norm(v) { let s += v[i] * v[i]; sqrt(s) }; y[i] = x[i] / norm(x)";
     assert_eq!(values::<f64>(normalise, &[&vector(&[3.0, 4.0])]), [0.6, 0.8]);
     let typed = Jit::new()
