@@ -3,14 +3,15 @@
 import json
 import math
 import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-# The seconds of one turn. A contender whose call takes longer gets fewer turns.
-TURN = 0.03
+# The seconds of one turn. A large cache takes some dozens of calls to settle on a new set of data.
+TURN = 0.12
 # The seconds that a batch of calls takes at least.
 BATCH = 200e-6
 
@@ -41,10 +42,10 @@ def take_turns(timers, rounds):
     """Each contender's best time. One that is far behind, or that takes seconds, sits most rounds out."""
     times = {name: timer() for name, timer in timers.items()}
     for turn in range(1, rounds):
-        for name, timer in timers.items():
+        for name in random.Random(turn).sample(list(timers), len(timers)):
             lead = min(time for other, time in times.items() if other[0] == name[0])
             if turn < (1 if times[name] > 3 * lead > 1e9 else 2 if times[name] > min(3 * lead, 1e9) else rounds):
-                times[name] = min(times[name], timer())
+                times[name] = min(times[name], timers[name]())
     return times
 
 

@@ -40,8 +40,9 @@ fn streaming_triad(a: &mut [f64], b: &[f64], c: &[f64]) {
         use std::arch::x86_64::{__m256d, _mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
         // SAFETY: any bits are a vector, each place is aligned, and the stores are fenced before the borrow ends.
         unsafe {
-            let operands = b.as_chunks::<4>().0.iter().zip(c.as_chunks::<4>().0);
-            for (a, (b, c)) in a.align_to_mut::<__m256d>().1.iter_mut().zip(operands) {
+            let (head, aligned, _) = a.align_to_mut::<__m256d>();
+            let [b, c] = [b, c].map(|own| own[head.len()..].as_chunks::<4>().0);
+            for (a, (b, c)) in aligned.iter_mut().zip(b.iter().zip(c)) {
                 let sum: [f64; 4] = std::array::from_fn(|at| b[at] + 3.0 * c[at]);
                 _mm256_stream_pd(std::ptr::from_mut(a).cast(), _mm256_loadu_pd(sum.as_ptr()));
             }

@@ -1,7 +1,7 @@
 //! The nodes of a graph of arrays.
 //!
 //! Each operation is a small function in the language, written for the ranks of its operands. It
-//! takes its extents from them, so a graph's code serves every size.
+//! takes its extents from them, so graphs that differ only in size are one kernel.
 
 use std::sync::Arc;
 
