@@ -17,7 +17,7 @@ pub(super) struct Format {
     bits: DType,
     mantissa: u32,
     bias: u64,
-    /// ln 2 in two parts. Any exponent times the first is exact.
+    /// ln 2 in two positive parts. Any exponent times the first is exact.
     pub ln2: [f64; 2],
     /// `exp` is 0 or infinite well before this.
     exp_limit: f64,
@@ -54,7 +54,7 @@ pub(super) const DOUBLE: Format = Format {
     bits: DType::U64,
     mantissa: 52,
     bias: 1023,
-    ln2: [0.6931471805601177, -1.7239444525614835e-13],
+    ln2: [0.6931471805598903, 5.497923018708371e-14],
     exp_limit: 760.0,
     exp: &[
         0.5,
@@ -106,6 +106,11 @@ impl Format {
     /// Adding this rounds a moderate value to an integer, which appears in the low bits.
     pub fn rounder(&self) -> f64 {
         1.5 * 2f64.powi(self.mantissa as i32)
+    }
+
+    /// How much greater than the exponent is the float that has the exponent's field in its low bits.
+    fn excess(&self) -> f64 {
+        2f64.powi(self.mantissa as i32) + self.bias as f64
     }
 }
 
@@ -214,6 +219,12 @@ impl Generator<'_> {
 
     /// `x = 2^e (1 + f)` with `1 + f` in `[√½, √2)`, for a positive normal `x`. Returns `[e, f]`.
     pub(super) fn split_exponent(&mut self, x: Value) -> [Value; 2] {
+        let excess = self.b.float(x, self.format(x).excess());
+        self.split_less(x, excess)
+    }
+
+    /// The same with another value in place of [`Format::excess`]. Any `x` gives a finite `f`.
+    fn split_less(&mut self, x: Value, excess: Value) -> [Value; 2] {
         let (format, dtype) = (self.format(x), self.b.ty(x).dtype);
         let unit = 2f64.powi(format.mantissa as i32);
         let [root, one, tag] =
@@ -226,10 +237,7 @@ impl Generator<'_> {
             (self.b.shift(Prim::Shr, lifted, format.mantissa), self.b.and(lifted, mask));
         let [e, m] = [self.b.or(field, tag), self.b.add(mantissa, root)]
             .map(|bits| self.b.bitcast(bits, dtype));
-        [
-            self.with_constant(Prim::Sub, e, unit + format.bias as f64),
-            self.with_constant(Prim::Sub, m, 1.0),
-        ]
+        [self.b.sub(e, excess), self.with_constant(Prim::Sub, m, 1.0)]
     }
 
     /// `e ln 2 + log(1 + f)`. With `s = f / (2 + f)`, the logarithm is `2 atanh s`, and `2s = f - sf`.
@@ -246,22 +254,49 @@ impl Generator<'_> {
 
     pub(super) fn log(&mut self, x: Value) -> Value {
         let format = self.format(x);
-        let is_subnormal = self.with_constant(Prim::Lt, x, 2f64.powi(1 - format.bias as i32));
-        let scaled = self.with_constant(Prim::Mul, x, 2f64.powi(64));
-        let normal = self.b.select(is_subnormal, scaled, x);
-        let [e, f] = self.split_exponent(normal);
-        let lowered = self.with_constant(Prim::Sub, e, 64.0);
-        let e = self.b.select(is_subnormal, lowered, e);
-        let log = self.log_of_parts([e, f]);
+        // One more in the exponent's field takes all but the positive normal numbers below a field of 2.
+        let bits =
+            self.b.bitcast(x, if format.bits == DType::U32 { DType::I32 } else { DType::I64 });
+        let [one, two] = [1, 2].map(|field| self.b.bits(bits, field << format.mantissa));
+        let raised = self.b.add(bits, one);
+        let is_special = self.b.lt(raised, two);
+        let any = self.any(is_special);
+        let parts = self.branch(any, true, |this, any| match any {
+            true => this.log_specials(x).into(),
+            false => vec![x, this.b.float(x, format.excess())],
+        });
+        let parts = self.split_less(parts[0], parts[1]);
+        self.log_of_parts(parts)
+    }
 
-        let [nan, minus_infinity] =
-            [f64::NAN, f64::NEG_INFINITY].map(|value| self.b.float(x, value));
-        let [is_finite, is_positive, is_zero] =
-            [(Prim::Lt, f64::INFINITY), (Prim::Gt, 0.0), (Prim::Eq, 0.0)]
-                .map(|(prim, bound)| self.with_constant(prim, x, bound));
-        let (special, regular) =
-            (self.b.select(is_zero, minus_infinity, nan), self.b.select(is_finite, log, x));
-        self.b.select(is_positive, regular, special)
+    /// The operands of [`Self::split_less`] for any `x`. Where the logarithm is not finite, neither is the excess.
+    fn log_specials(&mut self, x: Value) -> [Value; 2] {
+        let format = self.format(x);
+        let [is_small, is_finite, is_positive, is_zero] = [
+            (Prim::Lt, 2f64.powi(1 - format.bias as i32)),
+            (Prim::Lt, f64::INFINITY),
+            (Prim::Gt, 0.0),
+            (Prim::Eq, 0.0),
+        ]
+        .map(|(prim, bound)| self.with_constant(prim, x, bound));
+        let [normal, subnormal, infinite, zero, negative] =
+            [format.excess(), format.excess() + 64.0, f64::NEG_INFINITY, f64::INFINITY, f64::NAN]
+                .map(|value| self.b.float(x, value));
+        let (finite, other) =
+            (self.b.select(is_small, subnormal, normal), self.b.select(is_zero, zero, negative));
+        let (positive, scaled) = (
+            self.b.select(is_finite, finite, infinite),
+            self.with_constant(Prim::Mul, x, 2f64.powi(64)),
+        );
+        [self.b.select(is_small, scaled, x), self.b.select(is_positive, positive, other)]
+    }
+
+    /// Whether a test holds in any lane.
+    fn any(&mut self, test: Value) -> Value {
+        match self.b.ty(test).is_vector() {
+            true => self.b.emit(Op::Any, Type::scalar(DType::Bool), &[test], Motion::Free),
+            false => test,
+        }
     }
 
     /// `log u` for `u = 1 + x`, plus the first-order effect of the rounding in `u`.
@@ -333,10 +368,7 @@ impl Generator<'_> {
     ) -> Value {
         let ty = self.b.ty(result);
         let native = Native::from_prim(prim, ty.dtype);
-        let any = match self.b.ty(rare).is_vector() {
-            true => self.b.emit(Op::Any, Type::scalar(DType::Bool), &[rare], Motion::Free),
-            false => rare,
-        };
+        let any = self.any(rare);
         self.branch(any, true, |this, any| {
             let exact = |this: &mut Self, _, parts: &[Value]| {
                 Some(this.native(&native, parts, &Place::Unknown))

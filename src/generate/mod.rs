@@ -20,6 +20,7 @@ mod level;
 mod maths;
 mod nest;
 mod pow;
+mod prefetch;
 mod routine;
 mod scatter;
 mod segment;

@@ -36,6 +36,8 @@ pub(super) struct Walk<'a> {
     pub workspace: Option<Value>,
     /// Whether the result is written around the caches, if it ever can be.
     pub streams: Option<Value>,
+    /// Whether its vector loop prefetches, if it ever can.
+    pub prefetches: Option<Value>,
 }
 
 impl Walk<'_> {
@@ -122,8 +124,9 @@ impl Generator<'_> {
             writer: self.writer(nest),
             workspace: self.spread_workspace(nest),
             streams: None,
+            prefetches: None,
         };
-        walk.streams = self.streams(&walk);
+        (walk.streams, walk.prefetches) = (self.streams(&walk), self.prefetches(&walk));
         let front = Front {
             depth: 0,
             points: vec![Point::default()],
@@ -452,7 +455,15 @@ impl Generator<'_> {
                 if front.depth == 0 && walk.polls() {
                     this.poll(&walk.nest.place);
                 }
-                step_into(this, at, accumulators)
+                let next = step_into(this, at, accumulators);
+                if lanes.is_some() && copies > 1 {
+                    this.prefetch(
+                        walk,
+                        front,
+                        &front.enter(index, at, copies, width, lanes).points,
+                    );
+                }
+                next
             });
         (stop.unwrap_or(last), accumulators)
     }

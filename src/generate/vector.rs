@@ -137,15 +137,7 @@ impl Generator<'_> {
         let is_fresh = !matches!(self.plan.homes.get(tensor)?, Home::Tile(_) | Home::InPlace(_));
         (self.can_align(walk, index) && is_apart && is_fresh && traversal.is_none())
             .then_some(())?;
-        let (size, shape) = (
-            self.b.word(self.program.dtype(walk.nest.body).size() as i64),
-            self.tensors[tensor].shape.clone(),
-        );
-        let (bytes, least) = (
-            shape.iter().fold(size, |bytes, &extent| self.b.mul(bytes, extent)),
-            self.b.word(STREAMED_BYTES),
-        );
-        Some(self.b.le(least, bytes))
+        Some(self.take_bytes(&[*tensor], STREAMED_BYTES))
     }
 
     /// Only a map is aligned. A reduction's grouping must not depend on where its operands lie.

@@ -250,9 +250,14 @@ pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -
     };
     let gains =
         |index: &IndexId| if reduced.is_empty() { neighbours(index) } else { shares(index) };
-    // An axis of the result that is too short for a vector goes through the body whole.
+    // An axis of the result that is too short for a vector goes through the body whole, unless only a longer one shares vectors.
     let (mut jams, mut rows) = (Vec::new(), 1);
-    for &index in outer.iter().rev().filter(|&&index| index != vector && cost <= HEAVY) {
+    let candidates =
+        || outer.iter().copied().rev().filter(|&index| index != vector && cost <= HEAVY);
+    let has_better = !reduced.is_empty()
+        && candidates().any(|index| shares(&index) && stub(program, statement, index).is_none())
+        && !candidates().any(|index| shares(&index) && stub(program, statement, index).is_some());
+    for index in candidates().filter(|_| !has_better) {
         if let Some(length @ 2..) =
             stub(program, statement, index).filter(|length| rows * length <= ACCUMULATORS)
         {
@@ -260,12 +265,17 @@ pub(super) fn order(program: &Program, statement: &Statement, may: &Liberties) -
             rows *= length;
         }
     }
-    let jam = outer
-        .iter()
-        .copied()
-        .rfind(|index| cost <= HEAVY && rows == 1 && *index != vector && gains(index));
-    let (rows, vectors) =
+    let jam = candidates().find(|index| rows == 1 && gains(index));
+    let (rows, mut vectors) =
         tile(program, statement, vector, jam.map_or(Rows::Fixed(rows), |_| Rows::Free));
+    // A short reduction has no chains to overlap, and its scalar operands are better off with the registers.
+    let depth = program.known_points(inner.iter().map(|&index| statement.range(index)));
+    if !jams.is_empty()
+        && outer.contains(&vector)
+        && depth.is_some_and(|depth| (2..=ACCUMULATORS / rows).contains(&depth))
+    {
+        vectors = 1;
+    }
     jams.extend(jam.map(|index| (index, rows)));
     let jammed = |index| jams.iter().find(|own| own.0 == index).map(|own| own.1);
     for list in [&mut outer, &mut inner] {

@@ -139,6 +139,11 @@ pub(crate) enum Op {
     },
     /// Orders the stores that stream before whatever follows. Its value means nothing.
     Fence,
+    /// Asks for the line at `base + index × scale + offset`, which need not exist. Its value means nothing.
+    Prefetch {
+        offset: i32,
+        scale: u8,
+    },
     /// Whether a mask has a lane set.
     Any,
     /// The number of the lowest bit that is set in a word that is not 0.

@@ -15,7 +15,7 @@ fn sweep(block: &mut Block, used: &mut SecondaryMap<Value, bool>) {
         let mut mark = |values: &[Value]| values.iter().for_each(|&value| used[value] = true);
         match inst {
             Inst::Let { value, op, args } => {
-                if !used[*value] && !matches!(op, Op::Call | Op::Fence) {
+                if !used[*value] && !matches!(op, Op::Call | Op::Fence | Op::Prefetch { .. }) {
                     return false;
                 }
                 args.iter().for_each(|&arg| used[arg] = true);

@@ -6,7 +6,7 @@ use redpoll::{DType, Format, Jit, Options, Stage, Tensor, View, ViewMut};
 use crate::support::{Laid, Match, Suite, filled, seeds, small};
 
 /// Each with the axes of its inputs, as letters that stand for extents.
-const KERNELS: [(&str, &[&str]); 22] = [
+const KERNELS: [(&str, &[&str]); 24] = [
     ("Y[n,c] = X[n,c] * 2 + Z[n,c]", &["nc", "nc"]),
     ("Y[n,c,k] = X[n,c,k] - Z[n,c,k]", &["nck", "nck"]),
     ("s += X[n,c,k] * Z[n,c,k]", &["nck", "nck"]),
@@ -21,6 +21,8 @@ const KERNELS: [(&str, &[&str]); 22] = [
     ("Y[n,c] += M[n,c,k] * X[n,k]", &["nck", "nk"]),
     ("Y[n,c,d] += M[n,c,k] * N[n,k,d]", &["nck", "nkd"]),
     ("Y[n,c] += X[n,k] * W[c,k]", &["nk", "ck"]),
+    ("Y[d,n,c] += W[d,k,c] * X[n,k]", &["dkc", "nk"]),
+    ("Y[d,n,c] += R[d,k,n] * Z[k,n,c]", &["dkn", "knc"]),
     ("G[c,d] += X[n,c] * Z[n,d]", &["nc", "nd"]),
     ("C[n,c] min= A[n,k] + B[k,c]", &["nk", "kc"]),
     ("C[n,c] max= A[n,k] - B[k,c]", &["nk", "kc"]),
@@ -124,6 +126,20 @@ fn a_large_result_streams_at_any_alignment() {
                 "{text} at {offset}"
             );
         }
+    }
+}
+
+#[test]
+fn loops_that_prefetch_give_the_results_of_plain_ones() {
+    let (jit, x) = (Jit::new().unwrap(), small(&mut Rng::with_seed(1), DType::F64, &[1601, 1003]));
+    for text in ["B[i,j] = A[i,j+1] - A[i+2,j]", "s += A[i,j] * A[i,j]", "m[i] max= A[i,j] + j"] {
+        let [tuned, plain] = [true, false]
+            .map(|optimize| jit.kernel_with(text, &Options::new().optimize(optimize)).unwrap());
+        assert!(
+            tuned.eval(&x).unwrap().to_vec::<f64>().unwrap()
+                == plain.eval(&x).unwrap().to_vec::<f64>().unwrap(),
+            "{text}"
+        );
     }
 }
 

@@ -180,7 +180,7 @@ impl Translator<'_> {
                 self.b.inst_results(call)[0]
             }
             Op::Load(_) => unreachable!("handled above"),
-            Op::Blend(_) | Op::Half(_) | Op::Pick { .. } | Op::Fence => {
+            Op::Blend(_) | Op::Half(_) | Op::Pick { .. } | Op::Fence | Op::Prefetch { .. } => {
                 unreachable!("its unit does not offer {op:?}")
             }
         }

@@ -248,6 +248,11 @@ impl Emitter<'_> {
                 self.set(to, Condition::of(Prim::Ne, false));
             }
             Op::Fence => self.asm.op(Sfence, &[]),
+            Op::Prefetch { offset, scale } => {
+                let access = Access { offset, bytes: false, streams: false };
+                let address = self.address(access, scale.into(), args[0], args[1]);
+                self.asm.op(Prefetcht0_m8, &[address]);
+            }
             Op::Stack(offset) => self.asm.op(Lea_r64_m, &[to.into(), memory(RSP, offset as i64)]),
             Op::Load(access) => {
                 let address = self.address(access, access.element_size(ty), args[0], args[1]);
