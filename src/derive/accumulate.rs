@@ -1,5 +1,7 @@
 //! Adds to the adjoints of tensors. None is filled with zeros unless something needs it in memory.
 
+use std::collections::hash_map::Entry;
+
 use super::chain::Term;
 use super::{Arithmetic, Deriver, Value};
 use crate::error::Result;
@@ -31,8 +33,8 @@ impl Deriver<'_> {
         if !self.active.contains(&tensor) {
             return Ok(());
         }
-        if !self.adjoints.contains_key(&tensor) {
-            self.adjoints.insert(tensor, adjoint);
+        if let Entry::Vacant(place) = self.adjoints.entry(tensor) {
+            place.insert(adjoint);
             return Ok(());
         }
         let (ranges, at) = self.axes(&self.adjoint_shape(tensor));

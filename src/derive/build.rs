@@ -10,6 +10,8 @@ use crate::syntax::Name;
 use crate::tensor::{DType, Scalar, TensorType};
 use crate::world::Prim;
 
+type LoopBody<'a, D> = dyn FnMut(&mut D, &[Expr], &[TensorId]) -> Result<Vec<TensorId>> + 'a;
+
 impl Deriver<'_> {
     pub(super) fn ir(&self) -> &Program {
         self.rules.program()
@@ -288,7 +290,7 @@ impl Deriver<'_> {
         &mut self,
         ranges: &[[Expr; 2]],
         initial: &[TensorId],
-        body: &mut dyn FnMut(&mut Self, &[Expr], &[TensorId]) -> Result<Vec<TensorId>>,
+        body: &mut LoopBody<'_, Self>,
     ) -> Result<Vec<TensorId>> {
         let Some((&range, inner)) = ranges.split_first() else { return body(self, &[], initial) };
         let counter = self.edit().scalar("at".into(), DType::I64);

@@ -10,6 +10,9 @@ use crate::error::{Result, error};
 use crate::ir::{Base, Call, Callee, Expr, Op, Statement, Step, TensorId};
 use crate::world::Prim;
 
+/// The steps of a marked call's pullback, and each active argument with its adjoint.
+type Pullback = (Vec<Step>, Vec<(TensorId, Value)>);
+
 impl Deriver<'_> {
     /// The adjoints of the inputs, given those of some outputs. A seed that is a constant is taken to
     /// have no gaps.
@@ -177,12 +180,7 @@ impl Deriver<'_> {
         self.prim(Prim::Eq, writer, number)
     }
 
-    /// The steps of a marked call's pullback, and each active argument with its adjoint.
-    pub(super) fn pulled_back(
-        &mut self,
-        call: &Call,
-        adjoints: &[TensorId],
-    ) -> Result<(Vec<Step>, Vec<(TensorId, Value)>)> {
+    pub(super) fn pulled_back(&mut self, call: &Call, adjoints: &[TensorId]) -> Result<Pullback> {
         let ((steps, values), mut pulled) = (self.rules.pullback(call, adjoints)?, Vec::new());
         for (&arg, value) in self.operands_of(call).iter().zip(values) {
             if let Some(arg) = self.as_tensor(arg).filter(|arg| self.active.contains(arg)) {

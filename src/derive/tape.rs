@@ -170,7 +170,7 @@ impl Deriver<'_> {
         shape: &[Expr],
         start: Expr,
         written: TensorId,
-        row: &dyn Fn(&mut Self, TensorId, &[crate::ir::Range], &[Expr], Expr) -> TensorId,
+        row: impl Fn(&mut Self, TensorId, &[crate::ir::Range], &[Expr], Expr) -> TensorId,
     ) -> Result<TensorId> {
         let (&length, outer) = shape.split_last().expect("it has axes");
         let spans = self.spans(outer);
@@ -201,7 +201,7 @@ impl Deriver<'_> {
                     &shape,
                     start,
                     stack.elements,
-                    &|this, old, ranges, at, position| {
+                    |this, old, ranges, at, position| {
                         let element = this.read(tensor, at);
                         this.update(old, ranges, &[position], element)
                     },
@@ -247,7 +247,7 @@ impl Deriver<'_> {
                             &shape,
                             start,
                             empty,
-                            &|this, old, ranges, at, position| {
+                            |this, old, ranges, at, position| {
                                 let element = this.read(elements, &[position]);
                                 this.update(old, ranges, at, element)
                             },
