@@ -7,7 +7,7 @@ use super::Generator;
 use super::expr::{Evaluation, Facts, Lanes, Point};
 use super::sparse::{Spread, Writer};
 use crate::ir::{Expr, IndexId};
-use crate::loops::{Bound, Loop, LoopKind, Nest, Reduction};
+use crate::loops::{Bound, DescentId, Loop, LoopKind, Nest, Reduction};
 use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::Scalar;
 use crate::world::Prim;
@@ -38,11 +38,17 @@ pub(super) struct Walk<'a> {
     pub streams: Option<Value>,
     /// Whether its vector loop prefetches, if it ever can.
     pub prefetches: Option<Value>,
+    /// A list whose loop may prefetch, and whether it does.
+    far: Option<(DescentId, Value)>,
 }
 
 impl Walk<'_> {
     pub(super) fn reduction(&self) -> &Reduction {
         self.nest.reduction.as_ref().expect("only a reduction has accumulators")
+    }
+
+    pub(super) fn is_far(&self, list: DescentId) -> Option<Value> {
+        self.far.filter(|own| own.0 == list).map(|own| own.1)
     }
 
     /// Whether the outermost loop looks for a cancellation, where that costs little beside an iteration.
@@ -125,6 +131,7 @@ impl Generator<'_> {
             workspace: self.spread_workspace(nest),
             streams: None,
             prefetches: None,
+            far: self.reaches_far(nest),
         };
         (walk.streams, walk.prefetches) = (self.streams(&walk), self.prefetches(&walk));
         let front = Front {

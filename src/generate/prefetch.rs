@@ -69,21 +69,21 @@ impl Generator<'_> {
             .collect();
         let streams = front.streams.unwrap_or_else(|| self.b.constant(Scalar::Bool(false)));
         self.when(is_large, true, |this| {
-            this.fetch_ahead(loads);
+            this.fetch(loads, AHEAD_BYTES);
             let is_cached = this.b.not(streams);
-            this.when(is_cached, false, |this| this.fetch_ahead(stores));
+            this.when(is_cached, false, |this| this.fetch(stores, AHEAD_BYTES));
         });
     }
 
     /// Takes addresses with their element sizes, and passes over those within a line of an earlier one.
-    fn fetch_ahead(&mut self, mut addresses: Vec<(Address, usize)>) {
+    pub(super) fn fetch(&mut self, mut addresses: Vec<(Address, usize)>, ahead: i32) {
         addresses.sort_by_key(|(own, _)| (own.base, own.index, own.offset));
         addresses.dedup_by(|(own, _), (kept, _)| {
             (own.base, own.index) == (kept.base, kept.index)
                 && own.offset.abs_diff(kept.offset) < LINE_BYTES
         });
         for (Address { base, index, offset }, size) in addresses {
-            let op = Op::Prefetch { offset: offset.wrapping_add(AHEAD_BYTES), scale: size as u8 };
+            let op = Op::Prefetch { offset: offset.wrapping_add(ahead), scale: size as u8 };
             self.b.emit(op, Type::WORD, &[base, index], Motion::Volatile);
         }
     }

@@ -144,6 +144,31 @@ fn loops_that_prefetch_give_the_results_of_plain_ones() {
 }
 
 #[test]
+fn a_list_that_reaches_far_gives_the_sums_of_its_entries() {
+    let (jit, mut rng, shape) = (Jit::new().unwrap(), Rng::with_seed(1), [9000, 700_000]);
+    let entries: Vec<_> =
+        (0..80_000).map(|_| (shape.map(|extent| rng.usize(..extent)), 2.0)).collect();
+    let a = Tensor::from_entries(&shape, &Format::csr(), entries.clone()).unwrap();
+    for (text, [from, to], width) in [
+        ("y[i] += A[i,j] * x[j]", [1, 0], &[][..]),
+        ("y[j] += A[i,j] * x[i]", [0, 1], &[]),
+        ("Y[i,k] += A[i,j] * X[j,k]", [1, 0], &[5]),
+    ] {
+        let x = small(&mut rng, DType::F64, &[&[shape[from]], width].concat());
+        let (values, width) = (x.as_slice::<f64>().unwrap(), width.iter().product::<usize>());
+        let mut expected = vec![0.0; shape[to] * width];
+        for (at, value) in &entries {
+            (0..width)
+                .for_each(|k| expected[at[to] * width + k] += value * values[at[from] * width + k]);
+        }
+        assert!(
+            jit.kernel(text).unwrap().eval((&a, &x)).unwrap().to_vec::<f64>().unwrap() == expected,
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn small_extents_cost_one_more_compile_at_most() {
     let compiles = |options: Options, shapes: &[[usize; 2]]| {
         let jit = Jit::new().unwrap();

@@ -20,4 +20,8 @@ impl Level for Compressed {
     fn start(&self, b: &mut Builder, entry: Sum) -> Value {
         self.coordinates.load(b, entry)
     }
+
+    fn list_len(&self) -> Option<Value> {
+        Some(self.coordinates.len)
+    }
 }

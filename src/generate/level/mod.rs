@@ -151,6 +151,11 @@ pub(super) trait Level {
     /// The first coordinate of an entry.
     fn start(&self, b: &mut Builder, entry: Sum) -> Value;
 
+    /// The number of entries of all fibres, if [`start`](Self::start) takes any number below it.
+    fn list_len(&self) -> Option<Value> {
+        None
+    }
+
     /// The last coordinate of an entry.
     fn last(&self, b: &mut Builder, entry: Sum) -> Value {
         self.start(b, entry)

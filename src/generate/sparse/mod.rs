@@ -1,6 +1,7 @@
 //! Generates what a nest does with sparse tensors: enters their levels, skips the points at which
 //! the support is false, and accounts for those.
 
+mod ahead;
 mod bounds;
 mod merge;
 mod need;

@@ -106,7 +106,13 @@ impl Generator<'_> {
         [first, end]: [Value; 2],
         identity: Value,
     ) -> (Value, Value) {
-        let (limit, step) = (self.b.offset(end, 1 - UNROLL as i64), self.b.word(UNROLL as i64));
+        let [step, mut margin, all] =
+            [UNROLL as i64, 1 - UNROLL as i64, i64::MIN / 2].map(|word| self.b.word(word));
+        // While the loads wait for memory, a second loop only adds a branch that is hard to predict.
+        if let Some(is_far) = walk.is_far(cursor.id) {
+            margin = self.b.select(is_far, all, margin);
+        }
+        let limit = self.b.add(end, margin);
 
         let [last, partials] = self.sweep(
             walk,
@@ -140,6 +146,7 @@ impl Generator<'_> {
         let range = self.ranges[&walk.nest.loops[front.depth].index];
         let [_, accumulators] =
             self.sweep(walk, &[first], &[(0, end)], accumulators, |this, entry, accumulators| {
+                this.look_ahead(walk, front, cursor, entry[0]);
                 let (entry, start) = (entry[0], this.index_of(cursor, entry[0].into()));
                 let entries: Vec<_> = [(cursor, Some(entry.into()))]
                     .into_iter()
