@@ -1,14 +1,14 @@
-//! The whole pipeline, from a kernel's source to executable code.
+//! The whole pipeline, from a kernel's source to its native code.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::codegen::{self, Backend, Isa};
+use crate::codegen::{self, Backend, Isa, Object};
 use crate::error::{Error, ErrorKind, Result};
 use crate::generate::{Module, Target, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::resume::state_machine;
-use crate::runtime::Executable;
+
 use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::tensor::{DType, Specialising, Tag};
 use crate::transform::{Freedom, transform};
@@ -122,14 +122,12 @@ impl Spec {
         Ok(Product::Module(module, lookups))
     }
 
-    pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Executable, Log)> {
+    pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Object, Log)> {
         contained(|| {
             let Product::Module(module, lookups) = self.pipeline(signature, world, None)? else {
                 unreachable!("no stage was asked for")
             };
-            let isa = Isa::get(self.backend)?;
-            let object = codegen::emit(&module, isa)?;
-            Ok((Executable::new(module, &object, signature.clone(), isa, self.parallel)?, lookups))
+            Ok((codegen::emit(module, Isa::get(self.backend)?)?, lookups))
         })
     }
 

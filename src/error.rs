@@ -188,6 +188,8 @@ pub(crate) enum Place {
     Text(Arc<str>, Range<usize>),
     /// A line of Rust that was traced.
     Rust(&'static Location<'static>),
+    /// Such a line in the process that stored the code.
+    Stored(Arc<str>),
 }
 
 impl Place {
@@ -206,15 +208,18 @@ impl Place {
         kind: AnnotationKind,
         label: Option<&'a String>,
     ) -> Group<'a> {
-        match self {
-            Place::Unknown => group,
-            Place::Text(text, span) => group
-                .element(Snippet::source(&**text).annotation(kind.span(span.clone()).label(label))),
-            Place::Rust(location) => {
-                let label = label.map_or(String::new(), |label| format!("{label}, called "));
-                group.element(Level::NOTE.message(format!("{label}at {location}")))
+        let line: &dyn fmt::Display = match self {
+            Place::Unknown => return group,
+            Place::Text(text, span) => {
+                return group.element(
+                    Snippet::source(&**text).annotation(kind.span(span.clone()).label(label)),
+                );
             }
-        }
+            Place::Rust(location) => location,
+            Place::Stored(line) => line,
+        };
+        let label = label.map_or(String::new(), |label| format!("{label}, called "));
+        group.element(Level::NOTE.message(format!("{label}at {line}")))
     }
 }
 

@@ -3,6 +3,7 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 // What every stage speaks of.
+mod digest;
 mod error;
 mod limits;
 mod tensor;
@@ -42,7 +43,10 @@ pub use cache::{CacheStats, Report, Stale};
 pub use codegen::Backend;
 pub use compile::Stage;
 pub use error::{Error, ErrorKind, Result};
-pub use jit::{Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options, Parts, Task};
+pub use jit::{
+    Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options, Parts, Progress,
+    Settings, Task, Variant,
+};
 pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
@@ -73,4 +77,6 @@ pub mod manual {
     pub mod worlds {}
     #[doc = include_str!("../docs/overlays.md")]
     pub mod overlays {}
+    #[doc = include_str!("../docs/embedding.md")]
+    pub mod embedding {}
 }

@@ -1,4 +1,4 @@
-//! The fixed bounds on programs and tensors. Going past one is an error that names it.
+//! The bounds on programs and tensors. Going past one is an error that names it.
 
 /// Brackets, calls, branches and operator bodies open at once. Recursion in the compiler
 /// follows this nesting and nothing else, so the bound also bounds its stack.
@@ -17,17 +17,44 @@ pub(crate) const MAX_EXTENT: i64 = 1 << 40;
 /// The sum of the magnitudes of a subscript's coefficients, above which it is a gather.
 pub(crate) const MAX_COEFFICIENT: i64 = 1 << 21;
 
-/// Expressions in a program after inlining, and instructions in one generated function.
-pub(crate) const MAX_NODES: usize = 1 << 21;
-
-/// Terms that staging goes through, in all the calls that it expands.
-pub(crate) const MAX_WORK: usize = 1 << 22;
+/// The most that [`Caps::size`] can be, well within the handles of 32 bits.
+pub(crate) const MAX_SIZE: usize = 1 << 28;
 
 /// Scalars, tensors and functions in one tuple, at all its depths.
 pub(crate) const MAX_PARTS: usize = 256;
 
 /// Calls of recursive functions that are running at once, unless a call is given another limit.
 pub(crate) const DEFAULT_DEPTH: usize = 10_000;
+
+/// The bounds that a user can set. See [`Settings`](crate::Settings).
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct Caps {
+    pub source_bytes: usize,
+    pub nesting: usize,
+    pub rank: usize,
+    /// Expressions in a program after inlining, and instructions in one generated function.
+    pub size: usize,
+    pub variants: usize,
+}
+
+impl Default for Caps {
+    fn default() -> Caps {
+        Caps {
+            source_bytes: 16 << 20,
+            nesting: MAX_NESTING,
+            rank: MAX_RANK,
+            size: 1 << 21,
+            variants: 1024,
+        }
+    }
+}
+
+impl Caps {
+    /// Terms that staging goes through, in all the calls that it expands.
+    pub fn work(self) -> usize {
+        2 * self.size
+    }
+}
 
 /// Runs one level of a recursion whose depth depends on the program, on more stack if need be.
 pub(crate) fn with_stack<T>(body: impl FnOnce() -> T) -> T {

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{Cache, Entry, Program};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::runtime::Callable;
 use crate::stage::Signature;
 use crate::weak::enlist;
@@ -73,6 +73,13 @@ impl Handle {
             return Ok((entry, true));
         }
         let started_in = self.world();
+        let most = started_in.caps.variants;
+        if self.entries.load().len() >= most {
+            return Err(error!(
+                Limit,
+                "the kernel already has the limit of {most} variants, and ({signature}) would need another"
+            ));
+        }
         let entry = self.cache.fetch(&self.program, signature, &started_in)?;
         let kept = {
             let world = self.world.lock();

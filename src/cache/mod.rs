@@ -7,8 +7,10 @@
 //! Locks are taken in this order: a slot's `compiling`, `handles`, a handle's world, a shard of
 //! `slots`, `clock`. Only `compiling` is held while compiling.
 
+mod disk;
 mod evict;
 mod handle;
+mod observe;
 mod refresh;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -19,9 +21,13 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, ReentrantMutex};
 use rustc_hash::FxBuildHasher;
 
+pub(crate) use disk::Folder;
 pub(crate) use handle::Handle;
+pub(crate) use observe::PerfMap;
 pub use refresh::{Report, Stale};
 
+use self::observe::span;
+use crate::codegen::{Isa, Object};
 use crate::compile::Spec;
 use crate::error::Result;
 use crate::runtime::Executable;
@@ -40,6 +46,10 @@ pub struct CacheStats {
     /// How many times a handle lacked code that the cache had, from another handle or an earlier
     /// one. Warm calls do not reach the cache, and are not counted.
     pub hits: u64,
+    /// How many times code was read from the cache on disk.
+    pub loads: u64,
+    /// How many times code was written there. With such a cache, it falls short of `compiles` if writing fails or a closure has no version.
+    pub stores: u64,
     /// How many entries a refresh found stale.
     pub invalidations: u64,
     /// How many entries were dropped to stay within the budget.
@@ -113,21 +123,29 @@ pub(crate) struct Cache {
     handles: Mutex<Vec<Weak<Handle>>>,
     clock: Mutex<evict::Clock>,
     budget: AtomicUsize,
+    folder: Option<Folder>,
+    perf_map: Option<PerfMap>,
     compiles: AtomicU64,
+    loads: AtomicU64,
+    stores: AtomicU64,
     hits: AtomicU64,
     invalidations: AtomicU64,
     evictions: AtomicU64,
 }
 
 impl Cache {
-    pub fn new(world: World) -> Cache {
+    pub fn new(world: World, folder: Option<Folder>, perf_map: Option<PerfMap>) -> Cache {
         Cache {
             latest: ArcSwap::from_pointee(world),
             slots: DashMap::default(),
             handles: Mutex::default(),
             clock: Mutex::default(),
             budget: AtomicUsize::new(DEFAULT_BUDGET),
+            folder,
+            perf_map,
             compiles: AtomicU64::new(0),
+            loads: AtomicU64::new(0),
+            stores: AtomicU64::new(0),
             hits: AtomicU64::new(0),
             invalidations: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
@@ -139,6 +157,8 @@ impl Cache {
         CacheStats {
             compiles: self.compiles.load(Relaxed),
             hits: self.hits.load(Relaxed),
+            loads: self.loads.load(Relaxed),
+            stores: self.stores.load(Relaxed),
             invalidations: self.invalidations.load(Relaxed),
             evictions: self.evictions.load(Relaxed),
             entries: clock.entries.len(),
@@ -162,11 +182,12 @@ impl Cache {
             let is_general = has_others && program.spec.specialising == Specialising::Once;
             match cached {
                 Some(entry) => {
+                    span!("hit", program.label, signature = signature);
                     self.hits.fetch_add(1, Relaxed);
                     Ok(entry)
                 }
                 None => {
-                    self.compile(program, &key, if is_general { &key.1 } else { signature }, world)
+                    self.admit(program, &key, if is_general { &key.1 } else { signature }, world)
                 }
             }
         };
@@ -175,15 +196,43 @@ impl Cache {
         result
     }
 
-    fn compile(
+    /// Loads code from the folder, or else compiles it.
+    fn object(
+        &self,
+        program: &Program,
+        signature: &Signature,
+        world: &World,
+        isa: &Isa,
+    ) -> Result<(Object, Log)> {
+        let file = self.folder.as_ref().map(|folder| folder.file(program, signature, world, isa));
+        let loaded = file.as_ref().and_then(|file| {
+            span!("load", program.label, signature = signature);
+            file.load(world)
+        });
+        if let Some(loaded) = loaded {
+            self.loads.fetch_add(1, Relaxed);
+            return Ok(loaded);
+        }
+        span!("compile", program.label, signature = signature);
+        let (object, lookups) = program.spec.compile(signature, world)?;
+        self.compiles.fetch_add(1, Relaxed);
+        if file.and_then(|file| file.store(&object, &lookups, world)).is_some() {
+            self.stores.fetch_add(1, Relaxed);
+        }
+        Ok((object, lookups))
+    }
+
+    fn admit(
         &self,
         program: &Program,
         key: &SlotKey,
         signature: &Signature,
         world: &World,
     ) -> Result<Arc<Entry>> {
-        let (executable, lookups) = program.spec.compile(signature, world)?;
-        self.compiles.fetch_add(1, Relaxed);
+        let isa = Isa::get(program.spec.backend)?;
+        let (object, lookups) = self.object(program, signature, world, isa)?;
+        let executable = Executable::new(object, signature.clone(), isa, program.spec.parallel)?;
+        self.perf_map.iter().for_each(|map| map.add(&executable, &program.label));
         let entry = Arc::new(Entry {
             bytes: executable.bytes() + lookups.bytes() + 2 * key.0.len() + size_of::<Entry>(),
             executable: Arc::new(executable),

@@ -1,8 +1,10 @@
 //! Moves every handle to the latest world, and drops exactly the code that is not valid there.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::observe::span;
 use super::{Cache, Entry};
 use crate::error::list;
 use crate::world::{Cause, World, WorldId};
@@ -47,38 +49,33 @@ impl Stale {
                 causes.push(cause);
             }
         }
-        let signature = &entry.key.1;
-        let read =
-            signature.inputs.iter().chain(signature.outputs.iter().filter(|key| key.is_in_out()));
-        Stale {
-            kernel: entry.label.to_string(),
-            signature: list(read.map(|key| key.tensor_type())),
-            causes,
-        }
+        Stale { kernel: entry.label.to_string(), signature: entry.key.1.to_string(), causes }
     }
 }
 
 impl Cache {
     pub fn refresh(&self) -> Report {
-        let mut list = self.handles.lock();
+        let mut handles = self.handles.lock();
         let world = self.latest.load_full();
         // What the handles let go of may own a user's closures, so it outlives the lock.
-        let mut left_behind = Vec::with_capacity(list.len());
-        list.retain(|handle| {
+        let mut left_behind = Vec::with_capacity(handles.len());
+        handles.retain(|handle| {
             handle
                 .upgrade()
                 .map(|handle| left_behind.push((handle.advance(&world), handle)))
                 .is_some()
         });
         let stale = self.clock.lock().extract(|entry| !entry.is_valid_in(&world));
-        drop(list);
+        drop(handles);
         drop(left_behind);
 
         self.invalidations.fetch_add(stale.len() as u64, Relaxed);
-        stale.iter().for_each(|entry| self.retire(entry));
-        Report {
-            world: world.id(),
-            stale: stale.iter().map(|entry| Stale::new(entry, &world)).collect(),
-        }
+        let retire = |entry: &Arc<Entry>| {
+            let stale = Stale::new(entry, &world);
+            span!("invalidate", stale.kernel, causes = list(&stale.causes));
+            self.retire(entry);
+            stale
+        };
+        Report { world: world.id(), stale: stale.iter().map(retire).collect() }
     }
 }

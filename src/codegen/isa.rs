@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 
-use crate::error::{Result, error};
+use crate::error::{Result, error, list};
 use crate::generate::Target;
 use crate::machine::{Emitter, Unit};
 
@@ -25,6 +25,8 @@ pub enum Backend {
 pub(crate) struct Isa {
     pub cranelift: OwnedTargetIsa,
     pub target: Target,
+    /// All that the code depends on.
+    pub description: String,
 }
 
 impl Isa {
@@ -77,7 +79,10 @@ impl Isa {
             && has("has_avx2")
             && has("has_bmi2");
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
-        Ok(Isa { cranelift, target: Target { scalar, vector, contracts: true } })
+        let target = Target { scalar, vector, contracts: true };
+        let description =
+            format!("{} {} {target:?}", cranelift.triple(), list(cranelift.isa_flags()));
+        Ok(Isa { cranelift, target, description })
     }
 }
 

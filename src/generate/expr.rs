@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Generator;
 use super::level::Position;
 use crate::ir::{Args, Expr, FunctionId, IndexId, Op, Program, RoutineId};
-use crate::limits::MAX_NODES;
+
 use crate::loops::{Bound, DescentId, Nest};
 use crate::machine::{self, Address, Motion, Type, Value, Values};
 use crate::tensor::{DType, Scalar};
@@ -134,7 +134,7 @@ impl Generator<'_> {
     /// Uses an explicit stack, and recurses only into subscripts and the arms of branches.
     pub(super) fn eval(&mut self, state: &mut Evaluation<'_>, root: Expr) -> Value {
         let program = self.program;
-        self.module.overflowed |= self.b.function.values.len() > MAX_NODES;
+        self.module.overflowed |= self.b.function.values.len() > self.program.caps.size;
         if self.module.overflowed {
             return self.b.constant(Scalar::zero(program.dtype(root)));
         }

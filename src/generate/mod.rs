@@ -29,18 +29,19 @@ mod vector;
 
 use std::fmt;
 
+use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Result, error};
 use crate::ir::{IndexId, Program, RoutineId, TensorId};
-use crate::limits::MAX_NODES;
+
 use crate::loops::{Action, Plan};
 use crate::machine::abi::{Convention, Import, Site};
 use crate::machine::{Builder, Function, Unit, Value, Values};
 use crate::stage::Signature;
 
 /// The units for scalar code, and for vector loops.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {
     pub scalar: Unit,
     pub vector: Unit,
@@ -57,7 +58,7 @@ pub(crate) struct Module {
     /// That of a task.
     pub frame: Option<std::sync::Arc<crate::resume::Layout>>,
     /// The number of each routine's function.
-    pub routines: FxHashMap<RoutineId, usize>,
+    pub routines: SecondaryMap<RoutineId, Option<usize>>,
     /// The imports that are shared by all who need them, by position.
     common: Vec<usize>,
     /// Set when a function outgrows the limit. What is generated from then on is discarded.
@@ -91,7 +92,7 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
         );
         generator.routine(*routine, body);
         let function = generator.b.finish(None);
-        module.routines.insert(*routine, module.functions.len());
+        module.routines[*routine] = Some(module.functions.len());
         module.functions.push((plan.program.routines[*routine].name.to_string(), function));
     }
     // The wide emitter is several times as fast to compile, which tells from the second nest on.
@@ -113,7 +114,8 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
     if module.overflowed {
         return Err(error!(
             Limit,
-            "the kernel needs more than the limit of {MAX_NODES} instructions in one function"
+            "the kernel needs more than the limit of {} instructions in one function",
+            plan.program.caps.size
         ));
     }
     Ok(module)

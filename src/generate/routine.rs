@@ -84,7 +84,7 @@ impl Generator<'_> {
         let is_nested = self.plan.routines.iter().any(|own| own.0 == routine && launches(own));
         let results = &self.program.routines[routine].body.results;
         self.with_environment(args, results.len(), |this, environment| {
-            let function = this.import(Import::Routine(routine));
+            let function = this.import(Import::Routine(routine.as_u32() as usize));
             let status = match is_nested {
                 true => this.host_call(Host::Nested, &[function, environment], DType::I64).0,
                 false => this.b.call(function, &[environment]),
@@ -105,7 +105,7 @@ impl Generator<'_> {
         let room =
             call.results.iter().map(|&result| 2 + 2 * self.program.tensors[result].ty.rank()).sum();
         self.with_environment(&args, room, |this, environment| {
-            let function = this.import(Import::Routine(routine));
+            let function = this.import(Import::Routine(routine.as_u32() as usize));
             let status = match this.program.routines[routine].is_recursive {
                 true => this.recurse(routine, function, environment, &call.place),
                 false => this.b.call(function, &[environment]),

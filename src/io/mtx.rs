@@ -8,6 +8,10 @@ use crate::error::{Result, error};
 use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count};
 use crate::world::Prim;
 
+/// CSR takes memory for each row, so a header gets no more rows than these, or than its entries justify.
+const FREE_ROWS: usize = 1 << 22;
+const ROWS_PER_ENTRY: usize = 16;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Symmetry {
     General,
@@ -94,7 +98,8 @@ fn banner(line: &str) -> Result<Banner> {
 /// Reads a matrix or a vector.
 ///
 /// Where `format` leaves the levels open, a coordinate file gives a CSR matrix or a compressed
-/// vector, and an array file a dense tensor. The elements that a coordinate file does not list are
+/// vector, and an array file a dense tensor. A matrix of more than 2²² rows, with fewer than one entry
+/// for 16 of them, is DCSR, so that memory follows the file. The elements that a coordinate file does not list are
 /// the format's fill, or 0, and duplicates are summed. `real` and `pattern` give `f64`, and
 /// `integer` gives `i64`. The half that a symmetric file leaves out is filled in.
 pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
@@ -152,8 +157,11 @@ fn coordinates(
         }
         Ok(())
     })?;
-    let natural =
-        || if banner.is_vector { Format::levels([Level::Compressed]) } else { Format::csr() };
+    let natural = || match shape {
+        [_] => Format::levels([Level::Compressed]),
+        _ if shape[0] > FREE_ROWS.max(ROWS_PER_ENTRY * count) => Format::dcsr(),
+        _ => Format::csr(),
+    };
     from_entries(entries, banner.field.unwrap_or(DType::F64), shape, &format.or(natural))
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{FunctionId, IndexId, NativeId, Program, RoutineId, TensorId};
 use crate::error::{Place, Result, error};
-use crate::limits::{MAX_NESTING, MAX_NODES};
+use crate::limits::MAX_NESTING;
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -241,11 +241,9 @@ impl Program {
 
     /// Refuses a program that has outgrown the limits, of which `latest` is the newest part.
     pub fn check_size(&self, latest: Expr) -> Result<()> {
-        if self.graph.len() > MAX_NODES {
-            return Err(error!(
-                Limit,
-                "the program has more than the limit of {MAX_NODES} expressions"
-            ));
+        let size = self.caps.size;
+        if self.graph.len() > size {
+            return Err(error!(Limit, "the program has more than the limit of {size} expressions"));
         }
         if self.graph[latest].branching as usize > MAX_NESTING {
             return Err(error!(

@@ -1,5 +1,7 @@
 //! The ways in which a well-typed program can fail, worded once for every back end.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, error};
 use crate::limits::MAX_EXTENT;
 use crate::syntax::Name;
@@ -7,7 +9,7 @@ use crate::tensor::{DType, Scalar};
 use crate::world::ArithmeticFault;
 
 /// A failure whose values are known only at run time. Each variant says which two it takes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Fault {
     /// The two extents. `sources` describe where they come from.
     Disagree { index: Name, sources: [String; 2] },

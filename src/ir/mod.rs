@@ -77,6 +77,7 @@ pub(crate) struct Program {
     pub steps: Vec<Step>,
     /// Distinct tensors that statements define, one for each output of a call.
     pub outputs: Vec<TensorId>,
+    pub caps: crate::limits::Caps,
 }
 
 /// The argument of a call that an input comes from.

@@ -444,7 +444,7 @@ mod tests {
         let views =
             [7i64.as_view(), [1.0, -2.0, 3.0].as_view(), [2, 0, 1].as_view(), matrix.view()];
         let (mut script, inputs) =
-            (parse_kernel(text).unwrap(), ["k", "x", "p", "A"].map(Name::from));
+            (parse_kernel(text, Default::default()).unwrap(), ["k", "x", "p", "A"].map(Name::from));
         let names = Names::resolve(&mut script, &inputs).unwrap();
         let interface = Interface { inputs: inputs.into(), outputs: names.last.clone() };
         let signature = Signature {

@@ -1,6 +1,6 @@
 //! Computes graphs of arrays: once, or as a function of their placeholders.
 
-use super::{Jit, Kernel, Options};
+use super::{Jit, Kernel, Options, Variant};
 use crate::cache::Handle;
 use crate::compile::Stage;
 use crate::error::{ErrorKind, Result, error, list};
@@ -108,6 +108,11 @@ impl ArrayFunction {
     /// See [`Kernel::compile`].
     pub fn compile(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
         self.kernel.compile(Borrowed(&self.with_data(inputs)?), outputs)
+    }
+
+    /// See [`Kernel::variant`].
+    pub fn variant(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<Variant> {
+        self.kernel.variant(Borrowed(&self.with_data(inputs)?), outputs)
     }
 
     /// See [`Kernel::show`].

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{Place, Result};
+use crate::limits::Caps;
 use crate::syntax::{
     Block, Ident, Mutability, Name, Pattern, Script, Statement, Term, TermKind, Type, Unit,
     parse_kernel,
@@ -57,9 +58,9 @@ impl Origin<'_> {
     }
 
     /// The script, whose names are not resolved yet.
-    pub(super) fn script(self, inputs: &[Name], outputs: &[Name]) -> Result<Script> {
+    pub(super) fn script(self, inputs: &[Name], outputs: &[Name], caps: Caps) -> Result<Script> {
         match self {
-            Origin::Text(text) => parse_kernel(text),
+            Origin::Text(text) => parse_kernel(text, caps),
             Origin::Function(function) => Ok(Script {
                 functions: Vec::new(),
                 body: call_of(function.unit(), inputs, outputs),

@@ -13,6 +13,7 @@ pub(super) enum Edit {
     Text { text: String, replaces: bool },
     Overload { overload: Overload, replaces: bool },
     Declare(Name, Property),
+    Version(Name, Name),
     Remove(Name),
     Overlay(Name, Vec<Edit>),
 }
@@ -58,7 +59,7 @@ impl Editor {
         for edit in edits {
             match edit {
                 Edit::Text { text, replaces } => {
-                    let definitions = parse_definitions(&text)?;
+                    let definitions = parse_definitions(&text, self.world.caps)?;
                     for function in definitions.functions {
                         self.insert(
                             key(&function.name.name),
@@ -89,6 +90,7 @@ impl Editor {
                         place: Place::Unknown,
                     });
                 }
+                Edit::Version(name, version) => self.set_version(&key(&name), version)?,
                 Edit::Remove(name) => {
                     self.existing(&key(&name))?;
                     self.world.set(&key(&name), Vec::new());
@@ -118,6 +120,24 @@ impl Editor {
         Some(self.world.overloads(key))
             .filter(|all| !all.is_empty())
             .ok_or_else(|| error!(UnknownOperator, "unknown operator `{key}`"))
+    }
+
+    fn set_version(&mut self, key: &Name, version: Name) -> Result<()> {
+        let mut overloads = self.existing(key)?;
+        let is_open = |own: &Arc<Overload>| {
+            matches!(own.body, Body::Native(_) | Body::Staged(_))
+                && !own.is_builtin
+                && own.version.is_none()
+        };
+        if !overloads.iter().any(is_open) {
+            return Err(error!(Definition, "`{key}` has no Rust closure that lacks a version")
+                .help("to change a version, redefine the operator"));
+        }
+        for overload in overloads.iter_mut().filter(|own| is_open(own)) {
+            Arc::make_mut(overload).version = Some(version.clone());
+        }
+        self.world.set(key, overloads);
+        Ok(())
     }
 
     fn insert(&mut self, key: Name, overload: Overload, replaces: bool) -> Result<()> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Variant;
 use crate::cache::Handle;
 use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
@@ -182,8 +183,17 @@ impl Kernel {
     }
 
     /// Compiles the kernel for arguments of these types, without running it.
-    pub fn compile(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
-        self.handle.fetch(&self.signature(&inputs, &mut outputs)?).map(drop)
+    pub fn compile(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
+        self.variant(inputs, outputs)?.compile()
+    }
+
+    /// Notes the types of these arguments, for [`Jit::precompile`](crate::Jit::precompile). Dense ones can be
+    /// empty. A sparse one should have about the real share of entries, which [shapes the code](crate::manual::formats).
+    pub fn variant(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<Variant> {
+        Ok(Variant {
+            handle: self.handle.clone(),
+            signature: self.signature(&inputs, &mut outputs)?,
+        })
     }
 
     /// The kernel at a stage of its compilation for arguments of these types. The text is for

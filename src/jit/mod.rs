@@ -10,6 +10,8 @@ mod formula;
 mod kernel;
 mod options;
 mod parts;
+mod precompile;
+mod settings;
 mod task;
 
 use std::fmt;
@@ -24,9 +26,11 @@ pub use formula::{Arguments, Formula};
 pub use kernel::Kernel;
 pub use options::Options;
 pub use parts::Parts;
+pub use precompile::{Progress, Variant};
+pub use settings::Settings;
 pub use task::Task;
 
-use crate::cache::{Cache, CacheStats, Handle, Report};
+use crate::cache::{Cache, CacheStats, Folder, Handle, PerfMap, Report};
 use crate::codegen::{Backend, Isa};
 use crate::compile::contained;
 use crate::error::Result;
@@ -50,8 +54,21 @@ pub struct Jit {
 impl Jit {
     /// A `Jit` with the built-in operators. It fails if Cranelift does not support the CPU.
     pub fn new() -> Result<Jit> {
+        Jit::new_with(&Settings::new())
+    }
+
+    /// Like [`new`](Self::new), with other limits or a cache on disk.
+    pub fn new_with(settings: &Settings) -> Result<Jit> {
         Isa::get(Backend::default())?;
-        Ok(Jit { cache: Arc::new(Cache::new(World::builtin().clone())), writer: Arc::default() })
+        let world = World::builtin().with_caps(settings.caps()?);
+        let folder = settings.folder.as_deref().map(Folder::open).transpose()?;
+        let perf_map = settings.perf_map.then(PerfMap::open).transpose()?;
+        Ok(Jit { cache: Arc::new(Cache::new(world, folder, perf_map)), writer: Arc::default() })
+    }
+
+    fn handle(&self, code: impl Code, options: &Options) -> Result<Arc<Handle>> {
+        let caps = self.cache.latest.load().caps;
+        Ok(Handle::new(&self.cache, options.program(code.origin(), caps)?))
     }
 
     /// Makes a kernel from text or from a [`Function`]. It is compiled at its first call, for the
@@ -62,7 +79,7 @@ impl Jit {
 
     /// Like [`kernel`](Self::kernel), with options.
     pub fn kernel_with(&self, code: impl Code, options: &Options) -> Result<Kernel> {
-        Ok(Kernel::new(Handle::new(&self.cache, options.program(code.origin())?)))
+        self.handle(code, options).map(Kernel::new)
     }
 
     /// Like [`Function::parse`], but checks the function now, in the latest world, against the types
@@ -75,7 +92,8 @@ impl Jit {
     /// # Ok::<(), redpoll::Error>(())
     /// ```
     pub fn function(&self, text: &str) -> Result<Function> {
-        let (function, world) = (Function::parse(text)?, self.cache.latest.load_full());
+        let world = self.cache.latest.load_full();
+        let function = Function::parse_within(text, world.caps)?;
         contained(|| {
             let mut stager = Stager::new(&world, Pins::default(), Default::default());
             stager.check(function.unit())?;
@@ -104,7 +122,7 @@ impl Jit {
         code: impl Code,
         options: &Options,
     ) -> Result<Formula<A, R>> {
-        Formula::new(Handle::new(&self.cache, options.program(code.origin())?))
+        Formula::new(self.handle(code, options)?)
     }
 
     /// Applies changes to the operators as one new world, or fails and changes nothing.

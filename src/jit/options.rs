@@ -6,6 +6,7 @@ use crate::cache::Program;
 use crate::codegen::Backend;
 use crate::compile::Spec;
 use crate::error::{Result, error, list};
+use crate::limits::Caps;
 use crate::stage::{Interface, Pins, Source};
 use crate::syntax::{Name, Names};
 use crate::tensor::{Format, Literal, Specialising, Tag};
@@ -156,10 +157,10 @@ impl Options {
         Options { parallel, ..self }
     }
 
-    pub(super) fn program(&self, origin: Origin<'_>) -> Result<Program> {
+    pub(super) fn program(&self, origin: Origin<'_>, caps: Caps) -> Result<Program> {
         let [inputs, outputs] =
             [&self.inputs, &self.outputs].map(|names| names.as_deref().unwrap_or_default());
-        let mut script = origin.script(inputs, outputs)?;
+        let mut script = origin.script(inputs, outputs, caps)?;
         if script.body.statements.is_empty() && script.body.value.is_none() {
             return Err(error!(Syntax, "the kernel has no statement"));
         }

@@ -244,7 +244,7 @@ impl<Y: Parts> Task<Y> {
             State::Ready => error!(Argument, "the task waits for no value, but is handed {given}")
                 .help("only `let v: T = yield ..` takes one, and the first resume only starts the task"),
             State::Expecting(segment) => {
-                let (parts, place) = &self.own.frame.layout().expected[segment];
+                let crate::resume::Expected { parts, place } = &self.own.frame.layout().expected[segment];
                 error!(Argument, "this yield waits for {}, but is handed {given}", shown(parts)).at(place)
             }
         }

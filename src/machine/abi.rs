@@ -7,8 +7,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Place;
-use crate::ir::{Fault, RoutineId};
+use crate::ir::Fault;
 use crate::tensor::DType::{self, F64, I64, U32};
 use crate::tensor::{Blueprint, Delivery};
 use crate::world::Native;
@@ -69,7 +71,7 @@ pub(crate) const MAX_SHARES: usize = 64;
 
 /// A host function. Each takes the context and an array of words, and writes its result over
 /// the first of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Host {
     /// The address of a [`Native`], then its arguments. Gives its result.
     Native,
@@ -142,23 +144,39 @@ impl Holder {
     }
 }
 
-#[derive(Clone)]
-pub(crate) enum Import {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Import<N = Arc<Native>> {
     Host(Host),
-    Native(Arc<Native>),
+    Native(N),
     Blueprint(Arc<Blueprint>),
     Delivery(Arc<Delivery>),
     /// One of the kernel's own functions.
     Function(usize),
-    /// The function of a routine.
-    Routine(RoutineId),
+    /// The function of a routine, by the number of that.
+    Routine(usize),
     /// No address, but a bound on the bytes of any one frame.
     FrameBytes,
 }
 
+impl<N> Import<N> {
+    pub fn map_native<M>(self, map: impl FnOnce(N) -> Option<M>) -> Option<Import<M>> {
+        Some(match self {
+            Import::Host(host) => Import::Host(host),
+            Import::Native(native) => Import::Native(map(native)?),
+            Import::Blueprint(blueprint) => Import::Blueprint(blueprint),
+            Import::Delivery(delivery) => Import::Delivery(delivery),
+            Import::Function(number) => Import::Function(number),
+            Import::Routine(number) => Import::Routine(number),
+            Import::FrameBytes => Import::FrameBytes,
+        })
+    }
+}
+
 /// A place at which generated code can fail.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Site {
     /// `None` if a host function fails there, and leaves its own error in the context.
     pub fault: Option<Fault>,
+    #[serde(skip)]
     pub place: Place,
 }

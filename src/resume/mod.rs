@@ -11,6 +11,8 @@ mod places;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Place;
 use crate::ir::{Argument, Expr, Extents, Operand, Program, Step, TensorId};
 use crate::tensor::DType;
@@ -80,7 +82,7 @@ pub(crate) enum Next {
 }
 
 /// What the host does to a frame. Pairs of slots are from and to.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Operation {
     /// Copies tensors all at once. The slots that are `cleared` become empty, unless they get one.
     Shuffle {
@@ -100,7 +102,7 @@ pub(crate) enum Operation {
 }
 
 /// A scalar or a tensor that passes between a task and its host.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub dtype: DType,
     pub rank: usize,
@@ -108,8 +110,17 @@ pub(crate) struct Part {
     pub place: Option<usize>,
 }
 
+/// What a segment takes from the host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Expected {
+    pub parts: Vec<Part>,
+    /// That of the yield before it.
+    #[serde(skip)]
+    pub place: Place,
+}
+
 /// What the host knows of a task's frame.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub words: usize,
     pub slots: usize,
@@ -118,8 +129,8 @@ pub(crate) struct Layout {
     /// Nothing if it never yields.
     pub yielded: Option<Vec<Part>>,
     pub results: Vec<Part>,
-    /// What each segment takes from the host, and where the yield before it is written.
-    pub expected: Vec<(Vec<Part>, Place)>,
+    /// By segment.
+    pub expected: Vec<Expected>,
     pub operations: Vec<Operation>,
 }
 

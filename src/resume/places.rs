@@ -78,8 +78,10 @@ pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Mach
     let mut expected = vec![Default::default(); end];
     for piece in &graph.pieces {
         if let Exit::Yield(Edge { to, .. }) = piece.exit {
-            expected[to] =
-                (places.parts(&graph.pieces[to].received, Some(to)), piece.place.clone());
+            expected[to] = super::Expected {
+                parts: places.parts(&graph.pieces[to].received, Some(to)),
+                place: piece.place.clone(),
+            };
         }
     }
     let frame = Layout {

@@ -8,7 +8,7 @@ use super::context::{Context, Entry};
 use super::memory::CodeMemory;
 use crate::codegen::{Isa, Object};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::generate::Module;
+
 use crate::machine::abi::{Import, Site};
 use crate::stage::Signature;
 
@@ -24,14 +24,13 @@ pub(crate) struct Executable {
     imports: Vec<Import>,
     sites: Vec<Site>,
     code_bytes: usize,
-    _memory: CodeMemory,
+    memory: CodeMemory,
 }
 
 impl Executable {
-    /// `object` is the code of `module`, which was generated for `signature`.
+    /// `object` was generated for `signature`.
     pub fn new(
-        module: Module,
-        object: &Object,
+        object: Object,
         signature: Signature,
         isa: &Isa,
         parallel: bool,
@@ -44,20 +43,16 @@ impl Executable {
             Import::Blueprint(blueprint) => Arc::as_ptr(blueprint).expose_provenance(),
             Import::Delivery(delivery) => Arc::as_ptr(delivery).expose_provenance(),
             Import::Function(number) => function(*number),
-            Import::Routine(routine) => function(module.routines[routine]),
-            // No frame holds more than its memory and a vector for each value, and a chain of calls
-            // between two checks of the stack passes through no function twice.
-            Import::FrameBytes => module
-                .functions
-                .iter()
-                .map(|(_, own)| own.stack_bytes + 32 * own.values.len() + 1024)
-                .sum(),
+            Import::Routine(routine) => function(
+                object.routines[*routine].expect("a routine that is called has a function"),
+            ),
+            Import::FrameBytes => object.frame_bytes,
         };
-        let table = module.imports.iter().map(address).collect();
+        let table = object.imports.iter().map(address).collect();
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
         // SAFETY: both emitters give every function this signature, in the host's convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
-        let Module { imports, sites, frame, .. } = module;
+        let Object { bytes, imports, sites, frame, .. } = object;
         Ok(Executable {
             signature,
             frame,
@@ -66,9 +61,13 @@ impl Executable {
             parallel,
             imports,
             sites,
-            code_bytes: object.bytes.len(),
-            _memory: memory,
+            code_bytes: bytes.len(),
+            memory,
         })
+    }
+
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.memory.address()..self.memory.address() + self.code_bytes
     }
 
     /// Roughly the memory that it holds.

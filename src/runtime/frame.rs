@@ -245,7 +245,7 @@ impl Frame {
         values: impl Iterator<Item = &'a dyn Source> + Clone,
     ) -> Result<bool> {
         let State::Expecting(segment) = self.state() else { return Ok(false) };
-        let fits = self.put_all(|layout| &layout.expected[segment].0, values)?;
+        let fits = self.put_all(|layout| &layout.expected[segment].parts, values)?;
         self.words[0] -= if fits { EXPECTS } else { 0 };
         Ok(fits)
     }

@@ -8,7 +8,6 @@ use super::statement::{IndexStatement, Reducer};
 use super::{Flow, Item, Stager};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Base, Expr, Statement, Step, TensorId};
-use crate::limits::MAX_RANK;
 use crate::syntax::{Assignment, Target};
 use crate::tensor::DType;
 use crate::world::{ParamType, Property, ScalarType};
@@ -30,14 +29,15 @@ pub(super) struct Indexed<'a> {
 
 impl Stager<'_> {
     pub(super) fn assignment(&mut self, text: &Assignment) -> Flow<()> {
+        let rank = self.program.caps.rank;
         if text
             .targets
             .iter()
             .map(|target| target.subscripts.len())
             .chain([text.indices.len()])
-            .any(|count| count > MAX_RANK)
+            .any(|count| count > rank)
         {
-            return Err(error!(Limit, "a statement has at most {MAX_RANK} indices and axes").into());
+            return Err(error!(Limit, "a statement has at most {rank} indices and axes").into());
         }
         let own = self.indexed(text)?;
         let reducer = text.reducer.as_ref().map(|reducer| self.reducer(reducer));

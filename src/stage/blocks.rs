@@ -11,7 +11,6 @@ use super::resolve::{Context, Mask};
 use super::{Flow, Item, Stager, Stop};
 use crate::error::{Place, Result, error};
 use crate::ir::{Expr, Extents, Step, TensorId};
-use crate::limits::MAX_NESTING;
 use crate::syntax::{FnDef, Local, Name, Slot};
 use crate::world::ParamType;
 
@@ -195,11 +194,9 @@ impl Stager<'_> {
 
     pub(super) fn open(&mut self, pending: Option<Pending>) -> Result<()> {
         // A call may open a block of its own, besides those that are written.
-        if self.open.len() > 2 * MAX_NESTING {
-            return Err(error!(
-                Limit,
-                "blocks and calls nest deeper than the limit of {MAX_NESTING}"
-            ));
+        let nesting = self.program.caps.nesting;
+        if self.open.len() > 2 * nesting {
+            return Err(error!(Limit, "blocks and calls nest deeper than the limit of {nesting}"));
         }
         self.open.push(Open {
             floor: self.variables.len(),

@@ -4,17 +4,15 @@ use super::blocks::{Frame, caught};
 use super::instance::Site;
 use super::{Flow, Item, Stager};
 use crate::error::{Place, error, list};
-use crate::limits::MAX_NESTING;
 use crate::syntax::{Term, TermKind, Type};
 use crate::world;
 
 impl Stager<'_> {
     /// Stages the body in a frame of its own. The result is `Never` if no path returns.
     pub(super) fn enter(&mut self, site: &Site<'_>, inputs: &Item) -> Flow<Item> {
-        let name = &site.overload.name;
-        if self.frames.len() > MAX_NESTING {
-            let error =
-                error!(Limit, "calls nest deeper than the limit of {MAX_NESTING}, at `{name}`");
+        let (name, nesting) = (&site.overload.name, self.program.caps.nesting);
+        if self.frames.len() > nesting {
+            let error = error!(Limit, "calls nest deeper than the limit of {nesting}, at `{name}`");
             return Err(error.help("a recursion must come back to the same types").into());
         }
         let (depth, (captures, args)) =

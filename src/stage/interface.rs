@@ -48,6 +48,14 @@ impl Signature {
     }
 }
 
+impl std::fmt::Display for Signature {
+    /// The types of the arguments that are read.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let read = self.inputs.iter().chain(self.outputs.iter().filter(|key| key.is_in_out()));
+        f.write_str(&list(read.map(|key| key.tensor_type())))
+    }
+}
+
 impl Interface {
     /// The inputs that are passed as inputs, which leaves out those passed as in-out.
     pub fn passed_inputs<'a>(&'a self, outputs: &'a [Key]) -> impl Iterator<Item = &'a Name> {
@@ -156,6 +164,7 @@ impl Stager<'_> {
             interface.outputs.iter().zip(&signature.outputs).zip((0..).map(Argument::Output));
         let bound = inputs.chain(outputs.filter(|((_, key), _)| key.is_in_out()));
         let declare = |((name, &key), from): ((&Name, &Key), Argument)| {
+            self.check_rank(key.rank()).map_err(|error| error.context(format_args!("`{name}`")))?;
             let tensor = self.declare_input(name, key, from);
             let first = signature
                 .sizes

@@ -136,7 +136,7 @@ pub(crate) struct Stager<'w> {
 impl<'w> Stager<'w> {
     pub fn new(world: &'w World, pins: Pins, freedom: Freedom) -> Self {
         let mut stager = Stager {
-            program: Program::default(),
+            program: Program { caps: world.caps, ..Program::default() },
             lookups: Lookups::new(world),
             pins,
             freedom,

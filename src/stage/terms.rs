@@ -4,7 +4,7 @@ use super::blocks::Exit;
 use super::{Flow, Item, Stager, Stop, Value};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault};
-use crate::limits::{MAX_RANK, MAX_WORK, with_stack};
+use crate::limits::with_stack;
 use crate::syntax::{Block, ElementType, Link, Local, Statement, Step, Term, TermKind};
 use crate::tensor::{DType, Literal};
 use crate::world::{Prim, ScalarType};
@@ -38,10 +38,11 @@ impl Stager<'_> {
     /// All recursion passes through here, also that into the bodies of functions.
     pub(super) fn evaluate(&mut self, term: &Term) -> Flow<Item> {
         self.work += 1;
-        if self.work > MAX_WORK {
+        if self.work > self.program.caps.work() {
             return Err(error!(
                 Limit,
-                "the program expands to more than the limit of {MAX_WORK} terms"
+                "the program expands to more than the limit of {} terms",
+                self.program.caps.work()
             )
             .at(&term.place)
             .into());
@@ -110,7 +111,10 @@ impl Stager<'_> {
                 let item = self.term(tensor)?;
                 self.marked(item, mark)?
             }
-            TermKind::Array(shape, elements) => self.array(shape, elements, place)?,
+            TermKind::Array(shape, elements) => {
+                self.check_rank(shape.len())?;
+                self.array(shape, elements, place)?
+            }
             TermKind::Filled(value, extents) => self.repeated(value, extents)?,
             TermKind::Block(block) => {
                 let value = self.statements(block);
@@ -286,10 +290,13 @@ impl Stager<'_> {
         Ok(Item::Tensor(tensor))
     }
 
+    pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
+        let most = self.program.caps.rank;
+        if rank > most { Err(error!(Limit, "a tensor has at most {most} axes")) } else { Ok(()) }
+    }
+
     fn repeated(&mut self, value: &Term, extents: &[Term]) -> Flow<Item> {
-        if extents.len() > MAX_RANK {
-            return Err(error!(Limit, "a tensor has at most {MAX_RANK} axes").into());
-        }
+        self.check_rank(extents.len())?;
         let (value, mut shape) = (self.term(value)?, Vec::new());
         for extent in extents {
             let item = self.term(extent)?;

@@ -42,7 +42,6 @@ pub(crate) struct Definitions {
 }
 
 /// A function with the helpers that only it can see.
-#[derive(Debug)]
 pub(crate) struct Unit {
     pub entry: Arc<FnDef>,
     pub functions: Vec<Arc<FnDef>>,
@@ -305,6 +304,13 @@ pub(crate) enum Step {
     And(Term),
     Or(Term),
     Cast(ElementType),
+}
+
+impl std::fmt::Debug for Unit {
+    /// Its identity says all, and a trace that calls it is named after what this prints.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.identity.fmt(f)
+    }
 }
 
 impl From<Ident> for Local {

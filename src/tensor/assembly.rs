@@ -5,6 +5,7 @@
 
 use std::mem::{swap, take};
 
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::draft::Draft;
@@ -15,10 +16,11 @@ use super::{Blueprint, Entries, IndexWidth, Level, Part, Scalar, Scale, Tensor, 
 use crate::error::{Result, error};
 
 /// What is known of a sparse result when compiling.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Delivery {
     pub blueprint: Blueprint,
     /// The axes, in the order in which entries come sorted.
+    #[serde(with = "super::listed")]
     pub order: SmallVec<[usize; 4]>,
     /// The width of the coordinates that come along the last of them.
     pub width: IndexWidth,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::entries::{Entries, Item, Packing, Table};
@@ -12,7 +13,7 @@ use super::{DType, Format, IndexWidth, Indices, Scalar, Storage, Tensor, Tier};
 use crate::error::{Result, error};
 
 /// The type and storage of a tensor to be built.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blueprint {
     pub dtype: DType,
     pub storage: Storage,

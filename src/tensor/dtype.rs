@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum DType {
@@ -17,6 +17,8 @@ pub enum DType {
     F32,
     F64,
 }
+
+use serde::{Deserialize, Serialize};
 
 use DType::*;
 

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{DType, IndexWidth, Literal, Scalar, Storage};
 use crate::error::{Error, Result, error};
 
 /// How one axis is stored. [The manual](crate::manual::formats) lists each level's arrays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Level {
     /// Every coordinate.

@@ -19,6 +19,7 @@ mod indices;
 mod interop;
 mod layout;
 mod level;
+mod listed;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod owned;

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Format, IndexWidth, Level, Scalar};
 
 /// One level of a [`Storage`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Tier {
     pub level: Level,
     pub axis: usize,
@@ -39,9 +40,10 @@ impl Tier {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Storage {
     /// Outermost first.
+    #[serde(with = "super::listed")]
     pub tiers: SmallVec<[Tier; 4]>,
     pub pattern: bool,
     /// One bit for each array that has 64-bit integers.

@@ -10,7 +10,9 @@ use super::Traced;
 use super::control::arguments;
 use super::tape::{Handle, Tape, block, record, trace};
 use super::traced::{Structure, Syntax, each_tuple, handle};
+use crate::digest::Digest;
 use crate::error::{Place, Result};
+use crate::limits::{Caps, with_stack};
 use crate::syntax::{FnDef, Ident, Pattern, TermKind, Type, Unit, parse_function};
 use crate::tensor::{Descriptor, Key, Source, View};
 use crate::world::{ParamElement, ParamType, Params};
@@ -65,13 +67,17 @@ each_tuple!(tracer);
 impl Function {
     /// Parses a closure, or `fn` items of which the last is meant. Items before it are its helpers.
     pub fn parse(text: &str) -> Result<Function> {
-        Ok(Function(Arc::new(parse_function(text)?)))
+        Function::parse_within(text, Caps::default())
+    }
+
+    pub(crate) fn parse_within(text: &str, caps: Caps) -> Result<Function> {
+        Ok(Function(Arc::new(parse_function(text, caps)?)))
     }
 
     /// Runs a closure once, and keeps what it computes. See [the manual](crate::trace).
     #[track_caller]
     pub fn trace<Args: Traced, F: TraceFn<Args>>(closure: F) -> Result<Function> {
-        let (place, mut patterns, mut identity) = (Place::caller(), Vec::new(), 0);
+        let (place, mut patterns) = (Place::caller(), Vec::new());
         let start = |tape: &mut Tape| {
             let mut numbers = 0..;
             let (args, Syntax(pattern)) =
@@ -79,7 +85,7 @@ impl Function {
             if let Pattern::Tuple(parts, _) = pattern {
                 patterns = parts;
             }
-            identity = tape.id();
+
             args
         };
         let (body, slots) = trace(|| {
@@ -91,11 +97,9 @@ impl Function {
             result: F::Result::ty().0,
             ..FnDef::plain(Ident { name: "traced".into(), place }, params, body)
         };
-        Ok(Function(Arc::new(Unit {
-            entry: Arc::new(entry),
-            functions: Vec::new(),
-            identity: format!("trace {identity}").into(),
-        })))
+        let identity =
+            format!("trace {}", with_stack(|| Digest::default().add_debug(&entry).end())).into();
+        Ok(Function(Arc::new(Unit { entry: Arc::new(entry), functions: Vec::new(), identity })))
     }
 
     /// Calls it inside a trace, with one argument or a tuple of them.
@@ -130,7 +134,7 @@ fn apply<R: Traced>(function: impl FnOnce(&mut Tape) -> TermKind, args: &impl Tr
 }
 
 impl PartialEq for Function {
-    /// Two are equal if they come from the same text, or from one trace.
+    /// Two are equal if they come from the same text, or from traces that recorded the same on the same lines.
     fn eq(&self, other: &Function) -> bool {
         Arc::ptr_eq(&self.0, &other.0) || self.0.identity == other.0.identity
     }

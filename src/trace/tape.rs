@@ -87,10 +87,6 @@ impl Tape {
         tape
     }
 
-    pub(super) fn id(&self) -> u64 {
-        self.id
-    }
-
     pub(super) fn fail(&mut self, error: Error) {
         self.error.get_or_insert(error.at(&self.place));
     }

@@ -220,7 +220,8 @@ fn overloads() -> Vec<Overload> {
     for text in typed
         .chain([include_str!("prelude.rpl"), include_str!("derivatives.rpl")].map(String::from))
     {
-        let mut definitions = parse_definitions(&text).expect("the prelude parses");
+        let mut definitions =
+            parse_definitions(&text, Default::default()).expect("the prelude parses");
         all.extend(definitions.functions.into_iter().map(Overload::from_text));
         rules.append(&mut definitions.derivatives);
     }
@@ -268,7 +269,11 @@ impl World {
                 let properties = properties.into_iter().map(declare).collect();
                 let name: &Name = &overload.name;
                 let mut overloads = world.overloads(name);
-                overloads.push(Arc::new(Overload { properties, ..overload.clone() }));
+                overloads.push(Arc::new(Overload {
+                    properties,
+                    is_builtin: true,
+                    ..overload.clone()
+                }));
                 world.set(name, overloads);
             }
             world

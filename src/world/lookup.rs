@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{ArgType, DefinitionId, Overload, World, WorldId, resolve};
+use super::{ArgType, DefinitionId, Overload, Question, World, WorldId, resolve};
 use crate::syntax::Name;
 
 type ArgTypes = SmallVec<[ArgType; 3]>;
@@ -73,6 +73,10 @@ pub(crate) struct Log {
 impl Log {
     pub fn empty(world: &World) -> Log {
         Log { world: world.id, buckets: 0, lookups: Vec::new() }
+    }
+
+    pub fn questions(&self) -> Vec<Question> {
+        self.lookups.iter().map(|own| Question(own.name.clone(), own.args.to_vec())).collect()
     }
 
     pub fn bytes(&self) -> usize {

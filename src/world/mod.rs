@@ -5,6 +5,7 @@
 //! the same way.
 
 mod builtin;
+mod content;
 mod derivative;
 mod factorisation;
 mod generator;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
+pub(crate) use content::{Answers, Question};
 pub(crate) use derivative::{Derivative, derivative_of};
 pub(crate) use factorisation::Factorisation;
 pub(crate) use generator::Generator;
@@ -38,6 +40,7 @@ pub(crate) use property::{Declared, Laws};
 pub(crate) use resolve::resolve;
 pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 
+use crate::limits::Caps;
 use crate::syntax::Name;
 
 /// The number of a world. Each change to a [`Jit`](crate::Jit)'s operators makes the next one.
@@ -77,6 +80,8 @@ pub(crate) struct World {
     changed: [WorldId; BUCKETS],
     /// Whether a rule was ever added. Until then, staging keeps no record for rules to match.
     pub has_rules: bool,
+    /// Those of its `Jit`.
+    pub caps: Caps,
 }
 
 impl World {
@@ -86,11 +91,16 @@ impl World {
             buckets: std::array::from_fn(|_| Arc::default()),
             changed: [WorldId(0); BUCKETS],
             has_rules: false,
+            caps: Caps::default(),
         }
     }
 
     pub fn id(&self) -> WorldId {
         self.id
+    }
+
+    pub fn with_caps(&self, caps: Caps) -> World {
+        World { caps, ..self.clone() }
     }
 
     /// A copy under the next number, to be changed before it is published.

@@ -54,13 +54,22 @@ pub(crate) struct Native {
     pub result: DType,
     /// Whether it is known never to fail, so that it may be called on constants when compiling.
     pub total: bool,
+    /// The primitive that it stands for, if any.
+    pub prim: Option<Prim>,
     function: Box<WordFn>,
 }
 
 impl Native {
     pub fn new<Args, F: NativeFn<Args>>(name: Name, function: F, total: bool) -> Arc<Native> {
         let function = Box::new(move |words: &[u64]| Ok(function.call_words(words)));
-        Arc::new(Native { name, params: F::PARAMS.to_vec(), result: F::RESULT, total, function })
+        Arc::new(Native {
+            name,
+            params: F::PARAMS.to_vec(),
+            result: F::RESULT,
+            total,
+            prim: None,
+            function,
+        })
     }
 
     /// A primitive as a call, for where generated code has no instructions for it.
@@ -70,6 +79,7 @@ impl Native {
             params: vec![dtype; prim.arity()],
             result: prim.result(dtype),
             total: !prim.can_fail(dtype, None),
+            prim: Some(prim),
             function: Box::new(move |words| {
                 let operands: SmallVec<[Scalar; 2]> =
                     words.iter().map(|&word| Scalar::from_bits(dtype, word)).collect();

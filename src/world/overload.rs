@@ -36,6 +36,9 @@ pub(crate) struct Overload {
     pub body: Body,
     pub properties: Vec<Declared>,
     pub rules: Vec<Arc<Rule>>,
+    pub is_builtin: bool,
+    /// What the user calls the meaning of a Rust closure.
+    pub version: Option<Name>,
 }
 
 /// A rewrite of calls of the overload that holds it.
@@ -62,6 +65,8 @@ impl Overload {
             body,
             properties: Vec::new(),
             rules: Vec::new(),
+            is_builtin: false,
+            version: None,
         }
     }
 

@@ -3,19 +3,21 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::list;
 use crate::syntax::{ElementType, FnDef, Local, Pattern, Type};
 use crate::tensor::{DType, Literal};
 
 /// The type of a scalar argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ScalarType {
     Typed(DType),
     /// A literal, by the type that it has on its own.
     Literal(DType),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ArgType {
     Scalar(ScalarType),
     /// The element type and the rank.

@@ -105,6 +105,13 @@ fn matrix_market_variants() {
         &Tensor::zeros(DType::F64, &[0, 5]).unwrap(),
     );
     assert!(read("matrix coordinate real general", "1 1 0").unwrap().view().is_sparse());
+    for (rows, arrays) in [(1u64 << 22, 2), (900_000_000_000, 4)] {
+        let matrix = read("matrix coordinate real general", &format!("{rows} 1 1\n7 1 2")).unwrap();
+        assert_eq!(
+            (matrix.view().indices().len(), matrix.view().get(&[6, 0])),
+            (arrays, Some(2.0.into()))
+        );
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod accuracy;
 mod arrays;
 mod conformance;
 mod derivatives;
+mod embedding;
 mod errors;
 mod files;
 mod generated;

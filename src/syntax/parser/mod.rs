@@ -10,7 +10,7 @@ use super::ast::*;
 use super::lexer::{Kind, Token, tokenize};
 use super::names::{close, sibling_names};
 use crate::error::{Error, Place, Result, error};
-use crate::limits::{MAX_NESTING, with_stack};
+use crate::limits::{Caps, with_stack};
 use crate::tensor::DType;
 
 const KEYWORDS: [&str; 18] = [
@@ -19,8 +19,8 @@ const KEYWORDS: [&str; 18] = [
 ];
 
 /// Parses statements and local functions. The names in the statements are not resolved yet.
-pub(crate) fn parse_kernel(text: &str) -> Result<Script> {
-    script(Parser::new(text)?)
+pub(crate) fn parse_kernel(text: &str, caps: Caps) -> Result<Script> {
+    script(Parser::new(text, caps)?)
 }
 
 fn script(mut parser: Parser) -> Result<Script> {
@@ -30,8 +30,8 @@ fn script(mut parser: Parser) -> Result<Script> {
 }
 
 /// Parses text that holds functions and rules, and nothing else.
-pub(crate) fn parse_definitions(text: &str) -> Result<Definitions> {
-    let (mut parser, mut functions, mut rules) = (Parser::new(text)?, Vec::new(), Vec::new());
+pub(crate) fn parse_definitions(text: &str, caps: Caps) -> Result<Definitions> {
+    let (mut parser, mut functions, mut rules) = (Parser::new(text, caps)?, Vec::new(), Vec::new());
     let mut derivatives = Vec::new();
     while !parser.skip_separators() {
         if parser.eat("derivative") {
@@ -54,13 +54,16 @@ pub(crate) fn parse_definitions(text: &str) -> Result<Definitions> {
 }
 
 /// Parses functions, which may be followed by a closure. The last of all is the entry.
-pub(crate) fn parse_function(text: &str) -> Result<Unit> {
-    unit(parse_kernel(text)?, text)
+pub(crate) fn parse_function(text: &str, caps: Caps) -> Result<Unit> {
+    unit(parse_kernel(text, caps)?, text)
 }
 
 /// Like [`parse_function`], for text that no user has seen. All its parts have one place.
 pub(crate) fn parse_generated(text: &str, place: &Place) -> Result<Unit> {
-    unit(script(Parser { place: Some(place.clone()), ..Parser::new(text)? })?, text)
+    unit(
+        script(Parser { place: Some(place.clone()), ..Parser::new(text, Caps::default())? })?,
+        text,
+    )
 }
 
 fn unit(Script { functions, body }: Script, text: &str) -> Result<Unit> {
@@ -90,7 +93,7 @@ fn close_all(functions: Vec<FnDef>) -> Result<Vec<Arc<FnDef>>> {
 
 /// Whether a kernel could call an operator of this name.
 pub(crate) fn is_operator_name(name: &str) -> bool {
-    let parsed = Parser::new(name).and_then(|mut parser| parser.operator_name());
+    let parsed = Parser::new(name, Caps::default()).and_then(|mut parser| parser.operator_name());
     parsed.is_ok_and(|ident| *ident.name == *name)
 }
 
@@ -99,6 +102,8 @@ struct Parser {
     tokens: Vec<Token>,
     next: usize,
     depth: usize,
+    /// The most that the depth may be.
+    nesting: usize,
     /// Whether the innermost bracket is one in which a new line cannot start a statement.
     in_brackets: bool,
     /// What stands for every place in the text.
@@ -106,13 +111,21 @@ struct Parser {
 }
 
 impl Parser {
-    fn new(text: &str) -> Result<Self> {
+    fn new(text: &str, Caps { source_bytes, nesting, .. }: Caps) -> Result<Self> {
+        if text.len() > source_bytes {
+            return Err(error!(
+                Limit,
+                "the text has {} bytes, above the limit of {source_bytes}",
+                text.len()
+            ));
+        }
         let text = Arc::from(text);
         Ok(Parser {
             tokens: tokenize(&text)?,
             text,
             next: 0,
             depth: 0,
+            nesting,
             in_brackets: false,
             place: None,
         })
@@ -224,12 +237,12 @@ impl Parser {
     }
 
     fn too_deep(&self) -> Error {
-        error!(Limit, "nesting is deeper than the limit of {MAX_NESTING}").at(&self.here())
+        error!(Limit, "nesting is deeper than the limit of {}", self.nesting).at(&self.here())
     }
 
     /// All recursion passes through here.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth >= MAX_NESTING {
+        if self.depth >= self.nesting {
             return Err(self.too_deep());
         }
         let depth = self.depth;

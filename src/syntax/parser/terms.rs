@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::error::{Result, error};
-use crate::limits::{MAX_NESTING, MAX_RANK};
+use crate::limits::MAX_RANK;
 use crate::syntax::ast::*;
 use crate::syntax::lexer::Kind;
 use crate::tensor::{DType, Literal};
@@ -107,7 +107,7 @@ impl Parser {
             } else {
                 break;
             };
-            if depth > MAX_NESTING {
+            if depth > self.nesting {
                 return Err(self.too_deep());
             }
             term = Term { kind, place: self.since(first) };

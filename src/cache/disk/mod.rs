@@ -1,0 +1,84 @@
+//! Keeps compiled code in a folder, for later processes.
+//!
+//! A file is named after a digest of the build, the CPU, the program and the signature. It holds a
+//! checksum that is keyed by that name, and then a [`Record`]. Whatever fails on the way to using one
+//! is a miss, and the file is written again after compiling.
+
+mod places;
+mod record;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use self::record::Record;
+use super::Program;
+use crate::codegen::{Isa, Object};
+use crate::digest::Digest;
+use crate::error::{Result, error};
+use crate::stage::Signature;
+use crate::world::{Log, World};
+
+pub(crate) struct Folder(PathBuf);
+
+/// The file for one program and signature, which need not exist.
+pub(super) struct File<'a> {
+    folder: &'a Path,
+    name: blake3::Hash,
+}
+
+impl Folder {
+    /// Makes the folder if need be, for its owner alone.
+    pub fn open(path: &Path) -> Result<Folder> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let absolute =
+            builder.recursive(true).create(path).and_then(|()| std::path::absolute(path));
+        absolute
+            .map(Folder)
+            .map_err(|cause| error!(Io, "the cache's folder {}: {cause}", path.display()))
+    }
+
+    pub(super) fn file(
+        &self,
+        program: &Program,
+        signature: &Signature,
+        world: &World,
+        isa: &Isa,
+    ) -> File<'_> {
+        let mut digest = Digest::default();
+        digest.add((
+            env!("CARGO_PKG_VERSION"),
+            env!("REDPOLL_BUILD"),
+            cfg!(debug_assertions),
+            &isa.description,
+        ));
+        digest.add((&program.identity, signature, world.caps));
+        File { folder: &self.0, name: digest.end() }
+    }
+}
+
+impl File<'_> {
+    fn path(&self) -> PathBuf {
+        self.folder.join(format!("{}.code", self.name))
+    }
+
+    /// The code, if it is whole and `world` defines what it used in the same way.
+    pub fn load(&self, world: &World) -> Option<(Object, Log)> {
+        let bytes = fs::read(self.path()).ok()?;
+        let (checksum, body) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+        (blake3::keyed_hash(self.name.as_bytes(), body) == *checksum).then_some(())?;
+        postcard::from_bytes::<Record<'_>>(body).ok()?.restore(world)
+    }
+
+    /// `None` if it is not stored. A reader sees the old file or the new one, and after a crash the
+    /// checksum tells a torn one, so nothing waits for the disk.
+    pub fn store(&self, object: &Object, log: &Log, world: &World) -> Option<()> {
+        let body = postcard::to_allocvec(&Record::new(object, log, world)?).ok()?;
+        let checksum = blake3::keyed_hash(self.name.as_bytes(), &body);
+        let mut draft = tempfile::NamedTempFile::new_in(self.folder).ok()?;
+        draft.write_all(&[checksum.as_bytes(), &body[..]].concat()).ok()?;
+        draft.persist(self.path()).ok().map(drop)
+    }
+}
