@@ -17,7 +17,7 @@ PACKAGES = ["numpy", "scipy", "numba", "jax", "python-graphblas", "matplotlib"]
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder with matrices/ and tensors/; without it, their rows are left out")
-    parser.add_argument("--rows", default="", help="parts of names, such as spmv,add; one that starts with - leaves rows out")
+    parser.add_argument("--rows", default="", help="parts of names, such as spmv,add; one that starts with - leaves rows out, as in --rows=-power")
     parser.add_argument("--scale", type=int, default=1, help="multiplies each row's size")
     parser.add_argument("--rounds", type=int, default=12, help="how many turns each contender gets")
     parser.add_argument("--rust-only", action="store_true", help="leaves the Python peers out")

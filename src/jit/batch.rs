@@ -129,7 +129,7 @@ impl Batch {
         self.with(properties.into_iter().map(|property| Edit::Declare(name.into(), property)))
     }
 
-    /// Gives a version to the Rust closures and generators that `name` has at this point of the batch, and that
+    /// Gives a version to the Rust closures and generators that this batch has added to `name`, and that
     /// have none yet. Only then is code that uses them [kept on disk](crate::manual::embedding#the-cache-on-disk).
     /// You promise that closures with the same name, types and version do the same.
     pub fn version(self, name: &str, version: &str) -> Batch {

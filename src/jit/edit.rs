@@ -31,12 +31,14 @@ struct Editor {
     world: World,
     /// Trials wait for the end, so that the order of definitions in a batch does not matter.
     claims: Vec<Claim>,
+    /// The Rust closures that the batch has added, which it may give versions.
+    closures: Vec<DefinitionId>,
 }
 
 pub(super) fn edited(old: &World, edits: Vec<Edit>) -> Result<World> {
-    let mut editor = Editor { world: old.successor(), claims: Vec::new() };
+    let mut editor = Editor { world: old.successor(), claims: Vec::new(), closures: Vec::new() };
     editor.apply(edits, None)?;
-    let Editor { mut world, claims } = editor;
+    let Editor { mut world, claims, .. } = editor;
     retry_properties(&mut world)?;
     claims
         .iter()
@@ -78,6 +80,10 @@ impl Editor {
                 }
                 Edit::Overload { overload, replaces } => {
                     check_name(&overload.name, "an operator")?;
+                    self.closures.extend(
+                        matches!(overload.body, Body::Native(_) | Body::Staged(_))
+                            .then_some(overload.id),
+                    );
                     self.insert(key(&overload.name), overload, replaces)?;
                 }
                 Edit::Declare(name, property) => {
@@ -124,14 +130,14 @@ impl Editor {
 
     fn set_version(&mut self, key: &Name, version: Name) -> Result<()> {
         let mut overloads = self.existing(key)?;
-        let is_open = |own: &Arc<Overload>| {
-            matches!(own.body, Body::Native(_) | Body::Staged(_))
-                && !own.is_builtin
-                && own.version.is_none()
-        };
+        let is_open =
+            |own: &Arc<Overload>| self.closures.contains(&own.id) && own.version.is_none();
         if !overloads.iter().any(is_open) {
-            return Err(error!(Definition, "`{key}` has no Rust closure that lacks a version")
-                .help("to change a version, redefine the operator"));
+            return Err(error!(
+                Definition,
+                "this batch gives `{key}` no Rust closure that lacks a version"
+            )
+            .help("a version follows its closure in one batch"));
         }
         for overload in overloads.iter_mut().filter(|own| is_open(own)) {
             Arc::make_mut(overload).version = Some(version.clone());

@@ -292,7 +292,11 @@ impl Stager<'_> {
 
     pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
         let most = self.program.caps.rank;
-        if rank > most { Err(error!(Limit, "a tensor has at most {most} axes")) } else { Ok(()) }
+        if rank > most {
+            Err(error!(Limit, "rank {rank} is above the limit of {most}"))
+        } else {
+            Ok(())
+        }
     }
 
     fn repeated(&mut self, value: &Term, extents: &[Term]) -> Flow<Item> {

@@ -35,9 +35,9 @@ impl Folder {
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         let absolute =
             builder.recursive(true).create(path).and_then(|()| std::path::absolute(path));
-        absolute
-            .map(Folder)
-            .map_err(|cause| error!(Io, "the cache's folder {}: {cause}", path.display()))
+        absolute.map(Folder).map_err(|cause| {
+            error!(Io, "cannot make the cache's folder {}: {cause}", path.display())
+        })
     }
 
     pub(super) fn file(

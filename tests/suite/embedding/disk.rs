@@ -189,8 +189,15 @@ fn a_closure_is_stored_only_under_a_version() {
         assert_eq!(run(4.0, is_staged, None), (4.0, 0, 0));
         assert_eq!(run(5.0, is_staged, Some("two")), (5.0, 0, 1));
     }
-    let error = start(folder.path()).apply(Batch::new().version("tan", "one")).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Definition);
+    let jit = start(folder.path());
+    jit.define_fn("f", |x: f64| x).unwrap();
+    assert_eq!(
+        jit.apply(Batch::new().version("f", "one")).unwrap_err().kind(),
+        ErrorKind::Definition
+    );
+    jit.apply(Batch::new().define_fn("f", |x: i32| x).version("f", "one")).unwrap();
+    assert_eq!(jit.formula::<f64, f64>("f(x)").unwrap().call(1.0).unwrap(), 1.0);
+    assert_eq!((jit.cache_stats().loads, jit.cache_stats().stores), (0, 0));
 }
 
 #[test]

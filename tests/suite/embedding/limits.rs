@@ -40,9 +40,9 @@ fn rank() {
     };
     assert!(eval("y[i,j] = x[i] * x[j]", 1).is_ok());
     assert_refused(eval("s += x[i] * x[j] * x[k]", 1), "at most 2 indices");
-    assert_refused(eval("[x[0]; 2, 2, 2]", 1), "at most 2 axes");
-    assert_refused(eval("[[[x[0]]]]", 1), "at most 2 axes");
-    assert_refused(eval("y = x", 3), "`x`: a tensor has at most 2 axes");
+    assert_refused(eval("[x[0]; 2, 2, 2]", 1), "rank 3 is above the limit of 2");
+    assert_refused(eval("[[[x[0]]]]", 1), "rank 3 is above the limit of 2");
+    assert_refused(eval("y = x", 3), "`x`: rank 3 is above the limit of 2");
 }
 
 #[test]
