@@ -260,7 +260,12 @@ impl Generator<'_> {
         let [one, two] = [1, 2].map(|field| self.b.bits(bits, field << format.mantissa));
         let raised = self.b.add(bits, one);
         let is_special = self.b.lt(raised, two);
-        let any = self.any(is_special);
+        // A scalar goes without a branch, which would keep it from moving out of loops.
+        let any = if self.b.ty(x).is_vector() {
+            self.any(is_special)
+        } else {
+            self.b.constant(Scalar::Bool(true))
+        };
         let parts = self.branch(any, true, |this, any| match any {
             true => this.log_specials(x).into(),
             false => vec![x, this.b.float(x, format.excess())],
