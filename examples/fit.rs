@@ -15,11 +15,11 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The step is damped towards one of gradient descent, as in Levenberg and Marquardt's method.
 const STEP: &str = "
-    H = hessian(error)(p, points)
+    H = hessian(@error)(p, points)
     H[i,i] += damping
     L = cholesky(H)
     U[i,j] = L[j,i]
-    next = p - solve_upper(U, solve_lower(L, grad(error)(p, points)))
+    next = p - solve_upper(U, solve_lower(L, grad(@error)(p, points)))
     (next, error(p, points), error(next, points))";
 
 fn generated() -> redpoll::Result<Tensor> {
