@@ -8,7 +8,6 @@ use crate::generate::{Module, Target, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::resume::state_machine;
-
 use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::tensor::{DType, Specialising, Tag};
 use crate::transform::{Freedom, transform};

@@ -209,15 +209,24 @@ impl Generator<'_> {
         if let Some(slot) = state.point.slot {
             return slot;
         }
+        self.element_address(nest.tensor, |this, axis| this.target_subscript(nest, state, axis))
+    }
+
+    /// The address of an element that is stored, from its coordinate on each axis.
+    pub(super) fn element_address(
+        &mut self,
+        tensor: TensorId,
+        mut coordinate: impl FnMut(&mut Self, usize) -> Sum,
+    ) -> Address {
         let mut position = Position::root(&mut self.b);
-        for (axis, level) in self.levels(nest.tensor) {
-            let coordinate = self.target_subscript(nest, state, axis);
+        for (axis, level) in self.levels(tensor) {
+            let coordinate = coordinate(self, axis);
             position = self.locate(&*level, position, coordinate);
         }
         position.at.address(
             &mut self.b,
-            self.tensors[&nest.tensor].data,
-            self.program.dtype(nest.body),
+            self.tensors[&tensor].data,
+            self.program.tensors[tensor].ty.dtype,
         )
     }
 

@@ -11,12 +11,7 @@ impl Generator<'_> {
         let Some((innermost, outer)) = nest.loops.split_last().filter(|_| nest.is_flat) else {
             return;
         };
-        let reads = program
-            .accesses([nest.body])
-            .into_iter()
-            .map(|(read, tensor)| (tensor, &program.graph[read].args));
-        let accesses: Vec<_> =
-            reads.chain([(nest.tensor, &nest.target)]).filter(|own| !own.1.is_empty()).collect();
+        let accesses: Vec<_> = nest.accesses(program).filter(|own| !own.1.is_empty()).collect();
         let ([start, mut end], mut joins) =
             (self.ranges[&innermost.index], self.b.constant(Scalar::Bool(true)));
         for each in outer.iter().rev() {

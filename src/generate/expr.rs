@@ -9,7 +9,6 @@ use smallvec::SmallVec;
 use super::Generator;
 use super::level::Position;
 use crate::ir::{Args, Expr, FunctionId, IndexId, Op, Program, RoutineId};
-
 use crate::loops::{Bound, DescentId, Nest};
 use crate::machine::{self, Address, Motion, Type, Value, Values};
 use crate::tensor::{DType, Scalar};

@@ -2,7 +2,7 @@
 
 use super::Generator;
 use super::expr::Evaluation;
-use super::level::Position;
+
 use crate::ir::{Expr, IndexId, Op, Program};
 use crate::loops::{Bound, Nest};
 use crate::machine::{self, Address, Motion, Type, Unit, Value};
@@ -61,14 +61,9 @@ impl Generator<'_> {
             }
             Some(Gather::Picked(stride)) if lanes.count == 8 => {
                 let node = &program.graph[access];
-                let (tensor, mut position) =
-                    (node.op.accessed().expect("it is a read"), Position::root(&mut self.b));
-                for (axis, level) in self.levels(tensor) {
-                    let coordinate = self.subscript(state, node.args[axis]);
-                    position = self.locate(&*level, position, coordinate);
-                }
-                let Address { base, index, offset } =
-                    position.at.address(&mut self.b, self.tensors[&tensor].data, DType::U8);
+                let tensor = node.op.accessed().expect("it is a read");
+                let Address { base, index, offset } = self
+                    .element_address(tensor, |this, axis| this.subscript(state, node.args[axis]));
                 self.b.emit(
                     machine::Op::Pick { offset, stride },
                     ty.with(DType::U32),

@@ -34,7 +34,6 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Result, error};
 use crate::ir::{IndexId, Program, RoutineId, TensorId};
-
 use crate::loops::{Action, Plan};
 use crate::machine::abi::{Convention, Import, Site};
 use crate::machine::{Builder, Function, Unit, Value, Values};

@@ -26,8 +26,7 @@ impl Generator<'_> {
             && nest.traversal.is_none()
             && self.b.unit().has_masked_memory())
         .then_some(())?;
-        let reads = self.program.accesses([nest.body]).into_iter().map(|read| read.1);
-        let mut tensors: Vec<_> = reads.chain([nest.tensor]).collect();
+        let mut tensors: Vec<_> = nest.accesses(self.program).map(|own| own.0).collect();
         tensors.sort();
         tensors.dedup();
         Some(self.take_bytes(&tensors, LARGE_BYTES))

@@ -119,32 +119,20 @@ impl Flattener {
             let has_axes = |operand: &Operand| {
                 operand.value().is_some_and(|own| program.tensors[own].ty.rank() > 0)
             };
-            if needed.iter().any(has_axes) {
+            let given: Vec<_> = if needed.iter().any(has_axes) {
                 middle.append(&mut after);
                 // A result that needs none of these steps, as a subscript may, stays visible.
                 let defined: FxHashSet<_> = middle.iter().flat_map(Step::defined).collect();
                 let is_inner = |&result: &Expr| {
                     program.free(&[], &[result]).iter().any(|own| defined.contains(&own.tensor()))
                 };
-                let inner: Vec<_> = results.iter().copied().filter(is_inner).collect();
-                let invoked = self.outline(
-                    program,
-                    name,
-                    Block { steps: middle, results: inner.clone() },
-                    place,
-                );
-                self.known.extend(inner.into_iter().zip(invoked));
+                results.iter().copied().filter(is_inner).collect()
             } else {
-                let given: Vec<_> =
-                    needed.into_iter().map(|operand| program.operand_value(operand)).collect();
-                let invoked = self.outline(
-                    program,
-                    name,
-                    Block { steps: middle, results: given.clone() },
-                    place,
-                );
-                self.known.extend(given.into_iter().zip(invoked));
-            }
+                needed.into_iter().map(|operand| program.operand_value(operand)).collect()
+            };
+            let invoked =
+                self.outline(program, name, Block { steps: middle, results: given.clone() }, place);
+            self.known.extend(given.into_iter().zip(invoked));
         }
 
         after.iter().try_for_each(|step| self.step(program, step))?;

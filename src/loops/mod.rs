@@ -220,6 +220,17 @@ impl Nest {
             .map(|each| each.index)
     }
 
+    /// The accesses of its body and then its target, each with its subscripts.
+    pub fn accesses<'a>(
+        &'a self,
+        program: &'a Program,
+    ) -> impl Iterator<Item = (TensorId, &'a [Expr])> {
+        let reads = program.accesses([self.body]).into_iter();
+        reads
+            .map(|(read, tensor)| (tensor, program.graph[read].subscripts()))
+            .chain([(self.tensor, &self.target[..])])
+    }
+
     /// The expressions that the nest evaluates.
     pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
         let start = self

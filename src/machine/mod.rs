@@ -5,7 +5,6 @@
 
 pub(crate) mod abi;
 mod builder;
-
 mod print;
 mod prune;
 

@@ -8,7 +8,6 @@ use super::context::{Context, Entry};
 use super::memory::CodeMemory;
 use crate::codegen::{Isa, Object};
 use crate::error::{Error, ErrorKind, Result, error};
-
 use crate::machine::abi::{Import, Site};
 use crate::stage::Signature;
 

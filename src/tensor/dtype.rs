@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -17,8 +19,6 @@ pub enum DType {
     F32,
     F64,
 }
-
-use serde::{Deserialize, Serialize};
 
 use DType::*;
 

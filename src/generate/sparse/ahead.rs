@@ -8,7 +8,7 @@ use crate::generate::Generator;
 use crate::generate::expr::Point;
 use crate::generate::level::Sum;
 use crate::generate::nest::{Front, Walk};
-use crate::ir::{Expr, IndexId, TensorId};
+use crate::ir::{Expr, IndexId, Program, TensorId};
 use crate::loops::{DescentId, Nest};
 use crate::machine::{Address, Value};
 use crate::world::Prim;
@@ -20,22 +20,20 @@ const SAMPLES: i64 = 8;
 /// From this mean distance on, the elements do not stay in the second-level cache.
 const FAR_BYTES: i64 = 1 << 20;
 
-impl Generator<'_> {
-    /// The dense accesses whose subscripts are plain indices, `index` among them.
-    fn scattered<'a>(&'a self, nest: &'a Nest, index: IndexId) -> Vec<(TensorId, &'a [Expr])> {
-        let program = self.program;
-        let reads = program
-            .accesses([nest.body])
-            .into_iter()
-            .map(|(read, tensor)| (tensor, program.graph[read].subscripts()));
-        let is_scattered = |&(tensor, subscripts): &(TensorId, &[Expr])| {
-            !program.tensors[tensor].ty.is_sparse()
-                && subscripts.iter().all(|&at| program.as_index(at).is_some())
-                && subscripts.iter().any(|&at| program.as_index(at) == Some(index))
-        };
-        reads.chain([(nest.tensor, &nest.target[..])]).filter(is_scattered).collect()
-    }
+/// The dense accesses whose subscripts are plain indices, `index` among them.
+fn scattered<'a>(
+    program: &'a Program,
+    nest: &'a Nest,
+    index: IndexId,
+) -> impl Iterator<Item = (TensorId, &'a [Expr])> {
+    nest.accesses(program).filter(move |&(tensor, subscripts)| {
+        !program.tensors[tensor].ty.is_sparse()
+            && subscripts.iter().all(|&at| program.as_index(at).is_some())
+            && subscripts.iter().any(|&at| program.as_index(at) == Some(index))
+    })
+}
 
+impl Generator<'_> {
     /// For the innermost list that a nest steps through: whether it reaches elements that lie far apart.
     pub(in crate::generate) fn reaches_far(&mut self, nest: &Nest) -> Option<(DescentId, Value)> {
         let descents =
@@ -44,7 +42,7 @@ impl Generator<'_> {
             descents.filter(|own| own.1.steps && own.1.is_whole).max_by_key(|own| own.1.depth)?;
         let (index, level) =
             (self.program.as_index(descent.subscript)?, self.level(descent.tensor, descent.level));
-        let (tensor, subscripts) = *self.scattered(nest, index).first()?;
+        let (tensor, subscripts) = scattered(self.program, nest, index).next()?;
         let axis = subscripts.iter().position(|&at| self.program.as_index(at) == Some(index))?;
         let (len, least) = (level.list_len()?, self.b.word(LEAST_ENTRIES));
         let is_long = self.b.le(least, len);
@@ -86,18 +84,12 @@ impl Generator<'_> {
             let (later, last) = (this.b.offset(entry, AHEAD_ENTRIES), this.b.offset(len, -1));
             let later = this.b.min(later, last);
             let coordinate = cursor.level.start(&mut this.b, later.into());
-            let accesses: Vec<_> = this
-                .scattered(walk.nest, index)
-                .into_iter()
-                .map(|own| (own.0, own.1.to_vec()))
-                .collect();
             let mut addresses = Vec::new();
             for point in front.points.iter().map(|point| point.with(index, coordinate, 0)) {
-                addresses.extend(
-                    accesses.iter().map(|(tensor, subscripts)| {
-                        this.first_element(*tensor, subscripts, &point)
-                    }),
-                );
+                addresses
+                    .extend(scattered(this.program, walk.nest, index).map(
+                        |(tensor, subscripts)| this.first_element(tensor, subscripts, &point),
+                    ));
             }
             this.fetch(addresses, 0);
         });
@@ -110,16 +102,10 @@ impl Generator<'_> {
         subscripts: &[Expr],
         point: &Point,
     ) -> (Address, usize) {
-        let (mut position, dtype) =
-            (super::Position::root(&mut self.b), self.program.tensors[tensor].ty.dtype);
-        for (axis, level) in self.levels(tensor) {
-            let open = self.program.as_index(subscripts[axis]).and_then(|index| point.get(index));
-            position = self.locate(
-                &*level,
-                position,
-                open.map_or(Sum::default(), |(at, by)| Sum::from(at).shifted(by)),
-            );
-        }
-        (position.at.address(&mut self.b, self.tensors[&tensor].data, dtype), dtype.size())
+        let address = self.element_address(tensor, |this, axis| {
+            let open = this.program.as_index(subscripts[axis]).and_then(|index| point.get(index));
+            open.map_or(Sum::default(), |(at, by)| Sum::from(at).shifted(by))
+        });
+        (address, self.program.tensors[tensor].ty.dtype.size())
     }
 }
