@@ -216,3 +216,36 @@ fn a_short_axis_has_no_loop() {
     assert_eq!(loops(Options::new()), 1);
     assert!(loops(Options::new().specialize(false)) > 2);
 }
+
+/// Results alone would not show that one of these has stopped being applied.
+#[cfg(all(unix, target_arch = "x86_64"))]
+#[test]
+fn wide_loops_stream_prefetch_and_gather() {
+    if !(is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("bmi2"))
+    {
+        return;
+    }
+    let zeros = |dtype, shape: &[usize]| Tensor::zeros(dtype, shape).unwrap();
+    let [x, single, p] = [DType::F64, DType::F32, DType::I32].map(|dtype| zeros(dtype, &[5000]));
+    let a = Tensor::from_entries(&[5000; 2], &Format::csr(), (0..5000).map(|at| ([at; 2], 1.0)))
+        .unwrap();
+    let cases = [
+        ("y[i] = x[i] + 1", vec![x.clone()], "vmovntps"),
+        ("s += x[i]", vec![x.clone()], "prefetcht0"),
+        ("y[i] += A[i,j] * x[j]", vec![a, x], "prefetcht0"),
+        ("y[i] = x[p[i]] * w[i]", vec![single.clone(), p.clone(), single], "vpblendd"),
+        (
+            "g[p] += P[p,c] * w[c]",
+            vec![zeros(DType::U8, &[5000, 3]), zeros(DType::F32, &[3])],
+            "vpshufb",
+        ),
+        ("s += (p[i] * p[i] + 1) as i64", vec![p], "vextracti128"),
+    ];
+    for (text, inputs, instruction) in cases {
+        let kernel = Jit::new().unwrap().kernel(text).unwrap();
+        let assembly = kernel.show(Stage::Assembly, &inputs[..], &mut Tensor::default()).unwrap();
+        assert!(assembly.contains(instruction), "{text} has no {instruction}");
+    }
+}

@@ -152,6 +152,16 @@ fn deep_and_shared_graphs_need_no_deep_stack() {
 }
 
 #[test]
+fn a_graph_100_000_deep_is_evaluated() {
+    let x = Array::from(vec![1i64, 2]);
+    let deep = (0..100_000).fold(x.clone(), |sum, _| sum + &x);
+    assert_eq!(
+        Jit::new().unwrap().freeze(&deep).unwrap().to_vec::<i64>().unwrap(),
+        [100_001, 200_002]
+    );
+}
+
+#[test]
 fn many_arrays_are_frozen_together() {
     let doubled: Vec<_> = (0..300).map(|n| Array::from(vec![n; 3]) * 2).collect();
     let results = Jit::new().unwrap().freeze(&doubled[..]).unwrap();
