@@ -79,7 +79,7 @@ impl Solver {
         }
         let (mut state, mut time, mut steps, mut is_done) = (Vec::new(), 0.0, 0i64, false);
         let limits = Limits::new().deadline(Instant::now() + Duration::from_secs(10));
-        self.kernel.run_with(&limits, 1e-9, (&mut state, &mut time, &mut steps, &mut is_done))?;
+        self.kernel.run_within(&limits, 1e-9, (&mut state, &mut time, &mut steps, &mut is_done))?;
         if !is_done {
             return Err(format!(
                 "stopped at time {time}: the steps shrink to nothing, or the end is before it"

@@ -85,6 +85,7 @@ impl Spec {
         &self,
         signature: &Signature,
         world: &World,
+        isa: &Isa,
         until: Option<Stage>,
     ) -> Result<Product> {
         macro_rules! shown {
@@ -94,7 +95,6 @@ impl Spec {
                 }
             };
         }
-        let isa = Isa::get(self.backend)?;
         let (mut program, lookups) = self.stage(signature, world)?;
         shown!(Typed, program);
         shown!(TypedGraph, program.graphviz());
@@ -121,19 +121,33 @@ impl Spec {
         Ok(Product::Module(module, lookups))
     }
 
+    fn compile_for(
+        &self,
+        signature: &Signature,
+        world: &World,
+        isa: &Isa,
+    ) -> Result<(Object, Log)> {
+        let Product::Module(module, lookups) = self.pipeline(signature, world, isa, None)? else {
+            unreachable!("no stage was asked for")
+        };
+        Ok((codegen::emit(module, isa)?, lookups))
+    }
+
     pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Object, Log)> {
-        contained(|| {
-            let Product::Module(module, lookups) = self.pipeline(signature, world, None)? else {
-                unreachable!("no stage was asked for")
-            };
-            Ok((codegen::emit(module, Isa::get(self.backend)?)?, lookups))
-        })
+        // Whatever the unit tests compile on the portable path must also compile for another architecture.
+        #[cfg(test)]
+        if self.backend == Backend::Portable {
+            self.compile_for(signature, world, &Isa::aarch64()?)?;
+        }
+        contained(|| self.compile_for(signature, world, Isa::get(self.backend)?))
     }
 
     pub fn show(&self, stage: Stage, signature: &Signature, world: &World) -> Result<String> {
-        contained(|| match self.pipeline(signature, world, Some(stage))? {
-            Product::Text(text) => Ok(text),
-            Product::Module(..) => unreachable!("every stage is shown"),
+        contained(|| {
+            match self.pipeline(signature, world, Isa::get(self.backend)?, Some(stage))? {
+                Product::Text(text) => Ok(text),
+                Product::Module(..) => unreachable!("every stage is shown"),
+            }
         })
     }
 }

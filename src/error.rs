@@ -60,6 +60,12 @@ pub enum ErrorKind {
 ///
 /// `Display` quotes the offending line and underlines the place. So does `Debug`, because
 /// that is what `unwrap` and a `main` that returns an error print.
+///
+/// ```
+/// let error = redpoll::Jit::new()?.formula::<f64, f64>("1 + sine(x)").unwrap_err();
+/// assert_eq!((error.kind(), error.position()), (redpoll::ErrorKind::UnknownOperator, Some((1, 5))));
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{}", .0.render())]
 pub struct Error(Box<Report>);

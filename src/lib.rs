@@ -6,6 +6,7 @@
 mod digest;
 mod error;
 mod limits;
+mod stress;
 mod tensor;
 mod weak;
 
@@ -39,6 +40,17 @@ mod jit;
 
 pub mod io;
 
+// The conformance suite also runs here, where the build is stressed.
+#[cfg(test)]
+extern crate self as redpoll;
+#[cfg(test)]
+#[path = "../tests/suite/conformance.rs"]
+mod conformance;
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../tests/suite/support/mod.rs"]
+mod support;
+
 pub use cache::{CacheStats, Report, Stale};
 pub use codegen::Backend;
 pub use compile::Stage;
@@ -53,7 +65,7 @@ pub use tensor::{
     Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
 };
 #[doc(inline)]
-pub use trace::{Function, array};
+pub use trace::{array, function::Function};
 pub use transform::Transform;
 pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 

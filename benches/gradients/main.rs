@@ -12,7 +12,6 @@ use std::time::Duration;
 use criterion::{Criterion, criterion_group, criterion_main};
 use redpoll::array::Array;
 use redpoll::{ArrayFunction, Input, Jit, Kernel, Options, Result, Tensor, io};
-
 use rows::Row;
 
 enum Compiled {

@@ -18,13 +18,12 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-use parking_lot::{Mutex, ReentrantMutex};
-use rustc_hash::FxBuildHasher;
-
 pub(crate) use disk::Folder;
 pub(crate) use handle::Handle;
 pub(crate) use observe::PerfMap;
+use parking_lot::{Mutex, ReentrantMutex};
 pub use refresh::{Report, Stale};
+use rustc_hash::FxBuildHasher;
 
 use self::observe::span;
 use crate::codegen::{Isa, Object};

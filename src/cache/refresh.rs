@@ -10,6 +10,15 @@ use crate::error::list;
 use crate::world::{Cause, World, WorldId};
 
 /// What [`Jit::refresh`](crate::Jit::refresh) did.
+///
+/// ```
+/// let jit = redpoll::Jit::new()?;
+/// jit.define("fn rate(x) = x / 4")?;
+/// let tax = jit.formula::<f64, f64>("rate(price)")?;
+/// jit.redefine("fn rate(x) = x / 5")?;
+/// assert_eq!(jit.refresh().stale[0].causes[0].operator, "rate");
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {

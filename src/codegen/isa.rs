@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{Builder, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 
-use crate::error::{Result, error, list};
+use crate::error::{Error, Result, error, list};
 use crate::generate::Target;
 use crate::machine::{Emitter, Unit};
 
@@ -36,12 +36,21 @@ impl Isa {
     }
 
     fn detect(backend: Backend) -> Result<Isa> {
-        let unsupported = |cause: &dyn std::fmt::Display| {
-            error!(Unsupported, "cannot compile for this CPU: {cause}")
-        };
         if cfg!(any(target_endian = "big", not(target_pointer_width = "64"))) {
             return Err(unsupported(&"it is not 64-bit and little-endian"));
         }
+        let builder = cranelift_native::builder_with_options(backend != Backend::Baseline);
+        Isa::new(builder.map_err(|cause| unsupported(&cause))?, backend)
+    }
+
+    /// For code that is compiled and never run.
+    #[cfg(test)]
+    pub fn aarch64() -> Result<Isa> {
+        let builder = cranelift_codegen::isa::lookup_by_name("aarch64-unknown-linux-gnu");
+        Isa::new(builder.map_err(|cause| unsupported(&cause))?, Backend::Portable)
+    }
+
+    fn new(builder: Builder, backend: Backend) -> Result<Isa> {
         let mut flags = settings::builder();
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
         // The machine IR arrives folded, shared and hoisted, so Cranelift's optimiser stays off.
@@ -55,8 +64,7 @@ impl Isa {
         for (name, value) in choices {
             flags.set(name, value).map_err(|cause| unsupported(&cause))?;
         }
-        let builder = cranelift_native::builder_with_options(backend != Backend::Baseline)
-            .map_err(|cause| unsupported(&cause))?;
+
         let cranelift =
             builder.finish(settings::Flags::new(flags)).map_err(|cause| unsupported(&cause))?;
 
@@ -84,6 +92,10 @@ impl Isa {
             format!("{} {} {target:?}", cranelift.triple(), list(cranelift.isa_flags()));
         Ok(Isa { cranelift, target, description })
     }
+}
+
+fn unsupported(cause: &dyn std::fmt::Display) -> Error {
+    error!(Unsupported, "cannot compile for this CPU: {cause}")
 }
 
 fn is_amd() -> bool {

@@ -30,14 +30,13 @@ mod tape;
 
 use std::rc::Rc;
 
+pub(crate) use jacobian::Mode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Place, Result, error};
 use crate::ir::{Call, Expr, Extents, FunctionId, Program, Routine, RoutineId, Step, TensorId};
 use crate::tensor::DType;
 use crate::transform::Freedom;
-
-pub(crate) use jacobian::Mode;
 
 /// The steps to differentiate.
 #[derive(Clone)]

@@ -2,7 +2,6 @@
 
 use super::Generator;
 use super::expr::Evaluation;
-
 use crate::ir::{Expr, IndexId, Op, Program};
 use crate::loops::{Bound, Nest};
 use crate::machine::{self, Address, Motion, Type, Unit, Value};

@@ -24,7 +24,9 @@ mod prefetch;
 mod routine;
 mod scatter;
 mod segment;
+mod shares;
 mod sparse;
+mod unroll;
 mod vector;
 
 use std::fmt;

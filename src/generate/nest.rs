@@ -7,23 +7,14 @@ use super::Generator;
 use super::expr::{Evaluation, Facts, Lanes, Point};
 use super::sparse::{Spread, Writer};
 use crate::ir::{Expr, IndexId};
-use crate::loops::{Bound, DescentId, Loop, LoopKind, Nest, Reduction};
+use crate::loops::{Bound, DescentId, Nest, Reduction};
 use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::Scalar;
-use crate::world::Prim;
 
 /// The length of the blocks of a [`Reduction::blocked`], outside a vector loop.
 pub(super) const SERIAL_BLOCK: i64 = 512;
-/// For such a reduction, the blocks of a [`LoopKind::Block`] grow so that there are about this many.
-const MAX_BLOCKS: u32 = 2048;
 /// A loop with a cheaper body is cancelled only between its shares.
 const POLLED_COST: u32 = 25;
-/// A loop of known length is written out if that takes no more than about this many instructions.
-const WRITTEN_OUT: usize = 128;
-
-/// The steps that a light scatter takes at a time.
-const TURNS: i64 = 4;
-
 /// A nest, with what stays the same all through it.
 pub(super) struct Walk<'a> {
     pub nest: &'a Nest,
@@ -53,14 +44,14 @@ impl Walk<'_> {
 
     /// Whether the outermost loop looks for a cancellation, where that costs little beside an iteration.
     /// A sparse nest takes time in proportion to its operands, so it cannot run away.
-    fn polls(&self) -> bool {
+    pub fn polls(&self) -> bool {
         let nest = self.nest;
         nest.traversal.is_none()
             && (nest.loops.len() > 1 || nest.split.is_none() || nest.cost >= POLLED_COST)
     }
 
     /// Whether the loop at `front` is the innermost of a scatter whose body costs little more than the loop.
-    fn is_light_scatter(&self, front: &Front) -> bool {
+    pub fn is_light_scatter(&self, front: &Front) -> bool {
         let nest = self.nest;
         nest.has_copies
             && nest.traversal.is_none()
@@ -69,7 +60,7 @@ impl Walk<'_> {
             && nest.fold_depth == nest.loops.len()
     }
 
-    fn has_edges(&self) -> bool {
+    pub fn has_edges(&self) -> bool {
         self.nest.bounds.values().flatten().any(|&bound| bound == Bound::Edge)
     }
 }
@@ -326,203 +317,5 @@ impl Generator<'_> {
             true => self.skipping(walk, front, accumulators),
             false => self.each(walk, front, accumulators),
         }
-    }
-
-    /// The loop at `front`, over the range that its index has now.
-    pub(super) fn each(
-        &mut self,
-        walk: &Walk<'_>,
-        front: &Front,
-        accumulators: Vec<Value>,
-    ) -> Vec<Value> {
-        let Loop { index, kind, .. } = walk.nest.loops[front.depth];
-        let range = self.ranges[&index];
-        match kind {
-            LoopKind::Serial if walk.is_light_scatter(front) => self.in_turn(walk, front, range),
-            LoopKind::Serial => self.in_blocks(
-                walk,
-                front,
-                range,
-                SERIAL_BLOCK,
-                accumulators,
-                |this, range, accumulators| this.serial(walk, front, range, accumulators),
-            ),
-            LoopKind::Jam(count) => {
-                // The interior is worked out for one point, so a nest with edges is not jammed.
-                let rest = if walk.has_edges() {
-                    range[0]
-                } else {
-                    self.unrolled(walk, front, range, count, None, &[]).0
-                };
-                self.serial(walk, front, [rest, range[1]], &[])
-            }
-            LoopKind::Block(size) => {
-                let after_first = self.b.offset(range[0], 1);
-                let (end, mut step) = (self.b.max(range[1], after_first), self.b.word(size));
-                if walk.reduction().blocked {
-                    let length = self.b.sub(end, range[0]);
-                    let share = self.b.shift(Prim::Shr, length, MAX_BLOCKS.ilog2());
-                    step = self.b.max(step, share);
-                }
-                self.count([range[0], end], step, &[], |this, start, _| {
-                    let full = this.b.add(start, step);
-                    let block = [start, this.b.min(full, range[1])];
-                    this.ranges.insert(index, block);
-                    let first_block = Some(this.b.eq(start, range[0]));
-                    this.inside(
-                        walk,
-                        &Front { depth: front.depth + 1, first_block, ..front.clone() },
-                        &[],
-                    )
-                });
-                self.ranges.insert(index, range);
-                Vec::new()
-            }
-            LoopKind::Vector(unroll) if walk.has_edges() => {
-                self.split_edges(walk, front, unroll, accumulators)
-            }
-            LoopKind::Vector(unroll)
-                if self.can_align(walk, index)
-                    && self
-                        .known_length(range)
-                        .is_none_or(|length| length > super::vector::ALIGNED_RUN * walk.lanes) =>
-            {
-                self.aligned(walk, front, range, unroll)
-            }
-            LoopKind::Vector(unroll) => self.vector(walk, front, range, unroll, accumulators),
-            LoopKind::Merge(_) => self.merge(walk, front, accumulators),
-        }
-    }
-
-    pub(super) fn serial(
-        &mut self,
-        walk: &Walk<'_>,
-        front: &Front,
-        range: [Value; 2],
-        accumulators: &[Value],
-    ) -> Vec<Value> {
-        self.unrolled(walk, front, range, 1, None, accumulators).1
-    }
-
-    /// A serial loop whose steps go several at a time, each after the stores of the one before.
-    fn in_turn(&mut self, walk: &Walk<'_>, front: &Front, [start, end]: [Value; 2]) -> Vec<Value> {
-        let (index, limit, step) =
-            (walk.nest.loops[front.depth].index, self.b.offset(end, 1 - TURNS), self.b.word(TURNS));
-        let (rest, _) = self.count([start, limit], step, &[], |this, at, _| {
-            if front.depth == 0 && walk.polls() {
-                this.poll(&walk.nest.place);
-            }
-            for turn in 0..TURNS {
-                let mut inner = front.enter(index, at, 1, 1, None);
-                inner.points[0] = inner.points[0].with(index, at, turn);
-                this.inside(walk, &inner, &[]);
-            }
-            Vec::new()
-        });
-        self.serial(walk, front, [rest, end], &[])
-    }
-
-    /// Covers as much of `range` as whole steps of `copies` scalars or vectors do. Returns where
-    /// it stopped, and the accumulators, of which each copy has its own.
-    pub(super) fn unrolled(
-        &mut self,
-        walk: &Walk<'_>,
-        front: &Front,
-        [start, end]: [Value; 2],
-        copies: usize,
-        lanes: Option<Lanes>,
-        accumulators: &[Value],
-    ) -> (Value, Vec<Value>) {
-        let (index, width) =
-            (walk.nest.loops[front.depth].index, lanes.map_or(1, |lanes| lanes.count));
-        let span = (copies * width) as i64;
-        let step_into = |this: &mut Self, at, accumulators: &[Value]| {
-            let mut inner = front.enter(index, at, copies, width, lanes);
-
-            if lanes.is_some() && copies.is_multiple_of(2) {
-                let halves = inner.points.iter_mut().filter_map(|point| point.lanes.as_mut());
-                halves.enumerate().for_each(|(at, lanes)| lanes.half = Some(at % 2));
-            }
-            this.inside(walk, &inner, accumulators)
-        };
-        let steps = self.known_length([start, end]).map(|length| length / (copies * width));
-        let stop = steps.map(|steps| self.b.offset(start, steps as i64 * span));
-        if let Some((steps, stop)) =
-            steps.zip(stop).filter(|own| own.0 <= 1 || self.is_brief(walk, front, own.0 * copies))
-        {
-            let step = |accumulators: Vec<_>, step| {
-                let at = self.b.offset(start, step as i64 * span);
-                step_into(self, at, &accumulators)
-            };
-            return (stop, (0..steps).fold(accumulators.to_vec(), step));
-        }
-        let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
-        let (last, accumulators) =
-            self.count([start, limit], step, accumulators, |this, at, accumulators| {
-                if front.depth == 0 && walk.polls() {
-                    this.poll(&walk.nest.place);
-                }
-                let next = step_into(this, at, accumulators);
-                if lanes.is_some() && copies > 1 {
-                    this.prefetch(
-                        walk,
-                        front,
-                        &front.enter(index, at, copies, width, lanes).points,
-                    );
-                }
-                next
-            });
-        (stop.unwrap_or(last), accumulators)
-    }
-
-    pub(super) fn known_length(&self, range: [Value; 2]) -> Option<usize> {
-        let [start, end] = range.map(|bound| self.b.function.integer(bound));
-        Some(end?.checked_sub(start?)?.max(0) as usize)
-    }
-
-    /// Whether `copies` of all that is inside the loop at `front` are little enough to write out.
-    fn is_brief(&self, walk: &Walk<'_>, front: &Front, copies: usize) -> bool {
-        let body = copies.saturating_mul(front.points.len() * (walk.nest.cost as usize - 2).max(1));
-        let size =
-            walk.nest.loops[front.depth + 1..].iter().try_fold(body, |size, each| {
-                match each.kind {
-                    LoopKind::Serial | LoopKind::Jam(_) if !each.skips => {
-                        size.checked_mul(self.known_length(self.ranges[&each.index])?)
-                    }
-                    _ => None,
-                }
-            });
-        // A search of a sparse level is far longer than its cost says.
-        let is_plain = walk.nest.traversal.is_none()
-            || walk.nest.vector_index() == Some(walk.nest.loops[front.depth].index);
-        is_plain && size.is_some_and(|size| size <= WRITTEN_OUT)
-    }
-
-    /// Runs `body` on `range`, or, for a sum that would drift, on blocks that each start afresh.
-    pub(super) fn in_blocks(
-        &mut self,
-        walk: &Walk<'_>,
-        front: &Front,
-        range: [Value; 2],
-        size: i64,
-        accumulators: Vec<Value>,
-        body: impl FnOnce(&mut Self, [Value; 2], &[Value]) -> Vec<Value>,
-    ) -> Vec<Value> {
-        let already_blocked = front.first_block.is_some() && front.depth == walk.nest.fold_depth;
-        if accumulators.is_empty()
-            || !walk.reduction().blocked
-            || already_blocked
-            || self.known_length(range).is_some_and(|length| length <= size as usize)
-        {
-            return body(self, range, &accumulators);
-        }
-        let step = self.b.word(size);
-        let block = |this: &mut Self, start, totals: &[Value]| {
-            let full = this.b.add(start, step);
-            let (end, identities) = (this.b.min(full, range[1]), this.identities(walk, front));
-            let partials = body(this, [start, end], &identities);
-            this.combine_each(walk, totals, &partials)
-        };
-        self.count(range, step, &accumulators, block).1
     }
 }

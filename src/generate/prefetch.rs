@@ -7,10 +7,11 @@ use super::nest::{Front, Walk};
 use crate::ir::TensorId;
 use crate::loops::{Home, LoopKind};
 use crate::machine::{Address, Motion, Op, Type, Value};
+use crate::stress::threshold;
 use crate::tensor::Scalar;
 
 /// Smaller tensors are likely to be in the last-level cache, from which prefetching them costs a quarter more.
-const LARGE_BYTES: i64 = 12 << 20;
+const LARGE_BYTES: i64 = threshold(12 << 20, 256);
 const AHEAD_BYTES: i32 = 2048;
 const LINE_BYTES: u32 = 64;
 

@@ -3,7 +3,7 @@
 //! The number of copies depends on sizes alone, so the result is the same on any number of threads.
 
 use super::Generator;
-use super::launch::PARALLEL_WORK;
+use super::shares::PARALLEL_WORK;
 use crate::loops::Nest;
 use crate::machine::{Address, Motion, Type, Value};
 use crate::tensor::Scalar;

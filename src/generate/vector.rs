@@ -7,6 +7,7 @@ use crate::ir::IndexId;
 use crate::limits::MAX_EXTENT;
 use crate::loops::{Bound, Home, LoopKind, Nest};
 use crate::machine::{Motion, Op, Type, Value};
+use crate::stress::threshold;
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -16,7 +17,7 @@ const VECTOR_BLOCK: i64 = 4096;
 pub(super) const ALIGNED_RUN: usize = 32;
 /// From this many bytes on, a result and its operands do not stay in the caches, so that fetching
 /// its lines before they are written only costs bandwidth.
-const STREAMED_BYTES: i64 = 16 << 20;
+const STREAMED_BYTES: i64 = threshold(16 << 20, 512);
 /// A shorter row has too many partial lines at its ends to stream.
 const STREAMED_RUN: i64 = 128;
 /// The cost of a vector's worth of scalar steps, up to which a map's tail is not masked.

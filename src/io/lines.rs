@@ -1,11 +1,15 @@
 //! The lines and fields of a text file, with errors that give the line.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{DType, Scalar, reserve};
+
+const PIECE: usize = 4096;
+/// No valid line has this many fields.
+const MOST_FIELDS: usize = 64;
 
 /// The lines of a file, with their numbers.
 pub(super) struct Lines<R> {
@@ -24,7 +28,18 @@ impl<R: BufRead> Lines<R> {
     pub fn advance(&mut self) -> Result<bool> {
         self.bytes.clear();
         self.number += 1;
-        let is_line = self.reader.read_until(b'\n', &mut self.bytes)? > 0;
+        // It is read in pieces, so that there is room for each.
+        while self.bytes.last() != Some(&b'\n') {
+            let len = self.bytes.len();
+            reserve(&mut self.bytes, len + PIECE)?;
+            if (&mut self.reader).take(PIECE as u64).read_until(b'\n', &mut self.bytes)? == 0 {
+                break;
+            }
+        }
+        let is_line = !self.bytes.is_empty();
+        if self.number == 1 && matches!(self.bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(self.error("the text is UTF-16, but must be UTF-8"));
+        }
         if self.number == 1 && self.bytes.starts_with("\u{feff}".as_bytes()) {
             self.bytes.drain(..3);
         }
@@ -60,22 +75,25 @@ impl<R: BufRead> Lines<R> {
             .next()
             .unwrap_or_default();
         let text = std::str::from_utf8(text).map_err(|_| self.error("it is not text"))?;
-        Ok(text.split_whitespace().collect())
+        Ok(text.split_whitespace().take(MOST_FIELDS).collect())
     }
 
     /// The line's fields, of which there must be `count`.
     pub fn fields(&self, count: usize, what: &str) -> Result<SmallVec<[&str; 8]>> {
         let fields = self.all_fields()?;
         if fields.len() != count {
-            let shown: String =
-                String::from_utf8_lossy(&self.bytes).trim().chars().take(60).collect();
+            let shown: String = String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(PIECE)])
+                .trim()
+                .chars()
+                .take(60)
+                .collect();
             return Err(self.error(format!("expected {what} ({count} fields), found `{shown}`")));
         }
         Ok(fields)
     }
 
     pub fn count(&self, field: &str) -> Result<usize> {
-        field.parse().map_err(|_| self.error(format!("`{field}` is not a count or an index")))
+        field.parse().map_err(|_| self.error(format!("`{field:.60}` is not a count or an index")))
     }
 
     pub fn value(&self, field: &str, dtype: DType) -> Result<Scalar> {
@@ -89,6 +107,6 @@ impl<R: BufRead> Lines<R> {
                 .ok()
                 .map(Scalar::F64),
         };
-        value.ok_or_else(|| self.error(format!("`{field}` is not a valid {dtype}")))
+        value.ok_or_else(|| self.error(format!("`{field:.60}` is not a valid {dtype}")))
     }
 }

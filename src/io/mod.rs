@@ -95,6 +95,16 @@ pub fn load_as(path: impl AsRef<Path>, format: &Format) -> Result<Tensor> {
 ///
 /// All are written under temporary names before any is renamed, so a failure leaves no partial
 /// file, and a failure to write one leaves all as they were.
+///
+/// ```
+/// use redpoll::{View, io};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("identity.mtx");
+/// io::save(&[(&path, View::new(&[1.0, 0.0, 0.0, 1.0], &[2, 2])?)])?;
+/// assert_eq!(io::load(&path)?.view().entries().count(), 2);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 pub fn save<P: AsRef<Path>>(files: &[(P, View<'_>)]) -> Result<()> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let mut drafts = Drafts(Vec::new());

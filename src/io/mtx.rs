@@ -5,7 +5,7 @@ use std::io::{BufRead, Write};
 use super::lines::Lines;
 use super::{from_entries, listed, nonzeros};
 use crate::error::{Result, error};
-use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count};
+use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count, try_push};
 use crate::world::Prim;
 
 /// CSR takes memory for each row, so a header gets no more rows than these, or than its entries justify.
@@ -105,7 +105,7 @@ fn banner(line: &str) -> Result<Banner> {
 pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
     let mut lines = Lines::new(reader, &['%']);
     while lines.advance()? && lines.bytes.trim_ascii().is_empty() {}
-    let banner = banner(&String::from_utf8_lossy(&lines.bytes))?;
+    let banner = banner(&String::from_utf8_lossy(&lines.bytes[..lines.bytes.len().min(1000)]))?;
     if !lines.advance_to_data()? {
         return Err(error!(Malformed, "the file is cut off before its size line"));
     }
@@ -175,8 +175,7 @@ fn array(mut lines: Lines<impl BufRead>, banner: &Banner, shape: &[usize]) -> Re
     };
     let mut values = Vec::new();
     lines.each_entry(count, |lines| {
-        values.push(lines.value(lines.fields(1, "a value")?[0], dtype)?);
-        Ok(())
+        try_push(&mut values, lines.value(lines.fields(1, "a value")?[0], dtype)?)
     })?;
     let mut tensor = Tensor::zeros(dtype, shape)?;
     let mut elements = tensor.view_mut();

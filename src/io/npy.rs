@@ -12,7 +12,7 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: usize = 10_000;
 /// A header that describes a plain array opens two brackets. The parser recurses on them.
 const MAX_BRACKETS: usize = 8;
-const CHUNK: usize = 1 << 16;
+const CHUNK: usize = 1 << 12;
 
 /// Reads an array of one of the eight element types, in either order and either endianness.
 /// A Fortran-ordered file gives a column-major tensor. It is converted if `format` has levels.
@@ -108,7 +108,7 @@ fn header(reader: &mut impl Read) -> Result<NpyHeader> {
     }
     std::panic::catch_unwind(|| NpyHeader::from_reader(&bytes[..]))
         .map_err(|payload| {
-            Error::from_panic(crate::ErrorKind::Malformed, "parsing the header", payload)
+            Error::from_panic(crate::error::ErrorKind::Malformed, "parsing the header", payload)
         })?
         .map_err(|cause| {
             error!(

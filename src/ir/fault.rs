@@ -16,7 +16,7 @@ pub(crate) enum Fault {
     /// The subscript and the extent.
     OutOfRange { tensor: Name, axis: usize },
     /// The bits of the dividend.
-    DivisionByZero(DType),
+    DivisionByZero(#[serde(with = "crate::tensor::stored")] DType),
     /// A bound of the range.
     HugeRange { index: Name },
     /// The extent, and the one that it should be. The text says whose it is.

@@ -27,10 +27,8 @@ mod walk;
 
 use std::sync::Arc;
 
-use cranelift_entity::{PrimaryMap, entity_impl};
-use smallvec::SmallVec;
-
 pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, each_step};
+use cranelift_entity::{PrimaryMap, entity_impl};
 pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
 pub(crate) use fault::{Fault, Interrupt};
@@ -38,6 +36,7 @@ pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;
 pub(crate) use rename::Renamer;
+use smallvec::SmallVec;
 pub(crate) use support::{Inequality, Sparsity};
 pub(crate) use verify::verify;
 

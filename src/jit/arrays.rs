@@ -12,6 +12,13 @@ use crate::trace::array::{Arrays, Graph};
 /// A compiled graph of arrays, with the data that it wraps. See [`Jit::compile`].
 ///
 /// Its calls are those of a [`Kernel`], with one input for each placeholder.
+///
+/// ```
+/// let x = redpoll::array::Array::<f64>::placeholder("x", ["n"]);
+/// let centred = redpoll::Jit::new()?.compile(&x, &(&x - x.mean(..)))?;
+/// assert_eq!(centred.eval(&[1.0, 5.0])?.as_slice::<f64>()?, [-2.0, 2.0]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ArrayFunction {
     kernel: Kernel,
@@ -90,14 +97,14 @@ impl ArrayFunction {
         self.call(inputs, |inputs| self.kernel.run(inputs, outputs))
     }
 
-    /// See [`Kernel::run_with`].
-    pub fn run_with(
+    /// See [`Kernel::run_within`].
+    pub fn run_within(
         &self,
         limits: &Limits,
         inputs: impl Inputs,
         outputs: impl Outputs,
     ) -> Result<()> {
-        self.call(inputs, |inputs| self.kernel.run_with(limits, inputs, outputs))
+        self.call(inputs, |inputs| self.kernel.run_within(limits, inputs, outputs))
     }
 
     /// See [`Kernel::eval`].

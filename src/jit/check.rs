@@ -2,7 +2,7 @@
 
 use super::Kernel;
 use crate::error::{Result, error};
-use crate::tensor::{DType, Input, Scalar, Tensor, View};
+use crate::tensor::{DType, Input, Inputs, Scalar, Tensor, View};
 
 /// The steps that are tried, relative to the largest element, for `f64` and for `f32`.
 const STEPS: [[f64; 3]; 2] = [[1e-5, 1e-7, 1e-3], [1e-2, 1e-3, 1e-1]];
@@ -70,20 +70,22 @@ impl Kernel {
     /// let jit = redpoll::Jit::new()?;
     /// jit.define_fn("cube", |x: f64| x * x * x)?;
     /// jit.define("derivative cube(x) = 2 * x * x")?;
-    /// let error = jit.kernel("cube(x)")?.check_derivatives(["x"], &[&1.5]).unwrap_err();
+    /// let error = jit.kernel("cube(x)")?.check_derivatives(["x"], 1.5).unwrap_err();
     /// assert_eq!(error.kind(), redpoll::ErrorKind::Derivative);
     ///
     /// jit.redefine("derivative cube(x) = 3 * x * x")?;
-    /// jit.kernel("cube(x)")?.check_derivatives(["x"], &[&1.5])?;
+    /// jit.kernel("cube(x)")?.check_derivatives(["x"], 1.5)?;
     /// # Ok::<(), redpoll::Error>(())
     /// ```
     pub fn check_derivatives(
         &self,
         chosen: impl IntoIterator<Item = impl AsRef<str>>,
-        inputs: &[&dyn Input],
+        inputs: impl Inputs,
     ) -> Result<()> {
-        let values = self.results(inputs)?;
-        chosen.into_iter().try_for_each(|name| self.check_in(name.as_ref(), inputs, &values))
+        let sources: Vec<_> = (0..).map_while(|position| inputs.source(position)).collect();
+        let inputs: Vec<&dyn Input> = sources.iter().map(|source| source as _).collect();
+        let values = self.results(&inputs)?;
+        chosen.into_iter().try_for_each(|name| self.check_in(name.as_ref(), &inputs, &values))
     }
 
     fn check_in(&self, name: &str, inputs: &[&dyn Input], values: &[Tensor]) -> Result<()> {

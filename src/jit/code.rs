@@ -8,7 +8,7 @@ use crate::syntax::{
     Block, Ident, Mutability, Name, Pattern, Script, Statement, Term, TermKind, Type, Unit,
     parse_kernel,
 };
-use crate::trace::Function;
+use crate::trace::function::Function;
 
 /// The text of a kernel, or a reference to a [`Function`].
 ///

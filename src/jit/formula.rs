@@ -78,6 +78,12 @@ tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L 12);
 ///
 /// It owns its code and checks one counter for each call, which is why calling takes `&mut self`.
 /// Give each thread a clone. After a refresh, each clone lets go of stale code at its next call.
+///
+/// ```
+/// let mut price = redpoll::Jit::new()?.formula::<(i64, f64), f64>("count * each")?;
+/// assert_eq!(price.call((3, 1.5))?, 4.5);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 pub struct Formula<A: Arguments, R> {
     /// The handle's generation when `caller` was fetched.
     generation: u64,
@@ -114,7 +120,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
     }
 
     /// Like [`call`](Self::call), within limits.
-    pub fn call_with(&mut self, limits: &Limits, arguments: A) -> Result<R> {
+    pub fn call_within(&mut self, limits: &Limits, arguments: A) -> Result<R> {
         self.call_under(Some(limits), arguments)
     }
 

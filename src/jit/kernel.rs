@@ -14,7 +14,7 @@ use crate::ir::Argument;
 use crate::runtime::{Callable, Limits};
 use crate::stage::{Interface, Signature};
 use crate::tensor::{Input, Inputs, Outputs, Room, Scalar, Source, Tensor};
-use crate::trace::Function;
+use crate::trace::function::Function;
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.
@@ -107,7 +107,7 @@ impl Kernel {
     }
 
     /// Like [`run`](Self::run), within limits. Compiling is not subject to them.
-    pub fn run_with(
+    pub fn run_within(
         &self,
         limits: &Limits,
         inputs: impl Inputs,
@@ -220,7 +220,7 @@ impl Kernel {
             &self.handle.world(),
         )?;
         let limits = Limits::new().memory(usize::MAX);
-        self.run_with(&limits, inputs, outputs)?;
+        self.run_within(&limits, inputs, outputs)?;
         Ok(format!(
             "{plan}\npeak memory: {} bytes\n",
             limits.peak.load(std::sync::atomic::Ordering::Relaxed)

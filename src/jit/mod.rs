@@ -17,26 +17,25 @@ mod task;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 pub use arrays::ArrayFunction;
 pub use batch::Batch;
 pub use code::Code;
 pub use formula::{Arguments, Formula};
 pub use kernel::Kernel;
 pub use options::Options;
+use parking_lot::Mutex;
 pub use parts::Parts;
 pub use precompile::{Progress, Variant};
 pub use settings::Settings;
 pub use task::Task;
 
-use crate::cache::{Cache, CacheStats, Folder, Handle, PerfMap, Report};
+use crate::cache::{Cache, CacheStats, Handle, PerfMap, Report};
 use crate::codegen::{Backend, Isa};
 use crate::compile::contained;
 use crate::error::Result;
 use crate::stage::{Pins, Stager};
 use crate::tensor::Element;
-use crate::trace::Function;
+use crate::trace::function::Function;
 use crate::trial::try_local_claims;
 use crate::world::{NativeFn, Property, World, WorldId};
 
@@ -44,6 +43,13 @@ use crate::world::{NativeFn, Property, World, WorldId};
 ///
 /// Clones refer to the same `Jit`, and any thread may use one. Two that were made apart share
 /// nothing. See [the manual](crate::manual::worlds) for how changes reach kernels.
+///
+/// ```
+/// let jit = redpoll::Jit::new()?;
+/// jit.define("fn cube(x) = x * x * x")?;
+/// assert_eq!(jit.kernel("s += cube(x[i])")?.eval(&[1, 2])?.as_slice::<i32>()?, [9]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Jit {
     cache: Arc<Cache>,
@@ -61,7 +67,7 @@ impl Jit {
     pub fn new_with(settings: &Settings) -> Result<Jit> {
         Isa::get(Backend::default())?;
         let world = World::builtin().with_caps(settings.caps()?);
-        let folder = settings.folder.as_deref().map(Folder::open).transpose()?;
+        let folder = settings.folder()?;
         let perf_map = settings.perf_map.then(PerfMap::open).transpose()?;
         Ok(Jit { cache: Arc::new(Cache::new(world, folder, perf_map)), writer: Arc::default() })
     }

@@ -1,7 +1,6 @@
 //! A kernel's options, and the program that they make with its source.
 
 use super::code::Origin;
-
 use crate::cache::Program;
 use crate::codegen::Backend;
 use crate::compile::Spec;

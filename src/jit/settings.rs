@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::cache::Folder;
 use crate::error::{Result, error};
 use crate::limits::{Caps, MAX_NESTING, MAX_RANK, MAX_SIZE};
 
@@ -18,7 +19,8 @@ use crate::limits::{Caps, MAX_NESTING, MAX_RANK, MAX_SIZE};
 #[must_use]
 pub struct Settings {
     caps: Caps,
-    pub(super) folder: Option<PathBuf>,
+    folder: Option<PathBuf>,
+    disk_budget: Option<u64>,
     pub(super) perf_map: bool,
 }
 
@@ -34,6 +36,11 @@ impl Settings {
     /// process. Its checksums guard against accidents only.
     pub fn disk_cache(self, folder: impl Into<PathBuf>) -> Settings {
         Settings { folder: Some(folder.into()), ..self }
+    }
+
+    /// The most bytes that the [cache on disk](Self::disk_cache) keeps: 256 MiB by default.
+    pub fn disk_budget(self, bytes: u64) -> Settings {
+        Settings { disk_budget: Some(bytes), ..self }
     }
 
     /// With `true`, names each kernel for Linux's `perf`, in `/tmp/perf-PID.map`.
@@ -65,6 +72,11 @@ impl Settings {
     /// For how many signatures one kernel may hold code at once: 1,024 by default.
     pub fn variants(self, variants: usize) -> Settings {
         Settings { caps: Caps { variants, ..self.caps }, ..self }
+    }
+
+    pub(super) fn folder(&self) -> Result<Option<Folder>> {
+        let budget = self.disk_budget.unwrap_or(256 << 20);
+        self.folder.as_deref().map(|path| Folder::open(path, budget)).transpose()
     }
 
     pub(super) fn caps(&self) -> Result<Caps> {

@@ -12,7 +12,7 @@ use crate::resume::Part;
 use crate::runtime::{Frame, Halt, Limits, Resumable, State, kept_key, plain};
 use crate::stage::Signature;
 use crate::tensor::{Inputs, Key, Source, Tensor, TensorType};
-use crate::trace::Function;
+use crate::trace::function::Function;
 
 /// A run of a kernel that stops at each `yield`, and gives a `Y` there. See [the manual](crate::manual::tasks).
 ///
@@ -42,7 +42,7 @@ fn keys(inputs: &impl Inputs, local: &impl Inputs) -> impl Iterator<Item = Key> 
     sources(inputs).map(kept_key).chain(sources(local).map(|source| plain(source.describe().key)))
 }
 
-fn written(types: impl ExactSizeIterator<Item = (crate::DType, usize)>) -> String {
+fn written(types: impl ExactSizeIterator<Item = (crate::tensor::DType, usize)>) -> String {
     let is_single = types.len() == 1;
     let parts = list(types.map(|(dtype, rank)| TensorType::row_major(dtype, rank).written()));
     if is_single { parts } else { format!("({parts})") }
@@ -301,7 +301,7 @@ impl<Y: Parts> Iterator for Task<Y> {
     #[inline(always)]
     fn next(&mut self) -> Option<Result<Y>> {
         match self.resume() {
-            Err(error) if error.kind() == crate::ErrorKind::Finished => None,
+            Err(error) if error.kind() == crate::error::ErrorKind::Finished => None,
             Err(error) => {
                 self.own.frame.fail();
                 Some(Err(error))

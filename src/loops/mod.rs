@@ -10,7 +10,6 @@ mod traversal;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-
 pub(crate) use traversal::{Descent, DescentId, Traversal, Writes};
 
 use crate::error::Place;

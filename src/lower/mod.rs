@@ -5,16 +5,19 @@
 
 mod bounds;
 mod factors;
+mod homes;
 mod nest;
 mod order;
+mod registers;
 mod release;
 mod storage;
+mod strides;
 mod tile;
 mod traversal;
 
 pub(crate) use traversal::blueprint;
 
-use self::storage::Homes;
+use self::homes::Homes;
 use self::storage::Main;
 use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
 use crate::loops::{Action, Body, Home, Plan};

@@ -1,6 +1,6 @@
 //! Turns one statement into loop nests.
 
-use super::order::{Liberties, is_flat, is_long, order};
+use super::order::{Liberties, is_long, order};
 use super::traversal::Lowering;
 use crate::ir::{Base, Expr, Extents, MatrixProduct, Op, Program, Statement};
 use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
@@ -84,12 +84,12 @@ pub(super) fn nests(
         regroups: identity.is_some(),
         optimize: freedom.optimize,
     };
-    let (loops, traversal, mut body) = match &statement.sparsity {
+    let ((loops, is_flat), traversal, mut body) = match &statement.sparsity {
         None => (order(program, statement, &may), None, statement.body),
         Some(sparsity) => {
             let (loops, traversal, body) =
                 Lowering { program, statement, sparsity, extents, may: &may }.lower();
-            (loops, Some(traversal), body)
+            ((loops, false), Some(traversal), body)
         }
     };
 
@@ -220,9 +220,8 @@ pub(super) fn nests(
                 .filter(|_| freedom.optimize && !dtype.is_float()),
         }
     });
-    let is_flat = traversal.is_none()
+    let is_flat = is_flat
         && vector.is_some()
-        && is_flat(program, statement, &may)
         && bounds.values().flatten().chain(&target_bounds).all(|&bound| bound == Bound::Proven);
     all.push(Nest {
         is_flat,

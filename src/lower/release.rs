@@ -3,7 +3,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::storage::{Homes, taken};
+use super::homes::Homes;
+use super::storage::taken;
 use crate::ir::{Callee, Expr, Program, RoutineId, TensorId};
 use crate::loops::{Action, Body, Home, Nest};
 

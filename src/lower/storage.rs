@@ -3,8 +3,9 @@
 //! Memory has one owner at a time. A step may overwrite or pass on a tensor that its block owns
 //! and that nothing needs afterwards, and works on a copy otherwise.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::homes::Homes;
 use crate::error::Place;
 use crate::ir::{
     Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Op, Program,
@@ -15,43 +16,6 @@ use crate::tensor::{Key, Passing, TensorType};
 use crate::world::Prim;
 
 type Owned = FxHashSet<TensorId>;
-
-#[derive(Default)]
-pub(super) struct Homes {
-    homes: FxHashMap<TensorId, Home>,
-    /// For each tensor that is in place of another, an earlier one in the same memory.
-    earlier: FxHashMap<TensorId, TensorId>,
-}
-
-impl Homes {
-    pub fn get(&self, tensor: TensorId) -> Option<Home> {
-        self.homes.get(&tensor).copied()
-    }
-
-    pub fn set(&mut self, tensor: TensorId, home: Home) {
-        if let Home::InPlace(old) = home {
-            self.earlier.insert(tensor, self.root(old));
-        }
-        self.homes.insert(tensor, home);
-    }
-
-    /// The first tensor in the same memory.
-    pub fn root(&self, mut tensor: TensorId) -> TensorId {
-        while let Some(&earlier) = self.earlier.get(&tensor) {
-            tensor = earlier;
-        }
-        tensor
-    }
-
-    /// Whether the tensor's memory is from the pool.
-    pub fn is_pooled(&self, tensor: TensorId) -> bool {
-        matches!(self.get(self.root(tensor)), Some(Home::Scratch | Home::Passed))
-    }
-
-    pub fn into_map(self) -> FxHashMap<TensorId, Home> {
-        self.homes
-    }
-}
 
 /// The steps of a kernel, or of one segment of a task, with their arguments.
 pub(super) struct Main {
@@ -101,7 +65,7 @@ pub(super) fn assign_homes(
         planner.deliver(main, suits);
     }
     let Planner { homes, program } = planner;
-    for &tensor in homes.earlier.keys() {
+    for tensor in homes.successors() {
         program.tensors[tensor].ty = program.tensors[homes.root(tensor)].ty.clone();
     }
     homes

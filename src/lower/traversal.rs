@@ -4,7 +4,8 @@
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::order::{Liberties, Rows, tile, vector_choice};
+use super::order::{Liberties, vector_choice};
+use super::registers::{Rows, tile};
 use crate::ir::{
     Base, Expr, Extents, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
 };

@@ -8,10 +8,9 @@ mod builder;
 mod print;
 mod prune;
 
+pub(crate) use builder::{Address, Builder, Motion};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
-
-pub(crate) use builder::{Address, Builder, Motion};
 
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;

@@ -104,6 +104,7 @@ pub(crate) enum Operation {
 /// A scalar or a tensor that passes between a task and its host.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Part {
+    #[serde(with = "crate::tensor::stored")]
     pub dtype: DType,
     pub rank: usize,
     /// Its word or its slot, unless nothing reads it.

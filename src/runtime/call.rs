@@ -11,7 +11,7 @@ use crate::ir::Argument;
 use crate::tensor::{
     Descriptor, InputList, Key, Measure, OutputList, Room, Sink, Size, Source, SparseType, Tensor,
 };
-use crate::trace::Function;
+use crate::trace::function::Function;
 
 const INLINE_KEYS: usize = 8;
 

@@ -29,7 +29,11 @@ pub(super) trait Sinks {
     ///
     /// # Safety
     /// The task's code waits for this, and has loaded nothing from the slots that it changes.
-    unsafe fn operate(&mut self, _operation: usize, _context: &Context) -> crate::Result<()> {
+    unsafe fn operate(
+        &mut self,
+        _operation: usize,
+        _context: &Context,
+    ) -> crate::error::Result<()> {
         Err(crate::error::error!(Internal, "the outputs are no frame"))
     }
 }

@@ -34,8 +34,8 @@ impl Watch {
     }
 }
 
-/// Limits for [`Kernel::run_with`](crate::Kernel::run_with) and
-/// [`Formula::call_with`](crate::Formula::call_with). Any number of calls can use the same ones.
+/// Limits for [`Kernel::run_within`](crate::Kernel::run_within) and
+/// [`Formula::call_within`](crate::Formula::call_within). Any number of calls can use the same ones.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -43,7 +43,7 @@ impl Watch {
 ///
 /// let runaway = Jit::new()?.kernel("while x != 1 { x = x / 2 }")?;
 /// let limits = Limits::new().deadline(Instant::now() + Duration::from_millis(20));
-/// let error = runaway.run_with(&limits, 0, &mut 0).unwrap_err();
+/// let error = runaway.run_within(&limits, 0, &mut 0).unwrap_err();
 /// assert_eq!(error.kind(), ErrorKind::Cancelled);
 /// # Ok::<(), redpoll::Error>(())
 /// ```
@@ -131,6 +131,16 @@ impl Drop for Limits {
 }
 
 /// A cancellation token for [`Limits::token`]. Clones are the same token.
+///
+/// ```
+/// use redpoll::{Cancel, ErrorKind, Jit, Limits};
+///
+/// let (mut runaway, token) = (Jit::new()?.formula::<f64, f64>("while x > 0 { x += 1 }; x")?, Cancel::new());
+/// let limits = Limits::new().token(&token);
+/// std::thread::spawn(move || token.cancel());
+/// assert_eq!(runaway.call_within(&limits, 1.0).unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Cancel(Arc<Mutex<Option<Vec<Weak<Watch>>>>>);
 

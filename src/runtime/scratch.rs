@@ -4,11 +4,15 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::arena::{Arena, Line};
 use crate::error::{Result, error};
-use crate::tensor::{Assembly, Scalar, Tensor, Workspace};
-use std::ops::Range;
+use crate::stress::STRESSED;
+use crate::tensor::{Assembly, Scalar, Tensor, Workspace, try_filled};
+
+/// Code that wrongly reads what an earlier call left behind must not pass the tests.
+const POISON: u8 = 0x7f;
 
 /// The memory of one temporary at a time.
 #[derive(Default)]
@@ -19,6 +23,8 @@ pub(super) struct Slot {
     stretch: Range<usize>,
     /// Stands in for a stretch beyond the end of the arena. Only its capacity is used.
     buffer: Vec<Line>,
+    /// Stands in for both in a stressed build.
+    exact: Vec<u8>,
     /// A sparse temporary.
     pub tensor: Tensor,
     pub number: usize,
@@ -126,13 +132,17 @@ impl Slots {
                 slot.buffer.as_mut_ptr().cast()
             }
         };
-        // Code that wrongly reads what an earlier call left behind must not pass the tests.
         if cfg!(debug_assertions) {
             // SAFETY: the lines are allocated, and no other slot has them.
             unsafe { std::slice::from_raw_parts_mut(start, lines) }
-                .fill(MaybeUninit::new(Line([0x7f; 64])));
+                .fill(MaybeUninit::new(Line([POISON; 64])));
         }
         (slot.data, slot.charged) = (start.expose_provenance(), 0);
+        if STRESSED {
+            slot.exact = try_filled(bytes)?;
+            slot.exact.fill(POISON);
+            slot.data = slot.exact.as_mut_ptr().expose_provenance();
+        }
         Ok(slot)
     }
 }

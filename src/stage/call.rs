@@ -70,7 +70,7 @@ impl Stager<'_> {
     }
 
     #[cold]
-    pub(super) fn refusal(&self, target: &Target, args: &[Item]) -> crate::Error {
+    pub(super) fn refusal(&self, target: &Target, args: &[Item]) -> crate::error::Error {
         match &target.callee {
             Callee::Named(name) => self.not_found(name, &target.context, args),
             Callee::Derived(_) => error!(Type, "a derivative cannot stand here"),

@@ -8,7 +8,7 @@ use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
 use crate::tensor::{DType, Format, Key, Passing, Size, SparseType, TensorType};
-use crate::trace::Function;
+use crate::trace::function::Function;
 
 /// The names of a kernel's inputs and outputs, in the order of a call's arguments.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -21,8 +21,16 @@ pub(crate) fn over_allowance(bytes: usize, left: usize) -> Error {
 
 /// Makes room for `len` elements in all.
 #[inline]
-pub(super) fn reserve<T>(values: &mut Vec<T>, len: usize) -> Result<()> {
+pub(crate) fn reserve<T>(values: &mut Vec<T>, len: usize) -> Result<()> {
     if len <= values.capacity() { Ok(()) } else { grow(values, len) }
+}
+
+/// Like `Vec::push`, but a failed allocation is an error.
+#[inline]
+pub(crate) fn try_push<T>(values: &mut Vec<T>, value: T) -> Result<()> {
+    reserve(values, values.len() + 1)?;
+    values.push(value);
+    Ok(())
 }
 
 #[cold]

@@ -13,6 +13,7 @@ use super::entries::accumulate;
 use super::part::{Line, Lines, Order};
 use super::values::try_resize;
 use super::{Blueprint, Entries, IndexWidth, Level, Part, Scalar, Scale, Tensor, Tier, View};
+use super::{reserve, try_push};
 use crate::error::{Result, error};
 
 /// What is known of a sparse result when compiling.
@@ -20,9 +21,10 @@ use crate::error::{Result, error};
 pub(crate) struct Delivery {
     pub blueprint: Blueprint,
     /// The axes, in the order in which entries come sorted.
-    #[serde(with = "super::listed")]
+    #[serde(with = "crate::tensor::stored")]
     pub order: SmallVec<[usize; 4]>,
     /// The width of the coordinates that come along the last of them.
+    #[serde(with = "crate::tensor::stored")]
     pub width: IndexWidth,
     /// Whether the entries come in pairs, each the first and the last element of a run.
     pub in_runs: bool,
@@ -307,10 +309,10 @@ fn join_runs(
             {
                 ends.pop();
             } else {
-                starts.push(start);
-                values.push(value);
+                try_push(starts, start)?;
+                try_push(values, value)?;
             }
-            ends.push(part.coordinates.get(position + 1) + 1);
+            try_push(ends, part.coordinates.get(position + 1) + 1)?;
         }
         order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
         fibres.push(&at, (starts.len() - before) as u64)?;
@@ -340,6 +342,7 @@ fn pack_fibres(
     if leaf.level == Level::Coordinate {
         for &tier in &tiers[..tiers.len() - 1] {
             arrays[0].clear();
+            reserve(&mut arrays[0], items.iter().map(|fibre| table.value(fibre) as usize).sum())?;
             for fibre in items.iter() {
                 arrays[0].extend(std::iter::repeat_n(
                     table.coordinate(fibre, tier.axis),

@@ -15,6 +15,7 @@ use crate::error::{Result, error};
 /// The type and storage of a tensor to be built.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blueprint {
+    #[serde(with = "crate::tensor::stored")]
     pub dtype: DType,
     pub storage: Storage,
     /// Whether an array may be wider than the storage says, where its integers need that.

@@ -3,7 +3,7 @@
 //! Every buffer keeps its memory, so that a warm call does not allocate.
 
 use super::values::try_resize;
-use super::{Tier, View};
+use super::{Tier, View, try_push};
 use crate::error::Result;
 
 /// An entry, and the position that it has reached in the levels built so far.
@@ -185,7 +185,7 @@ impl Packing<'_> {
             };
             if !last.is_some_and(continues) {
                 counts[item.position + 1] += 1;
-                blocks.push(block);
+                try_push(blocks, block)?;
             }
             last = Some((*item, block));
             item.position = (blocks.len() - 1) * size + offset;

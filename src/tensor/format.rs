@@ -3,14 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{DType, IndexWidth, Literal, Scalar, Storage};
 use crate::error::{Error, Result, error};
 
 /// How one axis is stored. [The manual](crate::manual::formats) lists each level's arrays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Level {
     /// Every coordinate.

@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::values::{try_copied, try_resize};
 use crate::error::Result;
 
@@ -18,7 +16,7 @@ pub trait Sealed: Clone {
 }
 
 /// The size of the integers in an index array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum IndexWidth {
     /// `u32`

@@ -223,7 +223,12 @@ impl Part {
     ) -> Result<()> {
         starts.clear();
         try_resize(starts, self.order.extents[0] + 1)?;
-        lines(&mut |line| line.coordinates.for_each(line.entries, |at| starts[at + 1] += 1));
+        let mut longest = 0;
+        lines(&mut |line| {
+            longest = line.entries.len().max(longest);
+            line.coordinates.for_each(line.entries, |at| starts[at + 1] += 1);
+        });
+        try_resize(slots, longest)?;
         let filled = starts.iter().filter(|&&count| count > 0).count();
         accumulate(starts);
         let count = starts[starts.len() - 1];
@@ -234,7 +239,6 @@ impl Part {
         }
         (self.cursor.count, self.cursor.fibre_words) = (count, 2 * filled);
         lines(&mut |line| {
-            slots.resize(slots.len().max(line.entries.len()), 0);
             let (slots, starts) = (&mut slots[..line.entries.len()], &mut starts[..]);
             let mut next = slots.iter_mut();
             line.coordinates.for_each(line.entries.clone(), |at| {

@@ -11,6 +11,7 @@ use super::{Format, IndexWidth, Level, Scalar};
 /// One level of a [`Storage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Tier {
+    #[serde(with = "crate::tensor::stored")]
     pub level: Level,
     pub axis: usize,
     /// A coordinate level whose list starts in the level above, or goes on in the level below.
@@ -43,7 +44,7 @@ impl Tier {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Storage {
     /// Outermost first.
-    #[serde(with = "super::listed")]
+    #[serde(with = "crate::tensor::stored")]
     pub tiers: SmallVec<[Tier; 4]>,
     pub pattern: bool,
     /// One bit for each array that has 64-bit integers.

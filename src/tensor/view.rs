@@ -178,6 +178,16 @@ impl<'a> View<'a> {
             .ok_or_else(|| error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE))
     }
 
+    /// For a dense tensor, how many elements of [`data`](Self::data) lie between neighbours along each axis.
+    pub fn strides(&self) -> Option<&[isize]> {
+        (!self.is_sparse()).then_some(&self.layout.strides)
+    }
+
+    /// The position in [`data`](Self::data) of a dense tensor's element whose coordinates are all 0.
+    pub fn offset(&self) -> usize {
+        self.layout.offset
+    }
+
     /// The stored elements, in the order of the levels. Those of a band, a block or a dense level
     /// are all stored, even where they equal the fill.
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
@@ -244,6 +254,15 @@ impl<'a> View<'a> {
 }
 
 /// A dense tensor over borrowed memory that a kernel may write to.
+///
+/// ```
+/// let mut pairs = [0; 4];
+/// let mut firsts = redpoll::ViewMut::strided(&mut pairs, &[2], &[2], 0)?;
+/// redpoll::Jit::new()?.kernel("y[i] = 2 * x[i]")?.run(&[1, 2], &mut firsts)?;
+/// # drop(firsts);
+/// assert_eq!(pairs, [2, 0, 4, 0]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 pub struct ViewMut<'a> {
     pub(super) key: Key,
     pub(super) layout: Layout,

@@ -14,6 +14,14 @@ use crate::syntax::{
 };
 
 /// `if test { then() } else { otherwise() }`, decided at run time.
+///
+/// ```
+/// use redpoll::trace::{Val, branch};
+///
+/// let step = redpoll::Function::trace(|n: Val<i64>| branch((n % 2).eq(0), || n / 2, || 3 * n + 1))?;
+/// assert_eq!(redpoll::Jit::new()?.formula::<i64, i64>(&step)?.call(7)?, 22);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[track_caller]
 pub fn branch<S: Traced>(
     test: impl IntoVal<bool>,
@@ -79,6 +87,14 @@ impl<'a, S: Traced> State<'a, S> {
 }
 
 /// A loop over a range. `body` takes the counter and the state, and gives the next state.
+///
+/// ```
+/// use redpoll::trace::{Val, for_range};
+///
+/// let factorial = redpoll::Function::trace(|n: Val<i64>| for_range(..n, Val::<i64>::new(1), |i, all| all * (i + 1)))?;
+/// assert_eq!(redpoll::Jit::new()?.formula::<i64, i64>(&factorial)?.call(5)?, 120);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[track_caller]
 pub fn for_range<S: Traced>(range: impl Span, start: S, body: impl Fn(Val<i64>, S) -> S) -> S {
     let place = Place::caller();
@@ -95,6 +111,14 @@ pub fn for_range<S: Traced>(range: impl Span, start: S, body: impl Fn(Val<i64>, 
 }
 
 /// A loop that replaces the state by what `body` gives, as long as `condition` holds of it.
+///
+/// ```
+/// use redpoll::trace::{Val, while_loop};
+///
+/// let mantissa = redpoll::Function::trace(|x: Val<f64>| while_loop(x, |x| x.gt(1.0), |x| x / 2.0))?;
+/// assert_eq!(redpoll::Jit::new()?.formula::<f64, f64>(&mantissa)?.call(6.0)?, 0.75);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[track_caller]
 pub fn while_loop<S: Traced>(
     start: S,
@@ -166,6 +190,14 @@ pub(super) fn statement<K: Ranges, R: Ranges, S: Traced>(
 }
 
 /// `s operator= element(i, ..)`, where `operator` is a name such as `add`, `max` or `argmin`.
+///
+/// ```
+/// use redpoll::trace::{Array, reduce};
+///
+/// let peak = redpoll::Function::trace(|x: Array<i32>| reduce("max", .., |i| x.at(i).abs()))?;
+/// assert_eq!(redpoll::Jit::new()?.kernel(&peak)?.eval(&[2, -7])?.as_slice::<i32>()?, [7]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[track_caller]
 pub fn reduce<R: Ranges, S: Traced>(
     operator: &str,
@@ -189,6 +221,15 @@ pub(super) fn arguments(tape: &mut Tape, args: &impl Traced) -> Vec<Term> {
 
 /// Yields a value or a tuple of them, in a kernel that runs as a [task](crate::manual::tasks). It gives what the
 /// host hands back, which is nothing if `R` is `()`.
+///
+/// ```
+/// use redpoll::trace::{Val, suspend};
+///
+/// let ask = redpoll::Function::trace(|x: Val<f64>| x + suspend::<Val<f64>>(2.0 * x))?;
+/// let mut task = redpoll::Jit::new()?.kernel(&ask)?.task::<f64>(1.0)?;
+/// assert_eq!((task.resume()?, task.resume_with(5.0)?, task.result::<f64>()?), (Some(2.0), None, 6.0));
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[track_caller]
 pub fn suspend<R: Traced>(value: impl Traced) -> R {
     record(&Place::caller(), |tape| {

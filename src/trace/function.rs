@@ -184,6 +184,17 @@ impl Source for Function {
 
 /// A function value in a trace, from `Args` to `R`. It can be a parameter, or be chosen by a
 /// [`branch`](super::branch). Its signature is checked where it is made, when the kernel is compiled.
+///
+/// ```
+/// use redpoll::trace::{Callback, Val, branch};
+///
+/// let either = redpoll::Function::trace(|x: Val<f64>| {
+///     let f = branch(x.lt(0.0), || Callback::<Val<f64>, Val<f64>>::named("abs"), || Callback::named("sqrt"));
+///     f.call(x)
+/// })?;
+/// assert_eq!(redpoll::Jit::new()?.formula::<f64, f64>(&either)?.call(9.0)?, 3.0);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[must_use]
 pub struct Callback<Args, R>(Handle, PhantomData<fn(Args) -> R>);
 

@@ -5,7 +5,8 @@
 #[doc(hidden)]
 pub mod array;
 mod control;
-mod function;
+pub(crate) mod function;
+mod operators;
 mod ranges;
 mod tape;
 mod traced;
@@ -14,8 +15,7 @@ mod value;
 #[doc(no_inline)]
 pub use array::Array;
 pub use control::{branch, call, for_range, reduce, suspend, while_loop};
-pub use function::{Callback, Function, TraceFn};
-
+pub use function::{Callback, TraceFn};
 pub use ranges::{Ranges, Span, Subscripts};
 pub use traced::{Dyn, Kind, Traced};
 pub use value::{IntoVal, Real, Val};

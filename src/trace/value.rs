@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops;
 
+use super::operators::{each_function, each_number, each_symbol};
 use super::tape::{Handle, Tape, record};
 use super::traced::{Dyn, Kind, Syntax, element_type, handle};
 use crate::error::Place;
@@ -10,6 +11,14 @@ use crate::syntax::{Link, Step, Term, TermKind, Type};
 use crate::tensor::Element;
 
 /// A scalar in a trace. Computing with it records what to compute.
+///
+/// ```
+/// use redpoll::{Function, Jit, trace::Val};
+///
+/// let side = Function::trace(|a: Val<f64>, b: Val<f64>| a.hypot(b) + 1.0)?;
+/// assert_eq!(Jit::new()?.formula::<(f64, f64), f64>(&side)?.call((3.0, 4.0))?, 6.0);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Val<T = Dyn>(pub(super) Handle, pub(super) PhantomData<T>);
@@ -42,7 +51,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
+each_number!(numbers);
 
 /// Records an operator on the terms that `operands` gives.
 #[track_caller]
@@ -92,24 +101,26 @@ impl<T: Element + Kind + IntoVal<T>> From<T> for Val<T> {
 }
 
 macro_rules! methods {
-    ($($bound:path => $($unary:ident)*, $($binary:ident -> $result:ty)*;)*) => {$(
+    ($($bound:path => $($unary:ident)*, $($test:ident)*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
         impl<T: $bound> Val<T> {
+            $(methods!(@unary $unary T);)*
+            $(methods!(@unary $test bool);)*
             $(
-                #[doc = concat!("The operator `", stringify!($unary), "`.")]
-                #[track_caller]
-                pub fn $unary(self) -> Val<T> {
-                    Val(apply(stringify!($unary), |tape| [tape.read(self.0)]), PhantomData)
-                }
-            )*
-            $(
-                #[doc = concat!("The operator `", stringify!($binary), "`.")]
+                #[doc = concat!("The operator `", $operator, "`.")]
                 #[track_caller]
                 pub fn $binary(self, other: impl IntoVal<T>) -> Val<$result> {
-                    Val(apply(stringify!($binary), |tape| [tape.read(self.0), other.operand(tape).0]), PhantomData)
+                    Val(apply($operator, |tape| [tape.read(self.0), other.operand(tape).0]), PhantomData)
                 }
             )*
         }
     )*};
+    (@unary $name:ident $result:ty) => {
+        #[doc = concat!("The operator `", stringify!($name), "`.")]
+        #[track_caller]
+        pub fn $name(self) -> Val<$result> {
+            Val(apply(stringify!($name), |tape| [tape.read(self.0)]), PhantomData)
+        }
+    };
 }
 
 /// The kinds that the functions of analysis take.
@@ -119,9 +130,10 @@ impl Real for f32 {}
 impl Real for f64 {}
 impl Real for Dyn {}
 
+each_function!(methods);
+// These have the names that Rust's numbers give them.
 methods! {
-    Kind => abs, min -> T max -> T pow -> T eq -> bool ne -> bool lt -> bool le -> bool gt -> bool ge -> bool;
-    Real => sqrt exp log log1p sin cos tan tanh floor ceil sigmoid softplus, atan2 -> T;
+    Kind => , , min "min" T, max "max" T, eq "eq" bool, ne "ne" bool, lt "lt" bool, le "le" bool, gt "gt" bool, ge "ge" bool;
 }
 
 macro_rules! operators {
@@ -142,7 +154,7 @@ macro_rules! operators {
             }
         }
 
-        operators!(@numbers $trait $method bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
+        each_number!(operators @numbers $trait $method);
     )*};
     (@numbers $trait:ident $method:ident $($number:ty => $kind:ty),*) => {$(
         impl ops::$trait<Val<$kind>> for $number {
@@ -156,18 +168,7 @@ macro_rules! operators {
     )*};
 }
 
-operators! {
-    Add add AddAssign add_assign,
-    Sub sub SubAssign sub_assign,
-    Mul mul MulAssign mul_assign,
-    Div div DivAssign div_assign,
-    Rem rem RemAssign rem_assign,
-    BitAnd bitand BitAndAssign bitand_assign,
-    BitOr bitor BitOrAssign bitor_assign,
-    BitXor bitxor BitXorAssign bitxor_assign,
-    Shl shl ShlAssign shl_assign,
-    Shr shr ShrAssign shr_assign,
-}
+each_symbol!(operators);
 
 macro_rules! prefixes {
     ($($trait:ident $method:ident),*) => {$(

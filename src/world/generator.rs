@@ -43,6 +43,19 @@ type Answer = Option<Vec<Property>>;
 type Question = (Name, Vec<ArgType>, Answer);
 
 /// The case that a generator is asked to write. See [`Batch::define_staged`](crate::Batch::define_staged).
+///
+/// ```
+/// use redpoll::{Arg, Batch, Function, Jit};
+///
+/// let jit = Jit::new()?;
+/// jit.apply(Batch::new().define_staged("rank", |case| match case.args() {
+///     [Arg::Tensor { rank, .. }] => Function::parse(&format!("|_| {rank}")),
+///     _ => Err(case.refuse("`rank` takes one tensor")),
+/// }))?;
+/// assert_eq!(jit.formula::<(), i64>("rank([0; 2, 2])")?.call(())?, 2);
+/// assert_eq!(jit.formula::<(), i64>("rank(0)").unwrap_err().message(), "`rank` takes one tensor");
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 pub struct Case<'a> {
     args: &'a [Arg],
     ask: &'a mut dyn FnMut(&Name, &[ArgType]) -> Answer,
@@ -58,6 +71,11 @@ impl<'a> Case<'a> {
     /// if there is no such operator. A kernel goes stale when the answer changes.
     pub fn lookup(&mut self, name: &str, types: &[DType]) -> Option<Vec<Property>> {
         (self.ask)(&name.into(), &types.iter().copied().map(ArgType::typed).collect::<Vec<_>>())
+    }
+
+    /// The error for a case that the generator does not take. The kernel's caller gets it, with the place of the call.
+    pub fn refuse(&self, reason: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Type, reason.to_string())
     }
 }
 

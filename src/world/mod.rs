@@ -22,8 +22,6 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxBuildHasher;
-
 pub(crate) use content::{Answers, Question};
 pub(crate) use derivative::{Derivative, derivative_of};
 pub(crate) use factorisation::Factorisation;
@@ -38,6 +36,7 @@ pub(crate) use prim::{ArithmeticFault, Prim};
 pub use property::Property;
 pub(crate) use property::{Declared, Laws};
 pub(crate) use resolve::resolve;
+use rustc_hash::FxBuildHasher;
 pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 
 use crate::limits::Caps;

@@ -12,6 +12,16 @@ use crate::tensor::{DType, Literal, Scalar};
 ///
 /// Declaring one tries it on sample values. A property applies where the operands and the result
 /// all have one type.
+///
+/// ```
+/// use redpoll::Property::{Associative, Commutative};
+///
+/// let jit = redpoll::Jit::new()?;
+/// jit.define("fn mean(a: f64, b: f64) = (a + b) / 2")?;
+/// jit.declare("mean", [Commutative])?;
+/// assert!(jit.declare("mean", [Associative]).is_err());
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Property {

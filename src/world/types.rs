@@ -12,16 +12,16 @@ use crate::tensor::{DType, Literal};
 /// The type of a scalar argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ScalarType {
-    Typed(DType),
+    Typed(#[serde(with = "crate::tensor::stored")] DType),
     /// A literal, by the type that it has on its own.
-    Literal(DType),
+    Literal(#[serde(with = "crate::tensor::stored")] DType),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum ArgType {
     Scalar(ScalarType),
     /// The element type and the rank.
-    Tensor(DType, usize),
+    Tensor(#[serde(with = "crate::tensor::stored")] DType, usize),
     Tuple(Arc<[ArgType]>),
     Function,
 }

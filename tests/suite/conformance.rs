@@ -384,27 +384,6 @@ fn the_side_not_taken_raises_no_error() {
     }
 }
 
-/// A random CSR matrix with empty rows and explicit zeros, in one of four index layouts.
-pub fn sparse(rng: &mut Rng, dtype: DType, [rows, columns]: [usize; 2]) -> Tensor {
-    let (mut starts, mut indices) = (vec![0usize], Vec::new());
-    for _ in 0..rows {
-        let density = *rng.choice(&[0, 2, 5, 10]).unwrap();
-        indices.extend((0..columns).filter(|_| rng.u8(..10) < density));
-        starts.push(indices.len());
-    }
-    let values = small(rng, dtype, &[indices.len()]);
-    let narrow = |array: &[usize]| array.iter().map(|&entry| entry as i32).collect::<Vec<_>>();
-    typed!(dtype, T => {
-        let (shape, values) = ([rows, columns], values.to_vec::<T>().unwrap());
-        match rng.u8(..3) {
-            0 => Tensor::csr(shape, starts, indices, values),
-            1 => Tensor::csr(shape, starts, narrow(&indices), values),
-            _ => Tensor::csr(shape, narrow(&starts), narrow(&indices), values),
-        }
-        .unwrap()
-    })
-}
-
 #[test]
 fn csr_means_its_dense_equivalent() {
     let kernels = [

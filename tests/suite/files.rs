@@ -169,3 +169,56 @@ fn a_failed_save_leaves_no_file() {
     assert_eq!(io::save(&files).unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
+
+/// A text as editors and other programs save it.
+fn as_saved(text: &str) -> [String; 5] {
+    [
+        format!("\u{feff}{text}"),
+        text.replace('\n', "\r\n"),
+        text.replace(' ', "\t"),
+        text.replace('\n', " \n\n  "),
+        text.trim_end().into(),
+    ]
+}
+
+#[test]
+fn tensors_as_people_save_them() {
+    type Reader = fn(&[u8]) -> redpoll::Result<Tensor>;
+    let files: [(&str, Reader); 2] = [
+        (
+            "%%MatrixMarket matrix coordinate real general\n% Größe\n2 2 2\n1 2 1.5e+02\n2 1 -2e-1\n",
+            read_mtx,
+        ),
+        ("# Größe\n1 2 1.5e+02\n2 1 -2e-1\n", |file| io::read_tns(file, &Format::default())),
+    ];
+    let (expected, folder) =
+        (tensor(&[0.0, 150.0, -0.2, 0.0], &[2, 2]), tempfile::tempdir().unwrap());
+    for ((text, read), extension) in files.into_iter().zip(["MTX", "tns"]) {
+        let others = [text.to_uppercase(), text.replace("e+", "D+").replace("e-", "d-")];
+        as_saved(text)
+            .iter()
+            .chain(&others)
+            .for_each(|text| assert_same(read(text.as_bytes()), &expected));
+        let path = folder.path().join("größe 表").with_extension(extension);
+        std::fs::write(&path, text).unwrap();
+        assert_same(io::load(path), &expected);
+        let wide: Vec<_> =
+            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(read(&wide).unwrap_err().message().contains("UTF-16"));
+        assert!(
+            read(text.replace('\n', "\r").as_bytes())
+                .unwrap_err()
+                .message()
+                .contains("carriage return")
+        );
+    }
+}
+
+#[test]
+fn kernels_as_people_save_them() {
+    let jit = redpoll::Jit::new().unwrap();
+    for text in as_saved("// Größe\nfn größer(x) = x + 1.5E+02\nΔ[i] = größer(x[i])\ns += Δ[i]\n")
+    {
+        assert_same(jit.kernel(text).unwrap().eval(&[1.0, 2.0]), &tensor(&[303.0], &[]));
+    }
+}

@@ -7,7 +7,6 @@ use fastrand::Rng;
 use redpoll::Property::*;
 use redpoll::{DType, ErrorKind, Jit, Tensor};
 
-use crate::conformance::sparse;
 use crate::support::*;
 
 const INDICES: [&str; 3] = ["i", "j", "k"];
@@ -141,7 +140,7 @@ impl Writer {
     }
 }
 
-fn jit() -> Jit {
+pub fn jit() -> Jit {
     let jit = Jit::new().unwrap();
     // Wrapped unsigned values and infinite identities would make later float sums inexact.
     let tame = "fn tame(x) = if x > 9 { 3 } else if x < 0 && x + 9 < 0 { 2 } else { x }; fn tame(x: bool) = x";
@@ -153,7 +152,7 @@ fn jit() -> Jit {
 }
 
 /// Returns whether the program was well typed.
-fn check(jit: &Jit, seed: u64) -> bool {
+pub fn check(jit: &Jit, seed: u64) -> bool {
     let mut rng = Rng::with_seed(seed);
     let extents =
         [(); 3].map(|()| *rng.choice(&[0, 1, 2, 3, 4, 5, 7, 8, 9, 11, 16, 19, 35]).unwrap());

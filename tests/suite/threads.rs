@@ -8,7 +8,6 @@ use fastrand::Rng;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use redpoll::{DType, Jit, Options};
 
-use crate::conformance::sparse;
 use crate::support::*;
 
 fn pool(threads: usize) -> ThreadPool {

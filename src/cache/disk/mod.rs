@@ -5,12 +5,15 @@
 //! is a miss, and the file is written again after compiling.
 
 mod places;
+mod prune;
 mod record;
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use self::prune::Pruner;
 use self::record::Record;
 use super::Program;
 use crate::codegen::{Isa, Object};
@@ -19,23 +22,28 @@ use crate::error::{Result, error};
 use crate::stage::Signature;
 use crate::world::{Log, World};
 
-pub(crate) struct Folder(PathBuf);
+const SUFFIX: &str = ".code";
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    pruner: Pruner,
+}
 
 /// The file for one program and signature, which need not exist.
 pub(super) struct File<'a> {
-    folder: &'a Path,
+    folder: &'a Folder,
     name: blake3::Hash,
 }
 
 impl Folder {
     /// Makes the folder if need be, for its owner alone.
-    pub fn open(path: &Path) -> Result<Folder> {
+    pub fn open(path: &Path, budget: u64) -> Result<Folder> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         let absolute =
             builder.recursive(true).create(path).and_then(|()| std::path::absolute(path));
-        absolute.map(Folder).map_err(|cause| {
+        absolute.map(|path| Folder { path, pruner: Pruner::new(budget) }).map_err(|cause| {
             error!(Io, "cannot make the cache's folder {}: {cause}", path.display())
         })
     }
@@ -55,18 +63,21 @@ impl Folder {
             &isa.description,
         ));
         digest.add((&program.identity, signature, world.caps));
-        File { folder: &self.0, name: digest.end() }
+        File { folder: self, name: digest.end() }
     }
 }
 
 impl File<'_> {
     fn path(&self) -> PathBuf {
-        self.folder.join(format!("{}.code", self.name))
+        self.folder.path.join(format!("{}{SUFFIX}", self.name))
     }
 
     /// The code, if it is whole and `world` defines what it used in the same way.
     pub fn load(&self, world: &World) -> Option<(Object, Log)> {
-        let bytes = fs::read(self.path()).ok()?;
+        let (mut file, mut bytes) = (fs::File::open(self.path()).ok()?, Vec::new());
+        file.read_to_end(&mut bytes).ok()?;
+        // Pruning goes by this time.
+        let _ = file.set_modified(SystemTime::now());
         let (checksum, body) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
         (blake3::keyed_hash(self.name.as_bytes(), body) == *checksum).then_some(())?;
         postcard::from_bytes::<Record<'_>>(body).ok()?.restore(world)
@@ -77,8 +88,15 @@ impl File<'_> {
     pub fn store(&self, object: &Object, log: &Log, world: &World) -> Option<()> {
         let body = postcard::to_allocvec(&Record::new(object, log, world)?).ok()?;
         let checksum = blake3::keyed_hash(self.name.as_bytes(), &body);
-        let mut draft = tempfile::NamedTempFile::new_in(self.folder).ok()?;
+        // A draft that a crash leaves behind has a name that pruning knows.
+        let mut draft = tempfile::Builder::new()
+            .prefix(&*self.name.to_hex())
+            .suffix(SUFFIX)
+            .tempfile_in(&self.folder.path)
+            .ok()?;
         draft.write_all(&[checksum.as_bytes(), &body[..]].concat()).ok()?;
-        draft.persist(self.path()).ok().map(drop)
+        draft.persist(self.path()).ok()?;
+        self.folder.pruner.count((blake3::OUT_LEN + body.len()) as u64, &self.folder.path);
+        Some(())
     }
 }

@@ -16,7 +16,7 @@ use crate::world::{Answers, Log, Native, Prim, Question, World};
 /// Says where a Rust function is found again.
 #[derive(Clone, Serialize, Deserialize)]
 enum Callee {
-    Prim(Prim, DType),
+    Prim(Prim, #[serde(with = "crate::tensor::stored")] DType),
     /// By its position among the answers.
     Found(usize),
 }

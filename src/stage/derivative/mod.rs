@@ -7,11 +7,11 @@ mod kernel;
 mod rules;
 mod values;
 
+use std::convert::Infallible;
+
 pub(crate) use kernel::Derivation;
 pub(super) use rules::Registry;
 pub(super) use values::Derived;
-
-use std::convert::Infallible;
 
 use super::resolve::{Masked, masking};
 use super::{Flow, Item, Stager, Value};

@@ -74,7 +74,8 @@ impl Kind for Coordinate {
         if packing.tier.is_root {
             packing.arrays[0].clear();
             let [first, second, _] = packing.arrays;
-            first.extend_from_slice(second);
+            try_resize(first, second.len())?;
+            first.copy_from_slice(second);
         }
         Ok(count)
     }

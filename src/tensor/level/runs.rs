@@ -3,6 +3,7 @@
 use super::{Entry, Kind, Packing, Position, Stored};
 use crate::error::Result;
 use crate::tensor::entries::{Item, accumulate};
+use crate::tensor::try_push;
 use crate::tensor::values::try_resize;
 
 pub(super) struct Runs;
@@ -55,9 +56,9 @@ impl Kind for Runs {
                 items.copy_within(group, run);
                 items[run..kept].iter_mut().for_each(|item| item.position = starts.len());
                 counts[first.0 + 1] += 1;
-                starts.push(first.1);
+                try_push(starts, first.1)?;
             }
-            ends.push(first.1 + 1);
+            try_push(ends, first.1 + 1)?;
         }
         items.truncate(kept);
         accumulate(counts);

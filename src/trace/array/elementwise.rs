@@ -9,6 +9,7 @@ use super::node::{Node, Origin, Written};
 use super::shape::{aligned, broadcast, indices, misfit};
 use crate::error::{Result, error, list};
 use crate::syntax::is_operator_name;
+use crate::trace::operators::{each_function, each_number, each_symbol};
 use crate::trace::value::Real;
 use crate::trace::{Dyn, Kind, Val};
 
@@ -169,18 +170,11 @@ macro_rules! methods {
     };
 }
 
+each_function!(methods);
+// These have the names of the array API standard.
 methods! {
-    Kind => abs sign square floor ceil trunc round, isnan isinf isfinite,
-        minimum "min" T, maximum "max" T, pow "pow" T, equal "eq" bool, not_equal "ne" bool,
+    Kind => , , minimum "min" T, maximum "max" T, equal "eq" bool, not_equal "ne" bool,
         less "lt" bool, less_equal "le" bool, greater "gt" bool, greater_equal "ge" bool;
-    Real => sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh, ,
-        atan2 "atan2" T, hypot "hypot" T, copysign "copysign" T, logaddexp "logaddexp" T;
-}
-
-macro_rules! each_number {
-    ($macro:ident $($args:tt)*) => {
-        $macro!($($args)* bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
-    };
 }
 
 macro_rules! numbers {
@@ -232,18 +226,7 @@ macro_rules! operators {
     )*};
 }
 
-operators! {
-    Add add AddAssign add_assign,
-    Sub sub SubAssign sub_assign,
-    Mul mul MulAssign mul_assign,
-    Div div DivAssign div_assign,
-    Rem rem RemAssign rem_assign,
-    BitAnd bitand BitAndAssign bitand_assign,
-    BitOr bitor BitOrAssign bitor_assign,
-    BitXor bitxor BitXorAssign bitxor_assign,
-    Shl shl ShlAssign shl_assign,
-    Shr shr ShrAssign shr_assign,
-}
+each_symbol!(operators);
 
 macro_rules! prefixes {
     ($($trait:ident $method:ident $type:ty,)*) => {$(

@@ -34,6 +34,13 @@ use crate::error::{Result, list};
 ///
 /// Operations never fail on the spot. A mistake is kept, and is returned by whatever would compute
 /// the array. See [the manual](crate::array).
+///
+/// ```
+/// let x = redpoll::array::Array::from(vec![3.0, 4.0]);
+/// let norm = redpoll::Jit::new()?.freeze(&x.square().sum(..).sqrt())?;
+/// assert_eq!(norm.as_slice::<f64>()?, [5.0]);
+/// # Ok::<(), redpoll::Error>(())
+/// ```
 #[must_use]
 pub struct Array<T = Dyn>(Arc<Node>, PhantomData<T>);
 

@@ -1,10 +1,9 @@
 //! Random graphs, on every back end against the interpreter.
 
 use fastrand::Rng;
+use redpoll::Transform::*;
 use redpoll::array::{Extent, KeepDims, Slice};
 use redpoll::{DType, Format};
-
-use redpoll::Transform::*;
 
 use super::*;
 
@@ -60,35 +59,39 @@ fn operation(rng: &mut Rng, a: &Array, b: &Array) -> Array {
     }
 }
 
+pub fn check(jit: &Jit, seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let sizes = [
+        rng.usize(..3).max(usize::from(!seed.is_multiple_of(8))),
+        rng.usize(2..6),
+        rng.usize(2..20),
+    ];
+    let mut arrays: Vec<_> = (0..4).map(|_| leaf(&mut rng, sizes)).collect();
+    for _ in 0..rng.usize(2..24) {
+        let (a, b) = (arrays.len() - 1 - rng.usize(..3), rng.usize(..arrays.len()));
+        let next = operation(&mut rng, &arrays[a], &arrays[b]);
+        arrays.extend(
+            extents(&next).filter(|shape| shape.iter().product::<usize>() < 3000).map(|_| next),
+        );
+    }
+    // Only a position in an empty axis can fail, and then the value may not be needed.
+    let last = &arrays[arrays.len() - 1];
+    let is_filled =
+        arrays.iter().all(|array| extents(array).is_some_and(|shape| !shape.contains(&0)));
+    if is_filled || jit.compile((), last).unwrap().interpret((), &mut Tensor::default()).is_ok() {
+        let expected = checked(jit, last, Match::Exact, &|| format!("seed {seed}")).unwrap();
+        for transform in [Prune, Raise, Cancel, Regroup, Factor, Merge, Fuse, Pack, Tile] {
+            let actual =
+                jit.freeze_with(last, &redpoll::Options::new().without(transform)).unwrap();
+            assert_matches(&actual.view(), &expected.view(), Match::Exact, &|| {
+                format!("seed {seed} without {transform:?}")
+            });
+        }
+    }
+}
+
 #[test]
 fn graphs_agree_with_the_interpreter() {
     let jit = Jit::new().unwrap();
-    for seed in seeds(60) {
-        let mut rng = Rng::with_seed(seed);
-        let sizes =
-            [rng.usize(..3).max(usize::from(seed % 8 != 0)), rng.usize(2..6), rng.usize(2..20)];
-        let mut arrays: Vec<_> = (0..4).map(|_| leaf(&mut rng, sizes)).collect();
-        for _ in 0..rng.usize(2..24) {
-            let (a, b) = (arrays.len() - 1 - rng.usize(..3), rng.usize(..arrays.len()));
-            let next = operation(&mut rng, &arrays[a], &arrays[b]);
-            arrays.extend(
-                extents(&next).filter(|shape| shape.iter().product::<usize>() < 3000).map(|_| next),
-            );
-        }
-        // Only a position in an empty axis can fail, and then the value may not be needed.
-        let last = &arrays[arrays.len() - 1];
-        let is_filled =
-            arrays.iter().all(|array| extents(array).is_some_and(|shape| !shape.contains(&0)));
-        if is_filled || jit.compile((), last).unwrap().interpret((), &mut Tensor::default()).is_ok()
-        {
-            let expected = checked(&jit, last, Match::Exact, &|| format!("seed {seed}")).unwrap();
-            for transform in [Prune, Raise, Cancel, Regroup, Factor, Merge, Fuse, Pack, Tile] {
-                let actual =
-                    jit.freeze_with(last, &redpoll::Options::new().without(transform)).unwrap();
-                assert_matches(&actual.view(), &expected.view(), Match::Exact, &|| {
-                    format!("seed {seed} without {transform:?}")
-                });
-            }
-        }
-    }
+    seeds(60).for_each(|seed| check(&jit, seed));
 }

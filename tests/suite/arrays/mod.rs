@@ -1,6 +1,6 @@
 //! Lazy arrays.
 
-mod generated;
+pub mod generated;
 mod graphs;
 mod operations;
 mod plans;

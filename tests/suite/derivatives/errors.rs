@@ -49,7 +49,7 @@ fn mistakes_in_derivatives_are_explained() {
     insta::assert_snapshot!(cases.map(|case| format!("{:?}\n", case.unwrap_err())).join("\n"));
 
     for (text, complaint) in [("wrong(x)", "differences give"), ("bent(x)", "the reverse mode")] {
-        let error = kernel(text).unwrap().check_derivatives(["x"], &[&x, &3]).unwrap_err();
+        let error = kernel(text).unwrap().check_derivatives(["x"], (&x, &3)).unwrap_err();
         assert!(error.message().contains(complaint), "{error}");
     }
     // An operator needs no rule where nothing varies, or where the result does not depend on it.

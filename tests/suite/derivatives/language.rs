@@ -103,7 +103,7 @@ fn every_built_in_rule_agrees_with_differences() {
         let (x, y) = ([0.15, 0.4, 0.85], [0.6, 0.23, 0.95]);
         check_twice(&suite, &["x", "y"], &[&tensor(&x, &[3]), &tensor(&y, &[3])], &text);
         let [x, y] = [x, y].map(|own| own.map(|value| value as f32));
-        suite.kernel().check_derivatives(["x", "y"], &[&x, &y]).unwrap();
+        suite.kernel().check_derivatives(["x", "y"], (&x, &y)).unwrap();
     }
 }
 

@@ -3,7 +3,7 @@
 mod arrays;
 mod errors;
 mod forms;
-mod generated;
+pub mod generated;
 mod language;
 mod pitfalls;
 mod rules;
@@ -59,7 +59,7 @@ fn assert_values(jit: &Jit, cases: &[(&str, &[f64])]) {
 fn check_twice(suite: &Suite, chosen: &[&str], inputs: &[&Tensor], text: &str) {
     let check = |kernel: &Kernel| {
         kernel
-            .check_derivatives(chosen, &arguments(inputs))
+            .check_derivatives(chosen, &arguments(inputs)[..])
             .unwrap_or_else(|error| panic!("{error:?}\n{kernel:?}\n{text}"))
     };
     let gradient = suite.derived(|kernel| kernel.value_and_grad(chosen));

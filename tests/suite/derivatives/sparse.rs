@@ -60,7 +60,7 @@ fn a_gradient_is_the_dense_one_at_the_stored_entries() {
             if seed == 0 {
                 for kernel in [suite.kernel(), gradient.kernel()] {
                     kernel
-                        .check_derivatives(["A", "x"], &[&a, &x, &d])
+                        .check_derivatives(["A", "x"], (&a, &x, &d))
                         .unwrap_or_else(|error| panic!("{error}: {context}"));
                 }
             }
@@ -88,7 +88,7 @@ fn a_gradient_costs_in_proportion_to_the_entries() {
         let mut results: [Tensor; 3] = Default::default();
         let gradient = kernel.grad(["A", "x", "D"]).unwrap();
         gradient
-            .run_with(&limits, (&a, &x, &d), &mut results[..])
+            .run_within(&limits, (&a, &x, &d), &mut results[..])
             .unwrap_or_else(|error| panic!("{error}: {text}"));
         assert_eq!(results[0].view().entries().count(), a.view().entries().count(), "{text}");
     }

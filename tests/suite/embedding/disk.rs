@@ -271,3 +271,28 @@ fn processes_share_a_folder_and_see_their_own_operators() {
     });
     assert_eq!(files(folder.path()).len(), 40);
 }
+
+#[test]
+fn the_folder_keeps_to_its_budget_and_spares_what_is_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let foreign = folder.path().join("mine.code");
+    fs::write(&foreign, [0; 100_000]).unwrap();
+    let settings = Settings::new().disk_cache(folder.path()).disk_budget(16 << 12);
+    for n in 0..60 {
+        // The clock of a file system may be too coarse to order the files.
+        for path in files(folder.path()) {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            file.set_modified(
+                file.metadata().unwrap().modified().unwrap() - std::time::Duration::from_secs(9),
+            )
+            .unwrap();
+        }
+        let jit = Jit::new_with(&settings).unwrap();
+        for text in ["-x".into(), format!("x + {n}")] {
+            jit.formula::<f64, f64>(text).unwrap();
+        }
+        assert_eq!(jit.cache_stats().loads, u64::from(n > 0));
+        assert!(((n + 3).min(15)..=17).contains(&files(folder.path()).len()));
+    }
+    assert!(foreign.exists());
+}

@@ -28,6 +28,7 @@ fn perf_gets_one_line_for_each_kernel() {
 fn spans_name_their_kernels() {
     use std::fmt::Debug;
     use std::sync::{Arc, Mutex};
+
     use tracing::span::{Attributes, Id, Record};
 
     struct Spans(Mutex<Vec<String>>);

@@ -27,14 +27,14 @@ fn a_deadline_or_a_token_stops_a_runaway() {
         kernel.compile(0i64, &mut 0i64).unwrap();
         let soon = Limits::new().deadline(Instant::now() + Duration::from_millis(5));
         assert_eq!(
-            kernel.run_with(&soon, 0i64, &mut 0i64).unwrap_err().message(),
+            kernel.run_within(&soon, 0i64, &mut 0i64).unwrap_err().message(),
             "the deadline passed",
             "{name}: {text}"
         );
         let token = Cancel::new();
         std::thread::scope(|scope| {
             let call =
-                scope.spawn(|| kernel.run_with(&Limits::new().token(&token), 0i64, &mut 0i64));
+                scope.spawn(|| kernel.run_within(&Limits::new().token(&token), 0i64, &mut 0i64));
             std::thread::sleep(Duration::from_millis(2));
             token.cancel();
             assert_eq!(
@@ -46,7 +46,7 @@ fn a_deadline_or_a_token_stops_a_runaway() {
     }
     let mut halve = jit.formula::<i64, i64>(RUNAWAYS[2]).unwrap();
     assert_eq!(
-        halve.call_with(&Limits::new().deadline(Instant::now()), 0).unwrap_err().kind(),
+        halve.call_within(&Limits::new().deadline(Instant::now()), 0).unwrap_err().kind(),
         ErrorKind::Cancelled
     );
     assert_eq!(halve.call(64).unwrap(), 1);
@@ -61,15 +61,15 @@ fn memory_is_limited() {
         "fn f(d) { let mut t = [1.0; 1000]; t[d % 1000] = 2; if d == 0 { 0 } else { f(d - 1) + t[d * 7 % 1000] } }; f(n / 500)",
     ] {
         let kernel = jit.kernel(text).unwrap();
-        kernel.run_with(&limits, 1000i64, &mut Tensor::default()).unwrap();
+        kernel.run_within(&limits, 1000i64, &mut Tensor::default()).unwrap();
         assert_eq!(
-            kernel.run_with(&limits, 1_000_000i64, &mut Tensor::default()).unwrap_err().kind(),
+            kernel.run_within(&limits, 1_000_000i64, &mut Tensor::default()).unwrap_err().kind(),
             ErrorKind::Limit,
             "{text}"
         );
         kernel.run(1_000_000i64, &mut Tensor::default()).unwrap();
         assert!(
-            kernel.run_with(&limits, 1_000_000i64, &mut Tensor::default()).is_err(),
+            kernel.run_within(&limits, 1_000_000i64, &mut Tensor::default()).is_err(),
             "memory kept from the last call counts: {text}"
         );
     }
@@ -89,10 +89,14 @@ fn recursion_stops_at_its_limit_on_any_stack() {
             "`count` recurses deeper than the limit of 10000 calls"
         );
         let mut depth = 0i64;
-        suite.kernel().run_with(&Limits::new().depth(1_000_000), 900_000i64, &mut depth).unwrap();
+        suite.kernel().run_within(&Limits::new().depth(1_000_000), 900_000i64, &mut depth).unwrap();
         assert_eq!(depth, 900_000);
         assert_eq!(
-            suite.kernel().run_with(&Limits::new().depth(5), 5i64, &mut depth).unwrap_err().kind(),
+            suite
+                .kernel()
+                .run_within(&Limits::new().depth(5), 5i64, &mut depth)
+                .unwrap_err()
+                .kind(),
             ErrorKind::Limit
         );
     };

@@ -3,7 +3,7 @@
 mod control;
 mod errors;
 mod functions;
-mod generated;
+pub mod generated;
 pub mod generator;
 mod library;
 mod limits;

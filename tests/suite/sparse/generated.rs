@@ -192,7 +192,7 @@ impl Writer {
     }
 }
 
-fn jit() -> Jit {
+pub fn jit() -> Jit {
     let jit = Jit::new().unwrap();
     jit.define("fn last(a, b) = if b != 0 { b } else { a }; fn fold(a, b) = if a == 0 { b } else if b == 0 { a } else { min(max(b - a, -9), 9) }").unwrap();
     jit.define_fn("times", |a: f64, b: f64| a * b).unwrap();
@@ -208,7 +208,7 @@ fn jit() -> Jit {
     jit
 }
 
-fn check(jit: &Jit, seed: u64) {
+pub fn check(jit: &Jit, seed: u64) {
     let mut rng = Rng::with_seed(seed);
     let (is_cubic, count) = (rng.bool(), *rng.choice(&[1, 1, 1, 2, 3]).unwrap());
     let mut extents = [(); 3].map(|()| *rng.choice(&[0, 1, 2, 3, 4, 5, 6, 7, 9, 9, 12]).unwrap());

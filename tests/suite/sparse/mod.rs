@@ -2,7 +2,7 @@
 
 mod contractions;
 mod cost;
-mod generated;
+pub mod generated;
 mod meaning;
 mod storage;
 

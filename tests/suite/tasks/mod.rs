@@ -2,6 +2,6 @@
 
 #[path = "../../../examples/particles/filter.rs"]
 mod filter;
-mod generated;
+pub mod generated;
 mod meaning;
 mod particles;

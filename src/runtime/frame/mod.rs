@@ -1,23 +1,24 @@
-//! The frame of a task, and the resuming of its code.
+//! The frame of a task.
 //!
 //! Generated code trusts a frame as it trusts a kernel's arguments: each slot that a segment reads holds a
 //! tensor of the type that it was compiled for. Only this module writes a frame from outside, and it checks
 //! every value against the layout.
 
-use std::mem::MaybeUninit;
-use std::ptr::{self, NonNull};
+mod resume;
+mod running;
+
+use std::ptr::{self};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::context::{Context, Entry, Sinks, Sources};
-use super::{Executable, Limits};
-use crate::error::{Error, Result, error};
-use crate::ir::Fault;
-use crate::machine::abi::{ENDED, UNREADY};
-use crate::resume::{EXPECTS, FAILED, Layout, Operation, Part, RETURNED};
-use crate::tensor::{Key, Scalar, Sink, Source, Tensor};
+pub(crate) use self::resume::{Halt, Resumable, Room};
+pub(super) use self::running::opened;
+use super::Executable;
+use super::context::Entry;
+use crate::error::{Result, error};
+use crate::resume::{EXPECTS, FAILED, Layout, Part, RETURNED};
+use crate::tensor::{Key, Scalar, Source, Tensor};
 
 /// The key that an input has in a frame. A [`Tensor`] is shared, and any other dense one is copied by rows.
 #[inline]
@@ -102,29 +103,6 @@ impl Clone for Frame {
             executable: self.executable.clone(),
             ..*self
         }
-    }
-}
-
-/// Stands at the address of a frame whose code is running, and holds the addresses of its words and slots.
-struct Running;
-
-/// The whole of a context. A resume only begins its own, which is most of the cost of one that needs no host.
-///
-/// # Safety
-/// The context has been begun, and its call has not ended.
-#[inline]
-pub(super) unsafe fn opened<'a>(context: *mut Context) -> &'a mut Context {
-    // SAFETY: as the caller promises. An address there is that of the running frame.
-    unsafe {
-        let Some(frame) =
-            NonNull::new(ptr::with_exposed_provenance_mut::<Frame>((*context).header.unopened))
-        else {
-            return &mut *context;
-        };
-        let context = Context::open(context, frame.as_ref().executable.parallel);
-        context.sources = Some(frame.cast::<Running>());
-        context.sinks = Some(frame.cast::<Running>());
-        context
     }
 }
 
@@ -296,204 +274,5 @@ impl Frame {
     #[inline]
     pub fn yield_count(&self) -> usize {
         self.layout().yielded.as_ref().map_or(0, Vec::len)
-    }
-}
-
-/// A frame, with the knowledge that `Words` can hold what it yields.
-pub(crate) struct Resumable<Words> {
-    pub frame: Frame,
-    words: std::marker::PhantomData<fn() -> Words>,
-}
-
-/// Room for the scalars of a yield. Nothing else may implement it.
-pub trait Room: AsMut<[u64]> {
-    /// The most that it can have.
-    const MOST: usize;
-
-    /// It has `count()` words, or more.
-    fn new(count: impl FnOnce() -> usize) -> Self;
-}
-
-impl<const N: usize> Room for [u64; N] {
-    const MOST: usize = N;
-
-    #[inline]
-    fn new(_: impl FnOnce() -> usize) -> Self {
-        [0; N]
-    }
-}
-
-impl Room for Vec<u64> {
-    const MOST: usize = usize::MAX;
-
-    fn new(count: impl FnOnce() -> usize) -> Self {
-        vec![0; count()]
-    }
-}
-
-impl<Words> Clone for Resumable<Words> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Resumable { frame: self.frame.clone(), ..*self }
-    }
-}
-
-impl<Words: Room> Resumable<Words> {
-    #[inline]
-    pub fn new(frame: Frame) -> Option<Self> {
-        (frame.yield_count() <= Words::MOST)
-            .then_some(Resumable { frame, words: std::marker::PhantomData })
-    }
-
-    /// Runs to the next yield and gives its scalars, if the task is ready.
-    #[inline(always)]
-    pub fn run(&mut self, limits: Option<&Limits>) -> Result<Words, Halt> {
-        let mut yielded = Words::new(|| self.frame.yield_count());
-        let (frame, mut place) = (ptr::from_mut(&mut self.frame), MaybeUninit::uninit());
-        // SAFETY: the pointer is from a reference. The frame is in a state that its code left it in, but for
-        // values that were checked, and `new` checked the room.
-        unsafe {
-            let Frame { entry, table, words, slots, .. } = &mut *frame;
-            let (entry, words, slots) = (
-                *entry,
-                words.as_mut_ptr().expose_provenance(),
-                slots.as_mut_ptr().expose_provenance(),
-            );
-            Context::begin(
-                &mut place,
-                ptr::with_exposed_provenance(*table),
-                frame.expose_provenance(),
-            );
-            let (context, room) =
-                (place.as_mut_ptr(), yielded.as_mut().as_mut_ptr().expose_provenance());
-            let status = match limits {
-                None => entry(context, words, slots, room),
-                Some(limits) => opened(context)
-                    .limited(limits, |own| entry(own, words, slots, room))
-                    .map_err(Halt::Failed)?,
-            };
-            if status != 0 || (*context).header.unopened == 0 {
-                finish(frame, status, context)?;
-            }
-        }
-        Ok(yielded)
-    }
-}
-
-/// Why a resume has yielded nothing.
-pub(crate) enum Halt {
-    Returned,
-    Unready,
-    Failed(Error),
-}
-
-/// # Safety
-/// The context is that of a resume of the frame, and is neither used nor dropped afterwards.
-#[inline(never)]
-unsafe fn finish(frame: *mut Frame, status: u32, context: *mut Context) -> Result<(), Halt> {
-    // SAFETY: as the caller promises.
-    let (context, frame) = unsafe { (opened(context), &mut *frame) };
-    let failure = if let ENDED | UNREADY = status { 0 } else { status };
-    // SAFETY: as the caller promises.
-    if let Err(error) = unsafe { frame.executable.finish(failure, context) } {
-        frame.fail();
-        return Err(Halt::Failed(error));
-    }
-    match status {
-        ENDED => Err(Halt::Returned),
-        UNREADY => Err(Halt::Unready),
-        _ => Ok(()),
-    }
-}
-
-impl Running {
-    fn frame(&self) -> *mut Frame {
-        ptr::with_exposed_provenance_mut(ptr::from_ref(self).addr())
-    }
-
-    fn slot(&self, at: usize) -> *mut Option<Tensor> {
-        // SAFETY: the frame lives while its code runs. No reference to the other slots is made.
-        let slots = unsafe { &raw mut *(*self.frame()).slots };
-        assert!(at < slots.len(), "slot {at} is in the frame");
-        slots.cast::<Option<Tensor>>().wrapping_add(at)
-    }
-}
-
-impl Frame {
-    fn perform(&mut self, number: usize, context: &Context) -> Result<()> {
-        let (watch, account) = context.limits();
-        let most_calls = watch.depth.load(Relaxed);
-        let Frame { words, slots, callers, executable, .. } = self;
-        let layout = layout_of(executable);
-        match &layout.operations[number] {
-            Operation::Shuffle { moves, cleared } => {
-                let mut moved = SmallVec::<[Option<Tensor>; 4]>::new();
-                for (at, &[from, _]) in moves.iter().enumerate() {
-                    let is_last =
-                        cleared.contains(&from) && moves[at + 1..].iter().all(|own| own[0] != from);
-                    moved.push(if is_last { slots[from].take() } else { slots[from].clone() });
-                }
-                cleared.iter().for_each(|&at| slots[at] = None);
-                moves.iter().zip(moved).for_each(|(&[_, to], tensor)| slots[to] = tensor);
-            }
-            Operation::Claim(moves) => {
-                for &[from, to] in moves {
-                    slots[to] = slots[from].take();
-                    if let Some(tensor) =
-                        slots[to].as_mut().filter(|own| own.is_shared() && !own.view().is_sparse())
-                    {
-                        account.map_or(Ok(()), |account| account.charge(tensor.bytes()))?;
-                        tensor.make_writable()?;
-                    }
-                }
-            }
-            Operation::Call { words: saved, slots: held, routine, .. } => {
-                let depth = callers.as_ref().map_or(0, |caller| caller.depth);
-                if depth >= most_calls {
-                    return Err(Fault::Depth(routine.clone()).error([most_calls as i64, 0]));
-                }
-                *callers = Some(Arc::new(Caller {
-                    operation: number,
-                    words: saved.iter().map(|&at| words[at]).collect(),
-                    tensors: held.iter().map(|&at| slots[at].clone()).collect(),
-                    depth: depth + 1,
-                    below: callers.take(),
-                }));
-            }
-            Operation::Return => {
-                let mut caller =
-                    Arc::unwrap_or_clone(callers.take().expect("a routine has a caller"));
-                let Operation::Call { words: saved, slots: held, landing, .. } =
-                    &layout.operations[caller.operation]
-                else {
-                    return Err(error!(Internal, "a caller was saved by no call"));
-                };
-                saved.iter().zip(&caller.words).for_each(|(&at, &word)| words[at] = word);
-                held.iter()
-                    .zip(caller.tensors.drain(..))
-                    .for_each(|(&at, tensor)| slots[at] = tensor);
-                (words[0], *callers) = (*landing as u64, caller.below.take());
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Sources for Running {
-    fn get(&self, position: usize) -> Option<&dyn Source> {
-        // SAFETY: a segment writes no slot that it takes as an input.
-        unsafe { &*self.slot(position) }.as_ref().map(|tensor| tensor as _)
-    }
-}
-
-impl Sinks for Running {
-    fn get(&mut self, position: usize) -> Option<&mut dyn Sink> {
-        // SAFETY: the slot is one of the segment's outputs, which nothing else refers to meanwhile.
-        Some(unsafe { &mut *self.slot(position) }.get_or_insert_default())
-    }
-
-    unsafe fn operate(&mut self, operation: usize, context: &Context) -> Result<()> {
-        // SAFETY: as the caller promises.
-        unsafe { (*self.frame()).perform(operation, context) }
     }
 }

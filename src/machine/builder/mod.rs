@@ -1,12 +1,15 @@
 //! Builds machine IR, and optimises it on the way: constants fold, equal operations are shared,
 //! and an operation moves out of every loop that it does not depend on.
 
+mod control;
+mod memory;
+
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::abi::Convention;
-use super::{Access, Block, Function, Inst, Join, Op, Type, Unit, Value, ValueData, Values};
+use super::{Block, Function, Inst, Op, Type, Unit, Value, ValueData, Values};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -318,193 +321,5 @@ impl Builder {
         let result = self.lanewise(Op::Convert, dtype, &[value]);
         self.widened.extend(((from, dtype) == (DType::U32, DType::I64)).then_some((result, value)));
         result
-    }
-
-    /// The address `offset` bytes after `base`.
-    pub fn at(&mut self, base: Value, offset: usize) -> Address {
-        Address { base, index: self.word(0), offset: offset as i32 }
-    }
-
-    fn memory_operands(
-        &mut self,
-        address: Address,
-        dtype: DType,
-        mask: Option<Value>,
-    ) -> (Access, Values) {
-        let Address { base, mut index, mut offset } = address;
-        let folded = self.function.integer(index).and_then(|index| {
-            i32::try_from(index).ok()?.checked_mul(dtype.size() as i32)?.checked_add(offset)
-        });
-        if let Some(folded) = folded {
-            (index, offset) = (self.word(0), folded);
-        }
-        (
-            Access { offset, bytes: dtype.size() == 1, streams: false },
-            [base, index].into_iter().chain(mask).collect(),
-        )
-    }
-
-    /// Loads elements of any type, `u8` and `bool` included. Those cannot be masked.
-    pub fn load(
-        &mut self,
-        ty: Type,
-        address: Address,
-        mask: Option<Value>,
-        motion: Motion,
-    ) -> Value {
-        let (access, args) = self.memory_operands(address, ty.dtype, mask);
-        let value = self.emit(
-            Op::Load(access),
-            if access.bytes { ty.with(DType::U32) } else { ty },
-            &args,
-            motion,
-        );
-        if ty.dtype != DType::Bool {
-            return value;
-        }
-        let one = self.bits(value, 1);
-        self.eq(value, one)
-    }
-
-    /// The addresses of the vectors that the innermost loop or arm has loaded, with their element sizes.
-    pub fn vector_loads(&self) -> Vec<(Address, usize)> {
-        let load = |inst: &Inst| match inst {
-            Inst::Let { value, op: Op::Load(access), args } if self.ty(*value).is_vector() => {
-                Some((
-                    Address { base: args[0], index: args[1], offset: access.offset },
-                    access.element_size(self.ty(*value)),
-                ))
-            }
-            _ => None,
-        };
-        self.scopes[self.scopes.len() - 1].block.iter().filter_map(load).collect()
-    }
-
-    pub fn load_word(&mut self, base: Value, offset: usize, motion: Motion) -> Value {
-        let address = self.at(base, offset);
-        self.load(Type::WORD, address, None, motion)
-    }
-
-    /// Stores a value as elements of `dtype`.
-    pub fn store(&mut self, dtype: DType, mut value: Value, address: Address, mask: Option<Value>) {
-        if dtype == DType::Bool {
-            let [one, zero] = [1, 0].map(|bit| self.constant(Scalar::U32(bit)));
-            value = self.select(value, one, zero);
-        }
-        let (access, mut args) = self.memory_operands(address, dtype, mask);
-        args.insert(0, value);
-        self.push(Inst::Store { access, args });
-    }
-
-    /// Stores a whole vector at an aligned address, around the caches. An [`Op::Fence`] must follow.
-    pub fn stream(&mut self, value: Value, address: Address) {
-        let (access, mut args) = self.memory_operands(address, self.ty(value).dtype, None);
-        args.insert(0, value);
-        self.push(Inst::Store { access: Access { streams: true, ..access }, args });
-    }
-
-    /// Stores a value as its own type. A narrow one takes the low bytes of the word there.
-    pub fn store_at(&mut self, value: Value, base: Value, offset: usize) {
-        let address = self.at(base, offset);
-        self.store(self.ty(value).dtype, value, address, None);
-    }
-
-    /// Reserves bytes of the frame until [`Self::release`] is called with the returned mark.
-    pub fn reserve(&mut self, bytes: usize) -> (Value, usize) {
-        let mark = self.stack_top;
-        self.stack_top += bytes.next_multiple_of(16);
-        self.function.stack_bytes = self.function.stack_bytes.max(self.stack_top);
-        (self.emit(Op::Stack(mark), Type::WORD, &[], Motion::Volatile), mark)
-    }
-
-    pub fn release(&mut self, mark: usize) {
-        self.stack_top = mark;
-    }
-
-    fn open(&mut self, is_arm: bool) {
-        let floor =
-            if is_arm { self.scopes.len() } else { self.scopes[self.scopes.len() - 1].floor };
-        self.scopes.push(Scope { floor, ..Scope::default() });
-    }
-
-    fn close(&mut self) -> Block {
-        let scope = self.scopes.pop().expect("a scope is open");
-        for signature in &scope.shared {
-            self.shared.remove(signature);
-        }
-        scope.block
-    }
-
-    /// Opens a loop, and returns the values that it carries.
-    pub fn begin_loop(&mut self, initial: &[Value]) -> Vec<Value> {
-        self.open(false);
-        initial.iter().map(|&value| self.new_value(self.ty(value), self.scopes.len() - 1)).collect()
-    }
-
-    /// Closes a loop that runs while `a < b` for each test `[a, b]`. Each of those is carried, or
-    /// defined before the loop.
-    pub fn end_loop(
-        &mut self,
-        carried: &[Value],
-        initial: &[Value],
-        next: &[Value],
-        tests: &[[Value; 2]],
-    ) {
-        let mut joins = Vec::new();
-        for ((&value, &first), &next) in carried.iter().zip(initial).zip(next) {
-            joins.push(Join { value, from: [first, self.splat(next, self.ty(value).lanes)] });
-        }
-        let body = self.close();
-        for &value in carried {
-            self.depths[value] = self.scopes.len() - 1;
-        }
-        self.push(Inst::Loop { joins, tests: tests.into(), body });
-    }
-
-    /// Opens an arm of a branch. It is closed by [`Self::end_arm`].
-    pub fn begin_arm(&mut self) {
-        self.open(true);
-    }
-
-    pub fn end_arm(&mut self, results: Vec<Value>) -> (Block, Vec<Value>) {
-        (self.close(), results)
-    }
-
-    /// Joins two arms into a branch, and returns its results.
-    pub fn branch(
-        &mut self,
-        test: Value,
-        rare: bool,
-        arms: [(Block, Vec<Value>); 2],
-    ) -> Vec<Value> {
-        let [(then, mut first), (otherwise, mut second)] = arms;
-        let mut arms = [then, otherwise];
-        let (mut joins, mut results) = (Vec::new(), Vec::new());
-        for (a, b) in first.iter_mut().zip(&mut second) {
-            if a == b {
-                results.push(*a);
-                continue;
-            }
-            let lanes = self.lanes(&[*a, *b]);
-            for (value, block) in [&mut *a, &mut *b].into_iter().zip(&mut arms) {
-                self.open(true);
-                *value = self.splat(*value, lanes);
-                block.append(&mut self.close());
-            }
-            joins.push(Join {
-                value: self.new_value(self.ty(*a), self.scopes.len() - 1),
-                from: [*a, *b],
-            });
-            results.push(joins[joins.len() - 1].value);
-        }
-        self.push(Inst::If { test, rare, arms, joins });
-        results
-    }
-
-    /// Calls the function at an address, and returns its status.
-    pub fn call(&mut self, function: Value, args: &[Value]) -> Value {
-        let mut operands: SmallVec<[Value; 5]> = smallvec![function, self.function.params[0]];
-        operands.extend_from_slice(args);
-        self.emit(Op::Call, Type::scalar(DType::U32), &operands, Motion::Volatile)
     }
 }

@@ -1,110 +1,26 @@
-//! Turns loops that are really maps or reductions into index statements, which are then
-//! vectorised, threaded and planned like any other.
-//!
-//! Each statement of the body takes the counter as its outermost index, and runs to its end before
-//! the next begins. That is right if no iteration reads what another writes, but for the running
-//! values of reductions.
+//! Finds the statements that a loop stands for, if there are such and they pay.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Freedom, each_body};
-use crate::error::{Place, Result};
+use super::count;
+use crate::error::Place;
 use crate::ir::{
     Base, Block, Branch, Expr, Flattener, FunctionId, IndexId, Loop, Op, Program, Range, Statement,
     Step, TensorId, is_flat,
 };
-use crate::limits::MAX_EXTENT;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::DType;
+use crate::transform::Freedom;
 use crate::world::Prim;
-
-/// With fewer points, starting a nest costs more than its vectors save. With more, the loop stays
-/// one that can be cancelled at each step.
-const POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
-
-pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    each_body(program, |program, body| {
-        // Only a routine has results, and it may be called often.
-        let is_repeated = !body.results.is_empty();
-        raise_loops(program, &mut body.steps, freedom, is_repeated);
-        Ok(())
-    })
-}
-
-/// Raises the loops among steps, if that is allowed. `is_repeated` says that the steps may run often.
-pub(crate) fn raise_loops(
-    program: &mut Program,
-    steps: &mut Vec<Step>,
-    freedom: Freedom,
-    is_repeated: bool,
-) {
-    if !freedom.allows(super::Transform::Raise) {
-        return;
-    }
-    for mut step in std::mem::take(steps) {
-        if let Step::Loop(own) = &mut step {
-            count(program, own);
-            if let Some(raised) = Raiser::new(program, freedom).raise(own, None) {
-                replace(program, own.clone(), raised, is_repeated, steps);
-                continue;
-            }
-        }
-        let is_repeated = is_repeated || matches!(step, Step::Loop(_));
-        step.blocks_mut()
-            .iter_mut()
-            .for_each(|inner| raise_loops(program, &mut inner.steps, freedom, is_repeated));
-        steps.push(step);
-    }
-}
-
-/// Turns `while i < n { ...; i += 1 }` into a loop whose counter is `i`.
-fn count(program: &mut Program, own: &mut Loop) -> Option<()> {
-    own.is_conditional.then_some(())?;
-    let mut flattener = Flattener::default();
-    for step in &own.body.steps {
-        if step.as_scalar().is_some() {
-            flattener.step(program, step).ok()?;
-        }
-    }
-    let next: Vec<_> = own.body.results.iter().map(|&next| flattener.expr(program, next)).collect();
-    let sides = |test: Expr| {
-        (program.as_prim(test) == Some(Prim::Lt)).then(|| program.graph[test].args.clone())
-    };
-    let (first, later) = (sides(own.initial[0])?, sides(next[0])?);
-    let (at, end) = (next.iter().position(|&next| next == later[0])?, later[1]);
-    let step = (program.dtype(end) == DType::I64).then(|| program.linear(next[at]))?;
-    let is_counter = |&(term, factor): &(Expr, i64)| {
-        factor == 1 && program.graph[term].op == Op::Read(own.carried[at])
-    };
-    let is_plain = |bound: Expr| !program.graph[bound].reads && !program.graph[bound].can_fail;
-    let is_unused = program
-        .free(&own.body.steps, &own.body.results)
-        .iter()
-        .all(|operand| operand.tensor() != own.counter);
-    let fits = first[..] == [own.initial[at], end]
-        && step.constant == 1
-        && matches!(&step.terms[..], [term] if is_counter(term))
-        && first.iter().all(|&bound| is_plain(bound))
-        && is_unused
-        && own.range.map(|bound| program.as_int(bound)) == [Some(0), Some(i64::MAX)];
-    fits.then_some(())?;
-    (own.counter, own.range, own.is_conditional) = (own.carried[at], [own.initial[at], end], false);
-    for at in [at, 0] {
-        own.carried.remove(at);
-        own.initial.remove(at);
-        own.body.results.remove(at);
-    }
-    Some(())
-}
 
 /// One statement that a loop stands for. It updates what the one before it in its chain gave.
 #[derive(Clone)]
-struct Update {
+pub(super) struct Update {
     /// The carried value that the chain starts from.
-    chain: TensorId,
-    statement: Statement,
+    pub chain: TensorId,
+    pub statement: Statement,
 }
 
-struct Raiser<'a> {
+pub(super) struct Raiser<'a> {
     program: &'a mut Program,
     freedom: Freedom,
     flattener: Flattener,
@@ -119,7 +35,7 @@ struct Raiser<'a> {
 }
 
 impl<'a> Raiser<'a> {
-    fn new(program: &'a mut Program, freedom: Freedom) -> Self {
+    pub fn new(program: &'a mut Program, freedom: Freedom) -> Self {
         let (flattener, chains, newest, totals, hidden) = Default::default();
         Raiser { program, freedom, flattener, chains, newest, totals, hidden }
     }
@@ -130,7 +46,7 @@ impl<'a> Raiser<'a> {
 
     /// The statements of a loop. `outer` has the chain that each carried tensor goes on, if the
     /// loop is inside another.
-    fn raise(&mut self, own: &Loop, outer: Option<&[Option<TensorId>]>) -> Option<Vec<Update>> {
+    pub fn raise(&mut self, own: &Loop, outer: Option<&[Option<TensorId>]>) -> Option<Vec<Update>> {
         (!own.is_conditional && !own.carried.is_empty()).then_some(())?;
         let index = self.program.indices.push(self.program.tensors[own.counter].name.clone());
         let range = Range { index, start: self.expr(own.range[0]), end: self.expr(own.range[1]) };
@@ -431,121 +347,4 @@ impl<'a> Raiser<'a> {
             && updates.iter().all(is_regular)
             && 2 * apart <= 3 * weight(program.post_order(bodies())) + 8
     }
-}
-
-/// Puts the statements in place of the loop. Where their extents may not suit them, the loop
-/// follows, and runs if they have not.
-fn replace(
-    program: &mut Program,
-    mut own: Loop,
-    updates: Vec<Update>,
-    is_repeated: bool,
-    steps: &mut Vec<Step>,
-) {
-    let mut ranges: Vec<Range> = Vec::new();
-    for range in updates.iter().flat_map(|update| &update.statement.ranges) {
-        ranges.extend((!ranges.contains(range)).then_some(*range));
-    }
-    let is_certain = !is_repeated
-        && ranges
-            .iter()
-            .all(|range| program.within_limit(range.start) && program.within_limit(range.end))
-        && (ranges.iter().any(|range| program.as_const(range.end).is_none()) || ranges.len() == 1)
-        && ranges
-            .iter()
-            .all(|range| program.as_int(range.end).is_none_or(|end| (end as f64) < POINTS[1]));
-    let test = worthwhile(program, &ranges, &updates);
-
-    let mut raised = Block { steps: Vec::new(), results: own.initial.clone() };
-    for Update { chain, mut statement } in updates {
-        let (carried, newest) = (&own.carried, raised.results.clone());
-        let position = |tensor| carried.iter().position(|&own| own == tensor);
-        for root in statement.target.iter_mut().chain([&mut statement.body]) {
-            *root = program.rewrite(*root, |program, expr, args| {
-                let tensor =
-                    program.as_whole(newest[position(program.graph[expr].op.accessed()?)?])?;
-                let op = if matches!(program.graph[expr].op, Op::Read(_)) {
-                    Op::Read(tensor)
-                } else {
-                    Op::Padded(tensor)
-                };
-                Some(program.add(op, args, &program.graph.place(expr).clone()))
-            });
-        }
-        let (at, data) =
-            (position(chain).expect("the chain is carried"), program.tensors[chain].clone());
-        let base = program.as_whole(newest[at]).unwrap_or_else(|| {
-            let start = program.define(data.name.clone(), &[], Vec::new(), None, newest[at]);
-            raised.steps.push(Step::Define(start.clone()));
-            start.tensor
-        });
-        let tensor =
-            program.temporary(data.name, data.ty.dtype, program.tensors[base].shape.clone());
-        raised.steps.push(Step::Define(Statement {
-            tensor,
-            base: Base::Tensor(base),
-            ..statement
-        }));
-        raised.results[at] = program.value_of(tensor);
-    }
-
-    if is_certain {
-        let last = program.prim(Prim::Max, &own.range);
-        steps.append(&mut raised.steps);
-        for (tensor, value) in
-            own.carried.into_iter().zip(raised.results).chain([(own.counter, last)])
-        {
-            let copy = match program.as_whole(value) {
-                Some(source) => program.copy(source, program.dtype(value)),
-                None => program.define("last".into(), &[], Vec::new(), None, value),
-            };
-            // Later updates have the very shape of the carried tensor, so only what that left open is filled in.
-            for (axis, extent) in program.tensors[copy.tensor].shape.clone().into_iter().enumerate()
-            {
-                if program.graph[program.tensors[tensor].shape[axis]].op == Op::Extent(tensor, axis)
-                {
-                    program.tensors[tensor].shape[axis] = extent;
-                }
-            }
-            steps.push(Step::Define(Statement { tensor, ..copy }));
-        }
-        return;
-    }
-    let like = |&tensor: &TensorId| {
-        let data = program.tensors[tensor].clone();
-        program.tensors.push(data)
-    };
-    let results: Vec<_> = own.carried.iter().map(like).collect();
-    let untouched = Block { steps: Vec::new(), results: own.initial };
-    own.initial = results.iter().map(|&result| program.value_of(result)).collect();
-    own.range[0] = program.fold(Op::If, &[test, own.range[1], own.range[0]], &Place::Unknown);
-    steps.extend([
-        Step::Branch(Branch { test, arms: [raised, untouched], results }),
-        Step::Loop(own),
-    ]);
-}
-
-/// Whether the number of points is among [`POINTS`], and every bound is one that a range may have.
-fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Expr {
-    let float = |program: &mut Program, value: f64| program.constant(Scalar::F64(value));
-    let (zero, limit) = (float(program, 0.0), float(program, MAX_EXTENT as f64));
-    let mut tests = vec![program.prim(Prim::Lt, &[ranges[0].start, ranges[0].end])];
-    for bound in ranges.iter().flat_map(|range| [range.start, range.end]) {
-        if !program.within_limit(bound) {
-            let bound = program.cast(bound, DType::F64);
-            let magnitude = program.prim(Prim::Abs, &[bound]);
-            tests.push(program.prim(Prim::Le, &[magnitude, limit]));
-        }
-    }
-    let deepest = updates.iter().map(|update| &update.statement.ranges).max_by_key(|own| own.len());
-    let mut points = None;
-    for range in deepest.into_iter().flatten() {
-        let length = program.prim(Prim::Sub, &[range.end, range.start]);
-        let length = program.cast(length, DType::F64);
-        points = Some(points.map_or(length, |points| program.prim(Prim::Mul, &[points, length])));
-    }
-    let (points, [least, most]) =
-        (points.unwrap_or(zero), POINTS.map(|bound| float(program, bound)));
-    tests.extend([[least, points], [points, most]].map(|sides| program.prim(Prim::Le, &sides)));
-    tests.into_iter().reduce(|a, b| program.prim(Prim::And, &[a, b])).unwrap_or(zero)
 }

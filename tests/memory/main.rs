@@ -1,53 +1,31 @@
 //! Allocations, counted by a global allocator, which is why these tests have their own binary.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+mod counting;
+mod exhaustion;
+mod refusals;
+
+use counting::COUNTS;
 
 use redpoll::{Format, InOut, Jit, Options, Tensor, View};
 
 #[allow(dead_code)]
-#[path = "../benches/programs/programs.rs"]
+#[path = "../../benches/programs/programs.rs"]
 mod programs;
 
-#[path = "../benches/gradients/rows.rs"]
+#[path = "../../benches/gradients/rows.rs"]
 mod gradients;
 
-#[path = "../examples/wave/mesh.rs"]
+#[path = "../../examples/wave/mesh.rs"]
 mod mesh;
-#[path = "../examples/wave/scheme.rs"]
+#[path = "../../examples/wave/scheme.rs"]
 mod scheme;
-
-struct Counting;
-
-thread_local! {
-    /// This thread's allocations, and the bytes that it has not freed.
-    static COUNTS: Cell<(usize, isize)> = const { Cell::new((0, 0)) };
-}
-
-// SAFETY: every request goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        COUNTS.set((COUNTS.get().0 + 1, COUNTS.get().1 + layout.size() as isize));
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        COUNTS.set((COUNTS.get().0, COUNTS.get().1 - layout.size() as isize));
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(address, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// The allocations of a call once it is warm.
 fn warm_allocations(mut call: impl FnMut()) -> usize {
     call();
-    let before = COUNTS.get().0;
+    let before = COUNTS.get().allocations;
     call();
-    COUNTS.get().0 - before
+    COUNTS.get().allocations - before
 }
 
 #[test]
@@ -135,9 +113,9 @@ fn growth(rounds: u32) -> [isize; 2] {
         drop(jit.kernel("y = x").unwrap());
     };
     (0..100).for_each(&mut round);
-    let before = [COUNTS.get().1, mapped_pages()];
+    let before = [COUNTS.get().live, mapped_pages()];
     (100..100 + rounds).for_each(&mut round);
-    [COUNTS.get().1 - before[0], mapped_pages() - before[1]]
+    [COUNTS.get().live - before[0], mapped_pages() - before[1]]
 }
 
 #[test]
@@ -179,7 +157,7 @@ fn memory_follows_the_entries_and_not_the_extents() {
             let a = Tensor::from_entries(&[n * spread; 2], &format, entries.chain(hub)).unwrap();
             kernel.compile(&a, &mut Tensor::default()).unwrap();
             // A new thread starts without scratch memory, and keeps what it takes.
-            let bytes = || kernel.eval(&a).map(|_result| COUNTS.get().1).unwrap();
+            let bytes = || kernel.eval(&a).map(|_result| COUNTS.get().live).unwrap();
             std::thread::scope(|scope| scope.spawn(bytes).join().unwrap())
         });
         assert!(
@@ -289,10 +267,10 @@ fn checkpoints_take_the_square_root_of_the_memory() {
         assert!(long <= 16 * short && long < 200 * 1000, "{short} and {long} bytes: {text}");
 
         let (limits, mut slopes) = (redpoll::Limits::new().memory(1 << 20), [0f64; 2]);
-        let error = plain.run_with(&limits, (1.0, 1_000_000), &mut slopes[0]).unwrap_err();
+        let error = plain.run_within(&limits, (1.0, 1_000_000), &mut slopes[0]).unwrap_err();
         assert_eq!(error.kind(), redpoll::ErrorKind::Limit, "{error}");
         plain.run((1.0, 1_000_000), &mut slopes[0]).unwrap();
-        sparing.run_with(&limits, (1.0, 1_000_000), &mut slopes[1]).unwrap();
+        sparing.run_within(&limits, (1.0, 1_000_000), &mut slopes[1]).unwrap();
         assert!(slopes[0] > 1.0 && (slopes[0] - slopes[1]).abs() < 1e-9, "{slopes:?}");
     }
 }
@@ -319,9 +297,12 @@ fn tasks_allocate_only_for_tensors() {
     assert_eq!(warm_allocations(|| drop(large.task::<f64>(&megabyte).unwrap())), 1);
     let before = COUNTS.get();
     let mut copy = task.clone();
-    assert!(COUNTS.get().0 == before.0 + 1 && COUNTS.get().1 <= before.1 + 256);
+    assert!(
+        COUNTS.get().allocations == before.allocations + 1
+            && COUNTS.get().live <= before.live + 256
+    );
     copy.resume().unwrap();
-    assert!(COUNTS.get().1 > before.1 + (1 << 20));
+    assert!(COUNTS.get().live > before.live + (1 << 20));
 
     let mut task =
         kernel("loop { x = x * 0.5 + 1; let s += x[i]; yield s }").task::<f64>(&megabyte).unwrap();
@@ -335,10 +316,10 @@ fn a_million_small_tasks_fit_in_200_megabytes() {
         .unwrap()
         .kernel("for t in 0..n { x = x + random::uniform(task_local(), t); yield x }")
         .unwrap();
-    let (mut task, before) = (walk.task_with::<f64>((9, 0.0), 1u64).unwrap(), COUNTS.get().1);
+    let (mut task, before) = (walk.task_with::<f64>((9, 0.0), 1u64).unwrap(), COUNTS.get().live);
     task.resume().unwrap();
     let all = vec![task; 1_000_000];
-    assert!(COUNTS.get().1 - before < 200_000_000 && !all[999_999].is_finished());
+    assert!(COUNTS.get().live - before < 200_000_000 && !all[999_999].is_finished());
 }
 
 #[test]
@@ -354,7 +335,7 @@ fn tasks_leak_nothing() {
                 drop(tasks[at + 1].resume());
             }
         }
-        COUNTS.get().1
+        COUNTS.get().live
     };
     let [_, second, third] = [round(), round(), round()];
     assert_eq!(second, third);

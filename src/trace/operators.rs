@@ -1,0 +1,40 @@
+//! The lists of operators that traced scalars and arrays share. Each is passed to a macro, after that macro's own arguments.
+
+/// Rust's numbers, each with a kind that it can stand for.
+macro_rules! each_number {
+    ($macro:ident $($args:tt)*) => {
+        $macro!($($args)* bool => bool, u8 => u8, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64, f64 => Dyn, i64 => Dyn);
+    };
+}
+
+/// Rust's binary symbols. Each method has the name of its operator.
+macro_rules! each_symbol {
+    ($macro:ident) => {
+        $macro! {
+            Add add AddAssign add_assign,
+            Sub sub SubAssign sub_assign,
+            Mul mul MulAssign mul_assign,
+            Div div DivAssign div_assign,
+            Rem rem RemAssign rem_assign,
+            BitAnd bitand BitAndAssign bitand_assign,
+            BitOr bitor BitOrAssign bitor_assign,
+            BitXor bitxor BitXorAssign bitxor_assign,
+            Shl shl ShlAssign shl_assign,
+            Shr shr ShrAssign shr_assign,
+        }
+    };
+}
+
+/// Functions by the kinds that they take: those of one operand, the tests of one, and those of two, each with its
+/// operator and its result.
+macro_rules! each_function {
+    ($macro:ident) => {
+        $macro! {
+            Kind => abs sign square floor ceil trunc round, isnan isinf isfinite, pow "pow" T;
+            Real => sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid softplus, ,
+                atan2 "atan2" T, hypot "hypot" T, copysign "copysign" T, logaddexp "logaddexp" T;
+        }
+    };
+}
+
+pub(super) use {each_function, each_number, each_symbol};
