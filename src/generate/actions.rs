@@ -1,7 +1,5 @@
 //! Generates the actions of the entry and of routines: memory, scalars, branches and loops.
 
-use std::mem::offset_of;
-
 use super::expr::{Evaluation, Facts, Point};
 use super::level::Position;
 use super::{Generator, Held};
@@ -9,7 +7,7 @@ use crate::error::Place;
 use crate::ir::{Expr, Fault, Loop, Range, TensorId};
 use crate::limits::{MAX_EXTENT, with_stack};
 use crate::loops::{Action, Body, Home};
-use crate::machine::abi::{Header, Holder, Host, Watch};
+use crate::machine::abi::{Holder, Host};
 use crate::machine::{Motion, Value, Values};
 use crate::tensor::DType;
 
@@ -250,19 +248,5 @@ impl Generator<'_> {
             encode(this, counter, next)
         });
         decode(self, &last);
-    }
-
-    pub(super) fn watched(&mut self, field: usize, motion: Motion) -> Value {
-        let watch =
-            self.b.load_word(self.b.function.params[0], offset_of!(Header, watch), Motion::Free);
-        self.b.load_word(watch, field, motion)
-    }
-
-    /// Fails if the call has been told to stop.
-    pub(super) fn poll(&mut self, place: &Place) {
-        let (stop, zero) =
-            (self.watched(offset_of!(Watch, stop), Motion::Volatile), self.b.word(0));
-        let stops = self.b.ne(stop, zero);
-        self.fail_if(stops, Some(Fault::Interrupted), &[stop], place);
     }
 }

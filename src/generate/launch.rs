@@ -61,16 +61,10 @@ impl Generator<'_> {
             let filled = self.b.lt(bounds[0], bounds[1]);
             has_points = self.b.and(has_points, filled);
         }
-        let mut reads: Vec<_> = nest.bounds.iter().collect();
-        reads.sort_by_key(|read| read.0);
-        let reads = reads.into_iter().filter_map(|(&access, bounds)| {
-            let node = &program.graph[access];
-            Some((node.op.accessed()?, node.subscripts(), bounds, program.graph.place(access)))
-        });
-        let accesses =
-            reads.chain([(nest.tensor, &nest.target[..], &nest.target_bounds, &nest.place)]);
-        let hoisted: Vec<_> =
-            accesses.filter(|access| access.2.contains(&Bound::Hoisted)).collect();
+        let hoisted: Vec<_> = nest
+            .bounded_accesses(program)
+            .filter(|access| access.2.contains(&Bound::Hoisted))
+            .collect();
         if !hoisted.is_empty() {
             self.when(has_points, false, |this| {
                 for (tensor, subscripts, bounds, place) in hoisted {
@@ -258,6 +252,7 @@ impl Generator<'_> {
             }
         }
         self.count(share, rows, &[], |this, start, _| {
+            this.poll(&nests[0].place);
             let full = this.b.add(start, rows);
             let tile = [start, this.b.min(full, share[1])];
             for nest in nests {

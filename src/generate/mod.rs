@@ -19,6 +19,7 @@ mod launch;
 mod level;
 mod maths;
 mod nest;
+mod poll;
 mod pow;
 mod prefetch;
 mod routine;

@@ -7,14 +7,13 @@ use super::Generator;
 use super::expr::{Evaluation, Facts, Lanes, Point};
 use super::sparse::{Spread, Writer};
 use crate::ir::{Expr, IndexId};
-use crate::loops::{Bound, DescentId, Nest, Reduction};
+use crate::loops::{Bound, DescentId, LoopKind, Nest, Reduction};
 use crate::machine::{Motion, Op, Type, Value};
 use crate::tensor::Scalar;
 
 /// The length of the blocks of a [`Reduction::blocked`], outside a vector loop.
 pub(super) const SERIAL_BLOCK: i64 = 512;
-/// A loop with a cheaper body is cancelled only between its shares.
-const POLLED_COST: u32 = 25;
+
 /// A nest, with what stays the same all through it.
 pub(super) struct Walk<'a> {
     pub nest: &'a Nest,
@@ -40,14 +39,6 @@ impl Walk<'_> {
 
     pub(super) fn is_far(&self, list: DescentId) -> Option<Value> {
         self.far.filter(|own| own.0 == list).map(|own| own.1)
-    }
-
-    /// Whether the outermost loop looks for a cancellation, where that costs little beside an iteration.
-    /// A sparse nest takes time in proportion to its operands, so it cannot run away.
-    pub fn polls(&self) -> bool {
-        let nest = self.nest;
-        nest.traversal.is_none()
-            && (nest.loops.len() > 1 || nest.split.is_none() || nest.cost >= POLLED_COST)
     }
 
     /// Whether the loop at `front` is the innermost of a scatter whose body costs little more than the loop.
@@ -292,6 +283,12 @@ impl Generator<'_> {
         front: &Front,
         accumulators: &[Value],
     ) -> Vec<Value> {
+        if let Some(depth) = front.depth.checked_sub(1)
+            && matches!(walk.nest.loops[depth].kind, LoopKind::Merge(_))
+            && self.has_long_steps(walk.nest, depth)
+        {
+            self.poll(&walk.nest.place);
+        }
         match &walk.nest.traversal {
             Some(traversal) => self.descend(walk, traversal, front.clone(), accumulators),
             None => self.proceed(walk, front, accumulators),

@@ -53,6 +53,7 @@ impl Generator<'_> {
                     step = self.b.max(step, share);
                 }
                 self.count([range[0], end], step, &[], |this, start, _| {
+                    this.poll_step(walk, front);
                     let full = this.b.add(start, step);
                     let block = [start, this.b.min(full, range[1])];
                     this.ranges.insert(index, block);
@@ -97,9 +98,7 @@ impl Generator<'_> {
         let (index, limit, step) =
             (walk.nest.loops[front.depth].index, self.b.offset(end, 1 - TURNS), self.b.word(TURNS));
         let (rest, _) = self.count([start, limit], step, &[], |this, at, _| {
-            if front.depth == 0 && walk.polls() {
-                this.poll(&walk.nest.place);
-            }
+            this.poll_step(walk, front);
             for turn in 0..TURNS {
                 let mut inner = front.enter(index, at, 1, 1, None);
                 inner.points[0] = inner.points[0].with(index, at, turn);
@@ -126,7 +125,6 @@ impl Generator<'_> {
         let span = (copies * width) as i64;
         let step_into = |this: &mut Self, at, accumulators: &[Value]| {
             let mut inner = front.enter(index, at, copies, width, lanes);
-
             if lanes.is_some() && copies.is_multiple_of(2) {
                 let halves = inner.points.iter_mut().filter_map(|point| point.lanes.as_mut());
                 halves.enumerate().for_each(|(at, lanes)| lanes.half = Some(at % 2));
@@ -147,9 +145,7 @@ impl Generator<'_> {
         let (limit, step) = (self.b.offset(end, 1 - span), self.b.word(span));
         let (last, accumulators) =
             self.count([start, limit], step, accumulators, |this, at, accumulators| {
-                if front.depth == 0 && walk.polls() {
-                    this.poll(&walk.nest.place);
-                }
+                this.poll_step(walk, front);
                 let next = step_into(this, at, accumulators);
                 if lanes.is_some() && copies > 1 {
                     this.prefetch(

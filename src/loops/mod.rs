@@ -212,6 +212,20 @@ pub(crate) enum Bound {
 }
 
 impl Nest {
+    /// The reads and then the target, each with how its subscripts are kept in range.
+    pub fn bounded_accesses<'a>(
+        &'a self,
+        program: &'a Program,
+    ) -> impl Iterator<Item = (TensorId, &'a [Expr], &'a [Bound], &'a Place)> {
+        let mut reads: Vec<_> = self.bounds.iter().collect();
+        reads.sort_by_key(|read| read.0);
+        let reads = reads.into_iter().filter_map(|(&access, bounds)| {
+            let node = &program.graph[access];
+            Some((node.op.accessed()?, node.subscripts(), &bounds[..], program.graph.place(access)))
+        });
+        reads.chain([(self.tensor, &self.target[..], &self.target_bounds[..], &self.place)])
+    }
+
     pub fn vector_index(&self) -> Option<IndexId> {
         self.loops
             .iter()

@@ -251,6 +251,8 @@ impl Generator<'_> {
         }
         let [_, accumulators] =
             self.sweep(walk, &initial, &[(0, end)], accumulators, |this, carried, accumulators| {
+                // It may step through every index, however few are stored.
+                this.poll(&walk.nest.place);
                 let (from, mut words) = (carried[0], &carried[1..]);
                 let heads: Vec<_> =
                     cursors().map(|cursor| Head::take(&mut words, cursor)).collect();

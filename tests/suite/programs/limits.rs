@@ -6,7 +6,7 @@ use redpoll::{Cancel, ErrorKind, Jit, Limits, Tensor};
 
 use super::*;
 
-const RUNAWAYS: [&str; 8] = [
+const RUNAWAYS: [&str; 16] = [
     "fn g(a, b) = 3 * a + b; s = n; s g= i for i in 0..1 << 40",
     "s += sin(i % 7 + n) as i64 for i in 0..1 << 40",
     "while n != 1 { n = n / 2 }; n",
@@ -15,6 +15,15 @@ const RUNAWAYS: [&str; 8] = [
     "fn spin(mut v) { while v != 1 { v = v / 2 }; v }; s += spin(n * i) for i in 0..1000000",
     "fn burn(d) = if d == 0 { 1 } else { burn(d - 1) ^ burn(d - 1) + 1 }; burn(n + 60)",
     "s += (n + i) ^ j for i in 0..1 << 30, j in 0..1 << 10",
+    // The outermost index is short, or nothing in memory bounds the others.
+    "s += (n + i) ^ j ^ k for i in 0..2, j in 0..1 << 40, k in 0..1 << 40",
+    "s += (n + i) ^ 5 for i in 0..1 << 40",
+    "y[i] += (n + i) ^ j for i in 0..16, j in 0..1 << 40; y[n]",
+    "x = [n; n + 9999]; x[n] = 1; s += x[i] ^ x[j] ^ x[k] ^ x[l] ^ x[m]",
+    "x = [n; 3]; x[n] = 1; s += pad(x[i + j], 1) for i in 0..2, j in 0..1 << 40",
+    "s += i ^ j ^ k ^ l for i in 0..2, j in 0..1 << 40, k in 0..1 << 40, l in 0..n",
+    "h = [0; 3]; h[j & 1] += i ^ n for i in 0..2, j in 0..1 << 40; h[0]",
+    "t[r] += r ^ i ^ n for r in 0..8, i in 0..1 << 40; u[r] max= t[r] ^ i for i in 0..9; u[n]",
 ];
 
 #[test]
@@ -50,6 +59,29 @@ fn a_deadline_or_a_token_stops_a_runaway() {
         ErrorKind::Cancelled
     );
     assert_eq!(halve.call(64).unwrap(), 1);
+}
+
+#[test]
+fn a_deadline_stops_sparse_statements() {
+    let (jit, entries) =
+        (Jit::new().unwrap(), (0..100 * 100).map(|at| ([at / 100, at % 100], 1.0)));
+    let a = Tensor::from_entries(&[100, 1 << 40], &redpoll::Format::csr(), entries).unwrap();
+    for text in [
+        "s += sin(A[i,j] + j)",
+        "s += A[i,j] * sin(k + A[i,j]) for k in 0..1 << 40",
+        "s += A[i,j] * A[i,k] * A[i,l] * A[i,m] * A[i,n] * A[i,o] * sin(j + k + l + m + n + o)",
+    ] {
+        for (name, options) in configurations() {
+            let kernel = jit.kernel_with(text, &options).unwrap();
+            kernel.compile(&a, &mut 0.0).unwrap();
+            let soon = Limits::new().deadline(Instant::now() + Duration::from_millis(5));
+            assert_eq!(
+                kernel.run_within(&soon, &a, &mut 0.0).unwrap_err().kind(),
+                ErrorKind::Cancelled,
+                "{name}: {text}"
+            );
+        }
+    }
 }
 
 #[test]
