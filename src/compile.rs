@@ -14,7 +14,7 @@ use crate::transform::{Freedom, transform};
 use crate::trial::try_local_claims;
 use crate::world::{Log, World};
 
-/// A stage of compilation, for [`Kernel::show`](crate::Kernel::show).
+/// A stage of compilation, for [`Kernel::show`](crate::Kernel::show). If a later release drops one, its variant shows the nearest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {

@@ -32,8 +32,10 @@ pub enum ErrorKind {
     Arithmetic,
     /// A matrix is singular, or not positive definite.
     Matrix,
-    /// The call was cancelled, or its deadline passed.
+    /// The call's token was cancelled.
     Cancelled,
+    /// The call's deadline passed.
+    TimedOut,
     /// A derivative does not exist: an operator has no rule, or a value is not of the kind that it needs.
     Derivative,
     /// A task was resumed after it had returned or failed.

@@ -71,6 +71,8 @@ pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 
 /// The manual. Its examples run as tests.
 pub mod manual {
+    #[doc = include_str!("../docs/tutorial.md")]
+    pub mod tutorial {}
     #[doc = include_str!("../docs/language.md")]
     pub mod language {}
     #[doc = include_str!("../docs/programs.md")]
@@ -91,4 +93,6 @@ pub mod manual {
     pub mod overlays {}
     #[doc = include_str!("../docs/embedding.md")]
     pub mod embedding {}
+    #[doc = include_str!("../docs/limits.md")]
+    pub mod limits {}
 }

@@ -66,7 +66,7 @@ fn gradients(c: &mut Criterion) {
         let [value, gradient] = [false, true].map(|own| Compiled::new(&row, own).unwrap());
         if let Compiled::Text(kernel) = &value {
             let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
-            kernel.check_derivatives(kernel.inputs().take(row.chosen), &arguments).unwrap();
+            kernel.check_derivatives(kernel.inputs().take(row.chosen), &arguments[..]).unwrap();
         }
         let mut outputs = vec![Tensor::default(); 1 + row.chosen];
         gradient.run(&inputs, &mut outputs).unwrap();

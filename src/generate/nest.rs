@@ -98,6 +98,7 @@ impl Front {
 impl Generator<'_> {
     /// Generates a nest. One that defines a scalar returns it.
     pub(super) fn nest(&mut self, nest: &Nest, lanes: usize) -> Option<Value> {
+        self.poll_start(nest);
         self.collapse(nest);
         let mut facts = Facts::new(self.program, nest.body, Some(nest), nest.contracts);
         facts.narrow = super::lanes::narrow_parts(self.program, nest, lanes, self.b.unit());

@@ -1,7 +1,7 @@
 //! Where generated code looks for a cancellation.
 //!
-//! Between two looks, a dense nest makes at most one pass over a tensor in memory, and a sparse one runs its two innermost
-//! loops. So the loops that do most of the work have no look in them, and yet no range can make a nest run away.
+//! Between two looks, a nest makes at most about one pass over a tensor in memory. So the loops that do most of the work
+//! have no look in them, and yet no range can make a nest run away.
 
 use std::mem::offset_of;
 
@@ -58,10 +58,31 @@ impl Generator<'_> {
         points.is_some_and(|points| (1..=FEW_POINTS).contains(&points))
     }
 
-    /// Whether each step of the loop at `depth` runs loops that may be long.
+    /// Whether the loop at `depth` and the one inside it are the last, and go over two axes of one tensor.
+    fn is_one_pass(&self, nest: &Nest, depth: usize) -> bool {
+        let [outer, inner] = &nest.loops[depth..] else { return false };
+        nest.bounded_accesses(self.program).any(|(_, subscripts, ..)| {
+            let uses = |own, other| {
+                subscripts
+                    .iter()
+                    .map(|&at| &self.program.graph[at].indices)
+                    .any(|all| all.contains(own) && !all.contains(other))
+            };
+            uses(&outer.index, &inner.index) && uses(&inner.index, &outer.index)
+        })
+    }
+
+    /// Whether each step of the loop at `depth` runs loops that may be long. A sparse fibre is often too short to pay for a look.
     pub(super) fn has_long_steps(&self, nest: &Nest, depth: usize) -> bool {
-        (nest.traversal.is_none() || depth + 2 < nest.loops.len())
-            && !self.has_few_points(nest, depth + 1)
+        !(self.has_few_points(nest, depth + 1)
+            || nest.traversal.is_some() && self.is_one_pass(nest, depth))
+    }
+
+    /// Begins a nest. The host looks before each share of one that has them.
+    pub(super) fn poll_start(&mut self, nest: &Nest) {
+        if nest.split.is_none() && !self.has_few_points(nest, 0) {
+            self.poll(&nest.place);
+        }
     }
 
     /// Begins a step of the counted loop at `front`.

@@ -167,15 +167,15 @@ impl Generator<'_> {
     /// Whether `copies` of all that is inside the loop at `front` are little enough to write out.
     fn is_brief(&self, walk: &Walk<'_>, front: &Front, copies: usize) -> bool {
         let body = copies.saturating_mul(front.points.len() * (walk.nest.cost as usize - 2).max(1));
-        let size =
-            walk.nest.loops[front.depth + 1..].iter().try_fold(body, |size, each| {
-                match each.kind {
-                    LoopKind::Serial | LoopKind::Jam(_) if !each.skips => {
-                        size.checked_mul(self.known_length(self.ranges[&each.index])?)
-                    }
-                    _ => None,
+        let size = walk.nest.loops[front.depth + 1..].iter().try_fold(body, |size, each| {
+            match each.kind {
+                LoopKind::Serial | LoopKind::Jam(_) if !each.skips => {
+                    // Even an empty loop takes work to write out.
+                    size.checked_mul(self.known_length(self.ranges[&each.index])?.max(1))
                 }
-            });
+                _ => None,
+            }
+        });
         // A search of a sparse level is far longer than its cost says.
         let is_plain = walk.nest.traversal.is_none()
             || walk.nest.vector_index() == Some(walk.nest.loops[front.depth].index);

@@ -86,6 +86,8 @@ pub(crate) struct Node {
     pub reads: bool,
     /// How many branches and subscripts deep its evaluation goes.
     pub branching: u32,
+    /// The most operations between it and a leaf.
+    pub height: u32,
     place: Place,
 }
 
@@ -144,6 +146,7 @@ impl Program {
         let mut can_fail = operands().any(|node| node.can_fail);
         let mut branching = operands().map(|node| node.branching).max().unwrap_or(0);
         branching += u32::from(op.accessed().is_some() && !args.is_empty());
+        let height = operands().map(|node| node.height + 1).max().unwrap_or(0);
         let reads = operands().any(|node| node.reads)
             || matches!(op, Op::Whole(_))
             || op.accessed().is_some_and(|tensor| self.tensors[tensor].ty.rank() > 0);
@@ -202,6 +205,7 @@ impl Program {
             can_fail,
             reads,
             branching,
+            height,
             place: place.clone(),
         };
         let expr = self.graph.nodes.push(node);

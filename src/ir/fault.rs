@@ -72,7 +72,7 @@ impl Fault {
                 error!(Limit, "`{name}` recurses deeper than the limit of {a} calls")
             }
             Fault::Interrupted if a == Interrupt::Deadline as i64 => {
-                error!(Cancelled, "the deadline passed")
+                error!(TimedOut, "the deadline passed")
             }
             Fault::Interrupted => error!(Cancelled, "the call was cancelled"),
         }

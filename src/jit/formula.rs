@@ -81,6 +81,7 @@ tuples!([] 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L 12);
 ///
 /// ```
 /// let mut price = redpoll::Jit::new()?.formula::<(i64, f64), f64>("count * each")?;
+/// assert!(price.inputs().eq(["count", "each"]));
 /// assert_eq!(price.call((3, 1.5))?, 4.5);
 /// # Ok::<(), redpoll::Error>(())
 /// ```
@@ -137,6 +138,11 @@ impl<A: Arguments, R: Element> Formula<A, R> {
     fn reload(&mut self) -> Result<()> {
         *self = Formula::new(self.handle.clone())?;
         Ok(())
+    }
+
+    /// The names of the arguments, in order.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.handle.program.spec.interface.inputs.iter().map(|name| &**name)
     }
 
     /// The world whose operators the formula uses.

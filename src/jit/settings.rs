@@ -6,7 +6,7 @@ use crate::cache::Folder;
 use crate::error::{Result, error};
 use crate::limits::{Caps, MAX_NESTING, MAX_RANK, MAX_SIZE};
 
-/// Settings for [`Jit::new_with`](crate::Jit::new_with). See [the manual](crate::manual::embedding).
+/// Settings for [`Jit::new_with`](crate::Jit::new_with). See [the manual](crate::manual::limits).
 ///
 /// ```
 /// use redpoll::{ErrorKind, Jit, Settings};

@@ -38,6 +38,8 @@ struct Job {
 /// `words` is a [`Job`] whose matrices have the extents that it gives, and whose result overlaps
 /// nothing.
 pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    context.limits().0.check()?;
+
     // SAFETY: as the caller promises. The slot has the bytes asked for, and is released once.
     unsafe {
         let job = *words.cast::<Job>();

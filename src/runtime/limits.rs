@@ -44,7 +44,7 @@ impl Watch {
 /// let runaway = Jit::new()?.kernel("while x != 1 { x = x / 2 }")?;
 /// let limits = Limits::new().deadline(Instant::now() + Duration::from_millis(20));
 /// let error = runaway.run_within(&limits, 0, &mut 0).unwrap_err();
-/// assert_eq!(error.kind(), ErrorKind::Cancelled);
+/// assert_eq!(error.kind(), ErrorKind::TimedOut);
 /// # Ok::<(), redpoll::Error>(())
 /// ```
 #[derive(Debug)]
@@ -99,8 +99,8 @@ impl Limits {
         self
     }
 
-    /// The most bytes that one call may hold at once in temporaries, and in results that do not
-    /// fit their buffers already.
+    /// The most bytes that one call may hold at once in temporaries, in results that do not
+    /// fit their buffers already, and in recursion beyond the thread's own stack.
     pub fn memory(mut self, bytes: usize) -> Limits {
         self.memory = Some(bytes);
         self
@@ -258,7 +258,8 @@ impl Account {
         Ok(())
     }
 
+    /// A task may give back what an earlier resume was charged for.
     pub fn refund(&self, bytes: usize) {
-        self.held.fetch_sub(bytes, Relaxed);
+        let _ = self.held.fetch_update(Relaxed, Relaxed, |held| Some(held.saturating_sub(bytes)));
     }
 }

@@ -47,6 +47,8 @@ struct Product {
 /// `words` is a [`Product`] whose matrices have the extents that it gives, and whose result
 /// overlaps neither itself nor the operands.
 pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    context.limits().0.check()?;
+
     // SAFETY: as the caller promises.
     unsafe {
         let product = *words.cast::<Product>();

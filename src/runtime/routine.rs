@@ -28,14 +28,21 @@ unsafe fn call(context: &mut Context, words: *mut usize) -> u32 {
 pub(super) unsafe fn deepen(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: there are three words.
     let margin = HOST_STACK + unsafe { *words.add(2) };
-    Ok(stacker::maybe_grow(2 * margin, SEGMENT + 2 * margin, || {
+    let is_short = stacker::remaining_stack().is_none_or(|left| left < 2 * margin);
+    let account = context.limits().1.filter(|_| is_short);
+    let segment = account.map_or(SEGMENT, |account| (account.left() / 4).min(SEGMENT));
+    // One of the two margins is only touched by the host.
+    account.map_or(Ok(()), |account| account.charge(segment + margin))?;
+    let status = stacker::maybe_grow(2 * margin, segment + 2 * margin, || {
         let spare = stacker::remaining_stack().unwrap_or(0).saturating_sub(margin);
         let outer = mem::replace(&mut context.header.stack_floor, stack_address() - spare);
         // SAFETY: as the caller promises.
         let status = unsafe { call(context, words) };
         context.header.stack_floor = outer;
         status
-    }))
+    });
+    account.into_iter().for_each(|account| account.refund(segment + margin));
+    Ok(status)
 }
 
 #[inline(never)]

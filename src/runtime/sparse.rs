@@ -84,6 +84,8 @@ impl Context {
 }
 
 pub(super) unsafe fn convert(context: &mut Context, words: *mut usize) -> Result<u32> {
+    context.limits().0.check()?;
+
     // SAFETY: see the module. The executable owns the blueprint.
     let ([_, holder, source], blueprint) = unsafe {
         (*words.cast::<[usize; 3]>(), &*ptr::with_exposed_provenance::<Blueprint>(*words))

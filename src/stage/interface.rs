@@ -155,7 +155,7 @@ impl Stager<'_> {
         check_count("input", &names, passed.len()).map_err(|error| {
     match names.iter().find(|name| interface.outputs.contains(name)) {
         Some(name) if names.len() > passed.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
-        _ if names.len() < passed.len() => error.help("a name that is only called, or appears only in subscripts, is no input unless `Options::inputs` lists it"),
+        _ if names.len() < passed.len() => error.help("a name that is unused, only called, or only in subscripts is no input unless `Options::inputs` lists it"),
         _ => error,
     }
 })?;

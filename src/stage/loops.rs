@@ -81,7 +81,7 @@ impl<'w> Stager<'w> {
             return self.stay_below(Exit::Return, own.place).map(|()| can_break);
         }
         Err(Stop::from(
-            error!(Limit, "the type of a variable grows with each iteration of this loop")
+            error!(Limit, "the type of a variable grows with each iteration of this loop, past the limit of {MAX_PASSES} changes")
                 .at(own.place),
         ))
     }

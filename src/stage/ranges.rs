@@ -277,7 +277,9 @@ impl Inference<'_, '_> {
     }
 
     fn range(&mut self, at: usize) -> Option<Range> {
-        let (known, program) = (&self.known[at], &mut self.stager.program);
+        let known = &mut self.known[at];
+        known.bounds.iter_mut().for_each(|bound| *bound = self.stager.shortened(*bound));
+        let program = &mut self.stager.program;
         let [start, end] = match known.explicit {
             Some(bounds) => bounds,
             None => {

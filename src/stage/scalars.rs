@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use super::{Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault, Op, Requirement, Step, TensorId};
+use crate::stress::threshold;
 use crate::syntax::{Mark, Name};
 use crate::tensor::{DType, Format, Tag};
 use crate::world::ScalarType;
@@ -73,8 +74,20 @@ impl Stager<'_> {
         Ok(if node.reads || node.can_fail {
             self.define_scalar(&"bound".into(), bound)
         } else {
-            bound
+            self.shortened(bound)
         })
+    }
+
+    /// A bound that is computed ahead of its use if it is a long expression. Every later statement carries its operands'
+    /// extents in full, so a chain that changes one at each link would take quadratic time to compile.
+    pub(super) fn shortened(&mut self, bound: Expr) -> Expr {
+        const TALLEST: i64 = threshold(32, 6);
+        let node = &self.program.graph[bound];
+        if i64::from(node.height) > TALLEST && node.indices.is_empty() {
+            self.define_scalar(&"bound".into(), bound)
+        } else {
+            bound
+        }
     }
 
     pub(super) fn condition(&mut self, item: &Item) -> Result<Expr> {

@@ -58,7 +58,11 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
         } else {
             let error =
                 error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()));
-            return Err(if first == '#' { error.help("comments start with `//`") } else { error });
+            return Err(match first {
+                '#' => error.help("comments start with `//`"),
+                '²' | '³' => error.help("a power is written `pow(x, 2)`"),
+                _ => error,
+            });
         };
         tokens.push(Token { kind, span: start..start + len, starts_line });
         (start, starts_line) = (start + len, false);
@@ -72,8 +76,10 @@ fn starts_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_')
 }
 
+/// `x₁` is a name, but `x²` must not pass for one.
 fn alphanumeric_len(text: &str) -> usize {
-    text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len())
+    text.find(|c: char| !(c.is_alphabetic() || matches!(c, '_' | '0'..='9' | '₀'..='₉')))
+        .unwrap_or(text.len())
 }
 
 fn word_len(text: &str) -> usize {

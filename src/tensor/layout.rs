@@ -21,7 +21,12 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
     }
     (shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent)))
         .filter(|&count| count <= isize::MAX as usize / 8)
-        .ok_or_else(|| error!(OutOfMemory, "a tensor of shape {shape:?} has too many elements"))
+        .ok_or_else(|| {
+            error!(
+                Limit,
+                "a tensor of shape {shape:?} has too many elements, above the limit of 2⁶⁰"
+            )
+        })
 }
 
 pub(super) fn check_shape(shape: &[usize]) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Function, Program, Statement, Step, verify};
 use crate::tensor::{DType, Scalar};
 
-/// An optimisation that [`Options::without`](crate::Options::without) can turn off.
+/// An optimisation that [`Options::without`](crate::Options::without) can turn off. If a later release drops one, its variant stays and has no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transform {

@@ -75,7 +75,7 @@ fn resume(kernel: &Kernel, inputs: &[Tensor]) -> Option<()> {
     for _ in 0..10 {
         let mut copy = task.clone();
         if allowed(task.resume_within(&limits(), ())).is_none() {
-            allowed(copy.resume_within(&limits(), 1.0))?;
+            allowed(copy.resume_within(&limits(), 1.0));
             task = copy;
         }
     }
@@ -101,13 +101,18 @@ fn check(jit: &Jit, text: &str, kernel: &Kernel, compares: bool) -> Option<()> {
     allowed(kernel.grad(floats.map(|input| input.0)))
         .and_then(|gradient| run(&gradient, &inputs, Side::Back));
 
-    // A declared property is only tried on samples, and an unstored zero may or may not beat a NaN.
-    if !compares {
-        return None;
+    // A declared property is only tried on samples, so it can make results differ.
+    if compares {
+        compare(jit, text, &inputs);
     }
+    Some(())
+}
+
+fn compare(jit: &Jit, text: &str, inputs: &[Tensor]) -> Option<()> {
     let strict = Options::new().strict(true);
     let [fast, plain] = [strict.clone(), strict.optimize(false).backend(Backend::Portable)]
-        .map(|options| run(&jit.kernel_with(text, &options).unwrap(), &inputs, Side::Front));
+        .map(|options| run(&jit.kernel_with(text, &options).unwrap(), inputs, Side::Front));
+    // An unstored zero may or may not beat a NaN.
     let is_sparse = inputs.iter().any(|input| input.view().is_sparse());
     for (fast, plain) in fast?.iter().zip(&plain?) {
         let is_finite = |tensor: &Tensor| {
@@ -121,16 +126,12 @@ fn check(jit: &Jit, text: &str, kernel: &Kernel, compares: bool) -> Option<()> {
     Some(())
 }
 
-// Mutations of what does not even parse seldom get any further.
+// Mutations of a long text that is refused seldom get any further.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| -> Corpus {
-    match str::from_utf8(data).ok().and_then(parsed) {
-        Some((jit, text, kernel)) => {
-            check(&jit, text, &kernel, !data.contains(&b'#'));
-            Corpus::Keep
-        }
-        None if data.len() < 40 => Corpus::Keep,
-        None => Corpus::Reject,
-    }
+    let kernel = str::from_utf8(data).ok().and_then(parsed);
+    let ran =
+        kernel.and_then(|(jit, text, kernel)| check(&jit, text, &kernel, !data.contains(&b'#')));
+    if ran.is_some() || data.len() < 60 { Corpus::Keep } else { Corpus::Reject }
 });
 
 fn spliced(text: &[u8], donor: &[u8], seed: u32, most: usize) -> Option<String> {

@@ -7,6 +7,7 @@ mod derivatives;
 mod embedding;
 mod errors;
 mod files;
+mod found;
 mod generated;
 mod language;
 mod programs;

@@ -49,6 +49,13 @@ impl Running {
     }
 }
 
+impl Caller {
+    /// The size of one that saves these words and slots.
+    fn bytes(words: &[usize], slots: &[usize]) -> usize {
+        size_of::<Caller>() + 8 * words.len() + size_of::<Tensor>() * slots.len()
+    }
+}
+
 impl Frame {
     fn perform(&mut self, number: usize, context: &Context) -> Result<()> {
         let (watch, account) = context.limits();
@@ -82,6 +89,7 @@ impl Frame {
                 if depth >= most_calls {
                     return Err(Fault::Depth(routine.clone()).error([most_calls as i64, 0]));
                 }
+                account.map_or(Ok(()), |account| account.charge(Caller::bytes(saved, held)))?;
                 *callers = Some(Arc::new(Caller {
                     operation: number,
                     words: saved.iter().map(|&at| words[at]).collect(),
@@ -98,6 +106,7 @@ impl Frame {
                 else {
                     return Err(error!(Internal, "a caller was saved by no call"));
                 };
+                account.into_iter().for_each(|account| account.refund(Caller::bytes(saved, held)));
                 saved.iter().zip(&caller.words).for_each(|(&at, &word)| words[at] = word);
                 held.iter()
                     .zip(caller.tensors.drain(..))

@@ -75,7 +75,7 @@ fn a_pullback_that_branches_on_its_adjoint_serves_the_forward_mode() {
 fn rounding_does_not_hide_a_wrong_rule() {
     let jit = Jit::new().unwrap();
     jit.define("fn raised(x) = 1000 + x * x; derivative raised(x) = 3 * x").unwrap();
-    assert!(jit.kernel("raised(x)").unwrap().check_derivatives(["x"], &1f32).is_err());
+    assert!(jit.kernel("raised(x)").unwrap().check_derivatives(["x"], 1f32).is_err());
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn a_deadline_or_a_token_stops_a_runaway() {
     let mut halve = jit.formula::<i64, i64>(RUNAWAYS[2]).unwrap();
     assert_eq!(
         halve.call_within(&Limits::new().deadline(Instant::now()), 0).unwrap_err().kind(),
-        ErrorKind::Cancelled
+        ErrorKind::TimedOut
     );
     assert_eq!(halve.call(64).unwrap(), 1);
 }
@@ -68,6 +68,7 @@ fn a_deadline_stops_sparse_statements() {
     let a = Tensor::from_entries(&[100, 1 << 40], &redpoll::Format::csr(), entries).unwrap();
     for text in [
         "s += sin(A[i,j] + j)",
+        "r[i] = 1.0 + i for i in 0..1000000; r[0] = 0; s += sin(r[i] * r[j] * A[0,0])",
         "s += A[i,j] * sin(k + A[i,j]) for k in 0..1 << 40",
         "s += A[i,j] * A[i,k] * A[i,l] * A[i,m] * A[i,n] * A[i,o] * sin(j + k + l + m + n + o)",
     ] {
@@ -77,7 +78,7 @@ fn a_deadline_stops_sparse_statements() {
             let soon = Limits::new().deadline(Instant::now() + Duration::from_millis(5));
             assert_eq!(
                 kernel.run_within(&soon, &a, &mut 0.0).unwrap_err().kind(),
-                ErrorKind::Cancelled,
+                ErrorKind::TimedOut,
                 "{name}: {text}"
             );
         }
