@@ -145,7 +145,7 @@ fn put(text: &str, room: &mut [u8]) -> usize {
 }
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
-    match spliced(&data[..size], &data[..size], seed, most).filter(|_| seed % 8 > 0) {
+    match spliced(&data[..size], &data[..size], seed, most).filter(|_| !seed.is_multiple_of(8)) {
         Some(text) => put(&text, data),
         None => libfuzzer_sys::fuzzer_mutate(data, size, most),
     }
