@@ -20,6 +20,9 @@ pub(crate) const MAX_COEFFICIENT: i64 = 1 << 21;
 /// The most that [`Caps::size`] can be, well within the handles of 32 bits.
 pub(crate) const MAX_SIZE: usize = 1 << 28;
 
+/// The help that goes with a refusal for size.
+pub(crate) const SIZE_HELP: &str = "`Settings::size` raises the limit";
+
 /// Scalars, tensors and functions in one tuple, at all its depths.
 pub(crate) const MAX_PARTS: usize = 256;
 
@@ -32,8 +35,10 @@ pub(crate) struct Caps {
     pub source_bytes: usize,
     pub nesting: usize,
     pub rank: usize,
-    /// Expressions in a program after inlining, and instructions in one generated function.
+    /// Expressions in a program after inlining.
     pub size: usize,
+    /// How far [`Caps::allow_for_term`] raises `size`.
+    pub final_size: usize,
     pub variants: usize,
 }
 
@@ -43,14 +48,21 @@ impl Default for Caps {
             source_bytes: 16 << 20,
             nesting: MAX_NESTING,
             rank: MAX_RANK,
-            size: 1 << 21,
+            size: 1 << 17,
+            final_size: 1 << 21,
             variants: 1024,
         }
     }
 }
 
 impl Caps {
-    /// Terms that staging goes through, in all the calls that it expands.
+    /// Makes room for one more term as written. So a long program compiles, while a short one that
+    /// explodes is refused early.
+    pub fn allow_for_term(&mut self) {
+        self.size = (self.size + 256).min(self.final_size);
+    }
+
+    /// Terms that staging goes through, in all the calls that it expands. Also the instructions of a kernel.
     pub fn work(self) -> usize {
         2 * self.size
     }

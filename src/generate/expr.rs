@@ -133,13 +133,12 @@ impl Generator<'_> {
     /// Uses an explicit stack, and recurses only into subscripts and the arms of branches.
     pub(super) fn eval(&mut self, state: &mut Evaluation<'_>, root: Expr) -> Value {
         let program = self.program;
-        self.module.overflowed |= self.b.function.values.len() > self.program.caps.size;
-        if self.module.overflowed {
-            return self.b.constant(Scalar::zero(program.dtype(root)));
-        }
         let mut pending: SmallVec<[Expr; 16]> = SmallVec::from_slice(&[root]);
         let mut selects = FxHashSet::default();
         while let Some(&expr) = pending.last() {
+            if self.is_refused() {
+                return self.b.constant(Scalar::zero(program.dtype(root)));
+            }
             let node = &program.graph[expr];
             let is_known = |arg: &Expr| state.known.contains_key(arg);
             if is_known(&expr) {

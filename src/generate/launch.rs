@@ -28,6 +28,13 @@ pub(super) struct Closure {
 impl Generator<'_> {
     pub(super) fn run(&mut self, nests: &[Nest]) {
         let first = &nests[0];
+        if self.is_refused() {
+            if first.target.is_empty() {
+                let value = self.b.constant(Scalar::zero(self.program.dtype(first.body)));
+                self.tensors.insert(first.tensor, Held::scalar(value));
+            }
+            return;
+        }
         let mut has_points = self.b.constant(Scalar::Bool(true));
         for nest in nests {
             has_points = self.prepare(nest);
@@ -135,7 +142,7 @@ impl Generator<'_> {
         }
         let extra: Vec<_> = extra.iter().map(|&value| capture(&mut child, value)).collect();
         body(&mut child, [start, end], &extra);
-        let function = child.b.finish(None);
+        let function = child.finish(None);
 
         // Only the values that the function turned out to need are stored.
         let (memory, _) = self.b.reserve(8 * captured.len());

@@ -37,6 +37,7 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Result, error};
 use crate::ir::{IndexId, Program, RoutineId, TensorId};
+use crate::limits::SIZE_HELP;
 use crate::loops::{Action, Plan};
 use crate::machine::abi::{Convention, Import, Site};
 use crate::machine::{Builder, Function, Unit, Value, Values};
@@ -63,8 +64,8 @@ pub(crate) struct Module {
     pub routines: SecondaryMap<RoutineId, Option<usize>>,
     /// The imports that are shared by all who need them, by position.
     common: Vec<usize>,
-    /// Set when a function outgrows the limit. What is generated from then on is discarded.
-    overflowed: bool,
+    /// Those of all finished functions.
+    instructions: usize,
 }
 
 impl Module {
@@ -93,7 +94,7 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
             Builder::new(target.vector, Convention::ORDINARY),
         );
         generator.routine(*routine, body);
-        let function = generator.b.finish(None);
+        let function = generator.finish(None);
         module.routines[*routine] = Some(module.functions.len());
         module.functions.push((plan.program.routines[*routine].name.to_string(), function));
     }
@@ -111,14 +112,15 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
     };
     let mut generator = Generator::new(plan, &mut module, target, b);
     let result = generator.entry(signature);
-    let entry = generator.b.finish(result);
+    let entry = generator.finish(result);
     module.functions.push(("entry".into(), entry));
-    if module.overflowed {
+    if module.instructions > plan.program.caps.work() {
         return Err(error!(
             Limit,
-            "the kernel needs more than the limit of {} instructions in one function",
-            plan.program.caps.size
-        ));
+            "the kernel needs more than the limit of {} instructions",
+            plan.program.caps.work()
+        )
+        .help(SIZE_HELP));
     }
     Ok(module)
 }
@@ -174,5 +176,15 @@ impl<'a> Generator<'a> {
     fn new(plan: &'a Plan, module: &'a mut Module, target: Target, b: Builder) -> Self {
         let (tensors, ranges, counters) = Default::default();
         Generator { plan, program: &plan.program, module, target, b, tensors, ranges, counters }
+    }
+
+    /// Whether the module has outgrown its limit. From then on nests are left out, and expressions are 0.
+    fn is_refused(&self) -> bool {
+        self.module.instructions + self.b.function.values.len() > self.program.caps.work()
+    }
+
+    fn finish(self, result: Option<Value>) -> Function {
+        self.module.instructions += self.b.function.values.len();
+        self.b.finish(result)
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{FunctionId, IndexId, NativeId, Program, RoutineId, TensorId};
 use crate::error::{Place, Result, error};
-use crate::limits::MAX_NESTING;
+use crate::limits::{MAX_NESTING, SIZE_HELP};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -247,7 +247,8 @@ impl Program {
     pub fn check_size(&self, latest: Expr) -> Result<()> {
         let size = self.caps.size;
         if self.graph.len() > size {
-            return Err(error!(Limit, "the program has more than the limit of {size} expressions"));
+            let error = error!(Limit, "the program has more than the limit of {size} expressions");
+            return Err(error.help(SIZE_HELP));
         }
         if self.graph[latest].branching as usize > MAX_NESTING {
             return Err(error!(

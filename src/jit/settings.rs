@@ -64,9 +64,10 @@ impl Settings {
     }
 
     /// The most expressions in a kernel after inlining, which bounds the time and the memory of compiling
-    /// it: 2²¹ by default, and 2²⁸ at most.
+    /// it: 2²⁸ at most. The default follows the program's length: 2¹⁷, and 256 for each term as
+    /// written, up to 2²¹.
     pub fn size(self, size: usize) -> Settings {
-        Settings { caps: Caps { size, ..self.caps }, ..self }
+        Settings { caps: Caps { size, final_size: size, ..self.caps }, ..self }
     }
 
     /// For how many signatures one kernel may hold code at once: 1,024 by default.

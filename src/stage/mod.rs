@@ -127,6 +127,8 @@ pub(crate) struct Stager<'w> {
     is_trial: bool,
     /// The number of terms staged so far.
     work: usize,
+    /// Their addresses, each once.
+    written: FxHashSet<usize>,
     /// The number of yields staged so far, and of calls of routines that may yield.
     yields: usize,
     /// The inputs that hold the task-local value.
@@ -152,6 +154,7 @@ impl<'w> Stager<'w> {
             unnamed: FxHashSet::default(),
             is_trial: false,
             work: 0,
+            written: FxHashSet::default(),
             yields: 0,
             task_locals: Vec::new(),
         };

@@ -4,7 +4,7 @@ use super::blocks::Exit;
 use super::{Flow, Item, Stager, Stop, Value};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault};
-use crate::limits::with_stack;
+use crate::limits::{SIZE_HELP, with_stack};
 use crate::syntax::{Block, ElementType, Link, Local, Statement, Step, Term, TermKind};
 use crate::tensor::{DType, Literal};
 use crate::world::{Prim, ScalarType};
@@ -38,12 +38,16 @@ impl Stager<'_> {
     /// All recursion passes through here, also that into the bodies of functions.
     pub(super) fn evaluate(&mut self, term: &Term) -> Flow<Item> {
         self.work += 1;
+        if self.written.insert(std::ptr::from_ref(term).addr()) {
+            self.program.caps.allow_for_term();
+        }
         if self.work > self.program.caps.work() {
             return Err(error!(
                 Limit,
                 "the program expands to more than the limit of {} terms",
                 self.program.caps.work()
             )
+            .help(SIZE_HELP)
             .at(&term.place)
             .into());
         }

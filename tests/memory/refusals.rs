@@ -23,7 +23,7 @@ fn is_cheap<T>(words: &str, megabytes: isize, work: impl FnOnce() -> Result<T>) 
 
 #[test]
 fn programs() {
-    let jit = Jit::new_with(&Settings::new().source_bytes(100_000).size(20_000)).unwrap();
+    let jit = Jit::new_with(&Settings::new().source_bytes(100_000)).unwrap();
     let run = |text: &str| jit.kernel(text)?.eval(&[1.0]);
     run("x").unwrap();
     let long = "x + ".repeat(1 << 20);
@@ -31,21 +31,39 @@ fn programs() {
     for opener in ["(", "[", "{", "-", "f(", "|a| ", "if true { "] {
         is_cheap("limit of 128", 8, || run(&opener.repeat(10_000)));
     }
+    is_cheap("limit of 32", 1, || run(&format!("[x[0]; {}]", ["1"; 1000].join(","))));
+}
+
+/// Short programs that double at each line.
+fn explosions() -> [String; 7] {
     let doubling = |ty: &str, call: &str| -> String {
         let levels = (1..60)
             .map(|n| format!("fn g{n}(x{ty}) = {}\n", call.replace('f', &format!("g{}", n - 1))));
         format!("fn g0(x{ty}) = sin(x)\n{}g59(x)", String::from_iter(levels))
     };
-    for (ty, call) in [(": f64[_]", "f(f(x))"), ("", "f(x) + f(2 * x)"), ("", "(f(x), f(x))")] {
-        is_cheap("limit", 16, || run(&doubling(ty, call)));
+    [
+        doubling(": f64[_]", "f(f(x))"),
+        doubling("", "f(x) + f(2 * x)"),
+        doubling("", "(f(x), f(x))"),
+        format!("let f = |v| sin(v)\n{}f(x)", "let f = |v| f(f(v))\n".repeat(60)),
+        format!("{}|v| exp(sin(v) * v){}(x[0])", "grad(".repeat(40), ")".repeat(40)),
+        // These have few expressions and many instructions: in one function, and in many.
+        format!("let f = |v| sin(v)\n{}f(x[0])", "let f = |v| f(f(v))\n".repeat(14)),
+        format!(
+            "let f = |v| {{ s += sin(v[i]); y[i] = cos(s * v[i]); y }}\n{}f(x)",
+            "let f = |v| f(f(v))\n".repeat(10)
+        ),
+    ]
+}
+
+#[test]
+fn programs_that_explode() {
+    for (settings, megabytes) in [(Settings::new().size(20_000), 24), (Settings::new(), 200)] {
+        let jit = Jit::new_with(&settings).unwrap();
+        for text in explosions() {
+            is_cheap("limit", megabytes, || jit.kernel(text)?.eval(&[1.0]));
+        }
     }
-    is_cheap("limit", 16, || {
-        run(&format!("let f = |v| sin(v)\n{}f(x)", "let f = |v| f(f(v))\n".repeat(60)))
-    });
-    is_cheap("limit", 16, || {
-        run(&format!("{}|v| exp(sin(v) * v){}(x[0])", "grad(".repeat(40), ")".repeat(40)))
-    });
-    is_cheap("limit of 32", 1, || run(&format!("[x[0]; {}]", ["1"; 1000].join(","))));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The limits of `Settings`: each admits what is within it, and names itself when it refuses.
 
-use redpoll::{DType, ErrorKind, Jit, Options, Result, Settings, Tensor};
+use redpoll::{DType, ErrorKind, Format, Jit, Options, Result, Settings, Tensor};
 
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, words: &str) {
@@ -43,6 +43,55 @@ fn rank() {
     assert_refused(eval("[x[0]; 2, 2, 2]", 1), "rank 3 is above the limit of 2");
     assert_refused(eval("[[[x[0]]]]", 1), "rank 3 is above the limit of 2");
     assert_refused(eval("y = x", 3), "`x`: rank 3 is above the limit of 2");
+}
+
+#[test]
+fn the_default_size_follows_the_length_of_the_program() {
+    let levels = (1..60).map(|n| format!("fn g{n}(x) = g{0}(g{0}(x))\n", n - 1));
+    let text = format!("fn g0(x) = x * x + 1.0\n{}", String::from_iter(levels));
+    let limit = |settings: Settings, terms: usize| -> usize {
+        let jit = Jit::new_with(&settings).unwrap();
+        let error = jit
+            .formula::<f64, f64>(format!("{text}{}g59(x)", "x + ".repeat(terms)))
+            .map(drop)
+            .unwrap_err();
+        assert!(error.to_string().contains("`Settings::size`"), "{error}");
+        error.message().split(' ').find_map(|word| word.parse().ok()).unwrap()
+    };
+    let short = limit(Settings::new(), 1);
+    assert!((1 << 17..1 << 18).contains(&short), "{short}");
+    assert_eq!(limit(Settings::new(), 101), short + 100 * 256);
+    assert_eq!(limit(Settings::new().size(9000), 101), 9000);
+}
+
+#[test]
+fn a_kernel_is_refused_or_right_wherever_the_limit_cuts_it() {
+    let x = [0.5, -1.5, 2.5];
+    for text in [
+        "s += if x[i] > 0.0 { sin(x[i]) } else { exp(x[i]) }; y[i] = s * x[i]",
+        "y[i] max= log(abs(x[i] * x[j])) + x[(i + j) % 3]",
+        "let mut s = 0.0; for i in 0..len(x) { if x[i] > s { s += cos(x[i]) } }; [s, s]",
+        "grad(|v| { s += tanh(v[i] * v[j]); s })(x)",
+        "A[i,j] = max(x[i] * x[j], 0.0); B[i,j] += A[i,k] * A[k,j]; y[i] += B[i,j] * sin(x[j])",
+    ] {
+        let sparse = ["A", "B"].into_iter().filter(|name| text.contains(name));
+        let options =
+            sparse.fold(Options::new(), |options, name| options.format(name, Format::csr()));
+        let eval = |settings: Settings| {
+            Jit::new_with(&settings)?.kernel_with(text, &options)?.eval(&x)?.to_vec::<f64>()
+        };
+        let (expected, mut cuts) = (eval(Settings::new()).unwrap(), 0);
+        let mut sizes = std::iter::successors(Some(1), |size| Some(size + 1 + size / 50));
+        let found = sizes.find_map(|size| match eval(Settings::new().size(size)) {
+            Ok(found) => Some(found),
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Limit, "at {size}: {error}");
+                cuts += usize::from(error.message().contains("instructions"));
+                None
+            }
+        });
+        assert!(found == Some(expected) && cuts > 0, "{text}: {found:?} after {cuts}");
+    }
 }
 
 #[test]
