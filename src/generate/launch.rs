@@ -29,9 +29,9 @@ impl Generator<'_> {
     pub(super) fn run(&mut self, nests: &[Nest]) {
         let first = &nests[0];
         if self.is_refused() {
-            if first.target.is_empty() {
-                let value = self.b.constant(Scalar::zero(self.program.dtype(first.body)));
-                self.tensors.insert(first.tensor, Held::scalar(value));
+            // Later actions expect every word of a result, a sparse one's arrays included.
+            for nest in nests {
+                self.take(nest.tensor, |this, dtype| this.b.constant(Scalar::zero(dtype)));
             }
             return;
         }

@@ -90,9 +90,21 @@ fn parsed(text: &str) -> Option<(Jit, &str, Kernel)> {
     allowed(jit.kernel(text)).map(|kernel| (jit, text, kernel))
 }
 
+/// Compiles under a `size` so low that it often stops some pass halfway.
+fn cut(text: &str, inputs: &[Tensor]) -> Option<()> {
+    let jit =
+        Jit::new_with(&Settings::new().size((8 << (text.len() % 7)) + text.len() / 2)).unwrap();
+    let kernel = allowed(jit.kernel(text))?;
+    if text.contains("yield") {
+        return allowed(kernel.task::<Vec<Tensor>>(inputs)).map(drop);
+    }
+    allowed(kernel.compile(inputs, &mut vec![Tensor::default(); kernel.outputs().len()][..]))
+}
+
 fn check(jit: &Jit, text: &str, kernel: &Kernel, compares: bool) -> Option<()> {
     let inputs =
         fenced(Side::Back, || Vec::from_iter(kernel.inputs().map(|name| argument(text, name))));
+    cut(text, &inputs);
     if text.contains("yield") {
         return resume(kernel, &inputs);
     }

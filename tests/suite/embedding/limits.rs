@@ -73,6 +73,8 @@ fn a_kernel_is_refused_or_right_wherever_the_limit_cuts_it() {
         "let mut s = 0.0; for i in 0..len(x) { if x[i] > s { s += cos(x[i]) } }; [s, s]",
         "grad(|v| { s += tanh(v[i] * v[j]); s })(x)",
         "A[i,j] = max(x[i] * x[j], 0.0); B[i,j] += A[i,k] * A[k,j]; y[i] += B[i,j] * sin(x[j])",
+        "A[i,j] = x[i] * x[j]; for n in 0..len(x) { A[i,j] = A[i,j] * sin(x[j]) }; y[i] += A[i,j]",
+        "A[i,j] = x[i] * x[j]; if x[0] > 0.0 { A[i,j] = A[i,j] * x[j] }; y[i] += A[i,j]",
     ] {
         let sparse = ["A", "B"].into_iter().filter(|name| text.contains(name));
         let options =
