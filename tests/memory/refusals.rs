@@ -34,35 +34,34 @@ fn programs() {
     is_cheap("limit of 32", 1, || run(&format!("[x[0]; {}]", ["1"; 1000].join(","))));
 }
 
-/// Short programs that double at each line.
-fn explosions() -> [String; 7] {
+/// Short programs that double at each line, each with the megabytes that refusing it may take at a low `size`.
+fn explosions() -> [(isize, String); 7] {
     let doubling = |ty: &str, call: &str| -> String {
         let levels = (1..60)
             .map(|n| format!("fn g{n}(x{ty}) = {}\n", call.replace('f', &format!("g{}", n - 1))));
         format!("fn g0(x{ty}) = sin(x)\n{}g59(x)", String::from_iter(levels))
     };
+    let twice = |times: usize| "let f = |v| f(f(v))\n".repeat(times);
+    let nests = "let f = |v| { s += sin(v[i]); y[i] = cos(s * v[i]); y }";
     [
-        doubling(": f64[_]", "f(f(x))"),
-        doubling("", "f(x) + f(2 * x)"),
-        doubling("", "(f(x), f(x))"),
-        format!("let f = |v| sin(v)\n{}f(x)", "let f = |v| f(f(v))\n".repeat(60)),
-        format!("{}|v| exp(sin(v) * v){}(x[0])", "grad(".repeat(40), ")".repeat(40)),
+        (16, doubling(": f64[_]", "f(f(x))")),
+        (16, doubling("", "f(x) + f(2 * x)")),
+        (16, doubling("", "(f(x), f(x))")),
+        (16, format!("let f = |v| sin(v)\n{}f(x)", twice(60))),
+        (16, format!("{}|v| exp(sin(v) * v){}(x[0])", "grad(".repeat(40), ")".repeat(40))),
         // These have few expressions and many instructions: in one function, and in many.
-        format!("let f = |v| sin(v)\n{}f(x[0])", "let f = |v| f(f(v))\n".repeat(14)),
-        format!(
-            "let f = |v| {{ s += sin(v[i]); y[i] = cos(s * v[i]); y }}\n{}f(x)",
-            "let f = |v| f(f(v))\n".repeat(10)
-        ),
+        (24, format!("let f = |v| sin(v)\n{}f(x[0])", twice(14))),
+        (24, format!("{nests}\n{}f(x)", twice(10))),
     ]
 }
 
 #[test]
 fn programs_that_explode() {
-    for (settings, megabytes) in [(Settings::new().size(20_000), 24), (Settings::new(), 200)] {
-        let jit = Jit::new_with(&settings).unwrap();
-        for text in explosions() {
-            is_cheap("limit", megabytes, || jit.kernel(text)?.eval(&[1.0]));
-        }
+    let (low, default) =
+        (Jit::new_with(&Settings::new().size(20_000)).unwrap(), Jit::new().unwrap());
+    for (megabytes, text) in explosions() {
+        is_cheap("limit", megabytes, || low.kernel(&text)?.eval(&[1.0]));
+        is_cheap("limit", 200, || default.kernel(&text)?.eval(&[1.0]));
     }
 }
 
