@@ -8,6 +8,9 @@ use crate::error::{Error, Result, error};
 use crate::tensor::{DType, Scalar, reserve};
 
 const PIECE: usize = 4096;
+
+/// The rest of a longer line is passed over, and must be a comment. A compressed file can hold a line of any length.
+const LONGEST_LINE: usize = 1 << 20;
 /// No valid line has this many fields.
 const MOST_FIELDS: usize = 64;
 
@@ -29,14 +32,18 @@ impl<R: BufRead> Lines<R> {
         self.bytes.clear();
         self.number += 1;
         // It is read in pieces, so that there is room for each.
-        while self.bytes.last() != Some(&b'\n') {
+        while self.bytes.last() != Some(&b'\n') && self.bytes.len() < LONGEST_LINE {
             let len = self.bytes.len();
             reserve(&mut self.bytes, len + PIECE)?;
             if (&mut self.reader).take(PIECE as u64).read_until(b'\n', &mut self.bytes)? == 0 {
                 break;
             }
         }
+        if self.number == 1 && self.bytes.starts_with(&[0x1f, 0x8b]) {
+            return Err(self.error("the file is compressed by gzip, so its name must end in .gz"));
+        }
         let is_line = !self.bytes.is_empty();
+        let is_cut = self.bytes.len() >= LONGEST_LINE && !self.bytes.ends_with(b"\n");
         if self.number == 1 && matches!(self.bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
             return Err(self.error("the text is UTF-16, but must be UTF-8"));
         }
@@ -45,6 +52,15 @@ impl<R: BufRead> Lines<R> {
         }
         if self.bytes.trim_ascii().contains(&b'\r') {
             return Err(self.error("lines must end with a line feed, not a carriage return alone"));
+        }
+        if is_cut {
+            if !self.bytes.iter().any(|&byte| self.comments.contains(&byte.into())) {
+                return Err(error!(
+                    Limit,
+                    "line {}: it is longer than the limit of {LONGEST_LINE} bytes", self.number
+                ));
+            }
+            self.reader.skip_until(b'\n')?;
         }
         Ok(is_line)
     }
@@ -97,15 +113,18 @@ impl<R: BufRead> Lines<R> {
     }
 
     pub fn value(&self, field: &str, dtype: DType) -> Result<Scalar> {
-        let value = match dtype {
-            DType::I64 => field.parse().ok().map(Scalar::I64),
-            DType::U64 => field.parse().ok().map(Scalar::U64),
-            // Fortran writes exponents with a D.
-            _ => field
-                .parse()
-                .or_else(|_| field.replace(['d', 'D'], "e").parse())
-                .ok()
-                .map(Scalar::F64),
+        // Fortran writes exponents with a D.
+        let float = || field.parse().or_else(|_| field.replace(['d', 'D'], "e").parse()).ok();
+        let value = if dtype.is_float() {
+            float().map(Scalar::F64)
+        } else {
+            // Other writers give integers as `1.0` or `1e3`. From 2⁵³ on, a float may have been rounded.
+            let digits = field.trim_end_matches('0').strip_suffix('.').unwrap_or(field);
+            let whole = || {
+                float().filter(|value: &f64| value.fract() == 0.0 && value.abs() < 2f64.powi(53))
+            };
+            let integer = digits.parse().ok().or_else(|| Some(whole()? as i128));
+            integer.and_then(|integer| Scalar::exactly(dtype, integer).ok())
         };
         value.ok_or_else(|| self.error(format!("`{field:.60}` is not a valid {dtype}")))
     }

@@ -1,4 +1,5 @@
 //! Reads and writes tensors as NumPy `.npy`, Matrix Market `.mtx` and FROSTT `.tns` files.
+//! A name that goes on with `.gz` stands for such a file compressed by gzip.
 //!
 //! ```
 //! use redpoll::{Format, View, io};
@@ -15,15 +16,18 @@ mod npy;
 mod tns;
 
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
 pub use mtx::{read_mtx, write_mtx};
 pub use npy::{read_npy, write_npy};
 pub use tns::{read_tns, write_tns};
 
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::tensor::{Blueprint, DType, Entries, Entry, Format, Scalar, Tensor, View};
 
 enum FileKind {
@@ -32,12 +36,39 @@ enum FileKind {
     Tns,
 }
 
+impl FileKind {
+    fn read(self, reader: impl BufRead, format: &Format) -> Result<Tensor> {
+        match self {
+            FileKind::Npy => read_npy(reader, format),
+            FileKind::Mtx => read_mtx(reader, format),
+            FileKind::Tns => read_tns(reader, format),
+        }
+    }
+
+    fn write(self, writer: impl Write, tensor: &View<'_>) -> Result<()> {
+        let mut writer = BufWriter::new(writer);
+        match self {
+            FileKind::Npy => write_npy(&mut writer, tensor)?,
+            FileKind::Mtx => write_mtx(&mut writer, tensor)?,
+            FileKind::Tns => write_tns(&mut writer, tensor)?,
+        }
+        Ok(writer.flush()?)
+    }
+}
+
+fn is_gzip(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+}
+
 fn kind(path: &Path) -> Result<FileKind> {
-    match path.extension().map(|extension| extension.to_ascii_lowercase()) {
+    let inner = if is_gzip(path) { &path.with_extension("") } else { path };
+    match inner.extension().map(|extension| extension.to_ascii_lowercase()) {
         Some(extension) if extension == "npy" => Ok(FileKind::Npy),
         Some(extension) if extension == "mtx" => Ok(FileKind::Mtx),
         Some(extension) if extension == "tns" => Ok(FileKind::Tns),
-        _ => Err(error!(Unsupported, "the name must end in .npy, .mtx or .tns")),
+        _ => {
+            Err(error!(Unsupported, "the name must end in .npy, .mtx or .tns, with or without .gz"))
+        }
     }
 }
 
@@ -52,9 +83,8 @@ fn from_entries(
     shape: &[usize],
     format: &Format,
 ) -> Result<Tensor> {
-    let sum = |a, b| Scalar::from_bits(dtype, a).plus(Scalar::from_bits(dtype, b)).to_bits();
     let fill = format.fill_as(dtype)?.unwrap_or(Scalar::zero(dtype));
-    entries.build(&Blueprint::new(dtype, format, shape.len())?, shape, fill, sum)
+    entries.summed(&Blueprint::new(dtype, format, shape.len())?, shape, fill)
 }
 
 /// The entries for a file in which whatever is not listed is 0.
@@ -83,10 +113,19 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
 /// not list.
 pub fn load_as(path: impl AsRef<Path>, format: &Format) -> Result<Tensor> {
     let path = path.as_ref();
-    let read = || match (kind(path)?, BufReader::new(File::open(path)?)) {
-        (FileKind::Npy, file) => read_npy(file, format),
-        (FileKind::Mtx, file) => read_mtx(file, format),
-        (FileKind::Tns, file) => read_tns(file, format),
+    let read = || {
+        let (kind, file) = (kind(path)?, BufReader::new(File::open(path)?));
+        if !is_gzip(path) {
+            return kind.read(file, format);
+        }
+        let mut inflated = BufReader::new(MultiGzDecoder::new(file));
+        // The checksum comes after the last byte.
+        let tensor = kind
+            .read(&mut inflated, format)
+            .and_then(|tensor| Ok(inflated.fill_buf().map(|_| tensor)?));
+        tensor.map_err(
+            |error| if error.kind() == ErrorKind::Io { error.context("gzip") } else { error },
+        )
     };
     read().map_err(|error| error.context(path.display()))
 }
@@ -120,14 +159,14 @@ pub fn save<P: AsRef<Path>>(files: &[(P, View<'_>)]) -> Result<()> {
                 std::process::id(),
                 NEXT.fetch_add(1, Ordering::Relaxed)
             ));
-            let mut file = BufWriter::new(File::create_new(&draft)?);
+            let file = File::create_new(&draft)?;
             drafts.0.push(draft);
-            match kind {
-                FileKind::Npy => write_npy(&mut file, tensor)?,
-                FileKind::Mtx => write_mtx(&mut file, tensor)?,
-                FileKind::Tns => write_tns(&mut file, tensor)?,
+            if !is_gzip(path) {
+                return kind.write(file, tensor);
             }
-            Ok(file.flush()?)
+            let mut deflated = GzEncoder::new(file, Compression::default());
+            kind.write(&mut deflated, tensor)?;
+            Ok(deflated.try_finish()?)
         };
         write().map_err(|error| error.context(path.display()))?;
     }

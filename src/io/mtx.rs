@@ -6,7 +6,6 @@ use super::lines::Lines;
 use super::{from_entries, listed, nonzeros};
 use crate::error::{Result, error};
 use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count, try_push};
-use crate::world::Prim;
 
 /// CSR takes memory for each row, so a header gets no more rows than these, or than its entries justify.
 const FREE_ROWS: usize = 1 << 22;
@@ -126,7 +125,12 @@ pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
 
 /// The element across the diagonal from one that the file holds.
 fn mirrored(symmetry: Symmetry, value: Scalar) -> Result<Scalar> {
-    Ok(if symmetry == Symmetry::Skew { Prim::Neg.eval(&[value])? } else { value })
+    match value {
+        _ if symmetry != Symmetry::Skew => Ok(value),
+        Scalar::F64(value) => Ok(Scalar::F64(-value)),
+        _ => Scalar::exactly(value.dtype(), -value.to_i128())
+            .map_err(|error| error.context("across the diagonal")),
+    }
 }
 
 fn coordinates(
@@ -139,7 +143,9 @@ fn coordinates(
     let mut entries = Entries::default();
     entries.clear(shape.len());
     lines.each_entry(count, |lines| {
-        let fields = lines.fields(shape.len() + usize::from(banner.field.is_some()), "an entry")?;
+        // Some writers put a value on a pattern's line. As in SciPy, the banner decides.
+        let has_value = banner.field.is_some() || lines.all_fields()?.len() == shape.len() + 1;
+        let fields = lines.fields(shape.len() + usize::from(has_value), "an entry")?;
         let mut at = [0; 2];
         for ((field, &extent), at) in fields.iter().zip(shape).zip(&mut at) {
             let index = lines.count(field)?;

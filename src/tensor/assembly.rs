@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::draft::Draft;
 use super::entries::accumulate;
 use super::part::{Line, Lines, Order};
-use super::values::try_resize;
+use super::values::{held_bytes, try_resize};
 use super::{Blueprint, Entries, IndexWidth, Level, Part, Scalar, Scale, Tensor, Tier, View};
 use super::{reserve, try_push};
 use crate::error::{Result, error};
@@ -83,6 +83,11 @@ fn begin(part: &mut Part, draft: &mut Draft, leaf: Option<Tier>, order: &Order) 
 }
 
 impl Assembly {
+    pub fn held_bytes(&self) -> usize {
+        let parts = self.parts.iter().chain([&self.transposed]).map(Part::held_bytes);
+        self.entries.held_bytes() + parts.chain(self.runs.iter().map(held_bytes)).sum::<usize>()
+    }
+
     /// Starts a result in the memory of `old`, with room for `parts` parts. The first is begun.
     pub fn open(
         &mut self,

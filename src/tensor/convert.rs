@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::draft::Draft;
+use super::entries::Duplicates;
 use super::layout::check_shape;
 use super::sparse::Sparse;
 use super::values::{Sealed as _, try_copied};
@@ -13,20 +14,38 @@ use super::{
 use crate::error::{ErrorKind, Result, error};
 
 impl Entries {
-    /// The tensor of these entries, which lie within `shape`. `combine` joins the bits of duplicates.
-    pub fn build(
+    /// The tensor of these entries, which lie within `shape`, with duplicates summed.
+    pub fn summed(
         &mut self,
         blueprint: &Blueprint,
         shape: &[usize],
         fill: Scalar,
-        mut combine: impl FnMut(u64, u64) -> u64,
+    ) -> Result<Tensor> {
+        self.build(blueprint, shape, fill, |at, words| {
+            let values = words.map(|word| Scalar::from_bits(blueprint.dtype, word));
+            let sum = Scalar::sum(blueprint.dtype, values);
+            sum.map(Scalar::to_bits)
+                .map_err(|error| error.context(format_args!("the entries at {at:?}")))
+        })
+    }
+
+    /// Like [`Self::summed`], but `join` gives the value of duplicates.
+    fn build(
+        &mut self,
+        blueprint: &Blueprint,
+        shape: &[usize],
+        fill: Scalar,
+        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<u64>,
     ) -> Result<Tensor> {
         check_shape(shape)?;
         let draft = Draft::new(Tensor::default(), blueprint, shape, fill);
         draft.sort(self)?;
-        self.combine(|first, later| {
-            if blueprint.storage.pattern && first == later { first } else { combine(first, later) }
-        });
+        self.join(|at, words| {
+            let mut last = None;
+            let mut is_new =
+                |word: &u64| !blueprint.storage.pattern || last.replace(*word) != Some(*word);
+            join(at, &mut words.filter(&mut is_new))
+        })?;
         draft.build(blueprint, self).map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => error.help(
                 "dense and bitmap levels take memory for every coordinate; `dcsr` and `csf` do not",
@@ -36,9 +55,34 @@ impl Entries {
     }
 }
 
+/// A caller's entries, with the blueprint and the fill of their tensor.
+fn listed<T: Element>(
+    shape: &[usize],
+    format: &Format,
+    entries: impl IntoIterator<Item = (impl AsRef<[usize]>, T)>,
+) -> Result<(Entries, Blueprint, Scalar)> {
+    check_shape(shape)?;
+    let blueprint = Blueprint::new(T::DTYPE, &format.or(Format::csf), shape.len())?;
+    let fill = format.fill_as(T::DTYPE)?.unwrap_or(Scalar::zero(T::DTYPE));
+    let mut list = Entries::default();
+    list.clear(shape.len());
+    for (number, (at, value)) in entries.into_iter().enumerate() {
+        let at = at.as_ref();
+        if at.len() != shape.len() || at.iter().zip(shape).any(|(at, extent)| at >= extent) {
+            return Err(error!(
+                OutOfRange,
+                "entry {number} is at {at:?}, outside the shape {shape:?}"
+            ));
+        }
+        list.push(at, value.to_word())?;
+    }
+    Ok((list, blueprint, fill))
+}
+
 impl Tensor {
     /// Builds a tensor from coordinates and values, in any order. Duplicates are summed, except in a
-    /// pattern. The elements that are not listed are the format's fill, or 0. Open levels are compressed.
+    /// pattern, and a sum that does not fit `T` is an error. The elements that are not listed are the
+    /// format's fill, or 0. Open levels are compressed.
     ///
     /// ```
     /// use redpoll::{Format, Tensor};
@@ -53,8 +97,8 @@ impl Tensor {
         format: &Format,
         entries: impl IntoIterator<Item = (impl AsRef<[usize]>, T)>,
     ) -> Result<Tensor> {
-        let sum = |a: T, b: T| T::from_word(Scalar::plus(a.into(), b.into()).to_bits());
-        Tensor::from_entries_with(shape, format, entries, sum)
+        let (mut list, blueprint, fill) = listed(shape, format, entries)?;
+        list.summed(&blueprint, shape, fill)
     }
 
     /// Like [`from_entries`](Self::from_entries), but `combine` joins duplicates, in the order given.
@@ -64,23 +108,9 @@ impl Tensor {
         entries: impl IntoIterator<Item = (impl AsRef<[usize]>, T)>,
         mut combine: impl FnMut(T, T) -> T,
     ) -> Result<Tensor> {
-        check_shape(shape)?;
-        let blueprint = Blueprint::new(T::DTYPE, &format.or(Format::csf), shape.len())?;
-        let fill = format.fill_as(T::DTYPE)?.unwrap_or(Scalar::zero(T::DTYPE));
-        let mut list = Entries::default();
-        list.clear(shape.len());
-        for (number, (at, value)) in entries.into_iter().enumerate() {
-            let at = at.as_ref();
-            if at.len() != shape.len() || at.iter().zip(shape).any(|(at, extent)| at >= extent) {
-                return Err(error!(
-                    OutOfRange,
-                    "entry {number} is at {at:?}, outside the shape {shape:?}"
-                ));
-            }
-            list.push(at, value.to_word())?;
-        }
-        list.build(&blueprint, shape, fill, |a, b| {
-            combine(T::from_word(a), T::from_word(b)).to_word()
+        let (mut list, blueprint, fill) = listed(shape, format, entries)?;
+        list.build(&blueprint, shape, fill, |_, words| {
+            Ok(words.map(T::from_word).reduce(&mut combine).unwrap_or_default().to_word())
         })
     }
 
@@ -133,6 +163,6 @@ impl View<'_> {
                 }
             }
         }
-        entries.build(&blueprint, shape, fill, |first, _| first)
+        entries.summed(&blueprint, shape, fill)
     }
 }

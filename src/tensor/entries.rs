@@ -2,7 +2,7 @@
 //!
 //! Every buffer keeps its memory, so that a warm call does not allocate.
 
-use super::values::try_resize;
+use super::values::{held_bytes, try_resize};
 use super::{Tier, View, try_push};
 use crate::error::Result;
 
@@ -55,6 +55,11 @@ impl Entries {
     pub fn clear(&mut self, rank: usize) {
         self.table.rank = rank;
         self.table.words.clear();
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        let words = self.arrays.iter().chain([&self.table.words]).map(held_bytes);
+        words.sum::<usize>() + held_bytes(&self.items) + held_bytes(&self.spare)
     }
 
     pub fn len(&self) -> usize {
@@ -131,19 +136,29 @@ impl Entries {
         Ok(())
     }
 
-    /// Joins sorted items that have the same coordinates, from the first to the last.
-    pub(super) fn combine(&mut self, mut combine: impl FnMut(u64, u64) -> u64) {
-        let table = &mut self.table;
-        self.items.dedup_by(|later, first| {
-            let repeats = table.coordinates(later) == table.coordinates(first);
-            if repeats {
-                table.words[first.row + table.rank] =
-                    combine(table.value(first), table.value(later)) as usize;
+    /// Joins sorted items that have the same coordinates. `join` gets those, and the values in order.
+    pub(super) fn join(
+        &mut self,
+        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<u64>,
+    ) -> Result<()> {
+        let (Entries { table, items, .. }, mut kept, mut start) = (self, 0, 0);
+        while let Some(&first) = items.get(start) {
+            let at = table.coordinates(&first);
+            let count =
+                items[start..].iter().take_while(|item| table.coordinates(item) == at).count();
+            if count > 1 {
+                let mut values = items[start..start + count].iter().map(|item| table.value(item));
+                table.words[first.row + table.rank] = join(at, &mut values)? as usize;
             }
-            repeats
-        });
+            (items[kept], kept, start) = (first, kept + 1, start + count);
+        }
+        items.truncate(kept);
+        Ok(())
     }
 }
+
+/// The bits of two or more values that have the same coordinates.
+pub(super) type Duplicates<'a> = &'a mut dyn Iterator<Item = u64>;
 
 /// Turns counts into running totals.
 pub(super) fn accumulate(counts: &mut [usize]) {

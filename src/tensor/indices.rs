@@ -61,6 +61,13 @@ macro_rules! index_types {
                 Ok(match &self.0 { $(Array::$variant(array) => try_copied(array)?.into()),* })
             }
 
+            pub(super) fn held_bytes(&self) -> usize {
+                match &self.0 {
+                    $(Array::$variant(Cow::Owned(array)) => super::values::held_bytes(array),)*
+                    _ => 0,
+                }
+            }
+
             pub(super) fn address(&self) -> usize {
                 match &self.0 { $(Array::$variant(array) => array.as_ptr().expose_provenance()),* }
             }

@@ -3,6 +3,16 @@
 use super::{Element, Format, Indices, SparseIndex, View};
 use crate::error::{Error, Result};
 
+/// A slice of a matrix keeps the offsets of the whole, so only then are these copied.
+fn from_zero<I: SparseIndex>(starts: &[I], position: impl Fn(&I) -> usize) -> Indices<'_> {
+    match starts.first().map(&position) {
+        Some(first @ 1..) => {
+            starts.iter().map(|at| position(at).wrapping_sub(first)).collect::<Vec<_>>().into()
+        }
+        _ => Indices::from(starts),
+    }
+}
+
 /// Needs the feature `sprs`.
 #[cfg(feature = "sprs")]
 impl<'a, T, I, P> TryFrom<sprs::CsMatViewI<'a, T, I, P>> for View<'a>
@@ -17,13 +27,7 @@ where
         let format = if matrix.is_csr() { Format::csr() } else { Format::csc() };
         let shape = [matrix.rows(), matrix.cols()];
         let (starts, indices, values) = matrix.into_raw_storage();
-        // A slice of rows keeps the offsets of the whole matrix, so only then are these copied.
-        let starts = match starts.first().map(|first| first.index()) {
-            Some(first @ 1..) => {
-                starts.iter().map(|at| at.index() - first).collect::<Vec<_>>().into()
-            }
-            _ => Indices::from(starts),
-        };
+        let starts = from_zero(starts, |at| at.index());
         View::sparse(&shape, &format, [starts, indices.into()], values)
     }
 }
@@ -44,8 +48,10 @@ macro_rules! faer_views {
                 if pattern.$counts().is_some() {
                     return Err(crate::error::error!(Unsupported, "the matrix is not compressed"));
                 }
-                let arrays = [pattern.$starts(), pattern.$indices()].map(Indices::from);
-                View::sparse(&[pattern.nrows(), pattern.ncols()], &Format::$format(), arrays, values)
+                let starts = pattern.$starts();
+                let stored = starts[0].zx()..starts[starts.len() - 1].zx();
+                let arrays = [from_zero(starts, |at| at.zx()), pattern.$indices()[stored.clone()].into()];
+                View::sparse(&[pattern.nrows(), pattern.ncols()], &Format::$format(), arrays, &values[stored])
             }
         }
     )*};

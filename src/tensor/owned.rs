@@ -135,6 +135,12 @@ impl Tensor {
                 .sum::<usize>()
     }
 
+    /// The memory that it holds, with the spare room of its arrays.
+    pub(crate) fn held_bytes(&self) -> usize {
+        let arrays = self.sparse.iter().flat_map(|sparse| &sparse.arrays);
+        self.values.held_bytes() + arrays.map(super::Indices::held_bytes).sum::<usize>()
+    }
+
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape

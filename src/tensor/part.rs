@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::entries::{Item, accumulate};
-use super::values::{Slice, Values, try_resize};
+use super::values::{Slice, Values, held_bytes, try_resize};
 use super::{DType, Entries, IndexWidth, Indices, Scalar};
 use crate::error::Result;
 
@@ -77,6 +77,14 @@ impl Default for Part {
 }
 
 impl Part {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.coordinates.held_bytes()
+            + self.values.held_bytes()
+            + held_bytes(&self.fibres)
+            + self.pending.held_bytes()
+            + held_bytes(&self.slots)
+    }
+
     pub(super) fn begin(&mut self, order: &Order) -> Result<()> {
         self.order.extents.clone_from(&order.extents);
         (self.order.width, self.order.fill) = (order.width, order.fill);

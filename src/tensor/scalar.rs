@@ -73,6 +73,11 @@ impl Scalar {
     /// The nearest `f64`.
     pub fn to_f64(self) -> f64 {
         match self {
+            // A thread that flushes to zero would convert it to 0.
+            Scalar::F32(value) if value.to_bits() << 1 < 1 << 24 => {
+                let units = f64::from(value.to_bits() << 1 >> 1);
+                (units * const { f32::from_bits(1) as f64 }).copysign(value.into())
+            }
             Scalar::F32(value) => value.into(),
             Scalar::F64(value) => value,
             _ => self.to_i128() as f64,
@@ -107,7 +112,9 @@ impl Scalar {
     }
 
     pub(crate) fn is_zero(self) -> bool {
-        self.to_f64() == 0.0
+        // The bits say so even on a thread that takes subnormal numbers for zero.
+        let sign = if self.dtype().is_float() { 1 << (self.dtype().bits() - 1) } else { 0 };
+        self.to_bits() & !sign == 0
     }
 
     /// Equality in which the sign of a zero does not count.
@@ -123,17 +130,28 @@ impl Scalar {
     /// The value as a fill, of which a zero has no sign and a NaN no payload.
     pub(crate) fn as_fill(self) -> Scalar {
         match self.to_f64() {
-            0.0 => Scalar::zero(self.dtype()),
+            _ if self.is_zero() => Scalar::zero(self.dtype()),
             value if value.is_nan() => Scalar::from_float(self.dtype(), f64::NAN),
             _ => self,
         }
     }
 
-    /// The sum that joins duplicate entries. Integers wrap, and `bool` takes the or.
-    pub(crate) fn plus(self, other: Scalar) -> Scalar {
-        match self.dtype() {
-            dtype if dtype.is_float() => Scalar::from_float(dtype, self.to_f64() + other.to_f64()),
-            dtype => Scalar::from_int(dtype, self.to_i128() + other.to_i128()),
+    /// The sum that joins duplicate entries. That of floats is taken in `f64`, and `bool` takes the or.
+    pub(crate) fn sum(dtype: DType, values: impl Iterator<Item = Scalar>) -> Result<Scalar> {
+        if dtype.is_float() {
+            return Ok(Scalar::from_float(dtype, values.map(Scalar::to_f64).sum()));
+        }
+        let sum = values.map(Scalar::to_i128).sum();
+        if dtype == DType::Bool { Ok(Scalar::Bool(sum != 0)) } else { Scalar::exactly(dtype, sum) }
+    }
+
+    /// An integer as a `dtype`, or an error if it does not fit.
+    pub(crate) fn exactly(dtype: DType, value: i128) -> Result<Scalar> {
+        let scalar = Scalar::from_int(dtype, value);
+        if scalar.to_i128() == value {
+            Ok(scalar)
+        } else {
+            Err(error!(Arithmetic, "{value} does not fit {dtype}"))
         }
     }
 

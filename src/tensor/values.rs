@@ -50,6 +50,10 @@ macro_rules! elements {
                 match self { $(Values::$variant(values) => values.as_mut_ptr().cast()),* }
             }
 
+            pub fn held_bytes(&self) -> usize {
+                match self { $(Values::$variant(values) => held_bytes(values)),* }
+            }
+
             pub fn new(dtype: DType) -> Values {
                 match dtype { $(DType::$variant => Values::$variant(Vec::new())),* }
             }
@@ -227,4 +231,9 @@ pub(crate) fn try_filled<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     try_resize(&mut values, len)?;
     Ok(values)
+}
+
+/// The memory that an array holds, with its spare room.
+pub(super) fn held_bytes<T>(values: &Vec<T>) -> usize {
+    values.capacity() * size_of::<T>()
 }

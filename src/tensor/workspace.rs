@@ -2,7 +2,7 @@
 //! that a use costs in proportion to the entries and not to the extent.
 
 use super::Part;
-use super::values::{Sealed, Values, try_resize};
+use super::values::{Sealed, Values, held_bytes, try_resize};
 use super::{Scalar, for_dtype};
 use crate::error::{Result, error};
 
@@ -33,6 +33,13 @@ impl Workspace {
     pub fn new(fill: Scalar) -> Workspace {
         let (spread, marks, list, bits, summary) = Default::default();
         Workspace { spread, fill, values: Values::new(fill.dtype()), marks, list, bits, summary }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.values.held_bytes()
+            + held_bytes(&self.marks)
+            + held_bytes(&self.list)
+            + held_bytes(&self.bits)
     }
 
     /// Makes it hold `fill` at `extent` coordinates or more.
