@@ -9,7 +9,10 @@ use std::{env, fs, io};
 
 fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if !path.is_dir() {
-        (path, fs::read(path)?).hash(hasher);
+        // Editors leave backups, and locks that are links to nothing.
+        if path.is_file() && path.extension().is_some_and(|kind| kind == "rs" || kind == "rpl") {
+            (path, fs::read(path)?).hash(hasher);
+        }
         return Ok(());
     }
     let mut paths =
@@ -26,7 +29,7 @@ fn main() -> io::Result<()> {
         .output()?
         .stdout
         .hash(&mut hasher);
-    ["TARGET", "CARGO_ENCODED_RUSTFLAGS"].map(env::var_os).hash(&mut hasher);
+    ["TARGET", "CARGO_ENCODED_RUSTFLAGS", "CARGO_CFG_FEATURE"].map(env::var_os).hash(&mut hasher);
     println!(
         "cargo::rerun-if-changed=src\ncargo::rustc-env=REDPOLL_BUILD={:016x}",
         hasher.finish()

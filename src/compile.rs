@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::codegen::{self, Backend, Isa, Object};
 use crate::error::{Error, ErrorKind, Result};
-use crate::generate::{Module, Target, generate};
+use crate::generate::{Module, generate};
 use crate::ir::{Program, verify};
 use crate::lower::lower;
 use crate::resume::state_machine;
 use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
-use crate::tensor::{DType, Specialising, Tag};
+use crate::tensor::{Specialising, Tag};
 use crate::transform::{Freedom, transform};
 use crate::trial::try_local_claims;
 use crate::world::{Log, World};
@@ -60,9 +60,15 @@ enum Product {
     Module(Module, Log),
 }
 
-/// A bug in the compiler must not take the host program down.
+/// Runs a part of the compiler, whatever the thread's stack and floating-point mode. A bug in it must
+/// not take the host program down.
 pub(crate) fn contained<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+    /// The recursion that does not go through `with_stack` is bounded by the limit on nesting, and fits in this.
+    const STACK: usize = 1 << 20;
+    let result = crate::runtime::enter(STACK, || catch_unwind(AssertUnwindSafe(body)));
+    // A pass may have taken an interruption for a refusal, and gone on another way.
+    crate::watch::poll()?;
+    result.unwrap_or_else(|payload| {
         Err(Error::from_panic(ErrorKind::Internal, "the compiler", payload))
     })
 }
@@ -110,11 +116,7 @@ impl Spec {
         }
         shown!(Loops, plan);
         shown!(Storage, plan.explain());
-        let module = generate(
-            &plan,
-            signature,
-            Target { contracts: self.freedom.regroups(DType::F64), ..isa.target },
-        )?;
+        let module = generate(&plan, signature, isa.target)?;
         shown!(Machine, module);
         shown!(Cranelift, codegen::clif_text(&module, isa));
         shown!(Assembly, codegen::assembly_text(&module, isa)?);

@@ -8,6 +8,7 @@ mod error;
 mod limits;
 mod stress;
 mod tensor;
+mod watch;
 mod weak;
 
 // From text to typed IR.

@@ -24,7 +24,10 @@ pub(crate) const MAX_SIZE: usize = 1 << 28;
 pub(crate) const SIZE_HELP: &str = "`Settings::size` raises the limit";
 
 /// Scalars, tensors and functions in one tuple, at all its depths.
-pub(crate) const MAX_PARTS: usize = 256;
+pub(crate) const MAX_PARTS: usize = 4096;
+
+/// The blocks of a Jacobian or a Hessian, which has one for each pair of a result and an argument.
+pub(crate) const MAX_BLOCKS: usize = 1 << 16;
 
 /// Calls of recursive functions that are running at once, unless a call is given another limit.
 pub(crate) const DEFAULT_DEPTH: usize = 10_000;
@@ -37,7 +40,10 @@ pub(crate) struct Caps {
     pub rank: usize,
     /// Expressions in a program after inlining.
     pub size: usize,
-    /// How far [`Caps::allow_for_term`] raises `size`.
+    /// Those of a kernel's machine code.
+    pub instructions: usize,
+    /// The ends between which [`Caps::allow_for`] moves `size`.
+    pub first_size: usize,
     pub final_size: usize,
     pub variants: usize,
 }
@@ -49,20 +55,34 @@ impl Default for Caps {
             nesting: MAX_NESTING,
             rank: MAX_RANK,
             size: 1 << 17,
+            instructions: 1 << 18,
+            first_size: 1 << 17,
             final_size: 1 << 21,
             variants: 1024,
         }
     }
 }
 
+/// How long a program is as written, which counts each part once however often it is expanded.
+#[derive(Default)]
+pub(crate) struct Length {
+    pub terms: usize,
+    /// The terms that compute something. One that is differentiated counts several times.
+    pub operations: usize,
+    /// The statements that give a tensor, each of which may become a nest of loops.
+    pub nests: usize,
+}
+
 impl Caps {
-    /// Makes room for one more term as written. So a long program compiles, while a short one that
-    /// explodes is refused early.
-    pub fn allow_for_term(&mut self) {
-        self.size = (self.size + 256).min(self.final_size);
+    /// Makes room for a program of this length. So a long one compiles, while one that explodes is refused
+    /// early, and padding it with terms that compute nothing does not put that off for long.
+    pub fn allow_for(&mut self, Length { terms, operations, nests }: &Length) {
+        let for_terms = (256 * terms).min(1 << 17);
+        self.size = (self.first_size + for_terms.max(20 * operations)).min(self.final_size);
+        self.instructions = (2 * (self.size + for_terms) + 2048 * nests).min(2 * self.final_size);
     }
 
-    /// Terms that staging goes through, in all the calls that it expands. Also the instructions of a kernel.
+    /// Terms that staging goes through, in all the calls that it expands.
     pub fn work(self) -> usize {
         2 * self.size
     }

@@ -104,6 +104,46 @@ class Run(unittest.TestCase):
                 print(f"\n{name} in f64: {worst:.2f} ULP", end=" ", flush=True)
                 self.assertLessEqual(worst, 3.5)
 
+    @unittest.skipUnless(np.finfo(np.longdouble).nmant > 60, "no extended precision")
+    def test_every_other_function_over_its_whole_range(self):
+        rng, n, special = np.random.default_rng(3), 20_000, scipy.special
+        wide = ["tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "exp2", "expm1", "log2", "log10", "cbrt"]
+        wide += ["sqrt", "floor", "ceil", "trunc", "rint", "sign", "arctan2", "hypot", "fmod", "copysign", "logaddexp"]
+        # Each has its oracle, the type that this computes in, its error in ULP, and the size below which that is absolute.
+        cases = {name: (getattr(np, name), np.longdouble, 3.5, 0) for name in wide}
+        cases |= {name: (getattr(np, name), None, 0, 0) for name in ["floor_divide", "remainder"]}
+        cases |= {
+            "logaddexp": (np.logaddexp, np.longdouble, 3.5, 1),
+            "sigmoid": (special.expit, np.longdouble, 4, "tiny"),
+            "softplus": (lambda x: np.logaddexp(x, 0), np.longdouble, 4, 0),
+            "xlogy": (special.xlogy, np.float64, 4, 0),
+            "erf": (special.erf, np.float64, 8, 0),
+            "erfc": (special.erfc, np.float64, 1000, "tiny"),
+            "lgamma": (lambda x: special.gammaln(abs(x)), np.float64, 8, 1),
+        }
+        for dtype, bits in [(np.float64, np.uint64), (np.float32, np.uint32)]:
+            with np.errstate(all="ignore"):
+                edges = [0, 1, 2, np.inf, np.nan, np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal] * 200
+                sizes = [rng.integers(0, np.iinfo(bits).max, n, bits).view(dtype), rng.uniform(0, 4, n), rng.uniform(0, 760, n), edges]
+                sizes += [1 + rng.choice([-1, 1], n) * np.exp2(rng.uniform(-50, 0, n)), np.exp2(rng.uniform(-35, 35, n))]
+                x = np.concatenate([np.asarray(size, dtype) for size in sizes])
+                x, z = (np.copysign(own, rng.choice([-1, 1], len(x))).astype(dtype) for own in [x, rng.permutation(x)])
+                for name, (oracle, exact_type, ulps, floor) in cases.items():
+                    values = dict(zip("xz", [x, z][: getattr(oracle, "nin", 1)]))
+                    if name == "lgamma":
+                        values["x"] = np.where(abs(x) < np.finfo(dtype).tiny, 1, abs(x))
+                    with self.subTest(name=name, dtype=dtype):
+                        actual = self.result(f"y = {name}({', '.join(values)})", "y", **values)
+                        exact = oracle(*(own.astype(exact_type or dtype) for own in values.values()))
+                        rounded = exact.astype(dtype)
+                        finite = np.isfinite(rounded)
+                        np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+                        least = np.finfo(dtype).tiny / np.finfo(dtype).eps if floor == "tiny" else floor
+                        unit = np.spacing(np.minimum(np.maximum(abs(rounded), dtype(least)), np.finfo(dtype).max / 2))
+                        errors = np.where(finite, abs(actual - exact) / unit, 0)
+                        at = np.argmax(errors)
+                        self.assertLessEqual(errors[at], ulps, (x[at], z[at], actual[at], exact[at]))
+
     def test_npy_types_orders_and_endianness(self):
         for code in ["?", "u1", "i4", "u4", "i8", "u8", "f4", "f8"]:
             for endianness, order in ["<C", ">F"]:

@@ -27,12 +27,12 @@ use rustc_hash::FxBuildHasher;
 
 use self::observe::span;
 use crate::codegen::{Isa, Object};
-use crate::compile::Spec;
+use crate::compile::{Spec, contained};
 use crate::error::Result;
 use crate::runtime::Executable;
 use crate::stage::Signature;
 use crate::tensor::Specialising;
-use crate::world::{Log, World};
+use crate::world::{Log, World, take_turn};
 
 const DEFAULT_BUDGET: usize = 64 << 20;
 
@@ -170,8 +170,7 @@ impl Cache {
     fn fetch(&self, program: &Program, signature: &Signature, world: &World) -> Result<Arc<Entry>> {
         let key = (program.identity.clone(), signature.without_sizes());
         let compiling = self.slots.entry(key.clone()).or_default().compiling.clone();
-        let result = {
-            let _turn = compiling.lock();
+        let result = take_turn(&compiling).and_then(|_turn| {
             let mut has_others = false;
             let cached = self.slots.get(&key).and_then(|slot| {
                 let valid = slot.entries.iter().filter(|entry| entry.is_valid_in(world));
@@ -186,10 +185,11 @@ impl Cache {
                     Ok(entry)
                 }
                 None => {
-                    self.admit(program, &key, if is_general { &key.1 } else { signature }, world)
+                    let signature = if is_general { &key.1 } else { signature };
+                    contained(|| self.admit(program, &key, signature, world))
                 }
             }
-        };
+        });
         drop(compiling);
         self.drop_slot_if_idle(&key);
         result
@@ -230,8 +230,9 @@ impl Cache {
     ) -> Result<Arc<Entry>> {
         let isa = Isa::get(program.spec.backend)?;
         let (object, lookups) = self.object(program, signature, world, isa)?;
-        let executable = Executable::new(object, signature.clone(), isa, program.spec.parallel)?;
-        self.perf_map.iter().for_each(|map| map.add(&executable, &program.label));
+        let (symbol, parallel) = (observe::symbol(&program.label), program.spec.parallel);
+        let executable = Executable::new(object, &symbol, signature.clone(), isa, parallel)?;
+        self.perf_map.iter().for_each(|map| map.add(&executable, &symbol));
         let entry = Arc::new(Entry {
             bytes: executable.bytes() + lookups.bytes() + 2 * key.0.len() + size_of::<Entry>(),
             executable: Arc::new(executable),

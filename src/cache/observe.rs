@@ -15,13 +15,18 @@ macro_rules! span {
 }
 pub(super) use span;
 
+/// What a profiler calls a kernel: the start of its label, on one line.
+pub(super) fn symbol(label: &str) -> String {
+    let words =
+        label.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let text = words.flat_map(|word| [" ", word]).flat_map(str::chars);
+    "redpoll:".chars().chain(text.take(101)).collect()
+}
+
 /// The file in which `perf` looks for the names of generated code.
 pub(crate) struct PerfMap(File);
 
 impl PerfMap {
-    /// The most characters of a kernel's label that a name has.
-    const NAME: usize = 100;
-
     pub fn open() -> Result<PerfMap> {
         let path = format!("/tmp/perf-{}.map", std::process::id());
         File::options()
@@ -32,12 +37,10 @@ impl PerfMap {
             .map_err(|cause| error!(Io, "{path}: {cause}"))
     }
 
-    pub(super) fn add(&self, executable: &Executable, label: &str) {
-        let words = label.split_whitespace().flat_map(|word| [" ", word]).flat_map(str::chars);
-        let (name, code) =
-            (String::from_iter(words.skip(1).take(Self::NAME)), executable.addresses());
+    pub(super) fn add(&self, executable: &Executable, symbol: &str) {
+        let code = executable.addresses();
         // One write keeps the lines of several threads apart. A profile can do without a name.
-        let _ = (&self.0)
-            .write_all(format!("{:x} {:x} redpoll: {name}\n", code.start, code.len()).as_bytes());
+        let _ =
+            (&self.0).write_all(format!("{:x} {:x} {symbol}\n", code.start, code.len()).as_bytes());
     }
 }

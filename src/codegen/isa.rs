@@ -87,7 +87,7 @@ impl Isa {
             && has("has_avx2")
             && has("has_bmi2");
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
-        let target = Target { scalar, vector, contracts: true };
+        let target = Target { scalar, vector };
         let description =
             format!("{} {} {target:?}", cranelift.triple(), list(cranelift.isa_flags()));
         Ok(Isa { cranelift, target, description })

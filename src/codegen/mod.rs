@@ -37,18 +37,25 @@ pub(crate) struct Object {
     pub frame: Option<Arc<Layout>>,
 }
 
+/// The most stack that a call takes beside its frame, for saved registers and alignment.
+const CALL_BYTES: usize = 256;
+
+/// One function, as an emitter has appended it.
+struct Emitted {
+    /// Where its instructions begin, after its constants.
+    start: usize,
+    frame_bytes: usize,
+}
+
 pub(crate) fn emit(module: Module, isa: &Isa) -> Result<Object> {
     let Module { functions, imports, sites, frame, routines, .. } = module;
-    // No frame holds more than its memory and a vector for each value, and a chain of calls
-    // between two checks of the stack passes through no function twice.
-    let frame_bytes =
-        functions.iter().map(|(_, own)| own.stack_bytes + 32 * own.values.len() + 1024).sum();
+
     let routines = routines.values().copied().collect();
     let mut object = Object {
         bytes: Vec::new(),
         functions: Vec::new(),
         routines,
-        frame_bytes,
+        frame_bytes: 0,
         imports,
         sites,
         frame,
@@ -56,10 +63,13 @@ pub(crate) fn emit(module: Module, isa: &Isa) -> Result<Object> {
     for (_, function) in &functions {
         object.bytes.resize(object.bytes.len().next_multiple_of(ALIGNMENT), 0);
         let base = object.bytes.len();
-        let start = match function.unit.emitter {
-            Emitter::Cranelift => cranelift::emit(function, isa, &mut object.bytes).map(|()| 0)?,
+        crate::watch::poll()?;
+        let Emitted { start, frame_bytes } = match function.unit.emitter {
+            Emitter::Cranelift => cranelift::emit(function, isa, &mut object.bytes)?,
             Emitter::Wide => wide::emit(function, &mut object.bytes)?,
         };
+        // A chain of calls between two checks of the stack passes through no function twice.
+        object.frame_bytes += frame_bytes + CALL_BYTES;
         object.functions.push(base + start..object.bytes.len());
     }
     Ok(object)

@@ -36,6 +36,16 @@ impl Term {
     }
 }
 
+/// How a partial derivative can be infinite at a finite point. A zero wins over that, as in the forward mode.
+#[derive(Clone, Copy, PartialEq)]
+enum Slope {
+    Ordinary,
+    /// What comes after may have flattened it, as in `1 / (1 + exp(-x))`.
+    Overflows,
+    /// What comes before may be flat there, as in `sqrt(x * x)`.
+    Vertical,
+}
+
 /// The body of a statement, ready to be differentiated.
 pub(super) struct Body {
     root: Expr,
@@ -144,7 +154,9 @@ impl Deriver<'_> {
         let varied = self.varied(root)?;
         let program = self.ir();
         let is_factor = |&expr: &Expr| {
-            program.as_prim(expr) == Some(Prim::Mul)
+            // A sum of squares often goes under a root, whose slope at 0 is infinite.
+            let args = &program.graph[expr].args;
+            program.as_prim(expr) == Some(Prim::Mul) && args[0] != args[1]
                 || matches!(program.graph[expr].op, Op::Read(_))
         };
         let is_contraction = statement.reducer.is_some()
@@ -164,6 +176,25 @@ impl Deriver<'_> {
         };
         let times = self.rules.arithmetic(Arithmetic::Times, self.ir().dtype(expr))?;
         Ok(self.ir().functions[function].definition == self.ir().functions[times].definition)
+    }
+
+    fn slope(&self, expr: Expr) -> Slope {
+        let (program, node) = (self.ir(), &self.ir().graph[expr]);
+        let Op::Call(function) = node.op else { return Slope::Ordinary };
+        match &*program.functions[function].name {
+            "exp" | "exp2" | "expm1" | "sinh" | "cosh" => Slope::Overflows,
+            "sqrt" | "cbrt" => Slope::Vertical,
+            "pow" | "power"
+                if node
+                    .args
+                    .last()
+                    .and_then(|&power| program.as_const(power))
+                    .is_none_or(|power| power.to_f64() < 1.0) =>
+            {
+                Slope::Vertical
+            }
+            _ => Slope::Ordinary,
+        }
     }
 
     /// The varied operands of a call, each with the call's partial derivative in it.
@@ -266,10 +297,12 @@ impl Deriver<'_> {
                 Op::Cast(_) => given.push((node.args[0], term)),
                 _ => {
                     // A zero that won over the other factor must win over that one's derivative too.
-                    let absorbs = self.is_times(expr)?;
+                    let slope = self.slope(expr);
+                    let absorbs = self.is_times(expr)? || slope == Slope::Vertical;
                     for (arg, partial) in self.partials_at(body, expr)? {
-                        let term = self.scaled(term.clone(), partial)?;
-                        given.push((arg, Term { has_gaps: term.has_gaps || absorbs, ..term }));
+                        let has_gaps = term.has_gaps || slope == Slope::Overflows;
+                        let scaled = self.scaled(Term { has_gaps, ..term.clone() }, partial)?;
+                        given.push((arg, Term { has_gaps: term.has_gaps || absorbs, ..scaled }));
                     }
                 }
             }

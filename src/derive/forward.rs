@@ -121,7 +121,7 @@ impl Deriver<'_> {
         let weights = self.weights(statement, &mut |_, expr| expr)?;
         if let Some(weights) = weights {
             let weighted = |this: &mut Self, tangent, element, at: &[Expr]| -> Result<Expr> {
-                let weight = this.weight(statement, weights, element, at);
+                let weight = this.weight(statement, weights, element, at)?;
                 let term = this.scaled(Term::new(tangent, true), weight)?;
                 Ok(this.guarded(&term.guard, term.value))
             };

@@ -72,6 +72,8 @@ pub(crate) enum Arithmetic {
     Neg,
     /// A product that is zero if either factor is, even if the other is NaN or infinite.
     Times,
+    /// `exp(a - y) / total`, which is an element's weight in a `logaddexp`.
+    Share,
 }
 
 /// A function's derivative in each parameter, or nothing where that is zero. Each is an expression
@@ -89,6 +91,8 @@ pub(crate) trait Rules {
     /// The rule of a function, if it has one.
     fn partials(&mut self, function: FunctionId) -> Result<Option<Partials>>;
 
+    /// Whether a function has a rule that the user wrote.
+    fn has_custom_rule(&self, function: FunctionId) -> bool;
     /// Whether a routine only marks the call of an operator that has a pullback. It takes that
     /// call's arguments and then its results, and gives those results.
     fn is_marker(&self, routine: RoutineId) -> bool;

@@ -1,6 +1,6 @@
 //! How the result of a reduction depends on each of its elements.
 
-use super::Deriver;
+use super::{Arithmetic, Deriver};
 use crate::error::Result;
 use crate::ir::{Base, Expr, FunctionId, Op, Statement, TensorId};
 use crate::world::Prim;
@@ -14,6 +14,9 @@ pub(super) enum Reduction {
     Weighted(Expr),
     /// The result is one of the elements. Those that tie for it share its derivative equally.
     Selection,
+    /// The built-in `logaddexp`. Its result may have rounded to its largest element, so the weights are
+    /// divided by their sum.
+    Softmax,
     Serial,
 }
 
@@ -23,6 +26,8 @@ pub(super) enum Weights {
     Partial(Expr),
     /// It holds how many elements tie for each result.
     Shares(TensorId),
+    /// It holds the sum of the weights for each result.
+    Normalised(TensorId),
 }
 
 impl Deriver<'_> {
@@ -38,15 +43,21 @@ impl Deriver<'_> {
         if !(laws.associative && laws.commutative) {
             return Ok(Reduction::Serial);
         }
-        let other = self.edit().param(1, dtype);
+        let (other, is_builtin) =
+            (self.edit().param(1, dtype), !self.rules.has_custom_rule(function));
         let program = self.ir();
         let mut leaves = program.post_order_by([program.functions[function].body], |_, node| {
             if node.op == Op::If { &node.args[1..] } else { &[] }
         });
         leaves.retain(|&leaf| !matches!(program.graph[leaf].op, Op::If | Op::Param(..)));
         Ok(match partials.as_ref().map(|partials| partials[0]) {
-            _ if matches!(program.function_prim(function), Some(Prim::Min | Prim::Max)) => {
+            _ if is_builtin
+                && matches!(program.function_prim(function), Some(Prim::Min | Prim::Max)) =>
+            {
                 Reduction::Selection
+            }
+            Some(_) if is_builtin && &*program.functions[function].name == "logaddexp" => {
+                Reduction::Softmax
             }
             None if leaves.is_empty() => Reduction::Selection,
             Some(Some(first))
@@ -88,21 +99,52 @@ impl Deriver<'_> {
             Reduction::Weighted(partial) => Some(Weights::Partial(partial)),
             Reduction::Serial => unreachable!("it has been written out"),
             Reduction::Selection => {
-                let shape = self.shape_of(statement.tensor);
-                let ties = self.ties(statement, statement.body, &statement.target);
-                let ties = adapt(self, ties);
-                let target: Vec<_> = statement.target.iter().map(|&at| adapt(self, at)).collect();
-                let mut count = self.statement(&statement.ranges, &target, ties);
-                count.reducer = self.sum_reducer(self.dtype_of(statement.tensor))?;
-                if let Base::Tensor(base) = statement.base {
-                    let (ranges, at) = self.axes(&shape);
-                    let start = self.read(base, &at);
-                    let ties = self.ties(statement, start, &at);
-                    count.base = Base::Tensor(self.map("ties".into(), &ranges, &at, ties));
-                }
-                Some(Weights::Shares(self.emit("ties".into(), &shape, count)))
+                let tie =
+                    |this: &mut Self, element, at: &[Expr]| Ok(this.ties(statement, element, at));
+                Some(Weights::Shares(self.tally("ties", statement, adapt, &tie)?))
+            }
+            Reduction::Softmax => {
+                let one = self.number(self.dtype_of(statement.tensor), 1.0);
+                let share =
+                    |this: &mut Self, element, at: &[Expr]| this.share(statement, element, at, one);
+                Some(Weights::Normalised(self.tally("weights", statement, adapt, &share)?))
             }
         })
+    }
+
+    /// For each result of a reduction, the sum of a `term` of each element and of the starting value.
+    fn tally(
+        &mut self,
+        name: &str,
+        statement: &Statement,
+        adapt: &mut dyn FnMut(&mut Self, Expr) -> Expr,
+        term: &impl Fn(&mut Self, Expr, &[Expr]) -> Result<Expr>,
+    ) -> Result<TensorId> {
+        let shape = self.shape_of(statement.tensor);
+        let body = term(self, statement.body, &statement.target)?;
+        let body = adapt(self, body);
+        let target: Vec<_> = statement.target.iter().map(|&at| adapt(self, at)).collect();
+        let mut sum = self.statement(&statement.ranges, &target, body);
+        sum.reducer = self.sum_reducer(self.dtype_of(statement.tensor))?;
+        if let Base::Tensor(base) = statement.base {
+            let (ranges, at) = self.axes(&shape);
+            let start = self.read(base, &at);
+            let start = term(self, start, &at)?;
+            sum.base = Base::Tensor(self.map(name.into(), &ranges, &at, start));
+        }
+        Ok(self.emit(name.into(), &shape, sum))
+    }
+
+    fn share(
+        &mut self,
+        statement: &Statement,
+        element: Expr,
+        at: &[Expr],
+        total: Expr,
+    ) -> Result<Expr> {
+        let result = self.read(statement.tensor, at);
+        let share = self.arithmetic(Arithmetic::Share, &[element, result, total])?;
+        self.expand(share, false)
     }
 
     /// Whether an element is the result at `at`. The identity never is, so that gaps stay skipped.
@@ -131,8 +173,12 @@ impl Deriver<'_> {
         weights: Weights,
         element: Expr,
         at: &[Expr],
-    ) -> Expr {
-        match weights {
+    ) -> Result<Expr> {
+        Ok(match weights {
+            Weights::Normalised(totals) => {
+                let total = self.read(totals, at);
+                self.share(statement, element, at, total)?
+            }
             Weights::Partial(partial) => {
                 let result = self.read(statement.tensor, at);
                 self.edit().bind(partial, &[element, element, result])
@@ -143,6 +189,6 @@ impl Deriver<'_> {
                     (self.is_winner(statement, element, at), self.prim(Prim::Div, one, ties));
                 self.only_if(wins, true, share)
             }
-        }
+        })
     }
 }

@@ -89,7 +89,7 @@ impl Deriver<'_> {
             seed = seed.under(self.is_last_write(statement, adapt), true);
         }
         if let Some(weights) = weights {
-            let weight = self.weight(statement, weights, statement.body, &statement.target);
+            let weight = self.weight(statement, weights, statement.body, &statement.target)?;
             seed = self.scaled(seed, weight)?;
         }
         if let Base::Tensor(base) = statement.base
@@ -151,7 +151,7 @@ impl Deriver<'_> {
             (Some(_), Some(weights)) => {
                 let (ranges, at) = self.axes(&self.shape_of(base));
                 let (seed, start) = (self.element(adjoint.value, &at), self.read(base, &at));
-                let weight = self.weight(statement, weights, start, &at);
+                let weight = self.weight(statement, weights, start, &at)?;
                 let term = self.scaled(Term::new(seed, true), weight)?;
                 let value = self.guarded(&term.guard, term.value);
                 let own = self.statement(&ranges, &at, value);

@@ -25,7 +25,9 @@ impl Deriver<'_> {
             || match self.reduction(statement)? {
                 Reduction::None | Reduction::Sum => false,
                 Reduction::Serial => true,
-                Reduction::Weighted(_) | Reduction::Selection => statement.ranges.is_empty(),
+                Reduction::Weighted(_) | Reduction::Selection | Reduction::Softmax => {
+                    statement.ranges.is_empty()
+                }
             })
     }
 

@@ -27,7 +27,7 @@ impl Generator<'_> {
             Action::Acquire(tensor, place) => self.acquire(*tensor, place),
             Action::Release(tensor) => self.release(self.tensors[tensor].holder),
             Action::Scalar(tensor, value) => {
-                let value = self.scalar(*value);
+                let value = self.invariant(*value);
                 self.tensors.insert(*tensor, Held::scalar(value));
             }
             Action::Store { tensor, target, value, place } => {
@@ -36,7 +36,7 @@ impl Generator<'_> {
             Action::Convert(conversion) => self.convert(conversion),
             Action::Run(nests) => self.run(nests),
             Action::Branch { test, arms, results } => {
-                let test = self.scalar(*test);
+                let test = self.invariant(*test);
                 let words = self.branch(test, false, |this, taken| {
                     this.body(&arms[usize::from(!taken)], results)
                 });
@@ -46,11 +46,6 @@ impl Generator<'_> {
             Action::Call(call) => self.call_action(call),
             Action::Segment(..) => unreachable!("only the entry of a task has segments"),
         }
-    }
-
-    pub(super) fn scalar(&mut self, value: Expr) -> Value {
-        let facts = Facts::new(self.program, value, None, self.target.contracts);
-        self.eval(&mut Evaluation::new(&facts, &Point::default(), &[]), value)
     }
 
     fn limit(&mut self, range: Range, place: &Place) {
@@ -118,7 +113,7 @@ impl Generator<'_> {
     }
 
     fn store(&mut self, tensor: TensorId, target: &[Expr], value: Expr, place: &Place) {
-        let (value, facts) = (self.scalar(value), Facts::plain());
+        let (value, facts) = (self.invariant(value), Facts::plain());
         let (mut state, mut position) =
             (Evaluation::new(&facts, &Point::default(), &[]), Position::root(&mut self.b));
         let coordinates: Vec<_> =
@@ -137,7 +132,7 @@ impl Generator<'_> {
 
     /// The words in which a value travels.
     pub(super) fn words(&mut self, value: Expr) -> Vec<Value> {
-        let Some(tensor) = self.program.as_whole(value) else { return vec![self.scalar(value)] };
+        let Some(tensor) = self.program.as_whole(value) else { return vec![self.invariant(value)] };
         let (held, ty) = (self.tensors[&tensor].clone(), &self.program.tensors[tensor].ty);
         let holder = held.holder.unwrap_or_else(|| self.b.word(0));
         let strides = (0..ty.rank())

@@ -1,6 +1,9 @@
 //! Casts with Rust's meaning, from the few conversions that the machine has.
 
 use super::Generator;
+use super::expr::Lanes;
+use crate::error::Place;
+use crate::ir::Fault;
 use crate::machine::Value;
 use crate::tensor::DType::{self, *};
 use crate::tensor::Scalar;
@@ -31,6 +34,50 @@ impl Generator<'_> {
             _ if from.size().max(4) == to.size() => self.b.bitcast(value, to),
             _ => self.b.convert(value, to),
         }
+    }
+
+    /// A cast between integer types that fails if it changes the value of an active lane.
+    pub(super) fn narrow(
+        &mut self,
+        value: Value,
+        [from, to]: [DType; 2],
+        lanes: Option<Lanes>,
+        place: &Place,
+    ) -> Value {
+        let misfits = |this: &mut Self, value| {
+            let [least, greatest] = [f64::NEG_INFINITY, f64::INFINITY].map(|bound| {
+                let bound = Scalar::exactly(from, Scalar::from_float(to, bound).to_i128()).ok()?;
+                Some(this.b.constant(bound))
+            });
+            let tests =
+                [least.map(|least| [value, least]), greatest.map(|greatest| [greatest, value])];
+            tests.into_iter().flatten().fold(
+                this.b.constant(Scalar::Bool(false)),
+                |any, [low, high]| {
+                    let is_outside = this.compare(Prim::Lt, low, high);
+                    this.b.or(any, is_outside)
+                },
+            )
+        };
+        let check = |this: &mut Self, value| {
+            let failed = misfits(this, value);
+            this.fail_if(failed, Some(Fault::Overflow(from, to)), &[value], place);
+        };
+        match self.b.ty(value).lanes {
+            1 => check(self, value),
+            count => {
+                let active = lanes.map_or_else(|| self.b.word(count as i64), |lanes| lanes.active);
+                let failed = misfits(self, value);
+                let is_doubtful = self.any(failed);
+                self.when(is_doubtful, true, |this| {
+                    this.each_lane(count, active, &[value], |this, _, lane| {
+                        check(this, lane[0]);
+                        None
+                    });
+                });
+            }
+        }
+        self.cast(value, from, to)
     }
 
     fn saturate(&mut self, value: Value, to: DType) -> Value {

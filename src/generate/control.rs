@@ -141,7 +141,9 @@ impl Generator<'_> {
     pub(super) fn import(&mut self, import: Import) -> Value {
         let is_same = |other: &Import| match (other, &import) {
             (Import::Host(a), Import::Host(b)) => a == b,
-            (Import::Native(a), Import::Native(b)) => Arc::ptr_eq(a, b),
+            (Import::Native(a), Import::Native(b)) => {
+                Arc::ptr_eq(a, b) || a.prim.is_some() && (a.prim, &a.params) == (b.prim, &b.params)
+            }
             (Import::Routine(a), Import::Routine(b)) => a == b,
             (Import::FrameBytes, Import::FrameBytes) => true,
             _ => false,

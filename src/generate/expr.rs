@@ -56,8 +56,9 @@ impl Point {
 pub(super) struct Facts<'a> {
     /// `None` outside a nest, where every subscript is tested and memory may change.
     pub nest: Option<&'a Nest>,
-    /// The multiplications that are part of the addition that uses them.
-    fused: FxHashSet<Expr>,
+    /// The multiplication that is part of the addition to an accumulator. No other is fused: a product that
+    /// is rounded in one place and not in another no longer cancels.
+    fused: Option<Expr>,
     /// What can be computed for two vectors at once.
     pub narrow: FxHashSet<Expr>,
     /// The sums that are computed as `a * 1 + b`.
@@ -65,31 +66,23 @@ pub(super) struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(program: &Program, root: Expr, nest: Option<&'a Nest>, contracts: bool) -> Self {
-        let mut fused = FxHashSet::default();
-        let order = if contracts { program.post_order([root]) } else { Vec::new() };
-        let mut uses: FxHashMap<Expr, usize> = FxHashMap::default();
-        for &arg in order.iter().flat_map(|&expr| &program.graph[expr].args) {
-            *uses.entry(arg).or_default() += 1;
-        }
-        for node in order.iter().map(|&expr| &program.graph[expr]) {
-            if matches!(node.op, Op::Prim(Prim::Add | Prim::Sub)) && node.dtype.is_float() {
-                // A product that is shared, or that an outer loop can compute, stays as it is.
-                let fuses = |&&arg: &&Expr| {
-                    let product = &program.graph[arg];
-                    product.op == Op::Prim(Prim::Mul)
-                        && uses[&arg] == 1
-                        && product.indices == node.indices
-                };
-                fused.extend(node.args.iter().rfind(fuses));
+    pub fn new(program: &Program, nest: &'a Nest) -> Self {
+        let sum = &program.graph[nest.body];
+        let fused = match (sum.op, &sum.args[..]) {
+            (Op::Prim(Prim::Add | Prim::Sub), &[total, term])
+                if nest.contracts && sum.dtype.is_float() =>
+            {
+                let is_accumulated = matches!(program.graph[total].op, Op::Param(..));
+                (is_accumulated && program.graph[term].op == Op::Prim(Prim::Mul)).then_some(term)
             }
-        }
-        Facts { nest, fused, ..Facts::plain() }
+            _ => None,
+        };
+        Facts { nest: Some(nest), fused, ..Facts::plain() }
     }
 
     pub fn plain() -> Self {
-        let [fused, narrow, multiplied_sums] = Default::default();
-        Facts { nest: None, fused, narrow, multiplied_sums }
+        let [narrow, multiplied_sums] = Default::default();
+        Facts { nest: None, fused: None, narrow, multiplied_sums }
     }
 
     pub fn bound(&self, access: Expr, axis: usize, point: &Point) -> Bound {
@@ -165,10 +158,13 @@ impl Generator<'_> {
                 Op::Read(_) | Op::Stored(..) => SmallVec::new(),
                 _ => node.args.clone(),
             };
-            let product = operands.iter().position(|arg| state.facts.fused.contains(arg));
-            if let Some(at) = product {
-                let product = operands.remove(at);
-                operands.insert_from_slice(at, &program.graph[product].args);
+            let product = state
+                .facts
+                .fused
+                .filter(|_| state.facts.nest.is_some_and(|nest| nest.body == expr));
+            if let Some(product) = product {
+                operands.pop();
+                operands.extend_from_slice(&program.graph[product].args);
             }
             if let Some(&missing) = operands.iter().find(|arg| !is_known(arg)) {
                 pending.push(missing);
@@ -176,7 +172,11 @@ impl Generator<'_> {
             }
             let args: Values = operands.iter().map(|arg| state.known[arg]).collect();
             let value = match product {
-                Some(at) => self.fused(node.op == Op::Prim(Prim::Sub), at == 0, &args),
+                Some(_) => {
+                    let factor =
+                        if node.op == Op::Prim(Prim::Sub) { self.negate(args[1]) } else { args[1] };
+                    self.b.mul_add(factor, args[2], args[0])
+                }
                 None if state.facts.multiplied_sums.contains(&expr) => self.scale_add(
                     args[1],
                     if node.op == Op::Prim(Prim::Sub) { -1.0 } else { 1.0 },
@@ -205,17 +205,6 @@ impl Generator<'_> {
         )
     }
 
-    /// The sum or difference of a product, whose factors are first or last in `args`, and a value.
-    fn fused(&mut self, subtracts: bool, product_first: bool, args: &[Value]) -> Value {
-        let [mut a, b, mut c] =
-            if product_first { [args[0], args[1], args[2]] } else { [args[1], args[2], args[0]] };
-        if subtracts {
-            let negated = if product_first { &mut c } else { &mut a };
-            *negated = self.negate(*negated);
-        }
-        self.b.mul_add(a, b, c)
-    }
-
     /// Whether what is left to evaluate of `arms` can be evaluated even if it is not wanted.
     fn is_harmless(&self, state: &Evaluation<'_>, arms: &[Expr]) -> bool {
         let program = self.program;
@@ -225,7 +214,7 @@ impl Generator<'_> {
         remaining.into_iter().filter(|expr| !state.known.contains_key(expr)).all(|expr| {
             let node = &program.graph[expr];
             match node.op {
-                Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) => false,
+                Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Narrow(_) => false,
                 Op::Padded(tensor) => {
                     !program.tensors[tensor].ty.is_sparse()
                         && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
@@ -279,6 +268,17 @@ impl Generator<'_> {
                 results[result]
             }
             Op::Repeat(function) => self.by_doubling(function, [args[0], args[1], args[2]]),
+            Op::Narrow(dtype) => {
+                self.narrow(args[0], [program.dtype(node.args[0]), dtype], state.point.lanes, place)
+            }
+            Op::Prim(_)
+                if self.b.lanes(args) > 1
+                    && let Some(dtype) = super::lanes::halves_type(program, expr) =>
+            {
+                let factors = [args[0], args[1]].map(|factor| self.b.bitcast(factor, dtype));
+                let product = self.b.lanewise(machine::Op::MulHalves, dtype, &factors);
+                self.b.bitcast(product, node.dtype)
+            }
             Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),
             Op::If if self.b.ty(args[0]).is_vector() => self.by_lanes(state, expr),
             Op::If => self.lazy_branch(state, args[0], [node.args[1], node.args[2]]),

@@ -7,6 +7,7 @@ use crate::ir::{Expr, Op, Program};
 use crate::loops::{Bound, Nest};
 use crate::machine::Unit;
 use crate::tensor::DType::{self, *};
+use crate::tensor::Scalar;
 use crate::world::Prim;
 
 /// Vector work must outweigh each operation that goes lane by lane by this much.
@@ -63,6 +64,7 @@ pub(super) fn lane_count(program: &Program, nest: &Nest, unit: Unit) -> usize {
         widest = node.args.iter().map(|&arg| program.dtype(arg).size()).fold(widest, usize::max);
         match node.op {
             _ if !has_vector_form(program, expr, unit) => lanewise += 1,
+            Op::Narrow(_) => vector_cost += 2,
             Op::Prim(prim) => {
                 vector_cost += prim.cost();
                 // It computes in `f64`.
@@ -154,11 +156,26 @@ pub(super) fn has_vector_form(program: &Program, expr: Expr, unit: Unit) -> bool
         Op::Cast(to) => has_vector_cast(operand(), to),
         Op::Prim(Prim::Rem) => false,
         Op::Prim(Prim::Div | Prim::Pow) => operand().is_float(),
-        Op::Prim(Prim::Mul) => !matches!(operand(), I64 | U64),
+        Op::Prim(Prim::Mul) => {
+            !matches!(operand(), I64 | U64) || halves_type(program, expr).is_some()
+        }
         Op::Prim(Prim::Shl | Prim::Shr) => program.as_const(node.args[1]).is_some(),
         Op::Prim(Prim::Floor | Prim::Ceil | Prim::Trunc | Prim::Round) => unit.rounding,
         _ => true,
     }
+}
+
+/// The type in which [`MulHalves`](crate::machine::Op::MulHalves) gives a 64-bit product, if its factors are small enough.
+pub(super) fn halves_type(program: &Program, product: Expr) -> Option<DType> {
+    let node = &program.graph[product];
+    let fits = |factor: Expr, half| match program.graph[factor].op {
+        Op::Const(value) => Scalar::exactly(half, value.to_i128()).is_ok(),
+        Op::Cast(_) => program.dtype(program.graph[factor].args[0]).promotes_to(half),
+        _ => false,
+    };
+    (node.op == Op::Prim(Prim::Mul) && matches!(node.dtype, I64 | U64)).then_some(())?;
+    let mut types = [(I32, I64), (U32, U64)].into_iter();
+    types.find(|&(half, _)| node.args.iter().all(|&factor| fits(factor, half))).map(|types| types.1)
 }
 
 fn has_vector_cast(from: DType, to: DType) -> bool {

@@ -297,7 +297,7 @@ impl Generator<'_> {
     }
 
     /// Whether a test holds in any lane.
-    fn any(&mut self, test: Value) -> Value {
+    pub(super) fn any(&mut self, test: Value) -> Value {
         match self.b.ty(test).is_vector() {
             true => self.b.emit(Op::Any, Type::scalar(DType::Bool), &[test], Motion::Free),
             false => test,

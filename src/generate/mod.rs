@@ -48,8 +48,6 @@ use crate::stage::Signature;
 pub(crate) struct Target {
     pub scalar: Unit,
     pub vector: Unit,
-    /// Whether a multiplication and an addition may be fused.
-    pub contracts: bool,
 }
 
 #[derive(Default)]
@@ -114,11 +112,12 @@ pub(crate) fn generate(plan: &Plan, signature: &Signature, target: Target) -> Re
     let result = generator.entry(signature);
     let entry = generator.finish(result);
     module.functions.push(("entry".into(), entry));
-    if module.instructions > plan.program.caps.work() {
+    crate::watch::poll()?;
+    if module.instructions > plan.program.caps.instructions {
         return Err(error!(
             Limit,
             "the kernel needs more than the limit of {} instructions",
-            plan.program.caps.work()
+            plan.program.caps.instructions
         )
         .help(SIZE_HELP));
     }
@@ -178,9 +177,10 @@ impl<'a> Generator<'a> {
         Generator { plan, program: &plan.program, module, target, b, tensors, ranges, counters }
     }
 
-    /// Whether the module has outgrown its limit. From then on nests are left out, and expressions are 0.
+    /// Whether the module has outgrown its limit, or the compile must stop. From then on nests are left out, and expressions are 0.
     fn is_refused(&self) -> bool {
-        self.module.instructions + self.b.function.values.len() > self.program.caps.work()
+        self.module.instructions + self.b.function.values.len() > self.program.caps.instructions
+            || crate::watch::poll().is_err()
     }
 
     fn finish(self, result: Option<Value>) -> Function {

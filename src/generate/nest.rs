@@ -100,7 +100,7 @@ impl Generator<'_> {
     pub(super) fn nest(&mut self, nest: &Nest, lanes: usize) -> Option<Value> {
         self.poll_start(nest);
         self.collapse(nest);
-        let mut facts = Facts::new(self.program, nest.body, Some(nest), nest.contracts);
+        let mut facts = Facts::new(self.program, nest);
         facts.narrow = super::lanes::narrow_parts(self.program, nest, lanes, self.b.unit());
         facts.multiplied_sums =
             super::lanes::multiplied_sums(self.program, nest, lanes, self.b.unit());

@@ -10,9 +10,10 @@ use super::nest::{Front, Walk};
 use crate::error::Place;
 use crate::ir::{Fault, IndexId};
 use crate::loops::{Bound, Nest};
-use crate::machine::abi::{Header, Watch};
+use crate::machine::abi::Header;
 use crate::machine::{Motion, Value};
 use crate::tensor::Level;
+use crate::watch::Watch;
 
 /// Beside a body of this cost, a look at each step is free.
 const POLLED_COST: u32 = 25;

@@ -9,9 +9,10 @@ use super::{Generator, Held};
 use crate::error::Place;
 use crate::ir::{Call, Callee, Fault, Operand, RoutineId, TensorId};
 use crate::loops::{Action, Body};
-use crate::machine::abi::{Header, Host, Import, Watch};
+use crate::machine::abi::{Header, Host, Import};
 use crate::machine::{Motion, Type, Value};
 use crate::tensor::DType;
+use crate::watch::Watch;
 use crate::world::Factorisation;
 
 impl Generator<'_> {

@@ -108,7 +108,7 @@ impl Generator<'_> {
             Some(test) => {
                 // The way to the segment that follows is the one without a jump.
                 let far = usize::from(ports.leaps[0].next == Next::Segment(at + 1));
-                let test = self.scalar(test);
+                let test = self.invariant(test);
                 let test = if far == 1 { self.b.not(test) } else { test };
                 self.branch(test, true, |this, taken| {
                     vec![this.leap(at, ports, if taken { far } else { 1 - far }, stack)]
@@ -126,7 +126,7 @@ impl Generator<'_> {
                 Move::Store(word, value) => {
                     let (dtype, (base, offset)) =
                         (self.program.dtype(value), self.word(word, stack));
-                    let (value, address) = (self.scalar(value), self.b.at(base, offset));
+                    let (value, address) = (self.invariant(value), self.b.at(base, offset));
                     self.b.store(dtype, value, address, None);
                 }
             }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use super::Generator;
 use super::launch::{Closure, STREAMED_ROW};
 use crate::loops::Nest;
-use crate::machine::abi::{Header, Host};
+use crate::machine::abi::{Header, Host, Import};
 use crate::machine::{Motion, Value};
 use crate::stress::threshold;
 use crate::tensor::DType;
@@ -72,6 +72,7 @@ impl Generator<'_> {
                 grain,
                 apart,
                 this.holder(lead),
+                this.import(Import::FrameBytes),
             ];
             let (status, shares) = this.host_call(Host::Parallel, &words, DType::I64);
             vec![status, shares]

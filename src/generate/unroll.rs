@@ -5,6 +5,7 @@ use super::expr::Lanes;
 use super::nest::{Front, SERIAL_BLOCK, Walk};
 use crate::loops::{Loop, LoopKind};
 use crate::machine::Value;
+use crate::tensor::Scalar;
 use crate::world::Prim;
 
 /// For a [blocked](crate::loops::Reduction::blocked) reduction, the blocks of a [`LoopKind::Block`] grow so that there are about this many.
@@ -190,23 +191,74 @@ impl Generator<'_> {
         range: [Value; 2],
         size: i64,
         accumulators: Vec<Value>,
-        body: impl FnOnce(&mut Self, [Value; 2], &[Value]) -> Vec<Value>,
+        body: impl Fn(&mut Self, [Value; 2], &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
-        let already_blocked = front.first_block.is_some() && front.depth == walk.nest.fold_depth;
         if accumulators.is_empty()
             || !walk.reduction().blocked
-            || already_blocked
             || self.known_length(range).is_some_and(|length| length <= size as usize)
         {
             return body(self, range, &accumulators);
         }
         let step = self.b.word(size);
-        let block = |this: &mut Self, start, totals: &[Value]| {
+        let mut is_long = self.b.constant(Scalar::Bool(true));
+        // Inside a `LoopKind::Block` the range is short, unless the whole is very long.
+        if front.first_block.is_some() && front.depth == walk.nest.fold_depth {
+            let length = self.b.sub(range[1], range[0]);
+            is_long = self.b.lt(step, length);
+        }
+        self.branch(is_long, true, |this, is_long| match is_long {
+            true => this.block_by_block(walk, range, step, &accumulators, &body),
+            false => body(this, range, &accumulators),
+        })
+    }
+
+    fn block_by_block(
+        &mut self,
+        walk: &Walk<'_>,
+        range: [Value; 2],
+        step: Value,
+        accumulators: &[Value],
+        body: &impl Fn(&mut Self, [Value; 2], &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (count, starts) = (accumulators.len(), self.block_starts(walk, accumulators));
+        let block = |this: &mut Self, start, carried: &[Value]| {
             let full = this.b.add(start, step);
-            let (end, identities) = (this.b.min(full, range[1]), this.identities(walk, front));
-            let partials = body(this, [start, end], &identities);
-            this.combine_each(walk, totals, &partials)
+            let end = this.b.min(full, range[1]);
+            let partials = body(this, [start, end], &carried[count..]);
+            this.end_block(walk, &carried[..count], &partials)
         };
-        self.count(range, step, &accumulators, block).1
+        let mut last = self.count(range, step, &[accumulators, &starts].concat(), block).1;
+        last.truncate(count);
+        last
+    }
+
+    /// What the first block starts from, for each of the totals.
+    pub(super) fn block_starts(&mut self, walk: &Walk<'_>, totals: &[Value]) -> Vec<Value> {
+        let identity = self
+            .b
+            .constant(walk.reduction().identity.expect("a regrouped reduction has an identity"));
+        totals.iter().map(|&total| self.b.splat(identity, self.b.ty(total).lanes)).collect()
+    }
+
+    /// The totals after a block, and then what the next one starts from. For a sum, that is what
+    /// rounding has just lost, so that any number of blocks is as accurate as one.
+    pub(super) fn end_block(
+        &mut self,
+        walk: &Walk<'_>,
+        totals: &[Value],
+        partials: &[Value],
+    ) -> Vec<Value> {
+        let (sums, mut starts) =
+            (self.combine_each(walk, totals, partials), self.block_starts(walk, totals));
+        if self.program.as_prim(walk.reduction().combine) == Some(Prim::Add) {
+            for (at, start) in starts.iter_mut().enumerate() {
+                let added = self.b.sub(sums[at], totals[at]);
+                let lost = self.b.sub(partials[at], added);
+                let (size, infinity) = (self.magnitude(lost), self.b.float(lost, f64::INFINITY));
+                let is_finite = self.b.lt(size, infinity);
+                *start = self.b.select(is_finite, lost, *start);
+            }
+        }
+        [sums, starts].concat()
     }
 }

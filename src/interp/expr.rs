@@ -199,6 +199,13 @@ impl Machine<'_> {
                 return Err(transformed());
             }
             Op::Cast(dtype) => (scalars[0].cast(dtype), origin),
+            Op::Narrow(dtype) => {
+                let misfit = |_| {
+                    Fault::Overflow(scalars[0].dtype(), dtype)
+                        .error([scalars[0].to_bits() as i64, 0])
+                };
+                (Scalar::exactly(dtype, scalars[0].to_i128()).map_err(misfit)?, origin)
+            }
             Op::Prim(prim) => (prim.eval(&scalars)?, origin),
             Op::Call(function) => return self.call(function, operands),
             Op::Native(native) => (self.program.natives[native].call(&scalars)?, origin),

@@ -38,6 +38,8 @@ pub(crate) enum Op {
     /// One result of a routine whose results are all scalars.
     Invoke(RoutineId, usize),
     Cast(DType),
+    /// A cast between integer types, or an error if it would change the value.
+    Narrow(DType),
     Prim(Prim),
     Call(FunctionId),
     Native(NativeId),
@@ -153,6 +155,10 @@ impl Program {
         let dtype = match op {
             Op::Const(value) => value.dtype(),
             Op::Param(_, dtype) | Op::Cast(dtype) => dtype,
+            Op::Narrow(dtype) => {
+                can_fail = true;
+                dtype
+            }
             Op::Index(index) => {
                 indices.push(index);
                 DType::I64
@@ -231,6 +237,7 @@ impl Program {
                 None => None,
             },
             (Op::Cast(dtype), Some(values)) => Some(values[0].cast(dtype)),
+            (Op::Narrow(dtype), Some(values)) => Scalar::exactly(dtype, values[0].to_i128()).ok(),
             (Op::Prim(prim), Some(values)) => prim.eval(&values).ok(),
             (Op::Native(native), Some(values)) if self.natives[native].total => {
                 self.natives[native].call(&values).ok()
@@ -243,8 +250,10 @@ impl Program {
         }
     }
 
-    /// Refuses a program that has outgrown the limits, of which `latest` is the newest part.
+    /// Refuses a program that has outgrown the limits, of which `latest` is the newest part. Whatever
+    /// makes a program grow comes by here, so this is also where a deadline stops it.
     pub fn check_size(&self, latest: Expr) -> Result<()> {
+        crate::watch::poll()?;
         let size = self.caps.size;
         if self.graph.len() > size {
             let error = error!(Limit, "the program has more than the limit of {size} expressions");
@@ -294,6 +303,18 @@ impl Program {
 
     pub fn cast(&mut self, expr: Expr, dtype: DType) -> Expr {
         self.fold(Op::Cast(dtype), &[expr], &Place::Unknown)
+    }
+
+    /// See [`Op::Narrow`].
+    pub fn narrow(&mut self, mut expr: Expr, dtype: DType, place: &Place) -> Expr {
+        let node = &self.graph[expr];
+        if matches!(node.op, Op::Cast(wide) if self.dtype(node.args[0]).promotes_to(wide)) {
+            expr = node.args[0];
+        }
+        match self.dtype(expr).promotes_to(dtype) {
+            true => self.cast(expr, dtype),
+            false => self.fold(Op::Narrow(dtype), &[expr], place),
+        }
     }
 
     pub fn as_const(&self, expr: Expr) -> Option<Scalar> {

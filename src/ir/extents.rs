@@ -49,6 +49,10 @@ impl Extents {
     }
 
     pub fn learn(&mut self, requirement: &Requirement) {
+        if let super::Fault::Unexplained { .. } = requirement.fault {
+            // Its sides are equal only as a way to state a test.
+            return;
+        }
         let [a, b] = requirement.extents.map(|extent| self.find(extent));
         if a != b {
             Rc::make_mut(&mut self.parent).insert(a.max(b), a.min(b));

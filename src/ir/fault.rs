@@ -6,6 +6,7 @@ use crate::error::{Error, error};
 use crate::limits::MAX_EXTENT;
 use crate::syntax::Name;
 use crate::tensor::{DType, Scalar};
+use crate::watch::Interrupt;
 use crate::world::ArithmeticFault;
 
 /// A failure whose values are known only at run time. Each variant says which two it takes.
@@ -13,6 +14,13 @@ use crate::world::ArithmeticFault;
 pub(crate) enum Fault {
     /// The two extents. `sources` describe where they come from.
     Disagree { index: Name, sources: [String; 2] },
+    /// Likewise, for extents that may differ by a shift.
+    Unexplained { index: Name, sources: [String; 2] },
+    /// The bits of an integer of the first type, which does not fit the second.
+    Overflow(
+        #[serde(with = "crate::tensor::stored")] DType,
+        #[serde(with = "crate::tensor::stored")] DType,
+    ),
     /// The subscript and the extent.
     OutOfRange { tensor: Name, axis: usize },
     /// The bits of the dividend.
@@ -31,13 +39,6 @@ pub(crate) enum Fault {
     Interrupted,
 }
 
-/// Why a call must stop. None is 0.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Interrupt {
-    Cancelled = 1,
-    Deadline = 2,
-}
-
 impl Fault {
     #[cold]
     pub fn error(&self, [a, b]: [i64; 2]) -> Error {
@@ -48,7 +49,15 @@ impl Fault {
                     "the extents of `{index}` disagree: {a} from {first}, but {b} from {second}"
                 )
             }
-            Fault::OutOfRange { tensor, axis } => {
+            Fault::Unexplained { index, sources: [first, second] } => {
+error!(Extent, "the extents of `{index}` differ by more than its shifts explain: {a} from {first}, but {b} from {second}")
+.help(format!("to use a part of the longer one, give a range, as in `for {index} in 0..n`"))
+}
+Fault::Overflow(from, to) => {
+error!(Arithmetic, "{} does not fit {to}", Scalar::from_bits(*from, a as u64))
+.help("use a wider type; or to wrap, cast with `as`, or sum with `wrapping_add=`")
+}
+Fault::OutOfRange { tensor, axis } => {
                 error!(
                     OutOfRange,
                     "index {a} is out of range for axis {axis} of `{tensor}`, whose extent is {b}"
@@ -71,10 +80,7 @@ impl Fault {
             Fault::Depth(name) => {
                 error!(Limit, "`{name}` recurses deeper than the limit of {a} calls")
             }
-            Fault::Interrupted if a == Interrupt::Deadline as i64 => {
-                error!(TimedOut, "the deadline passed")
-            }
-            Fault::Interrupted => error!(Cancelled, "the call was cancelled"),
+            Fault::Interrupted => Interrupt::error(a as usize),
         }
     }
 }

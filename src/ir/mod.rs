@@ -31,7 +31,7 @@ pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, ea
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
-pub(crate) use fault::{Fault, Interrupt};
+pub(crate) use fault::Fault;
 pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;

@@ -410,6 +410,9 @@ impl<'a> Parser<'a> {
             }
             (_, "[", Some((_, tensor))) => (Op::Read(tensor), self.list(Self::expr)),
             (.., Some((_, tensor))) => return self.program.value_of(tensor),
+            _ if let Some(dtype) = token.strip_prefix("fit_").and_then(DType::from_name) => {
+                (Op::Narrow(dtype), self.list(Self::expr))
+            }
             _ if self.names.contains_key(token) => return self.names[token],
             _ => match (
                 DType::from_name(token),

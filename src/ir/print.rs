@@ -94,6 +94,7 @@ impl Program {
                 format!("pad({}[{}], {})", self.tensor_label(tensor), list(subscripts), pad[0])
             }
             Op::Cast(dtype) => format!("{dtype}({all})"),
+            Op::Narrow(dtype) => format!("fit_{dtype}({all})"),
             Op::Prim(prim) => format!("{prim}({all})"),
             Op::Call(function) => format!("{}({all})", self.function_label(function)),
             Op::Native(native) => {

@@ -282,7 +282,7 @@ impl Verifier<'_> {
                 };
                 program.routines[routine].params.iter().map(dtype).collect()
             }
-            Op::Cast(_) => vec![operands.first().copied().unwrap_or(node.dtype)],
+            Op::Cast(_) | Op::Narrow(_) => vec![operands.first().copied().unwrap_or(node.dtype)],
             Op::Prim(prim) => vec![operands[0]; prim.arity()],
             Op::Call(callee) => program.functions[callee].params.to_vec(),
             Op::Absorbing(callee) => {

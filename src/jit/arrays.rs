@@ -2,7 +2,7 @@
 
 use super::{Jit, Kernel, Options, Variant};
 use crate::cache::Handle;
-use crate::compile::Stage;
+use crate::compile::{Stage, contained};
 use crate::error::{ErrorKind, Result, error, list};
 use crate::runtime::Limits;
 use crate::stage::Source as Script;
@@ -112,6 +112,11 @@ impl ArrayFunction {
         self.call(inputs, |inputs| self.kernel.eval(inputs))
     }
 
+    /// See [`Kernel::eval_within`].
+    pub fn eval_within(&self, limits: &Limits, inputs: impl Inputs) -> Result<Tensor> {
+        self.call(inputs, |inputs| self.kernel.eval_within(limits, inputs))
+    }
+
     /// See [`Kernel::compile`].
     pub fn compile(&self, inputs: impl Inputs, outputs: impl Outputs) -> Result<()> {
         self.kernel.compile(Borrowed(&self.with_data(inputs)?), outputs)
@@ -155,7 +160,7 @@ impl Jit {
         sharing: Sharing,
     ) -> Result<ArrayFunction> {
         let Graph { script, names, data, mut structure, places } =
-            Graph::new(inputs, outputs, options.output_names())?;
+            contained(|| Graph::new(inputs, outputs, options.output_names()))?;
         if sharing == Sharing::SameLines {
             structure += &places;
         }
@@ -170,10 +175,31 @@ impl Jit {
 
     /// Like [`freeze`](Self::freeze), with options.
     pub fn freeze_with<A: Arrays>(&self, arrays: A, options: &Options) -> Result<A::Frozen> {
+        self.freeze_under(None, arrays, options)
+    }
+
+    /// Like [`freeze_with`](Self::freeze_with), within limits. The token and the deadline also stop compiling.
+    pub fn freeze_within<A: Arrays>(
+        &self,
+        limits: &Limits,
+        arrays: A,
+        options: &Options,
+    ) -> Result<A::Frozen> {
+        limits.compiling(|| self.freeze_under(Some(limits), arrays, options))
+    }
+
+    fn freeze_under<A: Arrays>(
+        &self,
+        limits: Option<&Limits>,
+        arrays: A,
+        options: &Options,
+    ) -> Result<A::Frozen> {
         let mut results = vec![Tensor::default(); arrays.nodes().len()];
         if !results.is_empty() {
             let mut run = |sharing| {
-                self.array_function(&(), &arrays, options, sharing)?.run((), &mut results[..])
+                let function = self.array_function(&(), &arrays, options, sharing)?;
+                function
+                    .call((), |inputs| function.kernel.run_under(limits, inputs, &mut results[..]))
             };
             match run(Sharing::SameStructure) {
                 Err(error)

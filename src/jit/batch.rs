@@ -48,7 +48,7 @@ impl Batch {
     }
 
     /// Adds the operators in `text`, one or more `fn` and `rule` items. It is an error if one with the same
-    /// name and parameter types exists.
+    /// name and parameter types exists, or if a built-in one would always win over it.
     pub fn define(self, text: &str) -> Batch {
         self.with([Edit::Text { text: text.into(), replaces: false }])
     }

@@ -61,10 +61,9 @@ impl Origin<'_> {
     pub(super) fn script(self, inputs: &[Name], outputs: &[Name], caps: Caps) -> Result<Script> {
         match self {
             Origin::Text(text) => parse_kernel(text, caps),
-            Origin::Function(function) => Ok(Script {
-                functions: Vec::new(),
-                body: call_of(function.unit(), inputs, outputs),
-            }),
+            Origin::Function(function) => {
+                Ok(Script { body: call_of(function.unit(), inputs, outputs), ..Script::default() })
+            }
         }
     }
 }

@@ -6,7 +6,8 @@ use crate::error::{Place, Result, error};
 use crate::syntax::{DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions};
 use crate::trial::{inapplicable, try_property};
 use crate::world::{
-    Body, DefinitionId, Overload, Params, Property, Rule, World, derivative_of, overlaid,
+    ArgType, Body, DefinitionId, Overload, ParamElement, ParamType, Params, Property, Rule, World,
+    derivative_of, overlaid,
 };
 
 pub(super) enum Edit {
@@ -158,12 +159,19 @@ impl Editor {
                 .at(&place)
                 .help("to replace it, redefine it"));
         }
+        if let Some(builtin) = winning_builtin(&overloads, &overload).filter(|_| !replaces) {
+            return Err(error!(Definition, "`{overload}` would lose to the built-in `{builtin}`")
+.at(&place)
+.help("to replace the built-in ones, redefine it; to add to them, give its parameters types"));
+        }
         // Otherwise the typed overloads would keep winning, and the redefinition would do nothing.
+        let is_scalar = |param: &ParamType| matches!(param, ParamType::Array(_, Some(0)));
         let covers = |other: &Params| {
             replaces
-                && params.is_untyped()
+                && params.leave_types_open()
                 && params.takes(other.fixed.len())
                 && (other.rest.is_none() || params.rest.is_some())
+                && (params.is_untyped() || other.fixed.iter().all(is_scalar))
         };
         overloads.retain(|other| other.params != *params && !covers(&other.params));
         let claim = |property| Claim {
@@ -237,6 +245,20 @@ impl Editor {
             Ok(found)
         }
     }
+}
+
+/// A built-in overload that would be preferred to `new` for scalars which both take as they are.
+fn winning_builtin(existing: &[Arc<Overload>], new: &Overload) -> Option<Arc<Overload>> {
+    let mut builtins = existing.iter().rev().filter(|other| other.is_builtin);
+    let wins = |builtin: &&Arc<Overload>| {
+        let scalar = |param: &ParamType| match *param {
+            ParamType::Array(ParamElement::Known(dtype), Some(0)) => Some(ArgType::typed(dtype)),
+            _ => None,
+        };
+        let args: Option<Vec<_>> = builtin.params.fixed.iter().map(scalar).collect();
+        args.is_some_and(|args| new.params.fit_exactly(&args))
+    };
+    builtins.find(wins).cloned()
 }
 
 fn declare(world: &mut World, Claim { key, definitions, property, .. }: &Claim) -> Result<()> {

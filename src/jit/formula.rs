@@ -128,15 +128,16 @@ impl<A: Arguments, R: Element> Formula<A, R> {
     #[inline(always)]
     fn call_under(&mut self, limits: Option<&Limits>, arguments: A) -> Result<R> {
         if self.handle.generation.load(Ordering::Acquire) != self.generation {
-            self.reload()?;
+            self.reload(limits)?;
         }
         self.caller.call(arguments.into_words(), limits).map(R::from_word)
     }
 
     #[cold]
     #[inline(never)]
-    fn reload(&mut self) -> Result<()> {
-        *self = Formula::new(self.handle.clone())?;
+    fn reload(&mut self, limits: Option<&Limits>) -> Result<()> {
+        let fetch = || Formula::new(self.handle.clone());
+        *self = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
         Ok(())
     }
 

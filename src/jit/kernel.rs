@@ -106,7 +106,7 @@ impl Kernel {
         self.run_under(None, inputs, outputs)
     }
 
-    /// Like [`run`](Self::run), within limits. Compiling is not subject to them.
+    /// Like [`run`](Self::run), within limits. The token and the deadline also stop compiling.
     pub fn run_within(
         &self,
         limits: &Limits,
@@ -117,7 +117,7 @@ impl Kernel {
     }
 
     #[inline(always)]
-    fn run_under(
+    pub(super) fn run_under(
         &self,
         limits: Option<&Limits>,
         inputs: impl Inputs,
@@ -141,7 +141,9 @@ impl Kernel {
         inputs: &impl Inputs,
         outputs: &mut impl Outputs,
     ) -> Result<()> {
-        let (entry, _) = self.handle.fetch(&self.signature(inputs, outputs)?)?;
+        let signature = self.signature(inputs, outputs)?;
+        let fetch = || self.handle.fetch(&signature);
+        let (entry, _) = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
         Callable::run(
             &[(Callable::new(entry.executable.clone()), ())],
             inputs,
@@ -179,6 +181,13 @@ impl Kernel {
     pub fn eval(&self, inputs: impl Inputs) -> Result<Tensor> {
         let mut result = Tensor::default();
         self.run(inputs, &mut result)?;
+        Ok(result)
+    }
+
+    /// Like [`eval`](Self::eval), within limits.
+    pub fn eval_within(&self, limits: &Limits, inputs: impl Inputs) -> Result<Tensor> {
+        let mut result = Tensor::default();
+        self.run_within(limits, inputs, &mut result)?;
         Ok(result)
     }
 

@@ -47,7 +47,7 @@ use crate::world::{NativeFn, Property, World, WorldId};
 /// ```
 /// let jit = redpoll::Jit::new()?;
 /// jit.define("fn cube(x) = x * x * x")?;
-/// assert_eq!(jit.kernel("s += cube(x[i])")?.eval(&[1, 2])?.as_slice::<i32>()?, [9]);
+/// assert_eq!(jit.kernel("s += cube(x[i])")?.eval(&[1, 2])?.as_slice::<i64>()?, [9]);
 /// # Ok::<(), redpoll::Error>(())
 /// ```
 #[derive(Clone)]
@@ -65,8 +65,10 @@ impl Jit {
 
     /// Like [`new`](Self::new), with other limits or a cache on disk.
     pub fn new_with(settings: &Settings) -> Result<Jit> {
-        Isa::get(Backend::default())?;
-        let world = World::builtin().with_caps(settings.caps()?);
+        let world = contained(|| {
+            Isa::get(Backend::default())?;
+            Ok(World::builtin().with_caps(settings.caps()?))
+        })?;
         let folder = settings.folder()?;
         let perf_map = settings.perf_map.then(PerfMap::open).transpose()?;
         Ok(Jit { cache: Arc::new(Cache::new(world, folder, perf_map)), writer: Arc::default() })
@@ -74,7 +76,7 @@ impl Jit {
 
     fn handle(&self, code: impl Code, options: &Options) -> Result<Arc<Handle>> {
         let caps = self.cache.latest.load().caps;
-        Ok(Handle::new(&self.cache, options.program(code.origin(), caps)?))
+        Ok(Handle::new(&self.cache, contained(|| options.program(code.origin(), caps))?))
     }
 
     /// Makes a kernel from text or from a [`Function`]. It is compiled at its first call, for the

@@ -239,6 +239,14 @@ impl Options {
                 "the kernel reads `{name}`, but the inputs given are ({})", list(inputs) ).at(&names.places[name])
 .help(format!("a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`")));
         }
+        let chooses_outputs = self.outputs.is_some() || !names.has_value;
+        if let Some(slip) = names
+            .slips
+            .iter()
+            .find(|slip| !(outputs.contains(&slip.unread) || slip.may_be_spare && chooses_outputs))
+        {
+            return Err(slip.error.clone());
+        }
         for group in [&[&inputs[..], constants].concat(), outputs] {
             let mut seen = rustc_hash::FxHashSet::default();
             if let Some(name) = group.iter().find(|&name| !seen.insert(name)) {

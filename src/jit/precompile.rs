@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use super::Jit;
 use crate::cache::Handle;
 use crate::error::{Error, Result};
+use crate::runtime::{pool_threads, share_out};
 use crate::stage::Signature;
+use crate::watch::{watched, watching};
 
 /// A kernel with the types of some arguments, for [`Jit::precompile`]. See [`Kernel::variant`](crate::Kernel::variant).
 #[derive(Clone)]
@@ -61,16 +62,15 @@ impl Jit {
         variants: &[Variant],
         progress: impl FnMut(Progress<'_>) + Send,
     ) -> Result<()> {
-        let state = Mutex::new((0, progress));
-        let compile = |(position, variant): (usize, &Variant)| {
-            let result = variant.compile();
-            let (done, progress) = &mut *state.lock();
+        let (state, watches) = (Mutex::new((0, progress, Vec::new())), watched());
+        share_out(variants.len(), pool_threads(), |position| {
+            let error = watching(&watches, || variants[position].compile()).err();
+            let (done, progress, errors) = &mut *state.lock();
             *done += 1;
-            progress(Progress { position, done: *done, error: result.as_ref().err() });
-            result
-        };
-        let results: Vec<_> =
-            variants.par_iter().enumerate().with_max_len(1).map(compile).collect();
-        results.into_iter().collect()
+            progress(Progress { position, done: *done, error: error.as_ref() });
+            errors.extend(error.map(|error| (position, error)));
+        });
+        let (.., errors) = state.into_inner();
+        errors.into_iter().min_by_key(|error| error.0).map_or(Ok(()), |first| Err(first.1))
     }
 }

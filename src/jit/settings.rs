@@ -33,7 +33,7 @@ impl Settings {
     /// Keeps compiled code in this folder, so that later processes need not compile it.
     ///
     /// **The folder is trusted like executable code.** Whoever can write to it can run anything in your
-    /// process. Its checksums guard against accidents only.
+    /// process. So on Unix, one that another user owns or can write to is refused.
     pub fn disk_cache(self, folder: impl Into<PathBuf>) -> Settings {
         Settings { folder: Some(folder.into()), ..self }
     }
@@ -64,10 +64,9 @@ impl Settings {
     }
 
     /// The most expressions in a kernel after inlining, which bounds the time and the memory of compiling
-    /// it: 2²⁸ at most. The default follows the program's length: 2¹⁷, and 256 for each term as
-    /// written, up to 2²¹.
+    /// it: 2²⁸ at most. The default follows the program's length, from 2¹⁷ to 2²¹.
     pub fn size(self, size: usize) -> Settings {
-        Settings { caps: Caps { size, final_size: size, ..self.caps }, ..self }
+        Settings { caps: Caps { size, first_size: size, final_size: size, ..self.caps }, ..self }
     }
 
     /// For how many signatures one kernel may hold code at once: 1,024 by default.

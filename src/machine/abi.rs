@@ -5,7 +5,6 @@
 //! number of the [`Site`] at which it failed.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +12,7 @@ use crate::error::Place;
 use crate::ir::Fault;
 use crate::tensor::DType::{self, F64, I64, U32};
 use crate::tensor::{Blueprint, Delivery};
+use crate::watch::Watch;
 use crate::world::Native;
 
 #[derive(Clone, Copy)]
@@ -56,15 +56,6 @@ pub(crate) struct Header {
     pub status: u32,
 }
 
-/// The limits of a call that generated code checks.
-#[derive(Debug)]
-#[repr(C)]
-pub(crate) struct Watch {
-    /// 0, or an [`Interrupt`](crate::ir::Interrupt). Loops and recursive calls read it.
-    pub stop: AtomicUsize,
-    pub depth: AtomicUsize,
-}
-
 /// A parallel loop has at most this many shares. Their bounds depend on its range and its operands
 /// alone, so that no result depends on the number of threads.
 pub(crate) const MAX_SHARES: usize = 64;
@@ -91,8 +82,8 @@ pub(crate) enum Host {
     /// An output's position, element type, rank, extents. Updates that output's descriptor.
     Fit,
     /// Function, environment, start, end, a divisor of the shares' length, 1 if the shares must be
-    /// kept apart even on one thread, and 0 or the [`Holder`] of a tensor whose entries they
-    /// divide evenly. Gives the number of shares.
+    /// kept apart even on one thread, 0 or the [`Holder`] of a tensor whose entries they divide
+    /// evenly, and [`Import::FrameBytes`]. Gives the number of shares.
     Parallel,
     /// Element size, rows, columns, depth, and 1 to add to the result; then address, row stride
     /// and column stride of the result, the left and the right operand.
@@ -154,7 +145,7 @@ pub(crate) enum Import<N = Arc<Native>> {
     Function(usize),
     /// The function of a routine, by the number of that.
     Routine(usize),
-    /// No address, but a bound on the bytes of any one frame.
+    /// No address, but a bound on the stack that the code takes between two recursive calls.
     FrameBytes,
 }
 

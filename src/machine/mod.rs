@@ -112,6 +112,8 @@ pub(crate) enum Op {
     Lesser,
     /// `if a > b { a } else { b }`, likewise.
     Greater,
+    /// The product of vectors of 64-bit integers, whose values all fit `i32`, or if the type is unsigned `u32`.
+    MulHalves,
     /// `a * b + c`, rounded once.
     Fma,
     Select,

@@ -60,6 +60,10 @@ impl Arena {
             .then(|| self.block.as_mut_ptr().wrapping_add(stretch.start).cast())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.block.capacity() * size_of::<Line>()
+    }
+
     pub fn clear(&mut self) {
         self.gaps.clear();
         self.top = 0;

@@ -24,6 +24,7 @@ pub(crate) struct Callable {
     keys: [Key; INLINE_KEYS],
     entry: Entry,
     table: usize,
+    frame_bytes: usize,
     parallel: bool,
     has_details: bool,
     executable: Arc<Executable>,
@@ -54,6 +55,7 @@ impl Callable {
             keys: std::array::from_fn(|_| keys.next().unwrap_or(Key::NONE)),
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
+            frame_bytes: executable.frame_bytes,
             parallel: executable.parallel,
             has_details: !signature.sparse.is_empty()
                 || !signature.functions.is_empty()
@@ -155,9 +157,11 @@ impl Callable {
             (Some(given), Some(sinks), targets.as_mut_ptr());
         let (inputs, outputs) =
             (sources.as_ptr().expose_provenance(), context.descriptors.expose_provenance());
-        // SAFETY: the descriptors are of arguments that stay borrowed, and have the keys that the code is for.
-        let enter =
-            |context: &mut Context| unsafe { (callable.entry)(context, inputs, outputs, 0) };
+        let (entry, frame_bytes) = (callable.entry, callable.frame_bytes);
+        let enter = move |context: &mut Context| {
+            // SAFETY: the descriptors are of arguments that stay borrowed, and have the keys that the code is for.
+            super::enter(frame_bytes, move || unsafe { entry(context, inputs, outputs, 0) })
+        };
         let status = match limits.map(|limits| context.limited(limits, enter)) {
             None => enter(context),
             Some(Ok(status)) => status,

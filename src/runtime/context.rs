@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::limits::{Account, Limits, UNLIMITED};
 use super::scratch::{Scratch, Slots};
+use super::shelf::User;
 use crate::error::{Error, Result};
-use crate::machine::abi::{Header, Watch};
+use crate::machine::abi::Header;
 use crate::tensor::{Descriptor, Sink, Source};
+use crate::watch::Watch;
 
 /// A function of the ordinary convention.
 pub(super) type Entry = unsafe extern "C" fn(*mut Context, usize, usize, usize) -> u32;
@@ -171,7 +173,8 @@ impl Context {
     }
 
     pub fn slots(&mut self) -> &mut Slots {
-        self.scratch.get_or_insert_with(Scratch::take).slots()
+        let user = User(self.header.imports.addr());
+        self.scratch.get_or_insert_with(|| Scratch::take(user)).slots()
     }
 
     /// Called after a failure.

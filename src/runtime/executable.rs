@@ -19,6 +19,8 @@ pub(crate) struct Executable {
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
     pub(super) parallel: bool,
+    /// See [`Import::FrameBytes`].
+    pub(super) frame_bytes: usize,
     /// Keeps the functions in the table alive.
     imports: Vec<Import>,
     sites: Vec<Site>,
@@ -27,14 +29,15 @@ pub(crate) struct Executable {
 }
 
 impl Executable {
-    /// `object` was generated for `signature`.
+    /// `object` was generated for `signature`. A profiler may show it under `name`, which is one line.
     pub fn new(
         object: Object,
+        name: &str,
         signature: Signature,
         isa: &Isa,
         parallel: bool,
     ) -> Result<Executable> {
-        let memory = CodeMemory::new(&object.bytes, isa)?;
+        let memory = CodeMemory::new(&object.bytes, name, isa)?;
         let function = |number: usize| memory.address() + object.functions[number].start;
         let address = |import: &Import| match import {
             Import::Host(host) => super::host::address(*host),
@@ -51,8 +54,9 @@ impl Executable {
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
         // SAFETY: both emitters give every function this signature, in the host's convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
-        let Object { bytes, imports, sites, frame, .. } = object;
+        let Object { bytes, imports, sites, frame, frame_bytes, .. } = object;
         Ok(Executable {
+            frame_bytes,
             signature,
             frame,
             entry,
@@ -104,5 +108,11 @@ impl Executable {
             Some(site) => error.at(&site.place),
             None => error,
         }
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        super::shelf::User(self.table.as_ptr().addr()).leave();
     }
 }

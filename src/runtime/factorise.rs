@@ -16,6 +16,7 @@ use faer::{MatMut, MatRef, Par};
 
 use super::adjoint::cholesky_adjoint;
 use super::context::Context;
+use super::entering::{HOST_STACK, enter};
 use super::product::Matrix;
 use crate::error::Result;
 use crate::tensor::{Element, Scalar, element_count};
@@ -51,8 +52,9 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
         let slot = context.acquire(bytes)?;
         let memory = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(slot.data), bytes);
         let slot = ptr::from_mut(slot).expose_provenance();
-        let result =
-            if job.element_size == 4 { work::<f32>(job, memory) } else { work::<f64>(job, memory) };
+        let result = enter(HOST_STACK, || {
+            if job.element_size == 4 { work::<f32>(job, memory) } else { work::<f64>(job, memory) }
+        });
         context.release(slot);
         result.map(|()| 0)
     }

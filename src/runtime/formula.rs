@@ -34,6 +34,7 @@ impl<const N: usize> WordArray for [u64; N] {
 /// It keeps its context from call to call.
 pub(crate) struct WordCaller<Words> {
     entry: WordEntry,
+    frame_bytes: usize,
     context: Context,
     executable: Arc<Executable>,
     words: PhantomData<fn(Words)>,
@@ -53,7 +54,13 @@ impl<Words: WordArray> WordCaller<Words> {
         // SAFETY: the entry for such a signature has the formula convention.
         let entry = unsafe { mem::transmute::<Entry, WordEntry>(executable.entry) };
         let context = Context::new(executable.table.as_ptr(), executable.parallel);
-        Ok(WordCaller { entry, context, executable, words: PhantomData })
+        Ok(WordCaller {
+            entry,
+            frame_bytes: executable.frame_bytes,
+            context,
+            executable,
+            words: PhantomData,
+        })
     }
 
     #[inline]
@@ -68,10 +75,11 @@ impl<Words: WordArray> WordCaller<Words> {
         } else {
             MaybeUninit::uninit()
         };
-        let entry = self.entry;
-        // SAFETY: `new` checked that the code reads this many words.
-        let enter = |context: &mut Context| unsafe {
-            entry(context, all, register(0), register(1), register(2), register(3))
+        let (entry, frame_bytes, [a, b, c, d]) =
+            (self.entry, self.frame_bytes, [0, 1, 2, 3].map(register));
+        let enter = move |context: &mut Context| {
+            // SAFETY: `new` checked that the code reads this many words.
+            super::enter(frame_bytes, move || unsafe { entry(context, all, a, b, c, d) })
         };
         let result = match limits {
             None => enter(&mut self.context),

@@ -108,6 +108,11 @@ fn building(
     finishes: bool,
     body: impl FnOnce(&mut Context) -> Result<u32>,
 ) -> Result<u32> {
+    let body = |context: &mut Context| {
+        let result = body(context);
+        context.scratch.iter_mut().for_each(|scratch| scratch.slots().sparse_bytes = None);
+        result
+    };
     let Some(account) = context.limits().1 else { return body(context) };
     let (result, bytes) =
         with_allowance(account.left(), || catch_unwind(AssertUnwindSafe(|| body(context))));

@@ -1,38 +1,19 @@
 //! What stops a call: a token, a deadline, and limits on memory and recursion.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
-use crate::error::{Error, Result, error};
-use crate::ir::{Fault, Interrupt};
-use crate::limits::DEFAULT_DEPTH;
-use crate::machine::abi::Watch;
+use super::process::forks;
+use super::timer::{self, Alarm};
+use crate::error::Result;
+use crate::watch::{Interrupt, Watch, watching};
 
 /// What a call without [`Limits`] watches.
 pub(super) static UNLIMITED: Watch = Watch::new();
-
-impl Watch {
-    const fn new() -> Watch {
-        Watch { stop: AtomicUsize::new(0), depth: AtomicUsize::new(DEFAULT_DEPTH) }
-    }
-
-    /// The first reason stands.
-    fn interrupt(&self, reason: Interrupt) {
-        let _ = self.stop.compare_exchange(0, reason as usize, Relaxed, Relaxed);
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        match self.stop.load(Relaxed) {
-            0 => Ok(()),
-            reason => Err(Fault::Interrupted.error([reason as i64, 0])),
-        }
-    }
-}
 
 /// Limits for [`Kernel::run_within`](crate::Kernel::run_within) and
 /// [`Formula::call_within`](crate::Formula::call_within). Any number of calls can use the same ones.
@@ -55,9 +36,11 @@ pub struct Limits {
     /// The most that a call has held, if there is a limit on that.
     pub(crate) peak: AtomicUsize,
     deadline: Option<Instant>,
-    /// Why the deadline cannot be kept.
-    failure: Option<Error>,
+    /// The value of [`forks`] at which the timer took the deadline, or else [`UNSET`].
+    set_in: AtomicUsize,
 }
+
+const UNSET: usize = usize::MAX;
 
 impl Default for Limits {
     fn default() -> Self {
@@ -66,7 +49,7 @@ impl Default for Limits {
             memory: None,
             peak: AtomicUsize::new(0),
             deadline: None,
-            failure: None,
+            set_in: AtomicUsize::new(UNSET),
         }
     }
 }
@@ -89,12 +72,9 @@ impl Limits {
     /// Stops calls at this time, or at the earliest if several are given. A thread, which all
     /// deadlines share, sleeps until then.
     pub fn deadline(mut self, deadline: Instant) -> Limits {
-        if deadline <= Instant::now() {
-            self.watch.interrupt(Interrupt::Deadline);
-        } else if self.deadline.is_none_or(|earlier| deadline < earlier) {
+        if self.deadline.is_none_or(|earlier| deadline < earlier) {
             self.forget_deadline();
             self.deadline = Some(deadline);
-            self.failure = TIMER.add(deadline, &self.watch).err();
         }
         self
     }
@@ -112,14 +92,40 @@ impl Limits {
         self
     }
 
-    /// Whether a call may start.
+    /// Runs `body`, in which the token and the deadline stop whatever this thread compiles. A call that
+    /// takes limits needs none of this.
+    ///
+    /// ```
+    /// use redpoll::{Cancel, ErrorKind, Jit, Limits};
+    ///
+    /// let (jit, token) = (Jit::new()?, Cancel::new());
+    /// let limits = Limits::new().token(&token);
+    /// token.cancel();
+    /// let error = limits.compiling(|| jit.formula::<f64, f64>("x + 1")).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn compiling<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check()?;
+        watching(std::slice::from_ref(&self.watch), body)
+    }
+
+    /// Whether a call may start. The first in each process hands the deadline to the timer.
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.clone().map_or_else(|| self.watch.check(), Err)
+        if let Some(deadline) = self.deadline.filter(|_| self.set_in.load(Relaxed) != forks()) {
+            match deadline <= Instant::now() {
+                true => self.watch.interrupt(Interrupt::Deadline),
+                false => timer::set(deadline, Alarm::Deadline(self.watch.clone()))?,
+            }
+            self.set_in.store(forks(), Relaxed);
+        }
+        self.watch.check()
     }
 
     fn forget_deadline(&mut self) {
-        if let Some(deadline) = self.deadline.take() {
-            TIMER.state.lock().due.remove(&(deadline, Arc::as_ptr(&self.watch).addr()));
+        if let Some(deadline) = self.deadline.filter(|_| self.set_in.swap(UNSET, Relaxed) != UNSET)
+        {
+            timer::clear(deadline, &Alarm::Deadline(self.watch.clone()));
         }
     }
 }
@@ -163,65 +169,6 @@ impl Cancel {
             .iter()
             .filter_map(Weak::upgrade)
             .for_each(|watch| watch.interrupt(Interrupt::Cancelled));
-    }
-}
-
-/// Turns deadlines into flags, so that generated code need never read the clock.
-struct Timer {
-    state: Mutex<Deadlines>,
-    changed: Condvar,
-}
-
-struct Deadlines {
-    due: BTreeMap<(Instant, usize), Arc<Watch>>,
-    /// When the thread will next look, if there is one.
-    wakes: Option<Instant>,
-}
-
-static TIMER: Timer = Timer {
-    state: Mutex::new(Deadlines { due: BTreeMap::new(), wakes: None }),
-    changed: Condvar::new(),
-};
-
-impl Timer {
-    /// How long the thread waits for another deadline before it ends.
-    const LINGER: Duration = Duration::from_secs(1);
-
-    fn add(&'static self, deadline: Instant, watch: &Arc<Watch>) -> Result<()> {
-        let mut state = self.state.lock();
-        match state.wakes {
-            Some(wakes) if wakes <= deadline => {}
-            Some(_) => _ = self.changed.notify_one(),
-            None => {
-                let thread = std::thread::Builder::new()
-                    .name("redpoll deadlines".into())
-                    .spawn(|| self.run());
-                thread.map_err(|cause| {
-                    error!(Io, "cannot start the thread that keeps deadlines: {cause}")
-                })?;
-                state.wakes = Some(Instant::now());
-            }
-        }
-        state.due.insert((deadline, Arc::as_ptr(watch).addr()), watch.clone());
-        Ok(())
-    }
-
-    fn run(&self) {
-        let (mut state, mut was_idle) = (self.state.lock(), false);
-        loop {
-            let now = Instant::now();
-            while let Some(first) = state.due.first_entry().filter(|first| first.key().0 <= now) {
-                first.remove().interrupt(Interrupt::Deadline);
-            }
-            let next = state.due.keys().next().map(|key| key.0);
-            if std::mem::replace(&mut was_idle, next.is_none()) && was_idle {
-                state.wakes = None;
-                return;
-            }
-            let wakes = next.unwrap_or(now + Self::LINGER).min(now + Self::LINGER);
-            state.wakes = Some(wakes);
-            self.changed.wait_until(&mut state, wakes);
-        }
     }
 }
 

@@ -1,71 +1,31 @@
 //! Shares a loop among the threads of the current rayon pool.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use parking_lot::Mutex;
 
 use super::context::{Context, Entry, HOST_FAILURE};
+use super::entering::enter;
+use super::helpers::{pool_threads, share_out};
 use super::limits::UNLIMITED;
 use crate::error::{Error, Result};
 use crate::machine::abi::MAX_SHARES;
-
-/// How long the caller waits awake for the last shares. Waking from sleep takes about as long.
-const SPIN: Duration = Duration::from_micros(200);
 
 /// A share that failed: its number, its status, and what it left in its context.
 type Failure = (usize, u32, [i64; 2], Option<Error>);
 
 pub(super) fn thread_count(context: &Context) -> usize {
-    if context.parallel { rayon::current_num_threads() } else { 1 }
-}
-
-/// Runs `share` for each number below `count`. The calling thread takes part, so the work starts
-/// at once, and a helper that wakes late finds less of it.
-pub(super) fn share_out(count: usize, threads: usize, share: impl Fn(usize) + Sync) {
-    let helpers = threads.min(count).saturating_sub(1);
-    if helpers == 0 {
-        return (0..count).for_each(share);
-    }
-    // Each thread starts on its own stretch, which it then has in its cache from call to call.
-    let stretch = |thread: usize| -> Range<usize> {
-        thread * count / (helpers + 1)..(thread + 1) * count / (helpers + 1)
-    };
-    let taken = [const { AtomicUsize::new(0) }; MAX_SHARES];
-    let running = AtomicUsize::new(0);
-    let work = |thread: usize| {
-        for owner in (thread..=helpers).chain(0..thread) {
-            let next = || stretch(owner).nth(taken[owner].fetch_add(1, Ordering::Relaxed));
-            std::iter::from_fn(next).for_each(&share);
-        }
-    };
-    rayon::in_place_scope(|scope| {
-        for helper in 1..=helpers {
-            let (work, running) = (&work, &running);
-            scope.spawn(move |_| {
-                running.fetch_add(1, Ordering::Relaxed);
-                work(helper);
-                running.fetch_sub(1, Ordering::Relaxed);
-            });
-        }
-        work(0);
-        let start = Instant::now();
-        while running.load(Ordering::Relaxed) > 0 && start.elapsed() < SPIN {
-            std::hint::spin_loop();
-        }
-    });
+    if context.parallel { pool_threads() } else { 1 }
 }
 
 /// # Safety
 /// `words` is as [`Host::Parallel`](crate::machine::abi::Host::Parallel) says.
 pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: there are seven words, and the first is a function of the running executable.
-    let (function, [_, environment, start, end, grain, apart, lead]) = unsafe {
+    // SAFETY: there are eight words, and the first is a function of the running executable.
+    let (function, [_, environment, start, end, grain, apart, lead, frame_bytes]) = unsafe {
         (
             mem::transmute::<*const (), Entry>(ptr::with_exposed_provenance(*words)),
-            *words.cast::<[usize; 7]>(),
+            *words.cast::<[usize; 8]>(),
         )
     };
     let watch = context.limits().0;
@@ -99,9 +59,9 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
         let status = match own.error {
             Some(_) => HOST_FAILURE,
             // SAFETY: lowering splits an index only if its parts write distinct elements.
-            None => unsafe {
+            None => enter(frame_bytes, || unsafe {
                 function(&mut own, environment, bounds[share] as usize, bounds[share + 1] as usize)
-            },
+            }),
         };
         if status != 0 {
             own.spoil();
@@ -112,7 +72,7 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
             }
         }
     });
-    // SAFETY: there are seven words.
+    // SAFETY: there are eight words.
     unsafe { *words = count };
     let Some((_, status, fault, error)) = failure.into_inner() else { return Ok(0) };
     (context.header.fault, context.error) = (fault, error);

@@ -7,7 +7,9 @@ use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::context::Context;
-use super::parallel::{share_out, thread_count};
+use super::entering::{HOST_STACK, enter};
+use super::helpers::share_out;
+use super::parallel::thread_count;
 use crate::error::Result;
 use crate::machine::abi::MAX_SHARES;
 
@@ -105,13 +107,7 @@ unsafe fn multiply<T: ComplexField + Copy>(product: Product, one: T, threads: us
                 ),
             )
         };
-        matmul(
-            result,
-            if adds == 0 { Accum::Replace } else { Accum::Add },
-            left,
-            right,
-            one,
-            Par::Seq,
-        );
+        let accumulation = if adds == 0 { Accum::Replace } else { Accum::Add };
+        enter(HOST_STACK, || matmul(result, accumulation, left, right, one, Par::Seq));
     });
 }

@@ -3,10 +3,9 @@
 use std::{mem, ptr};
 
 use super::context::{Context, Entry};
+use super::entering::HOST_STACK;
 use crate::error::Result;
 
-/// The stack that host functions and operators written in Rust can count on.
-const HOST_STACK: usize = 256 << 10;
 const SEGMENT: usize = 8 << 20;
 
 /// # Safety

@@ -1,4 +1,5 @@
 //! Memory for temporaries. Each thread keeps its own from call to call, so using it takes no lock.
+//! A set that has grown past [`KEPT_BYTES`] goes to the [shelf](super::shelf) instead.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -7,12 +8,16 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::arena::{Arena, Line};
+use super::shelf::User;
 use crate::error::{Result, error};
 use crate::stress::STRESSED;
 use crate::tensor::{Assembly, Scalar, Tensor, Workspace, try_filled};
 
 /// Code that wrongly reads what an earlier call left behind must not pass the tests.
 const POISON: u8 = 0x7f;
+
+/// The most scratch memory that a thread keeps between calls.
+const KEPT_BYTES: usize = 16 << 20;
 
 /// The memory of one temporary at a time.
 #[derive(Default)]
@@ -45,6 +50,8 @@ pub(super) struct Slots {
     pub assembly: Assembly,
     /// Boxed for the same reason.
     workspaces: [Option<Box<Workspace>>; 2],
+    /// What the sparse temporaries, the assembly and the workspaces hold, unless they have been used since it was counted.
+    pub sparse_bytes: Option<usize>,
 }
 
 thread_local! {
@@ -55,15 +62,19 @@ thread_local! {
 }
 
 /// A set that goes back to its thread's pool when it is dropped.
-pub(super) struct Scratch(Option<Box<Slots>>);
+pub(super) struct Scratch {
+    slots: Option<Box<Slots>>,
+    user: User,
+}
 
 impl Scratch {
-    pub fn take() -> Scratch {
-        Scratch(POOL.try_with(|pool| pool.borrow_mut().pop()).ok().flatten())
+    pub fn take(user: User) -> Scratch {
+        let kept = || POOL.try_with(|pool| pool.borrow_mut().pop()).ok().flatten();
+        Scratch { slots: user.take().or_else(kept), user }
     }
 
     pub fn slots(&mut self) -> &mut Slots {
-        self.0.get_or_insert_default()
+        self.slots.get_or_insert_default()
     }
 }
 
@@ -77,6 +88,17 @@ impl Slots {
         let workspace = self.workspaces[slot].get_or_insert_with(|| Box::new(Workspace::new(fill)));
         workspace.prepare(fill, extent)?;
         Ok(workspace)
+    }
+
+    /// The memory that it holds between calls, when the slots have no buffers of their own.
+    fn bytes(&mut self) -> usize {
+        let sparse = self.sparse_bytes.get_or_insert_with(|| {
+            let tensors = self.slots.iter().map(|slot| slot.tensor.held_bytes());
+            let workspaces =
+                self.workspaces.iter().flatten().map(|workspace| workspace.held_bytes());
+            self.assembly.held_bytes() + tensors.chain(workspaces).sum::<usize>()
+        });
+        *sparse + self.arena.bytes() + self.slots.len() * size_of::<Slot>()
     }
 
     /// Forgets what a call that failed may have left half done.
@@ -149,7 +171,17 @@ impl Slots {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|slots| slots.release_all());
-        let _ = POOL.try_with(|pool| pool.borrow_mut().extend(self.0.take()));
+        let Some(mut slots) = self.slots.take() else { return };
+        slots.release_all();
+        if slots.bytes() > KEPT_BYTES {
+            return self.user.put(slots);
+        }
+        let _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            pool.push(slots);
+            while pool.iter_mut().map(|slots| slots.bytes()).sum::<usize>() > KEPT_BYTES {
+                pool.remove(0);
+            }
+        });
     }
 }

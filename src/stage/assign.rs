@@ -5,12 +5,11 @@ use std::rc::Rc;
 use super::points::Access;
 use super::ranges::IndexSpec;
 use super::statement::{IndexStatement, Reducer};
-use super::{Flow, Item, Stager};
+use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Base, Expr, Statement, Step, TensorId};
 use crate::syntax::{Assignment, Target};
-use crate::tensor::DType;
-use crate::world::{ParamType, Property, ScalarType};
+use crate::world::{ParamElement, ParamType, Property, ScalarType};
 
 /// Both sides of an assignment, at one point or in terms of the indices.
 pub(super) struct Sides {
@@ -39,7 +38,8 @@ impl Stager<'_> {
         {
             return Err(error!(Limit, "a statement has at most {rank} indices and axes").into());
         }
-        let own = self.indexed(text)?;
+        let mut own = self.indexed(text)?;
+        own.sides.value = self.for_written_types(text, &own.sides.value)?;
         let reducer = text.reducer.as_ref().map(|reducer| self.reducer(reducer));
         let restarts = |target: &&Target| {
             target.declares.is_none()
@@ -94,6 +94,27 @@ impl Stager<'_> {
             self.assign(variable, &item)?;
         }
         Ok(())
+    }
+
+    /// The value, narrowed for the tensors whose element type is written. Otherwise each update of an
+    /// element would widen the whole tensor, and narrow it again.
+    fn for_written_types(&mut self, text: &Assignment, value: &Item) -> Result<Item> {
+        let Ok(mut parts) = self.split(text, value) else { return Ok(value.clone()) };
+        for (target, part) in text.targets.iter().zip(&mut parts) {
+            let declared = self.declared(self.variable(target.variable.slot)).clone();
+            if let Some(&ParamType::Array(ParamElement::Known(dtype), _)) = declared.as_deref()
+                && let Item::Scalar(Value::Typed(element)) = *part
+                && target.declares.is_none()
+                && !target.subscripts.is_empty()
+                && text.indices.is_empty()
+                && dtype.is_integer()
+                && self.program.dtype(element).is_integer()
+                && !self.program.dtype(element).promotes_to(dtype)
+            {
+                *part = self.narrowed(part, dtype, &text.place)?;
+            }
+        }
+        Ok(if let [only] = &parts[..] { only.clone() } else { Item::Tuple(parts.into()) })
     }
 
     /// What a target holds before the statement.
@@ -313,17 +334,14 @@ impl Stager<'_> {
     ) -> Flow<Vec<Item>> {
         let targets: Vec<_> =
             text.targets.iter().filter_map(|target| self.bound_to(target)).collect();
-        let mut args =
-            [self.loaded(&targets, &sides.subscripts, &text.place)?, sides.value.clone()];
-        if &*reducer.text.name == "add" && self.common_type(&args) == Some(DType::Bool) {
-            args[0] = self.promote(&args[0], DType::I64)?;
-        }
-        let value = match &text.reducer {
-            Some(own) if own.variable.is_none() => {
-                self.call_symbol(&own.name.name, &args, &text.place)
-            }
-            _ => self.call_value(&reducer.function, &args, &text.place),
-        };
+        let args = [self.loaded(&targets, &sides.subscripts, &text.place)?, sides.value.clone()];
+        let value =
+            self.accumulate(reducer, &args, &text.place, &|stager, args| match &text.reducer {
+                Some(written) if written.variable.is_none() => {
+                    stager.call_symbol(&written.name.name, args, &text.place)
+                }
+                _ => stager.call_value(&reducer.function, args, &text.place),
+            });
         Ok(self.stored(
             text,
             &sides.subscripts,

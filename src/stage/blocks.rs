@@ -186,6 +186,7 @@ impl Stager<'_> {
     }
 
     pub(super) fn emit(&mut self, step: Step) {
+        self.provenance.note_step(&self.program, &step);
         if let Step::Require(requirement) = &step {
             self.extents.learn(requirement);
         }

@@ -6,10 +6,8 @@ use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error, list};
 use crate::ir::{self, Args, Fault, Op, Step, TensorId};
 use crate::syntax::Name;
-use crate::tensor::{DType, Format, Literal};
-use crate::world::{
-    self, Arg, ArgType, Body, Factorisation, ParamElement, ParamType, Params, Prim, ScalarType,
-};
+use crate::tensor::Format;
+use crate::world::{self, Arg, ArgType, Body, Factorisation, ParamElement, ParamType, Params};
 
 impl Stager<'_> {
     /// What a name means here.
@@ -23,27 +21,6 @@ impl Stager<'_> {
 
     pub(super) fn call(&mut self, name: &Name, args: &[Item], place: &Place) -> Flow<Item> {
         self.call_target(&self.target(name), &Item::unit(), args, place)
-    }
-
-    /// Like [`Self::call`] for an operator's symbol. As in Python, arithmetic on literals alone
-    /// gives a literal.
-    pub(super) fn call_symbol(&mut self, name: &Name, args: &[Item], place: &Place) -> Flow<Item> {
-        if let (&Item::Scalar(a), &Item::Scalar(b)) = (&args[0], &args[args.len() - 1])
-            && [a, b].iter().all(|&value| matches!(self.scalar_type(value), ScalarType::Literal(_)))
-            && let Some(definition) = self.definition(&self.target(name), args)?
-            && let Body::Prim(prim) = definition.overload.body
-        {
-            let folded = match (a, b) {
-                (Value::Literal(a), Value::Literal(b)) => {
-                    fold_literals(prim, a, b).map(Value::Literal)
-                }
-                _ => self.common_type(args).filter(|_| !prim.is_comparison()).map(Value::Weak),
-            };
-            if let Some(folded) = folded {
-                return Ok(Item::Scalar(folded));
-            }
-        }
-        self.call(name, args, place)
     }
 
     /// The definition of a target that takes these arguments as they are.
@@ -91,9 +68,28 @@ impl Stager<'_> {
         if let Callee::Derived(derived) = &target.callee {
             return self.call_derived(derived, captures, args, place);
         }
-        if let Some(definition) = self.definition(target, args)? {
-            let args = self.converted(&definition, args)?;
-            return self.with_rules(&definition, args, place, &|stager, args| {
+        if let Some(mut definition) = self.definition(target, args)? {
+            let mut args = args.to_vec();
+            if definition.replaced.as_ref().unwrap_or(&definition.overload).is_builtin {
+                let (name, types) = (definition.overload.name.clone(), self.arg_types(&args));
+                if let Some(result) = self.beyond_types(&definition, &mut args)? {
+                    return Ok(result);
+                }
+                self.guard_operands(&name, &mut args)?;
+                if self.arg_types(&args) != types {
+                    definition = self
+                        .definition(target, &args)?
+                        .ok_or_else(|| self.refusal(target, &args))?;
+                }
+                // Rounding an integer shows that it is taken for a real number.
+                if let ("floor" | "ceil" | "round" | "rint", &[Item::Scalar(Value::Typed(value))]) =
+                    (&*name, &args[..])
+                {
+                    self.provenance.note_promotion(value);
+                }
+            }
+            let converted = self.converted(&definition, &args)?;
+            return self.with_rules(&definition, &args, converted, place, &|stager, args| {
                 stager.apply(&definition, captures, args, place)
             });
         }
@@ -105,7 +101,7 @@ impl Stager<'_> {
             Some(len) => Ok(Item::tuple(
                 (0..len).map(|at| each(self, &elements_at(args, at))).collect::<Flow<Vec<_>>>()?,
             )?),
-            None => self.with_rules(&definition, args.to_vec(), place, &|stager, args| {
+            None => self.with_rules(&definition, args, args.to_vec(), place, &|stager, args| {
                 stager.broadcast(&args, place, &each)
             }),
         }
@@ -184,6 +180,7 @@ impl Stager<'_> {
         let name = "(value)".into();
         Ok(value.map(&mut |part| -> Result<Item> {
             let body = self.typed(self.scalar(part, "an element")?)?;
+            self.check_adds_no_infinity(body)?;
             Ok(Item::Tensor(self.map_over(&name, ranges.clone(), body)))
         })?)
     }
@@ -329,7 +326,7 @@ impl Stager<'_> {
     /// An argument as a generator sees it.
     pub(super) fn described(&self, item: &Item) -> Arg {
         match *item {
-            Item::Scalar(Value::Literal(literal)) => Arg::Constant(literal),
+            Item::Scalar(Value::Literal(literal, _)) => Arg::Constant(literal),
             Item::Scalar(value) => Arg::Scalar(self.dtype(value)),
             Item::Tensor(tensor) => {
                 let (data, is_input) = (&self.program.tensors[tensor], self.is_input(tensor));
@@ -361,37 +358,4 @@ fn elements_at(args: &[Item], at: usize) -> Vec<Item> {
     args.iter()
         .map(|arg| if let Item::Tuple(parts) = arg { parts[at].clone() } else { arg.clone() })
         .collect()
-}
-
-/// Exact integer arithmetic, or `f64` arithmetic. `None` leaves the operation to typed values.
-fn fold_literals(prim: Prim, a: Literal, b: Literal) -> Option<Literal> {
-    match (a, b) {
-        (Literal::Bool(_), _) | (_, Literal::Bool(_)) => None,
-        (Literal::Int(a), Literal::Int(b)) => fold_integers(prim, a, b).map(Literal::Int),
-        _ => prim
-            .eval(&[a.to_scalar(DType::F64).ok()?, b.to_scalar(DType::F64).ok()?])
-            .ok()
-            .map(Literal::from),
-    }
-}
-
-fn fold_integers(prim: Prim, a: i128, b: i128) -> Option<i128> {
-    let exact = match prim {
-        Prim::Add => a.checked_add(b)?,
-        Prim::Sub => a.checked_sub(b)?,
-        Prim::Mul => a.checked_mul(b)?,
-        Prim::Div => a.checked_div(b)?,
-        Prim::Rem => a.checked_rem(b)?,
-        Prim::Neg => a.checked_neg()?,
-        Prim::And => a & b,
-        Prim::Or => a | b,
-        Prim::Xor => a ^ b,
-        Prim::Not => !a,
-        Prim::Shl => a.checked_mul(2i128.checked_pow(b.try_into().ok()?)?)?,
-        Prim::Shr => a.checked_shr(b.try_into().ok()?)?,
-        _ => return None,
-    };
-    // Arithmetic that overflows `i64` wraps like any other. A shift may spell a `u64` mask.
-    let fits = |value| i64::try_from(value).is_ok();
-    (fits(exact) || !fits(a) || !fits(b) || prim == Prim::Shl).then_some(exact)
 }

@@ -18,12 +18,13 @@ impl Stager<'_> {
         })
     }
 
-    /// Promotes an item to a type. `subject` says whose type it is.
+    /// Promotes an item to a type, or narrows an integer if its value fits. `subject` says whose type it is.
     pub(super) fn fit(
         &mut self,
         item: &Item,
         ty: &ParamType,
         subject: &dyn Fn() -> String,
+        place: &Place,
     ) -> Result<Item> {
         let own = self.arg_type(item);
         match (ty, &own, own.as_array()) {
@@ -37,6 +38,11 @@ impl Stager<'_> {
                     ParamElement::Known(dtype) if array.0.fits(dtype) => {
                         return self.promote(item, dtype);
                     }
+                    ParamElement::Known(dtype)
+                        if dtype.is_integer() && ScalarType::common(&[array.0]).is_integer() =>
+                    {
+                        return self.narrowed(item, dtype, place);
+                    }
                     ParamElement::Known(_) => {}
                     _ => return Ok(item.clone()),
                 }
@@ -46,7 +52,7 @@ impl Stager<'_> {
                     .parts()
                     .iter()
                     .zip(types)
-                    .map(|(part, ty)| self.fit(part, ty, subject))
+                    .map(|(part, ty)| self.fit(part, ty, subject, place))
                     .collect();
                 return parts.map(Item::Tuple);
             }
@@ -69,7 +75,7 @@ impl Stager<'_> {
             Type::Any => Ok(item),
             _ => {
                 let item = self
-                    .fit(&item, &self.resolved(ty), subject)
+                    .fit(&item, &self.resolved(ty), subject, place)
                     .map_err(|error| error.at(place))?;
                 self.refine(item, ty, subject, place).map_err(|stop| stop.at(place))
             }
@@ -167,7 +173,7 @@ impl Stager<'_> {
         let variable = self.variable(local.slot);
         let item = match self.declared(variable).clone() {
             Some(ty) => {
-                let item = self.fit(item, &ty, &|| format!("`{}`", local.name))?;
+                let item = self.fit(item, &ty, &|| format!("`{}`", local.name), &local.place)?;
                 let old = self.get(variable).clone();
                 self.check_stays_integer(&local.name, &old, &item)?;
                 self.widened(&item, &old)?
@@ -211,10 +217,10 @@ impl Stager<'_> {
                 let types = [new, old].map(|value| self.scalar_type(value));
                 let dtype = ScalarType::common(&types);
                 Item::Scalar(match (new, types) {
-                    (Value::Literal(Literal::Int(value)), [_, ScalarType::Literal(_)])
+                    (Value::Literal(Literal::Int(value), maker), [_, ScalarType::Literal(_)])
                         if dtype.is_float() =>
                     {
-                        Value::Literal(Literal::Float(value as f64))
+                        Value::Literal(Literal::Float(value as f64), maker)
                     }
                     (Value::Weak(_), [_, ScalarType::Literal(_)]) => Value::Weak(dtype),
                     (_, [ScalarType::Literal(_), ScalarType::Literal(_)]) => new,

@@ -46,6 +46,9 @@ impl Stager<'_> {
         let dtype = self.program.dtype(body);
         let is_closed = params.len() == arity && params.iter().all(|&param| param == dtype);
         let laws = if is_closed { overload.laws(dtype) } else { Laws::default() };
+        self.provenance
+            .builtins
+            .extend(overload.is_builtin.then(|| self.program.functions.next_key()));
         self.program.functions.push(Function {
             name: overload.name.clone(),
             definition: overload.id,

@@ -132,10 +132,10 @@ impl Stager<'_> {
         let args = args
             .iter()
             .zip(params)
-            .map(|(arg, ty)| self.fit(arg, ty, &|| "the function's parameter".into()));
+            .map(|(arg, ty)| self.fit(arg, ty, &|| "the function's parameter".into(), place));
         let args = args.collect::<Result<Vec<_>>>()?;
         let item = self.call_target(target, captures, &args, place)?;
-        Ok(self.fit(&item, result, &|| "the function's result".into())?)
+        Ok(self.fit(&item, result, &|| "the function's result".into(), place)?)
     }
 
     /// Gives a function value a type, and checks now that each function that it may be has it.

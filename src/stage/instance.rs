@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::blocks::Exit;
+use super::blocks::{Arm, Exit};
 use super::join::{Edge, Ty};
 use super::loops::MAX_PASSES;
+use super::provenance::BodyId;
 use super::resolve::{Context, Mask};
 use super::{Definition, Flow, Item, Stager, Stop, Value};
 use crate::error::{Place, Result, error, list};
@@ -48,6 +49,8 @@ pub(super) struct Instances {
     known: FxHashMap<InstanceKey, Instance>,
     /// The keys in the order in which they were added.
     order: Vec<InstanceKey>,
+    /// Where the promotions inside each are noted.
+    bodies: FxHashMap<InstanceKey, BodyId>,
     pub primitives: FxHashMap<DefinitionId, FunctionId>,
 }
 
@@ -76,7 +79,8 @@ impl Stager<'_> {
     /// so any other input is built in, which spares a copy.
     fn instance_type(&self, item: &Item) -> Ty {
         Ty::of(item, &|leaf| match *leaf {
-            Item::Scalar(Value::Literal(_) | Value::Weak(_)) => Ty::Fixed(leaf.clone()),
+            Item::Scalar(Value::Literal(literal, _)) => Ty::Fixed(Item::literal(literal)),
+            Item::Scalar(Value::Weak(_)) => Ty::Fixed(leaf.clone()),
             Item::Tensor(tensor) => match &self.program.tensors[tensor].ty {
                 ty if *ty == TensorType::row_major(ty.dtype, ty.rank()) => self.shapeless(leaf),
                 _ => Ty::Fixed(leaf.clone()),
@@ -192,7 +196,7 @@ impl Stager<'_> {
     fn unspecialised(&mut self, item: &Item, outer: &Ty) -> Result<Item> {
         Ok(match (item, outer) {
             (_, Ty::Fixed(same)) if same == item => item.clone(),
-            (&Item::Scalar(value @ (Value::Literal(_) | Value::Weak(_))), _) => {
+            (&Item::Scalar(value @ (Value::Literal(..) | Value::Weak(_))), _) => {
                 let outer = if let Ty::Scalar(dtype) = outer { *dtype } else { DType::Bool };
                 self.promote(
                     item,
@@ -223,6 +227,7 @@ impl Stager<'_> {
         let mut args = Vec::new();
         if !matches!(instance, Instance::Inlined) {
             self.pack(inputs, &site.key.inputs, &mut args)?;
+            self.provenance.note_call(self.instances.bodies[&site.key], &args);
         }
         match instance {
             Instance::Inlined => self.enter(site, inputs),
@@ -283,10 +288,19 @@ impl Stager<'_> {
         })
     }
 
+    fn instance_body(&mut self, site: &Site<'_>, inputs: &Item, params: &[TensorId]) -> Flow<Arm> {
+        let body = self.provenance.new_body(params);
+        self.instances.bodies.insert(site.key.clone(), body);
+        let outer = std::mem::replace(&mut self.provenance.current, body);
+        let arm = self.isolated(|stager| stager.enter(site, inputs));
+        self.provenance.current = outer;
+        arm
+    }
+
     fn scalar_instance(&mut self, site: &Site<'_>) -> Flow<Instance> {
         let mut params = Vec::new();
         let inputs = self.receive(&"argument".into(), &site.key.inputs, &mut params);
-        let arm = self.isolated(|stager| stager.enter(site, &inputs))?;
+        let arm = self.instance_body(site, &inputs, &params)?;
         let (result, mut size) = (self.instance_type(&arm.value), 0);
         each_step(&arm.steps, &mut |_| size += 1);
         let mut instance = Instance::Inlined;
@@ -325,7 +339,7 @@ impl Stager<'_> {
             let inputs = self.receive(&"argument".into(), &site.key.inputs, &mut params);
             let routine = self.push_routine(site, &params, true);
             self.instances.insert(&site.key, Instance::Routine(result.clone(), routine));
-            let arm = self.isolated(|stager| stager.enter(site, &inputs));
+            let arm = self.instance_body(site, &inputs, &params);
             let arm = arm.inspect_err(|_| self.instances.truncate(mark))?;
             let given = Ty::of(&arm.value, &|leaf| self.shapeless(leaf));
             let Some(wider) =

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Item, Stager};
+use super::{Item, Stager, Value};
 use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
 use crate::syntax::Name;
@@ -175,6 +175,7 @@ impl Stager<'_> {
             self.program.sizes.extend(sizes.map(|own| ((tensor, own.measure), own.value as i64)));
             if let Some(sparse) = signature.sparse_type(from) {
                 let fill = Some(self.program.constant(sparse.fill));
+                self.has_integer_fills |= key.dtype().is_integer() && !sparse.fill.is_zero();
                 let data = &mut self.program.tensors[tensor];
                 (data.ty, data.fill, data.scales) = (
                     TensorType::sparse(key.dtype(), sparse.storage.clone()),
@@ -226,6 +227,29 @@ impl Stager<'_> {
         }
     }
 
+    /// A result in the type of the caller's buffer, where that changes no value.
+    fn for_buffer(&mut self, item: &Item, dtype: DType) -> Result<Item> {
+        let (value, given) = match (item, self.common_type(std::slice::from_ref(item))) {
+            (_, None) => return Ok(item.clone()),
+            (_, Some(given)) if given == dtype => return Ok(item.clone()),
+            (&Item::Scalar(Value::Typed(value)), Some(given)) => (value, given),
+            (&Item::Tensor(tensor), Some(given)) => (self.program.copy(tensor, given).body, given),
+            _ => return Ok(item.clone()),
+        };
+        if given.is_integer() && dtype.is_integer() {
+            let source = self.program.graph[value].op.accessed();
+            let mut statements = self.open[0].steps.iter().rev().filter_map(|step| {
+                if let Step::Define(statement) = step { Some(statement) } else { None }
+            });
+            let place = statements
+                .find(|statement| Some(statement.tensor) == source)
+                .map(|statement| statement.place.clone());
+            return self.narrowed(item, dtype, &place.unwrap_or_default());
+        }
+        let adapts = dtype.is_float() && given != DType::Bool && self.is_choice_of_constants(value);
+        if adapts { self.cast(item, dtype) } else { Ok(item.clone()) }
+    }
+
     pub(super) fn declare_outputs(
         &mut self,
         interface: &Interface,
@@ -255,6 +279,12 @@ impl Stager<'_> {
                 error
             }
         })?;
+        for ((_, item), key) in
+            outputs.iter_mut().zip(&keys).filter(|output| output.1.passing() != Passing::Owned)
+        {
+            *item = self.for_buffer(item, key.dtype())?;
+        }
+        self.program.steps = std::mem::take(&mut self.open[0].steps);
         let mut own: FxHashSet<_> =
             self.program.statements().map(|statement| statement.tensor).collect();
         for (position, ((name, item), &key)) in outputs.iter().zip(&keys).enumerate() {

@@ -14,10 +14,26 @@ use crate::world::{ArgType, ScalarType};
 /// A scalar. A literal stays untyped until it meets a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Value {
-    Literal(Literal),
+    Literal(Literal, Maker),
     /// A literal of unknown value, in a trial: a variable that has not met a type yet.
     Weak(DType),
     Typed(Expr),
+}
+
+/// The number of the call that gave a literal, if a rule may ask for that. All are alike.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Maker(pub Option<u32>);
+
+impl PartialEq for Maker {
+    fn eq(&self, _: &Maker) -> bool {
+        true
+    }
+}
+
+impl Eq for Maker {}
+
+impl Hash for Maker {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -67,7 +83,7 @@ impl Item {
     }
 
     pub fn literal(literal: Literal) -> Item {
-        Item::Scalar(Value::Literal(literal))
+        Item::Scalar(Value::Literal(literal, Maker(None)))
     }
 
     pub fn typed(expr: Expr) -> Item {
@@ -141,7 +157,7 @@ impl Stager<'_> {
 
     pub(super) fn scalar_type(&self, value: Value) -> ScalarType {
         match value {
-            Value::Literal(literal) => literal.into(),
+            Value::Literal(literal, _) => literal.into(),
             Value::Weak(dtype) => ScalarType::Literal(dtype),
             Value::Typed(expr) => ScalarType::Typed(self.program.dtype(expr)),
         }

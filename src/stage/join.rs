@@ -114,7 +114,10 @@ impl Stager<'_> {
     pub(super) fn join(&self, a: &Ty, b: &Ty, edge: &Edge<'_>) -> Option<Ty> {
         let join = |a, b| self.join(a, b, edge);
         Some(match (a, b) {
-            (Ty::Fixed(own), Ty::Fixed(other)) if own == other => a.clone(),
+            (Ty::Fixed(own), Ty::Fixed(other)) if own == other => {
+                // No one call has made a literal that comes by two ways.
+                own.as_literal().map_or(a.clone(), |literal| Ty::Fixed(Item::literal(literal)))
+            }
             (&Ty::NEVER, other) | (other, &Ty::NEVER) => self.alone(other, edge),
             (Ty::Fixed(Item::Unset | Item::Invalid(_)), _) => a.clone(),
             (_, Ty::Fixed(Item::Unset | Item::Invalid(_))) => b.clone(),

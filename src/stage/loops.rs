@@ -55,8 +55,9 @@ impl<'w> Stager<'w> {
             .filter(|&&variable| *self.get(variable) != Item::Unset)
             .map(start)
             .collect();
-        let is_trial = self.is_trial;
+        let (is_trial, promotions) = (self.is_trial, self.provenance.mark());
         for _ in 0..MAX_PASSES {
+            self.provenance.rewind(promotions);
             self.forget_accesses(accesses);
             let is_weak = types.values().any(Ty::is_weak);
             self.is_trial |= is_weak;

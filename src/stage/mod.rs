@@ -10,17 +10,22 @@ mod blocks;
 mod body;
 mod branches;
 mod call;
+mod chains;
 mod conform;
 mod derivative;
 mod flatten;
 mod functions;
+mod guards;
 mod instance;
 mod interface;
 mod item;
 mod iteration;
 mod join;
+mod literals;
 mod loops;
+mod overflow;
 mod points;
+mod provenance;
 mod ranges;
 mod resolve;
 mod rules;
@@ -41,6 +46,7 @@ use self::item::{Item, Value};
 pub(crate) use self::resolve::Definition;
 use crate::error::{Error, Place, Result, error};
 use crate::ir::{Extents, Program, TensorId};
+use crate::limits::Length;
 use crate::syntax::{Name, Names, Script, Unit};
 use crate::tensor::{Format, Literal, Tag};
 use crate::transform::Freedom;
@@ -113,6 +119,9 @@ pub(crate) struct Stager<'w> {
     locals: resolve::Locals,
     instances: instance::Instances,
     origins: rules::Origins,
+    provenance: provenance::Provenance,
+    /// Whether a sparse input of integers has a fill other than 0.
+    has_integer_fills: bool,
     /// The calls being staged, outermost first, and all their variables.
     frames: Vec<Frame>,
     variables: Vec<Variable>,
@@ -127,8 +136,9 @@ pub(crate) struct Stager<'w> {
     is_trial: bool,
     /// The number of terms staged so far.
     work: usize,
-    /// Their addresses, each once.
-    written: FxHashSet<usize>,
+    /// The addresses of the terms, the links and the statements among those, each once.
+    written: [FxHashSet<usize>; 3],
+    length: Length,
     /// The number of yields staged so far, and of calls of routines that may yield.
     yields: usize,
     /// The inputs that hold the task-local value.
@@ -146,6 +156,8 @@ impl<'w> Stager<'w> {
             locals: Default::default(),
             instances: Default::default(),
             origins: Default::default(),
+            provenance: Default::default(),
+            has_integer_fills: false,
             frames: Vec::new(),
             variables: Vec::new(),
             open: vec![Open::default()],
@@ -154,7 +166,8 @@ impl<'w> Stager<'w> {
             unnamed: FxHashSet::default(),
             is_trial: false,
             work: 0,
-            written: FxHashSet::default(),
+            written: Default::default(),
+            length: Length::default(),
             yields: 0,
             task_locals: Vec::new(),
         };
@@ -183,14 +196,15 @@ impl<'w> Stager<'w> {
             self.declare_inputs(interface, signature)?.into_iter().chain(constants).collect();
         let results =
             self.results(source, derivations, interface, &arguments).map_err(Stop::into_error)?;
-        self.program.steps = std::mem::take(&mut self.open[0].steps);
         self.declare_outputs(interface, signature, results)?;
+        self.check_quotients()?;
         self.check_yields(signature.task.is_some())
     }
 
     /// Checks a function for the types of its parameters, which must all be given.
     pub fn check(&mut self, unit: &Arc<Unit>) -> Result<()> {
-        self.check_unit(unit).map_err(Stop::into_error)
+        self.check_unit(unit).map_err(Stop::into_error)?;
+        self.check_quotients()
     }
 
     /// The program, and the look-ups that decide whether it is still valid.

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::blocks::Exit;
+use super::guards::Guards;
 use super::join::Ty;
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, error};
@@ -17,7 +18,8 @@ pub(super) struct Access {
     pub tensor: TensorId,
     /// Those that depend on something inside the statement are left out.
     pub subscripts: Vec<Option<Expr>>,
-    pub is_padded: bool,
+    /// For each axis, whether the subscript may leave it: the read is padded, or a condition guards it.
+    pub may_leave: Vec<bool>,
     pub place: Place,
 }
 
@@ -111,6 +113,7 @@ impl Stager<'_> {
         )?;
 
         let is_outside = |tensor: TensorId| tensor < first || hoisted.contains(&tensor);
+        let mut guards = Guards::new(&values);
         let (mut seen, mut accesses) = (FxHashSet::default(), Vec::new());
         for (access, place) in written.into_iter().flatten().filter(|access| seen.insert(access.0))
         {
@@ -128,11 +131,19 @@ impl Stager<'_> {
                         .all(|operand| is_outside(operand.tensor()));
                 is_known.then_some(subscript)
             };
-            let subscripts = node.subscripts().iter().map(subscript).collect();
+            let subscripts: Vec<_> = node.subscripts().iter().map(subscript).collect();
+            let read = flattener.expr(&mut self.program, access);
+            let may_leave = |subscript: &Option<Expr>| {
+                let shifted = subscript
+                    .and_then(|at| self.program.affine(at))
+                    .filter(|at| at.as_plain().is_none());
+                matches!(node.op, Op::Padded(_))
+                    || shifted.is_some_and(|at| guards.protect(&self.program, read, &at))
+            };
             accesses.push(Access {
                 tensor,
+                may_leave: subscripts.iter().map(may_leave).collect(),
                 subscripts,
-                is_padded: matches!(node.op, Op::Padded(_)),
                 place,
             });
         }

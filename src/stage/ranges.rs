@@ -3,7 +3,7 @@
 use super::Stager;
 use super::points::Access;
 use crate::error::{Place, Result, error};
-use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Range, Requirement, Step, TensorId};
+use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, Range, Requirement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::world::Prim;
 
@@ -42,6 +42,8 @@ struct Known {
     first_plain: Option<Use>,
     /// The end is the least of these.
     bounds: Vec<Expr>,
+    /// The shifted uses that have lowered it, each with how far it is shifted, if that is a matter of shapes.
+    shifts: Vec<(Use, Option<Linear>)>,
 }
 
 impl Known {
@@ -64,9 +66,11 @@ impl Stager<'_> {
         target: &Left<'_>,
     ) -> Result<Vec<Range>> {
         let (mut reads, mut padded) = (Vec::new(), Vec::new());
-        for Access { tensor, subscripts, is_padded, place } in accesses {
-            let list = if *is_padded { &mut padded } else { &mut reads };
-            list.extend(self.uses(*tensor, subscripts.iter().copied(), place));
+        for Access { tensor, subscripts, may_leave, place } in accesses {
+            for read in self.uses(*tensor, subscripts.iter().copied(), place) {
+                let is_free = read.axis.is_some_and(|(_, axis)| may_leave[axis]);
+                if is_free { &mut padded } else { &mut reads }.push(read);
+            }
         }
         let written = target.subscripts.iter().copied().map(Some);
         let left =
@@ -78,6 +82,7 @@ impl Stager<'_> {
             explicit: spec.range,
             first_plain: None,
             bounds: Vec::new(),
+            shifts: Vec::new(),
         };
         let mut inference = Inference { stager: self, known: indices.iter().map(known).collect() };
         shifted.iter().chain(&left).try_for_each(|read| inference.check_offset(read))?;
@@ -101,6 +106,9 @@ impl Stager<'_> {
             } else if !padded.iter().any(|read| inference.adopt(read)) {
                 break;
             }
+        }
+        for at in 0..indices.len() {
+            inference.compare_shifted(at, &left, target.updates);
         }
         let range = |(at, spec): (usize, &IndexSpec)| {
             inference.range(at).ok_or_else(|| {
@@ -187,7 +195,7 @@ impl Inference<'_, '_> {
                 self.describe(read)
             )
             .at(&read.place)
-            .help("write `pad(x[i-1], 0)`, or give a range: `for i in 1..len(x)`, or from 0 if an `if` guards the read"));
+            .help("write `pad(x[i-1], 0)`, guard it with `if i > 0`, or give a range: `for i in 1..len(x)`"));
         }
         Ok(())
     }
@@ -248,6 +256,14 @@ impl Inference<'_, '_> {
             );
         }
         let program = &mut self.stager.program;
+        let last = program.linear(read.extent).shifted(-1);
+        let offset = if step > 0 {
+            read.subscript.offset.clone()
+        } else {
+            last.clone().plus(-1, &read.subscript.offset)
+        };
+        let shift = if step > 0 { rest.clone() } else { last.plus(-1, &rest) };
+        self.known[at].shifts.push((read.clone(), offset.as_constant().map(|_| shift)));
         let room =
             if step > 0 { program.linear(read.extent).shifted(-1).plus(-1, &rest) } else { rest };
         let mut end = program.sum(&room.shifted(step.abs()));
@@ -261,6 +277,68 @@ impl Inference<'_, '_> {
             Some((excess, bound)) if excess > 0 => *bound = end,
             Some(_) => {}
             None => bounds.push(end),
+        }
+    }
+
+    /// Requires the extents along a shifted index to differ by no more than its largest shift. Otherwise
+    /// the shortest would cut the others off in silence. A shift by a variable is a window, and explains anything.
+    fn compare_shifted(&mut self, at: usize, left: &[Use], updates: bool) {
+        let Known { index, first_plain, shifts, .. } = &self.known[at];
+        let index = *index;
+        let written = left.iter().filter(|written| written.subscript.terms[..] == [(index, 1)]);
+        let whole =
+            written.clone().filter(|written| updates && written.subscript.as_plain().is_some());
+        let uses: Vec<_> = first_plain
+            .iter()
+            .chain(shifts.iter().map(|shift| &shift.0))
+            .chain(whole)
+            .cloned()
+            .collect();
+        let is_pinned = |read: &Use| read.axis.is_none();
+        let amounts = shifts.iter().map(|shift| shift.1.clone()).chain(
+            written.map(|written| written.subscript.offset.as_constant().map(Linear::constant)),
+        );
+        let Some(amounts) = amounts.collect::<Option<Vec<_>>>() else { return };
+        if shifts.is_empty() || uses.iter().any(is_pinned) {
+            return;
+        }
+        let mut compared = vec![uses[0].extent];
+        for read in &uses[1..] {
+            let Stager { extents, program, .. } = &mut *self.stager;
+            if compared.iter().any(|&extent| extents.equal(program, extent, read.extent)) {
+                continue;
+            }
+            compared.push(read.extent);
+            let fixed =
+                program.int(amounts.iter().filter_map(Linear::as_constant).fold(0, i64::max));
+            let most = amounts.iter().filter(|amount| amount.as_constant().is_none()).fold(
+                fixed,
+                |most, amount| {
+                    let amount = program.sum(amount);
+                    program.prim(Prim::Max, &[most, amount])
+                },
+            );
+            // With strides, the extents are compared in steps, of which the last may be partial.
+            let steps = [&uses[0], read].map(|read| read.subscript.coefficient(index).abs());
+            let [a, b] = [(&uses[0], steps[1]), (read, steps[0])]
+                .map(|(read, step)| Linear::default().plus(step, &program.linear(read.extent)));
+            let [gap, slack] = [
+                a.plus(-1, &b),
+                Linear::constant(steps[0] * steps[1] - 1)
+                    .plus(steps[0].max(steps[1]), &program.linear(most)),
+            ]
+            .map(|sum| program.sum(&sum));
+            let gap = program.prim(Prim::Abs, &[gap]);
+            let is_explained = program.prim(Prim::Le, &[gap, slack]);
+            let other =
+                program.fold(Op::If, &[is_explained, uses[0].extent, read.extent], &Place::Unknown);
+            let (index, sources) =
+                (program.indices[index].clone(), [self.describe(&uses[0]), self.describe(read)]);
+            self.stager.require(
+                [uses[0].extent, other],
+                || Fault::Unexplained { index, sources },
+                &read.place,
+            );
         }
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Context {
     /// The position of the overlay that it belongs to.
     layer: Option<usize>,
     /// Whether names mean the built-in operators, whatever the world and the overlays have.
-    is_builtin: bool,
+    pub is_builtin: bool,
 }
 
 impl Context {
@@ -365,7 +365,7 @@ pub(super) fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]
         (_, 2) if matches!(args, [ArgType::Tuple(a), ArgType::Tuple(b)] if a.len() != b.len()) => {
             "the tuples differ in length".into()
         }
-        ("bitxor", 2) => "`^` is exclusive or; a power is `pow(x, y)`".into(),
+        ("bitxor", 2) => "`^` is exclusive or; a power is `x ** y`".into(),
         _ => format!("it is defined for {}", list(overloads)),
     };
     error!(Type, "`{name}` does not take ({})", list(args)).help(advice)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::item::Maker;
 use super::resolve::{Masked, masking};
 use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, error};
@@ -16,28 +17,43 @@ use crate::world::{DefinitionId, Rule};
 struct Origin {
     name: Name,
     definition: DefinitionId,
-    args: Vec<Item>,
+    operands: Vec<Operand>,
 }
 
+/// An argument in the type of its parameter, and what made it if it was a literal before.
+type Operand = (Item, Maker);
+
 #[derive(Default)]
-pub(super) struct Origins(FxHashMap<Item, Rc<Origin>>);
+pub(super) struct Origins {
+    typed: FxHashMap<Item, Rc<Origin>>,
+    /// By their [`Maker`], since equal literals may come from different calls.
+    literals: Vec<Origin>,
+}
 
 impl Origins {
     /// Notes that `name` reads the scalar that `value` defines.
     pub fn alias(&mut self, value: Expr, name: Expr) {
-        if !self.0.is_empty()
-            && let Some(origin) = self.0.get(&Item::typed(value)).cloned()
+        if !self.typed.is_empty()
+            && let Some(origin) = self.typed.get(&Item::typed(value)).cloned()
         {
-            self.0.insert(Item::typed(name), origin);
+            self.typed.insert(Item::typed(name), origin);
+        }
+    }
+
+    fn get(&self, (item, maker): &Operand) -> Option<&Origin> {
+        match maker.0 {
+            Some(number) => self.literals.get(number as usize),
+            None => self.typed.get(item).map(|origin| &**origin),
         }
     }
 }
 
 impl Stager<'_> {
-    /// Stages a call of a definition, which `apply` does unless a rule matches.
+    /// Stages a call of a definition, which `apply` does unless a rule matches. The `args` are those `given`, converted.
     pub(super) fn with_rules(
         &mut self,
         definition: &Definition,
+        given: &[Item],
         args: Vec<Item>,
         place: &Place,
         apply: &dyn Fn(&mut Self, Vec<Item>) -> Flow<Item>,
@@ -46,13 +62,17 @@ impl Stager<'_> {
             return apply(self, args);
         }
         let first = self.program.tensors.next_key();
+        let maker = |item: &Item| {
+            if let Item::Scalar(Value::Literal(_, maker)) = item { *maker } else { Maker(None) }
+        };
+        let operands: Vec<_> = args.iter().cloned().zip(given.iter().map(maker)).collect();
         for rule in &definition.overload.rules {
             let (masked, mut variables) = (
                 Masked::Rule(Arc::as_ptr(rule).addr()),
                 vec![Item::Unset; rule.text.body.params.len()],
             );
             if !self.frame().mask.contains(&masked)
-                && self.all_match(rule, &rule.text.operands, &args, &mut variables)
+                && self.all_match(rule, &rule.text.operands, &operands, &mut variables)
             {
                 let original = self.arm(|stager| apply(stager, args.clone()))?.value;
                 let body = Definition {
@@ -67,14 +87,17 @@ impl Stager<'_> {
                 return self.like(&rewritten?, &original, first, &rule.text.head.place);
             }
         }
-        let result = apply(self, args.clone())?;
-        if self.is_made_here(&result, definition.overload.id, first) {
-            let origin = Origin {
-                name: definition.overload.name.clone(),
-                definition: definition.overload.id,
-                args,
-            };
-            self.origins.0.insert(result.clone(), Rc::new(origin));
+        let result = apply(self, args)?;
+        let (name, definition) = (definition.overload.name.clone(), definition.overload.id);
+        if let Some(literal) = result.as_literal() {
+            let maker = Maker(self.origins.literals.len().try_into().ok());
+            self.origins.literals.push(Origin { name, definition, operands });
+            return Ok(Item::Scalar(Value::Literal(literal, maker)));
+        }
+        if self.is_made_here(&result, definition, first) {
+            self.origins
+                .typed
+                .insert(result.clone(), Rc::new(Origin { name, definition, operands }));
         }
         Ok(result)
     }
@@ -95,14 +118,15 @@ impl Stager<'_> {
         &self,
         rule: &Rule,
         forms: &[Form],
-        items: &[Item],
+        items: &[Operand],
         variables: &mut [Item],
     ) -> bool {
         forms.len() == items.len()
             && forms.iter().zip(items).all(|(form, item)| self.matches(rule, form, item, variables))
     }
 
-    fn matches(&self, rule: &Rule, form: &Form, item: &Item, variables: &mut [Item]) -> bool {
+    fn matches(&self, rule: &Rule, form: &Form, operand: &Operand, variables: &mut [Item]) -> bool {
+        let item = &operand.0;
         match (form, item) {
             (&Form::Variable(at), _) if variables[at] == Item::Unset => {
                 variables[at] = item.clone();
@@ -111,17 +135,17 @@ impl Stager<'_> {
             (&Form::Variable(at), _) => variables[at] == *item,
             (Form::Literal(literal), &Item::Scalar(value)) => {
                 let own = match value {
-                    Value::Literal(own) => own.to_scalar(own.default_type()).ok(),
+                    Value::Literal(own, _) => own.to_scalar(own.default_type()).ok(),
                     Value::Typed(expr) => self.program.as_const(expr),
                     Value::Weak(_) => None,
                 };
                 own.is_some_and(|own| literal.as_element(own.dtype()) == Some(own))
             }
             (Form::Literal(_), _) => false,
-            (Form::Call(operator, forms), _) => self.origins.0.get(item).is_some_and(|origin| {
+            (Form::Call(operator, forms), _) => self.origins.get(operand).is_some_and(|origin| {
                 origin.name == operator.name
                     && rule.inner.contains(&origin.definition)
-                    && self.all_match(rule, forms, &origin.args, variables)
+                    && self.all_match(rule, forms, &origin.operands, variables)
             }),
         }
     }
@@ -131,6 +155,7 @@ impl Stager<'_> {
         let [own, wanted] = [item, original].map(|item| self.arg_type(item));
         match (own.as_array(), wanted.as_array(), self.common_type(std::slice::from_ref(original)))
         {
+            _ if own == wanted => Ok(item.clone()),
             (Some(own), Some(wanted), Some(dtype)) if own.1 == wanted.1 && own.0.fits(dtype) => {
                 Ok(self.promote(item, dtype)?)
             }
@@ -150,7 +175,7 @@ impl Stager<'_> {
                 );
                 Ok(Item::Tensor(self.filled(value, &shape)))
             }
-            _ if own == wanted || *original == Item::Never => Ok(item.clone()),
+            _ if *original == Item::Never => Ok(item.clone()),
             _ => Err(error!(
                 Type,
                 "the left side of this rule is {wanted}, but its right side is {own}"

@@ -7,7 +7,7 @@ use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault, Op, Requirement, Step, TensorId};
 use crate::stress::threshold;
 use crate::syntax::{Mark, Name};
-use crate::tensor::{DType, Format, Tag};
+use crate::tensor::{DType, Format, Scalar, Tag};
 use crate::world::ScalarType;
 
 impl Stager<'_> {
@@ -19,9 +19,14 @@ impl Stager<'_> {
     /// Promotes a value to `dtype`.
     pub(super) fn convert(&mut self, value: Value, dtype: DType) -> Result<Expr> {
         Ok(match value {
-            Value::Literal(literal) => self.program.constant(literal.to_scalar(dtype)?),
+            Value::Literal(literal, _) => self.program.constant(literal.to_scalar(dtype)?),
             Value::Weak(_) => self.program.zero(dtype),
-            Value::Typed(expr) => self.program.cast(expr, dtype),
+            Value::Typed(expr) => {
+                if dtype.is_float() && self.program.dtype(expr).is_integer() {
+                    self.provenance.note_promotion(expr);
+                }
+                self.program.cast(expr, dtype)
+            }
         })
     }
 
@@ -44,18 +49,28 @@ impl Stager<'_> {
         }
         let copy = self.program.copy(tensor, dtype);
         let cast = copy.tensor;
+        if dtype.is_float() && self.program.tensors[tensor].ty.dtype.is_integer() {
+            self.provenance.note_promotion(self.program.graph[copy.body].args[0]);
+        }
         self.emit(Step::Define(copy));
         cast
     }
 
+    /// A cast that was asked for, which is no promotion.
     pub(super) fn cast(&mut self, item: &Item, dtype: DType) -> Result<Item> {
-        item.map(&mut |part| match (item, part) {
+        let promotions = self.provenance.mark();
+        let cast = item.map(&mut |part| match (item, part) {
             (Item::Function(_), _) => Err(error!(Type, "a function cannot be cast to {dtype}")),
+            _ if let Some(value) = part.as_integer_literal() => {
+                Ok(Item::typed(self.program.constant(Scalar::from_int(dtype, value))))
+            }
             (_, &Item::Scalar(value)) => {
-                self.typed(value).and_then(|own| self.promote(&Item::typed(own), dtype))
+                self.typed(value).and_then(|typed| self.promote(&Item::typed(typed), dtype))
             }
             _ => self.promote(part, dtype),
-        })
+        });
+        self.provenance.rewind(promotions);
+        cast
     }
 
     /// An integer as an `i64`. `role` says what it is for.
@@ -63,6 +78,11 @@ impl Stager<'_> {
         let value = self.scalar(item, role)?;
         match self.dtype(value) {
             dtype if dtype.is_integer() => self.convert(value, DType::I64),
+            _ if let Value::Literal(literal @ crate::tensor::Literal::Float(_), _) = value => {
+                Err(error!(Type, "{role} must be an integer, but this is {literal}").help(
+                    "a quotient of literals is exact; to round it down, write `floor_divide(a, b)`",
+                ))
+            }
             dtype => Err(error!(Type, "{role} must be an integer, but this is {dtype}")),
         }
     }

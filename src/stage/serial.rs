@@ -4,6 +4,7 @@ use super::assign::Indexed;
 use super::blocks::VariableId;
 use super::join::Ty;
 use super::loops::Repetition;
+use super::overflow::{is_narrow, wide};
 use super::statement::{IndexStatement, Reducer};
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Result, error};
@@ -131,13 +132,31 @@ impl<'w> Stager<'w> {
         definition.overload.identity(&[dtype])?.pop()
     }
 
-    /// A sum of `bool` counts.
-    fn counted_up(&mut self, reducer: &Reducer, item: &Item) -> Result<Item> {
-        item.map(&mut |part| match self.arg_type(part) == ArgType::typed(DType::Bool)
-            && &*reducer.text.name == "add"
-        {
-            true => self.promote(part, DType::I64),
-            false => Ok(part.clone()),
+    /// A term as the first total. A sum of `bool` counts, and one of narrow integers has 64 bits.
+    fn counted_up(&mut self, reducer: &Reducer, item: &Item) -> Flow<Item> {
+        item.map(&mut |part| {
+            let &Item::Scalar(value) = part else { return Ok(part.clone()) };
+            let dtype = self.dtype(value);
+            if dtype == DType::Bool && &*reducer.text.name == "add" {
+                return Ok(self.promote(part, DType::I64)?);
+            }
+            let Some(prim) = is_narrow(dtype).then(|| self.arithmetic_of(reducer, dtype)).flatten()
+            else {
+                return Ok(part.clone());
+            };
+            let term = self.widened_term(value, wide(prim, dtype))?;
+            Ok(self.promote(&Item::Scalar(term), wide(prim, dtype))?)
+        })
+    }
+
+    /// Casts the scalars of one float type in an item to another.
+    fn recast(&mut self, item: &Item, from: DType, to: DType) -> Result<Item> {
+        item.map(&mut |part| {
+            if self.arg_type(part) == ArgType::typed(from) {
+                self.promote(part, to)
+            } else {
+                Ok(part.clone())
+            }
         })
     }
 
@@ -181,9 +200,12 @@ impl<'w> Stager<'w> {
     }
 
     fn combine(&mut self, nest: &Nest<'_>, so_far: Item, value: &Item) -> Flow<Item> {
-        let value = self.named(&"element".into(), value);
+        let (reducer, place) = (nest.reducer, &nest.reducer.text.place);
         let combined =
-            self.call_value(&nest.reducer.function, &[so_far, value], &nest.reducer.text.place)?;
+            self.accumulate(reducer, &[so_far, value.clone()], place, &|stager, args| {
+                let term = stager.named(&"element".into(), &args[1]);
+                stager.call_value(&reducer.function, &[args[0].clone(), term], place)
+            })?;
         Ok(self.named(&"so_far".into(), &combined))
     }
 
@@ -228,6 +250,7 @@ impl<'w> Stager<'w> {
     }
 
     /// The first element along the axis is copied. Along the last axis, the running value stays in a variable.
+    /// A running sum of `f32` would drift, so it is kept in `f64`.
     fn scan(&mut self, nest: &Nest<'_>) -> Flow<()> {
         let text = nest.own.text;
         let is_plain = |at: &Args| {
@@ -254,13 +277,29 @@ impl<'w> Stager<'w> {
             self.program.prim(Prim::Add, &[along.start, one]),
             self.program.prim(Prim::Lt, &[along.start, along.end]),
         );
+        let outputs = self.get(nest.targets).clone();
+        let is_single = |part: &Item| matches!(self.arg_type(part), ArgType::Tensor(DType::F32, _));
+        let singles: Vec<_> = outputs.parts().iter().map(is_single).collect();
+        let is_doubled = !self.freedom.strict
+            && singles.contains(&true)
+            && matches!(self.arithmetic_of(nest.reducer, DType::F32), Some(Prim::Add | Prim::Sub));
+        let total_type = if is_doubled { DType::F64 } else { DType::F32 };
         let step = |stager: &mut Self, point: &[Expr], so_far: Option<Item>| -> Flow<Item> {
             let sides = stager.sides(text, point)?;
-            let value = match so_far {
+            let total = match so_far {
                 Some(so_far) => stager.combine(nest, so_far, &sides.value)?,
-                None => stager.named(&"so_far".into(), &sides.value),
+                None => {
+                    let first = stager.counted_up(nest.reducer, &sides.value)?;
+                    let first = stager.recast(&first, DType::F32, total_type)?;
+                    stager.named(&"so_far".into(), &first)
+                }
             };
-            stager.save(nest, &sides.subscripts, &value).map(|()| value)
+            let mut singles = singles.iter();
+            let rounded = total.map(&mut |part| match singles.next() {
+                Some(true) => stager.recast(part, total_type, DType::F32),
+                _ => Ok(part.clone()),
+            })?;
+            stager.save(nest, &sides.subscripts, &rounded).map(|()| total)
         };
         let previous = |stager: &mut Self, point: &[Expr]| {
             let mut at = Args::from(point);
@@ -269,7 +308,46 @@ impl<'w> Stager<'w> {
         };
         let later = [&[Range { start: second, ..along }], inner].concat();
         self.nest(nest, &nest.ranges[..axis], &[], &[nest.targets], &|stager, outer| {
+            let scan_by_row = |stager: &mut Self| {
+                let row = outputs.map(&mut |output| -> Result<Item> {
+                    let &Item::Tensor(output) = output else { return Ok(output.clone()) };
+                    let data = stager.program.tensors[output].clone();
+                    let zero = stager.program.zero(if data.ty.dtype == DType::F32 {
+                        total_type
+                    } else {
+                        data.ty.dtype
+                    });
+                    Ok(Item::Tensor(stager.filled(zero, &data.shape[axis + 1..])))
+                })?;
+                stager.with_variable(row, |stager, row| {
+                    let advance = |stager: &mut Self, point: &[Expr], is_first: bool| {
+                        let (totals, at) = (
+                            stager.get(row).clone(),
+                            vec![Args::from(&point[axis + 1..]); text.targets.len()],
+                        );
+                        let so_far = (!is_first)
+                            .then(|| stager.loaded(totals.parts(), &at, &text.place))
+                            .transpose()?;
+                        let total = step(stager, point, so_far)?;
+                        let totals =
+                            Item::tuple(stager.stored(text, &at, &total, Some(totals.parts()))?)?;
+                        stager.set(row, totals);
+                        Ok(())
+                    };
+                    let (assigned, start) = ([nest.targets, row], [outer, &[along.start]].concat());
+                    stager.nest(nest, inner, &start, &assigned, &|stager, point| {
+                        advance(stager, point, true)
+                    })?;
+                    stager.nest(nest, &later, outer, &assigned, &|stager, point| {
+                        advance(stager, point, false)
+                    })
+                })?;
+                Ok(Item::unit())
+            };
             let scan = |stager: &mut Self| {
+                if is_doubled && !inner.is_empty() {
+                    return scan_by_row(stager);
+                }
                 stager.nest(
                     nest,
                     inner,
@@ -285,6 +363,7 @@ impl<'w> Stager<'w> {
                     return Ok(Item::unit());
                 }
                 let first = previous(stager, &[outer, &[second]].concat())?;
+                let first = stager.recast(&first, DType::F32, total_type)?;
                 stager.with_variable(first, |stager, total| {
                     stager.nest(nest, &later, outer, &[nest.targets, total], &|stager, point| {
                         let value = step(stager, point, Some(stager.get(total).clone()))?;

@@ -5,11 +5,12 @@ use smallvec::SmallVec;
 use super::assign::Indexed;
 use super::functions::{Target, sample};
 use super::join::Ty;
+use super::overflow::{is_narrow, wide};
 use super::points::Access;
 use super::ranges::{IndexSpec, Left};
 use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
-use crate::ir::{Base, Expr, FunctionId, Linear, Op, Range, Statement, Step, TensorId};
+use crate::ir::{Base, Expr, FunctionId, Linear, Op, Program, Range, Statement, Step, TensorId};
 use crate::syntax::{self, Ident, Name};
 use crate::tensor::{DType, Scalar};
 use crate::world::{Prim, ScalarType};
@@ -87,8 +88,42 @@ impl Stager<'_> {
             self.check_is_map(own)?;
         }
         let updates = self.updates(own)?;
-        let (dtype, reducer) = self.result_type(own, updates)?;
-        let body = self.convert(own.body, dtype)?;
+        let given = self.given_type(own, updates);
+        let arithmetic = own.reducer.and_then(|reducer| self.arithmetic_of(reducer, given));
+        let has_typed_start = updates
+            && !matches!(own.bound, Some(Item::Scalar(Value::Literal(..) | Value::Weak(_))));
+        let is_sum = matches!(arithmetic, Some(Prim::Add | Prim::Sub));
+        let is_checked = is_narrow(given) && is_sum && has_typed_start;
+        let work = match arithmetic.filter(|_| is_narrow(given)) {
+            Some(prim) if !updates => wide(prim, given),
+            Some(_) if is_checked || !has_typed_start => DType::I64,
+            _ => given,
+        };
+        let (mut dtype, mut reducer) = self.result_type(own, work)?;
+        let term = if is_sum { self.widened_term(own.body, dtype)? } else { own.body };
+        let mut body = self.convert(term, dtype)?;
+        match &mut reducer {
+            // A sum into all of a tensor can afford a wide copy of it, and is then vectorised.
+            Some((_, function))
+                if is_checked
+                    && !(covers_all(&self.program, own)
+                        && own.indices.len() > own.target.len()) =>
+            {
+                (*function, dtype) = (self.checked_reducer(*function, given, own.place), given);
+                body = self.program.narrow(body, given, own.place);
+            }
+            Some((_, function))
+                if matches!(self.program.function_prim(*function), Some(Prim::Min | Prim::Max)) =>
+            {
+                let saturated = match own.body {
+                    Value::Typed(body) => Value::Typed(self.saturated(body, |[a, b]| a || b)?),
+                    literal => literal,
+                };
+                body = self.convert(saturated, dtype)?;
+            }
+            _ => {}
+        }
+        self.check_adds_no_infinity(body)?;
         let ranges = self.statement_ranges(own)?;
         let base = match (own.bound.clone().filter(|_| updates), &reducer) {
             (Some(Item::Tensor(tensor)), _) => Base::Tensor(self.cast_tensor(tensor, dtype)),
@@ -123,7 +158,7 @@ impl Stager<'_> {
             sparsity: None,
             place,
         }));
-        Ok(tensor)
+        Ok(if is_checked { self.narrowed_tensor(tensor, given, own.place) } else { tensor })
     }
 
     /// The tensor of the same rank that the name stood for before.
@@ -163,16 +198,7 @@ impl Stager<'_> {
     /// Whether the statement changes the bound tensor, as opposed to replacing it.
     fn updates(&self, own: &IndexStatement<'_>) -> Result<bool> {
         let Some(bound) = &own.bound else { return Ok(false) };
-        let mut plain = Vec::new();
-        let covers_all = own.target.iter().all(|&subscript| {
-            let spec = own
-                .indices
-                .iter()
-                .find(|spec| Some(spec.index) == self.program.as_index(subscript));
-            let fresh = !plain.contains(&subscript);
-            plain.push(subscript);
-            fresh && spec.is_some_and(|spec| spec.range.is_none())
-        });
+        let covers_all = covers_all(&self.program, own);
         if own.reducer.is_some() || !covers_all {
             bound.clone().valid()?;
         }
@@ -191,11 +217,8 @@ impl Stager<'_> {
         Ok(own.reducer.is_some() || !covers_all && rank == own.target.len())
     }
 
-    fn result_type(
-        &mut self,
-        own: &IndexStatement<'_>,
-        updates: bool,
-    ) -> Flow<(DType, Option<(Definition, FunctionId)>)> {
+    /// The type that the body and the starting value promote to.
+    fn given_type(&self, own: &IndexStatement<'_>, updates: bool) -> DType {
         let mut types = vec![self.scalar_type(own.body)];
         match (&own.bound, self.earlier(own)) {
             (_, Some(tensor)) if updates || matches!(types[0], ScalarType::Literal(_)) => {
@@ -204,7 +227,15 @@ impl Stager<'_> {
             (&Some(Item::Scalar(value)), _) if updates => types.push(self.scalar_type(value)),
             _ => {}
         }
-        let mut dtype = ScalarType::common(&types);
+        ScalarType::common(&types)
+    }
+
+    /// The type of a statement whose operands have `dtype`, and its reducer.
+    fn result_type(
+        &mut self,
+        own: &IndexStatement<'_>,
+        mut dtype: DType,
+    ) -> Flow<(DType, Option<(Definition, FunctionId)>)> {
         let Some((target, Ident { name, place })) =
             own.reducer.and_then(|reducer| Some((reducer.target()?, &reducer.text)))
         else {
@@ -336,6 +367,16 @@ impl Stager<'_> {
         }
         Ok(shape)
     }
+}
+
+/// Whether the subscripts on the left are distinct indices whose ranges are inferred.
+fn covers_all(program: &Program, statement: &IndexStatement<'_>) -> bool {
+    statement.target.iter().enumerate().all(|(axis, subscript)| {
+        let is_inferred = |spec: &IndexSpec| {
+            Some(spec.index) == program.as_index(*subscript) && spec.range.is_none()
+        };
+        !statement.target[..axis].contains(subscript) && statement.indices.iter().any(is_inferred)
+    })
 }
 
 /// A replacement starts from the identity of what it replaces, unless it has its own.

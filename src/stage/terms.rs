@@ -1,7 +1,8 @@
 //! Stages terms and blocks.
 
 use super::blocks::Exit;
-use super::{Flow, Item, Stager, Stop, Value};
+use super::chains::Chain;
+use super::{Flow, Item, Stager, Stop};
 use crate::error::{Place, Result, error};
 use crate::ir::{Args, Expr, Fault};
 use crate::limits::{SIZE_HELP, with_stack};
@@ -14,6 +15,7 @@ impl Stager<'_> {
     pub(super) fn statements(&mut self, block: &Block) -> Flow<Item> {
         let depth = self.open.len();
         for statement in &block.statements {
+            let first_tensor = self.program.tensors.len();
             let (staged, place) = match statement {
                 Statement::Let(pattern, ty, value) => {
                     (self.let_statement(pattern, ty, value), pattern.place())
@@ -25,6 +27,11 @@ impl Stager<'_> {
                 Statement::Assign(assignment) => (self.assignment(assignment), &assignment.place),
                 Statement::Term(term) => (self.for_effect(term), &term.place),
             };
+            if self.written[2].insert(std::ptr::from_ref(statement).addr()) {
+                let mut made = self.program.tensors.values().skip(first_tensor);
+                self.length.nests +=
+                    usize::from(made.any(|data| data.ty.rank() > 0)) * self.weight();
+            }
             staged.and_then(|()| self.relieve(depth, place)).map_err(|stop| stop.at(place))?;
         }
         block.value.as_deref().map_or(Ok(Item::unit()), |value| self.evaluate(value))
@@ -37,10 +44,12 @@ impl Stager<'_> {
 
     /// All recursion passes through here, also that into the bodies of functions.
     pub(super) fn evaluate(&mut self, term: &Term) -> Flow<Item> {
+        crate::watch::poll()?;
         self.work += 1;
-        if self.written.insert(std::ptr::from_ref(term).addr()) {
-            self.program.caps.allow_for_term();
-        }
+        let (is_new, size) =
+            (self.written[0].insert(std::ptr::from_ref(term).addr()), self.program.graph.len());
+        self.length.terms += usize::from(is_new);
+        self.program.caps.allow_for(&self.length);
         if self.work > self.program.caps.work() {
             return Err(error!(
                 Limit,
@@ -51,14 +60,22 @@ impl Stager<'_> {
             .at(&term.place)
             .into());
         }
-        with_stack(|| self.dispatch(term)).map_err(|stop| stop.at(&term.place))
+        let item = with_stack(|| self.dispatch(term)).map_err(|stop| stop.at(&term.place));
+        let computes = !matches!(term.kind, TermKind::Chain(..)) && self.program.graph.len() > size;
+        self.length.operations += usize::from(is_new && computes) * self.weight();
+        item
+    }
+
+    /// How much of the limits a part of the text earns. A derivative is several times its function's size.
+    fn weight(&self) -> usize {
+        if self.is_differentiating() { 4 } else { 1 }
     }
 
     fn dispatch(&mut self, Term { kind, place }: &Term) -> Flow<Item> {
         Ok(match kind {
             TermKind::Literal(literal, None) => Item::literal(*literal),
             TermKind::Literal(literal, Some(dtype)) => {
-                Item::typed(self.convert(Value::Literal(*literal), *dtype)?)
+                self.promote(&Item::literal(*literal), *dtype)?
             }
             TermKind::Variable(local) => self.value_of(local)?,
             TermKind::Operator(name) => self.operator_value(name),
@@ -94,10 +111,21 @@ impl Stager<'_> {
                 self.call_symbol(name, &[operand], place)?
             }
             TermKind::Chain(first, links) => {
-                let first = self.term(first)?;
-                links.iter().try_fold(first, |left, link| {
-                    self.link(left, link).map_err(|stop| stop.at(&link.place))
-                })?
+                let mut left = self.term(first)?;
+                for (at, link) in links.iter().enumerate() {
+                    let is_number = || {
+                        let is_number = |link: &Link| matches!(&link.step, Step::Apply(_, right) if right.is_number());
+                        first.is_number() && links[..=at].iter().all(is_number)
+                    };
+                    let size = self.program.graph.len();
+                    left = self.link(left, link, is_number).map_err(|stop| stop.at(&link.place))?;
+                    if self.program.graph.len() > size
+                        && self.written[1].insert(std::ptr::from_ref(link).addr())
+                    {
+                        self.length.operations += self.weight();
+                    }
+                }
+                left
             }
             TermKind::Tuple(parts) => Item::tuple(self.arguments(parts)?)?,
             TermKind::Field(tuple, position) => match self.term(tuple)? {
@@ -130,7 +158,9 @@ impl Stager<'_> {
                 }
                 value?
             }
-            TermKind::If(arms, otherwise) => self.arms(arms, otherwise.as_deref(), None, place)?,
+            TermKind::If(arms, otherwise) => {
+                self.chain(Chain { arms, otherwise: otherwise.as_deref(), place })?
+            }
             TermKind::For(own) => self.for_loop(own, place)?,
             TermKind::While(test, body) => self.while_loop(test, body, place)?,
             TermKind::Yield(value) => self.suspend(value, None, place)?,
@@ -317,47 +347,13 @@ impl Stager<'_> {
         Ok(self.item(tensor))
     }
 
-    /// A chain of `else if`. A literal in a later arm takes the type that the `earlier` ones have.
-    fn arms(
+    /// `is_number` says whether both sides are written with literals alone.
+    fn link(
         &mut self,
-        arms: &[(Term, Term)],
-        otherwise: Option<&Term>,
-        earlier: Option<DType>,
-        place: &Place,
+        mut left: Item,
+        Link { step, place }: &Link,
+        is_number: impl Fn() -> bool,
     ) -> Flow<Item> {
-        let arm = |stager: &mut Self, term: &Term| {
-            let item = stager.evaluate(term)?;
-            if otherwise.is_none() && item != Item::unit() {
-                return Err(error!(Type, "an `if` that gives a value needs an `else`")
-                    .at(&term.place)
-                    .into());
-            }
-            let (Item::Scalar(value @ (Value::Literal(_) | Value::Weak(_))), Some(earlier)) =
-                (&item, earlier)
-            else {
-                return Ok(item);
-            };
-            let dtype =
-                ScalarType::common(&[ScalarType::Typed(earlier), stager.scalar_type(*value)]);
-            Ok(stager.promote(&item, dtype).unwrap_or(item))
-        };
-        let Some(((test, value), rest)) = arms.split_first() else {
-            return otherwise.map_or(Ok(Item::unit()), |term| arm(self, term));
-        };
-        let test = self.test(test)?;
-        let later = |stager: &mut Self, then: &Item| {
-            let own = if let &Item::Scalar(Value::Typed(expr)) = then {
-                Some(stager.program.dtype(expr))
-            } else {
-                None
-            };
-            let earlier = own.into_iter().chain(earlier).reduce(DType::promote);
-            with_stack(|| stager.arms(rest, otherwise, earlier, place))
-        };
-        self.choose(test, place, |stager| arm(stager, value), later)
-    }
-
-    fn link(&mut self, left: Item, Link { step, place }: &Link) -> Flow<Item> {
         let truth = |value| Ok(Item::literal(Literal::Bool(value)));
         match step {
             Step::Cast(element) => match self.element_type(element)? {
@@ -366,6 +362,14 @@ impl Stager<'_> {
             },
             Step::Apply(name, right) => {
                 let right = self.term(right)?;
+                // A name that holds a literal divides as an integer does, in a loop or out of one.
+                if let ("div", Some(a), Some(b)) =
+                    (&**name, left.as_integer_literal(), right.as_integer_literal())
+                    && a.checked_rem(b).is_some_and(|rest| rest != 0)
+                    && is_number()
+                {
+                    left = Item::literal(Literal::Float(a as f64));
+                }
                 self.call_symbol(name, &[left, right], place)
             }
             Step::And(right) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::error::Place;
+use crate::error::{Error, Place};
 use crate::tensor::{DType, Format, Literal, Tag};
 
 /// The name of an operator, tensor, index or parameter.
@@ -32,6 +32,14 @@ pub(crate) struct Local {
 pub(crate) struct Script {
     pub functions: Vec<Arc<FnDef>>,
     pub body: Block,
+    pub doubts: Vec<Doubt>,
+}
+
+/// An error, if the caller gives the kernel all these names.
+#[derive(Debug)]
+pub(crate) struct Doubt {
+    pub names: Vec<Name>,
+    pub error: Error,
 }
 
 #[derive(Debug, Default)]
@@ -306,6 +314,14 @@ pub(crate) enum Step {
     Cast(ElementType),
 }
 
+impl Drop for Link {
+    /// Only brackets count towards the limit on nesting, and each can hold a chain of every precedence.
+    fn drop(&mut self) {
+        let step = std::mem::replace(&mut self.step, Step::Cast(ElementType::Any));
+        stacker::maybe_grow(16 << 10, 1 << 20, || drop(step));
+    }
+}
+
 impl std::fmt::Debug for Unit {
     /// Its identity says all, and a trace that calls it is named after what this prints.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -442,9 +458,19 @@ impl Term {
         }
     }
 
+    /// Whether it is written with literals and symbols alone.
+    pub fn is_number(&self) -> bool {
+        let mut is_number = true;
+        self.walk(&mut |term| {
+            use TermKind::*;
+            is_number &= matches!(term.kind, Literal(..) | Prefix(..) | Chain(..));
+        });
+        is_number
+    }
+
     /// Visits this term and those below it, each before its subterms.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Term)) {
         visit(self);
-        self.for_each_child(|child| child.walk(visit));
+        crate::limits::with_stack(|| self.for_each_child(|child| child.walk(visit)));
     }
 }

@@ -23,14 +23,17 @@ pub(super) struct Token {
 }
 
 /// Longer symbols come before their prefixes.
-const SYMBOLS: [&str; 46] = [
-    "..=", "<<=", ">>=", "**", "..", "->", "==", "!=", "<=", ">=", "&&", "||", "<<", ">>", "+=",
-    "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "!", "<",
-    ">", "=", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "@", "#[",
+const SYMBOLS: [&str; 47] = [
+    "**=", "..=", "<<=", ">>=", "**", "..", "->", "==", "!=", "<=", ">=", "&&", "||", "<<", ">>",
+    "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "!",
+    "<", ">", "=", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "@", "#[",
 ];
 
-pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
-    let mut tokens = Vec::with_capacity(text.len() / 2);
+/// The comments that follow a token on its line, each with the number of tokens before it.
+pub(super) type Comments = Vec<(usize, Range<usize>)>;
+
+pub(super) fn tokenize(text: &Arc<str>, most: usize) -> Result<(Vec<Token>, Comments)> {
+    let (mut tokens, mut comments) = (Vec::with_capacity(most.min(text.len() / 2)), Vec::new());
     let (mut start, mut starts_line) = (0, true);
     while let Some(first) = text[start..].chars().next() {
         let rest = &text[start..];
@@ -40,8 +43,17 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
             continue;
         }
         if rest.starts_with("//") {
-            start += rest.find(['\n', '\r']).unwrap_or(rest.len());
+            let end = start + rest.find(['\n', '\r']).unwrap_or(rest.len());
+            comments.extend((!starts_line).then_some((tokens.len(), start..end)));
+            start = end;
             continue;
+        }
+        if tokens.len() == most {
+            return Err(error!(
+                Limit,
+                "the text has more than the limit of {most} words and symbols"
+            )
+            .help(crate::limits::SIZE_HELP));
         }
         let place = |len| Place::Text(text.clone(), start..start + len);
         let (kind, len) = if first.is_ascii_digit() {
@@ -60,7 +72,7 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
                 error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()));
             return Err(match first {
                 '#' => error.help("comments start with `//`"),
-                '²' | '³' => error.help("a power is written `pow(x, 2)`"),
+                '²' | '³' => error.help("a power is written `x ** 2`"),
                 _ => error,
             });
         };
@@ -69,7 +81,7 @@ pub(super) fn tokenize(text: &Arc<str>) -> Result<Vec<Token>> {
     }
     let end = tokens.last().map_or(0, |token| token.span.end);
     tokens.push(Token { kind: Kind::End, span: end..end, starts_line: true });
-    Ok(tokens)
+    Ok((tokens, comments))
 }
 
 fn starts_word(text: &str) -> bool {

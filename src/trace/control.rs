@@ -207,7 +207,8 @@ pub fn reduce<R: Ranges, S: Traced>(
     let (total, _) = statement(Some(operator), (), ranges, |(), point| element(point));
     record(&Place::caller(), |tape| {
         let total = tape.read(total);
-        tape.take(total, Type::Any)
+        // A sum of narrow integers is taken in 64 bits, and must fit the type that Rust sees.
+        tape.take(total, S::ty().0)
     })
 }
 

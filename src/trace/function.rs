@@ -71,7 +71,7 @@ impl Function {
     }
 
     pub(crate) fn parse_within(text: &str, caps: Caps) -> Result<Function> {
-        Ok(Function(Arc::new(parse_function(text, caps)?)))
+        Ok(Function(Arc::new(with_stack(|| parse_function(text, caps))?)))
     }
 
     /// Runs a closure once, and keeps what it computes. See [the manual](crate::trace).

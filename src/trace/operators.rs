@@ -30,7 +30,8 @@ macro_rules! each_symbol {
 macro_rules! each_function {
     ($macro:ident) => {
         $macro! {
-            Kind => abs sign square floor ceil trunc round, isnan isinf isfinite, pow "pow" T;
+            Kind => abs sign square floor ceil trunc round, isnan isinf isfinite, pow "pow" T,
+                floor_divide "floor_divide" T, remainder "remainder" T, saturating_add "saturating_add" T;
             Real => sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid softplus, ,
                 atan2 "atan2" T, hypot "hypot" T, copysign "copysign" T, logaddexp "logaddexp" T;
         }

@@ -169,6 +169,7 @@ fn descend(
     mut extents: Extents,
     visit: &mut Visit<'_>,
 ) -> Result<()> {
+    crate::watch::poll()?;
     visit(program, block, &extents)?;
     for step in &mut block.steps {
         if let Step::Require(requirement) = step {

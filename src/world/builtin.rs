@@ -14,6 +14,8 @@ use crate::tensor::{DType, Literal};
 
 const BOOL: &[DType] = &[DType::Bool];
 const INTEGERS: &[DType] = &DType::INTEGERS;
+const SIGNED: &[DType] = &[DType::I32, DType::I64];
+const UNSIGNED: &[DType] = &[DType::U8, DType::U32, DType::U64];
 const FLOATS: &[DType] = &DType::FLOATS;
 const NUMBERS: &[DType] = DType::ALL.split_at(1).1;
 const BITS: &[DType] = DType::ALL.split_at(6).0;
@@ -32,6 +34,32 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (NUMBERS, "fn square(x: T) = x * x; fn relu(x: T) = max(x, 0)"),
     (NUMBERS, "fn clip(x: T, low: T, high: T) = min(max(x, low), high)"),
     (BITS, "fn floor(x: T) = x; fn ceil(x: T) = x; fn trunc(x: T) = x; fn round(x: T) = x; fn rint(x: T) = x"),
+    (SIGNED, "
+        fn floor_divide(a: T, b: T) = { let q = a / b; q - ((q * b != a) & ((a < 0) != (b < 0))) as T }
+        fn remainder(a: T, b: T) = { let r = a % b; if (r != 0) & ((r < 0) != (b < 0)) { r + b } else { r } }
+        #[commutative, identity(0), annihilator(inf), annihilator(-inf)]
+        fn saturating_add(a: T, b: T) = {
+            let (sum, low, high, bottom, top) = (a + b, min(a, b), max(a, b), -inf as T, inf as T)
+            if (high == top) | (low >= 0) & (sum < 0) { top }
+            else if (low == bottom) | (high < 0) & (sum >= 0) { bottom } else { sum }
+        }"),
+    (UNSIGNED, "
+        fn floor_divide(a: T, b: T) = a / b; fn remainder(a: T, b: T) = a % b
+        #[associative, commutative, identity(0), annihilator(inf)]
+        fn saturating_add(a: T, b: T) = a + min(b, !a)"),
+    // The quotient goes by the exact remainder, since `a / b` may round up to a whole number.
+    (FLOATS, "
+        fn floor_divide(a: T, b: T) = {
+            let r = a % b
+            let q = round((a - r) / b) - ((r != 0) & ((r < 0) != (b < 0))) as T
+            if b == 0 { a / b } else if q == 0 { copysign(0, a / b) } else { q }
+        }
+        fn remainder(a: T, b: T) = { let r = a % b; if r == 0 { copysign(0, b) } else if (r < 0) != (b < 0) { r + b } else { r } }
+        #[associative, commutative, identity(0), annihilator(inf), annihilator(-inf)]
+        fn saturating_add(a: T, b: T) = a + b"),
+    (FLOATS, "
+        fn derivative::tanh_slope(x: T) = { let e = exp(-2 * abs(x)); 4 * e / ((1 + e) * (1 + e)) }
+        fn derivative::share(a: T, y: T, total: T) = if a == -inf { 0 } else { exp(if a == inf { 0 } else { a - y }) / total }"),
     (BOOL, "fn abs(x: T) = x"),
     (ALL, "fn stop_gradient(x: T) = x"),
     (FLOATS, "#[commutative, annihilator(0)]
@@ -48,7 +76,7 @@ const PRELUDE: &[(&[DType], &str)] = &[
         fn random::split(key: T) = (split(key, 0), split(key, 1))"),
     (BOOL, "fn where(test: T, a, b) = if test { a } else { b }"),
     // NumPy compares these exactly, although they promote to `f64`.
-    (&[DType::I32, DType::I64], "
+    (SIGNED, "
         fn eq(a: T, b: u64) = a >= 0 && a as u64 == b; fn eq(a: u64, b: T) = b >= 0 && b as u64 == a
         fn ne(a: T, b: u64) = a < 0 || a as u64 != b; fn ne(a: u64, b: T) = b < 0 || b as u64 != a
         fn lt(a: T, b: u64) = a < 0 || (a as u64) < b; fn gt(a: u64, b: T) = b < 0 || (b as u64) < a
@@ -58,7 +86,7 @@ const PRELUDE: &[(&[DType], &str)] = &[
 ];
 
 const PRIMS: &[(&[&str], Prim, &[DType])] = &[
-    (&["add"], Prim::Add, NUMBERS),
+    (&["add", "wrapping_add"], Prim::Add, NUMBERS),
     (&["add", "max", "maximum"], Prim::Or, BOOL),
     (&["sub"], Prim::Sub, NUMBERS),
     (&["mul"], Prim::Mul, NUMBERS),
@@ -108,7 +136,7 @@ const UNARY: &[(&[&str], Unary)] = &[
     (&["sinh"], libm::sinh),
     (&["cosh"], libm::cosh),
     (&["asinh", "arcsinh"], libm::asinh),
-    (&["acosh", "arccosh"], libm::acosh),
+    (&["acosh", "arccosh"], acosh),
     (&["atanh", "arctanh"], libm::atanh),
     (&["exp2"], libm::exp2),
     (&["expm1"], libm::expm1),
@@ -177,6 +205,11 @@ fn factorisations() -> Vec<Overload> {
         }
     }
     all
+}
+
+/// `libm`'s gives a number for some arguments far below the domain.
+fn acosh(x: f64) -> f64 {
+    if x < 1.0 { f64::NAN } else { libm::acosh(x) }
 }
 
 /// The Box-Muller transform. It is `libm`'s arithmetic, which is the same on every back end.

@@ -1,13 +1,13 @@
 //! Staged operators: Rust code that writes a function for each case.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use parking_lot::ReentrantMutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use rustc_hash::FxHashMap;
 
+use super::turn::{Generating, take_turn};
 use super::{ArgType, Lookups, Property};
 use crate::error::{Error, ErrorKind, Result};
 use crate::syntax::{Name, Unit};
@@ -96,7 +96,8 @@ struct Written {
 pub(crate) struct Generator {
     write: Box<Write>,
     /// Locked while the generator runs, so that two threads do not write one case.
-    written: ReentrantMutex<RefCell<FxHashMap<Vec<Arg>, Vec<Written>>>>,
+    turn: ReentrantMutex<()>,
+    written: Mutex<FxHashMap<Vec<Arg>, Vec<Written>>>,
 }
 
 fn answer(lookups: &mut Lookups<'_>, name: &Name, types: &[ArgType]) -> Answer {
@@ -106,16 +107,16 @@ fn answer(lookups: &mut Lookups<'_>, name: &Name, types: &[ArgType]) -> Answer {
 
 impl Generator {
     pub fn new(write: Box<Write>) -> Generator {
-        Generator { write, written: Default::default() }
+        Generator { write, turn: Default::default(), written: Default::default() }
     }
 
     pub fn unit(&self, name: &str, args: Vec<Arg>, lookups: &mut Lookups<'_>) -> Result<Arc<Unit>> {
-        let written = self.written.lock();
+        let _turn = take_turn(&self.turn)?;
         let mut stands = |case: &&Written| {
             case.questions.iter().all(|(name, types, old)| answer(lookups, name, types) == *old)
         };
         if let Some(case) =
-            written.borrow().get(&args).and_then(|cases| cases.iter().find(&mut stands))
+            self.written.lock().get(&args).and_then(|cases| cases.iter().find(&mut stands))
         {
             return Ok(case.unit.clone());
         }
@@ -126,13 +127,14 @@ impl Generator {
             found
         };
         let unit = catch_unwind(AssertUnwindSafe(|| {
+            let _generating = Generating::start();
             (self.write)(&mut Case { args: &args, ask: &mut ask })
         }))
         .unwrap_or_else(|payload| {
             Err(Error::from_panic(ErrorKind::Panic, &format!("the generator of `{name}`"), payload))
         })?;
-        written
-            .borrow_mut()
+        self.written
+            .lock()
             .entry(args)
             .or_default()
             .push(Written { questions, unit: unit.clone() });

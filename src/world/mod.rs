@@ -16,6 +16,7 @@ mod polygamma;
 mod prim;
 mod property;
 mod resolve;
+mod turn;
 mod types;
 
 use std::fmt;
@@ -37,6 +38,7 @@ pub use property::Property;
 pub(crate) use property::{Declared, Laws};
 pub(crate) use resolve::resolve;
 use rustc_hash::FxBuildHasher;
+pub(crate) use turn::take_turn;
 pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 
 use crate::limits::Caps;

@@ -120,7 +120,7 @@ impl Prim {
                 true => a.to_f64().partial_cmp(&b.to_f64()),
                 false => Some(a.to_i128().cmp(&b.to_i128())),
             };
-            return Ok(Scalar::Bool(self.compare(order)));
+            return Ok(Scalar::Bool(self.holds_for(order)));
         }
         if dtype.is_float() {
             // Rounding twice, through `f64`, gives the correctly rounded `f32` for `+ - * / sqrt`.
@@ -135,7 +135,8 @@ impl Prim {
         Ok(Scalar::from_int(dtype, self.eval_integer(dtype, a.to_i128(), b.to_i128())))
     }
 
-    fn compare(self, order: Option<Ordering>) -> bool {
+    /// Whether a comparison is true of operands in this order.
+    pub fn holds_for(self, order: Option<Ordering>) -> bool {
         order.map_or(self == Ne, |order| match self {
             Eq => order.is_eq(),
             Ne => order.is_ne(),

@@ -160,6 +160,21 @@ impl Params {
         self.fixed.iter().chain(&self.rest).all(|param| *param == ParamType::Any)
     }
 
+    /// Whether they take scalars of every type.
+    pub fn leave_types_open(&self) -> bool {
+        let is_open = |param: &ParamType| {
+            matches!(
+                param,
+                ParamType::Any
+                    | ParamType::Array(
+                        ParamElement::Any | ParamElement::Generic(_),
+                        Some(0) | None
+                    )
+            )
+        };
+        self.fixed.iter().chain(&self.rest).all(is_open)
+    }
+
     /// What a type parameter stands for: the type that its arguments promote to.
     pub fn generic(&self, position: usize, args: &[ArgType]) -> Option<DType> {
         fn collect(param: &ParamType, arg: &ArgType, position: usize, found: &mut Vec<ScalarType>) {

@@ -66,6 +66,16 @@ fn programs_that_explode() {
 }
 
 #[test]
+fn padding_does_not_put_a_refusal_off() {
+    let (jit, padding) =
+        (Jit::new().unwrap(), format!("let _padding = {};\n", ["1"; 20_000].join(" + ")));
+    // With that much room, the last two fit.
+    for (_, text) in &explosions()[..5] {
+        is_cheap("limit", 280, || jit.kernel(padding.clone() + text)?.eval(&[1.0]));
+    }
+}
+
+#[test]
 fn calls() {
     let (jit, limits) = (Jit::new().unwrap(), Limits::new().memory(1 << 20));
     for text in [

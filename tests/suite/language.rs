@@ -25,16 +25,16 @@ fn scalar(value: impl Into<Scalar>) -> Tensor {
 #[test]
 fn maps_and_reductions() {
     let (a, x) = (tensor(&[1, 2, 3, 4, 5, 6], &[2, 3]), vector(&[1, 0, -1]));
-    assert_gives("y[i] += A[i,j] * x[j]", &[&a, &x], vector(&[-2, -2]));
+    assert_gives("y[i] += A[i,j] * x[j]", &[&a, &x], vector(&[-2i64, -2]));
     assert_gives("B[j,i] = A[i,j]", &[&a], tensor(&[1, 4, 2, 5, 3, 6], &[3, 2]));
-    assert_gives("y[j] *= A[i,j]", &[&a], vector(&[4, 10, 18]));
+    assert_gives("y[j] *= A[i,j]", &[&a], vector(&[4i64, 10, 18]));
     assert_gives("s max= -A[i,j]", &[&a], scalar(-1));
     assert_gives("s ^= A[i,j]", &[&a], scalar(7));
     assert_gives("s += A[i,j] > 2", &[&a], scalar(4i64));
     assert_gives("s &= A[i,j] > 0", &[&a], scalar(true));
-    assert_gives("s = 100; s -= x[i] + 2", &[&x], scalar(94));
+    assert_gives("s = 100; s -= x[i] + 2", &[&x], scalar(94i64));
     assert_gives("y[i] = i * i for i in 0..=3", &[], vector(&[0i64, 1, 4, 9]));
-    assert_gives("s += A[i,i]", &[&tensor(&[1, 2, 3, 4], &[2, 2])], scalar(5));
+    assert_gives("s += A[i,i]", &[&tensor(&[1, 2, 3, 4], &[2, 2])], scalar(5i64));
 }
 
 #[test]
@@ -53,16 +53,16 @@ fn ranges_follow_from_shifts_pads_and_clauses() {
     assert_gives("y[i] = x[2*i]", &[&x], vector(&[1, 4, 16]));
     assert_gives("y[i] = x[i+9]", &[&x], vector::<i32>(&[]));
     assert_gives("n = len(x); y[i] = x[n - 1 - i]", &[&x], vector(&[16, 8, 4, 2, 1]));
-    assert_gives("y[i] += x[i+k] * w[k]", &[&x, &vector(&[1, 10])], vector(&[21, 42, 84, 168]));
+    assert_gives("y[i] += x[i+k] * w[k]", &[&x, &vector(&[1, 10])], vector(&[21i64, 42, 84, 168]));
     assert_gives(
         "y[i+k] += x[i] * w[k]",
         &[&x, &vector(&[1, 10])],
-        vector(&[1, 12, 24, 48, 96, 160]),
+        vector(&[1i64, 12, 24, 48, 96, 160]),
     );
     assert_gives("y[i] = pad(x[i-1], 0) + pad(x[i+1], 100)", &[&x], vector(&[2, 5, 10, 20, 108]));
     assert_gives("y[i] = x[i-2] for i in 2..4", &[&x], vector(&[0, 0, 1, 2]));
     assert_gives("x[i] = x[i-1] for i in 1..len(x)", &[&x], vector(&[1, 1, 2, 4, 8]));
-    assert_gives("s += x[i] for i in a..b", &[&x, &scalar(1), &scalar(3u8)], scalar(6));
+    assert_gives("s += x[i] for i in a..b", &[&x, &scalar(1), &scalar(3u8)], scalar(6i64));
     assert_gives("s += x[k+2] * k for k in -2..2", &[&x], scalar(4i64));
     assert_gives("x[i] = x[i+1]", &[&x], vector(&[2, 4, 8, 16]));
 }
@@ -127,7 +127,7 @@ fn integers_wrap_truncate_and_saturate() {
     assert_gives("y[i] = a[i] >> b[i]", &[&a, &b], vector(&[-1, 1, -2, i32::MAX >> 1]));
     assert_gives("y[i] = pow(a[i], 3)", &[&a], vector(&[0, 343, -343, i32::MAX]));
     assert_gives("y[i] = a[i] as u8", &[&a], vector(&[0u8, 7, 249, 255]));
-    assert_gives("y = -9223372036854775808 / -1", &[], scalar(i64::MIN));
+    assert_gives("y = -9223372036854775808 as i64 / -1", &[], scalar(i64::MIN));
     assert_gives("y = x & (1 << 64) - 2", &[&scalar(u64::MAX)], scalar(u64::MAX - 1));
     let x = vector(&[-1.5, 300.7, f64::NAN, 1e99]);
     assert_gives("y[i] = x[i] as u8", &[&x], vector(&[0u8, 255, 0, 255]));
@@ -156,7 +156,7 @@ fn functions_have_their_usual_values() {
         ("if x < 0 { 1 } else if x < 1 || x == 3.5 { 2 } else { 3.5 }", |x| {
             [1.0, 2.0, 3.5][usize::from(x > 0.0) + usize::from(x == 2.5)]
         }),
-        ("(1 << 4 | 3 & 6 ^ 1) + 0x10 + 1_0e-1 + 0 * x", |_| 36.0),
+        ("(1 << 4 | 3 & 6 ^ 0x1) + 0x10 + 1_0e-1 + 0 * x", |_| 36.0),
     ];
     for (expression, reference) in cases {
         let suite =
@@ -222,7 +222,7 @@ fn pins_and_declared_inputs() {
         assert!(declared.eval((k, &[1, 2, 3])).ok().is_none_or(|y| y.shape() == [0]));
     }
     let pinned = jit.kernel_with("s += x[i]", &Options::new().extent("i", 3)).unwrap();
-    assert_eq!(pinned.eval(&[1, 2, 3]).unwrap().as_slice::<i32>().unwrap(), [6]);
+    assert_eq!(pinned.eval(&[1, 2, 3]).unwrap().as_slice::<i64>().unwrap(), [6]);
     assert_eq!(pinned.eval(&[1, 2]).unwrap_err().kind(), ErrorKind::Extent);
 }
 

@@ -3,6 +3,7 @@
 mod accuracy;
 mod arrays;
 mod conformance;
+mod defaults;
 mod derivatives;
 mod embedding;
 mod errors;

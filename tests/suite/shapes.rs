@@ -193,7 +193,7 @@ fn a_handle_tells_apart_the_shapes_and_strides_that_its_code_is_for() {
     let kernel = Jit::new().unwrap().kernel("y[n] += X[n,c]").unwrap();
     let data: Vec<_> = (0..20_000).map(|at| at % 4).collect();
     let first = |view: Result<View<'_>, _>| {
-        kernel.eval(&view.unwrap()).unwrap().to_vec::<i32>().unwrap()[..2].to_vec()
+        kernel.eval(&view.unwrap()).unwrap().to_vec::<i64>().unwrap()[..2].to_vec()
     };
     assert_eq!(first(View::new(&data[..15_000], &[5000, 3])), [3, 4]);
     assert_eq!(first(View::strided(&data, &[5000, 3], &[4, 1], 0)), [3, 3]);

@@ -7,6 +7,7 @@
 mod places;
 mod prune;
 mod record;
+mod trust;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -36,16 +37,22 @@ pub(super) struct File<'a> {
 }
 
 impl Folder {
-    /// Makes the folder if need be, for its owner alone.
+    /// Makes the folder if need be, for its owner alone. One that others could put code in is refused.
     pub fn open(path: &Path, budget: u64) -> Result<Folder> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let absolute =
-            builder.recursive(true).create(path).and_then(|()| std::path::absolute(path));
-        absolute.map(|path| Folder { path, pruner: Pruner::new(budget) }).map_err(|cause| {
-            error!(Io, "cannot make the cache's folder {}: {cause}", path.display())
-        })
+        let made = builder.recursive(true).create(path);
+        let (path, facts) =
+            made.and_then(|()| Ok((std::path::absolute(path)?, fs::metadata(path)?))).map_err(
+                |cause| error!(Io, "cannot make the cache's folder {}: {cause}", path.display()),
+            )?;
+        if let Some(reason) = trust::exposure(&facts) {
+            let error =
+                error!(Io, "cannot run code from the folder {}, because {reason}", path.display());
+            return Err(error.help("name a folder of your own, and `chmod go-w` it; or name a new one, which is made private"));
+        }
+        Ok(Folder { path, pruner: Pruner::new(budget) })
     }
 
     pub(super) fn file(
@@ -59,6 +66,9 @@ impl Folder {
         digest.add((
             env!("CARGO_PKG_VERSION"),
             env!("REDPOLL_BUILD"),
+            // Cargo tells builds of a crate apart by the versions and features of all that it depends on,
+            // and the identities of its types differ with that.
+            std::any::TypeId::of::<Folder>(),
             cfg!(debug_assertions),
             &isa.description,
         ));
@@ -75,6 +85,8 @@ impl File<'_> {
     /// The code, if it is whole and `world` defines what it used in the same way.
     pub fn load(&self, world: &World) -> Option<(Object, Log)> {
         let (mut file, mut bytes) = (fs::File::open(self.path()).ok()?, Vec::new());
+        // The folder may have been swapped since it was checked.
+        trust::exposure(&file.metadata().ok()?).is_none().then_some(())?;
         file.read_to_end(&mut bytes).ok()?;
         // Pruning goes by this time.
         let _ = file.set_modified(SystemTime::now());

@@ -16,8 +16,12 @@ use crate::error::{Result, error};
 use crate::machine::{Block, Function, Inst, Join, Type, Value};
 
 /// Appends the function's code.
-pub(super) fn emit(function: &Function, isa: &Isa, bytes: &mut Vec<u8>) -> Result<()> {
-    compile(function, isa, false, |code| bytes.extend_from_slice(code.code_buffer()))
+pub(super) fn emit(function: &Function, isa: &Isa, bytes: &mut Vec<u8>) -> Result<super::Emitted> {
+    compile(function, isa, false, |code| {
+        bytes.extend_from_slice(code.code_buffer());
+        let frame = code.buffer.frame_layout().expect("every function has a frame");
+        super::Emitted { start: 0, frame_bytes: frame.frame_to_fp_offset as usize }
+    })
 }
 
 pub(super) fn listing(function: &Function, isa: &Isa) -> Result<String> {
@@ -30,6 +34,8 @@ fn compile<T>(
     lists: bool,
     take: impl FnOnce(&CompiledCode) -> T,
 ) -> Result<T> {
+    /// After a longer function, the allocations are too large for an idle thread to keep.
+    const MOST_VALUES: usize = 10_000;
     thread_local! {
         /// Keeps Cranelift's allocations from one function to the next.
         static SPARE: RefCell<Option<Context>> = const { RefCell::new(None) };
@@ -43,8 +49,10 @@ fn compile<T>(
         return Err(error!(Unsupported, "this CPU needs a library call: {:?}", relocation.target));
     }
     let result = take(code);
-    context.clear();
-    let _ = SPARE.try_with(|spare| spare.replace(Some(context)));
+    if function.values.len() <= MOST_VALUES {
+        context.clear();
+        let _ = SPARE.try_with(|spare| spare.replace(Some(context)));
+    }
     Ok(result)
 }
 

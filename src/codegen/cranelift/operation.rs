@@ -137,6 +137,7 @@ impl Translator<'_> {
             Op::Prim(prim) if prim.is_comparison() => self.compare(prim, from, args[0], args[1]),
             Op::Prim(prim) => self.prim(prim, ty.dtype, args[0], args[args.len() - 1]),
             Op::Lesser | Op::Greater => self.extremum(op == Op::Lesser, ty, args[0], args[1]),
+            Op::MulHalves => self.b.ins().imul(args[0], args[1]),
             Op::Fma => self.b.ins().fma(args[0], args[1], args[2]),
             Op::Select if ty.is_vector() => {
                 let mask =

@@ -36,9 +36,11 @@ const PAGE: usize = 4096;
 const LOOP_ALIGNMENT: usize = 16;
 
 /// Appends the function's constants and code, and returns the length of the constants.
-pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
+pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<super::Emitted> {
     let allocation = allocate::allocate(function);
-    let start = allocation.pool.len();
+    crate::watch::poll()?;
+    let emitted =
+        super::Emitted { start: allocation.pool.len(), frame_bytes: allocation.frame_bytes };
     let mut emitter = Emitter {
         function,
         asm: Assembler::new(allocation.pool.clone()),
@@ -49,12 +51,12 @@ pub(super) fn emit(function: &Function, bytes: &mut Vec<u8>) -> Result<usize> {
     };
     emitter.function();
     bytes.append(&mut emitter.asm.finish()?);
-    Ok(start)
+    Ok(emitted)
 }
 
 pub(super) fn listing(function: &Function) -> Result<String> {
     let (mut bytes, mut text, mut formatter) = (Vec::new(), String::new(), IntelFormatter::new());
-    let start = emit(function, &mut bytes)?;
+    let start = emit(function, &mut bytes)?.start;
     formatter.options_mut().set_branch_leading_zeros(false);
     for instruction in Decoder::with_ip(64, &bytes[start..], start as u64, DecoderOptions::NONE) {
         text += &format!("{:6X}  ", instruction.ip());

@@ -212,6 +212,14 @@ impl Emitter<'_> {
                 };
                 self.binary(codes[usize::from(op == Op::Greater)], to, [args[0], args[1]], false);
             }
+            Op::MulHalves => {
+                let code = if ty.dtype.is_signed() {
+                    VEX_Vpmuldq_ymm_ymm_ymmm256
+                } else {
+                    VEX_Vpmuludq_ymm_ymm_ymmm256
+                };
+                self.binary(code, to, [args[0], args[1]], true);
+            }
             Op::Fma => return self.fma(to, ty, [args[0], args[1], args[2]]),
             Op::Select => {
                 let (mask, otherwise) =

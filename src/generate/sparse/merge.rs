@@ -162,16 +162,22 @@ impl Generator<'_> {
         };
         let mut last = match block {
             None => run(self, cursors, accumulators),
-            Some(identity) => {
-                self.repeat(&[cursors, accumulators].concat(), limits, |this, carried| {
-                    let (identity, totals) = (this.b.constant(identity), &carried[count..]);
-                    let fresh: Vec<_> = totals
-                        .iter()
-                        .map(|&total| this.b.splat(identity, this.b.ty(total).lanes))
-                        .collect();
-                    let block = run(this, &carried[..count], &fresh);
-                    [&block[..count], &this.combine_each(walk, totals, &block[count..])].concat()
-                })
+            Some(_) => {
+                let starts = self.block_starts(walk, accumulators);
+                let mut last = self.repeat(
+                    &[cursors, accumulators, &starts].concat(),
+                    limits,
+                    |this, carried| {
+                        let block = run(this, &carried[..count], &carried[extra..]);
+                        [
+                            &block[..count],
+                            &this.end_block(walk, &carried[count..extra], &block[count..]),
+                        ]
+                        .concat()
+                    },
+                );
+                last.truncate(extra);
+                last
             }
         };
         let accumulators = last.split_off(count);

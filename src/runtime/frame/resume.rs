@@ -6,8 +6,8 @@ use std::ptr::{self};
 use super::{Frame, opened};
 use crate::error::{Error, Result};
 use crate::machine::abi::{ENDED, UNREADY};
-use crate::runtime::Limits;
 use crate::runtime::context::Context;
+use crate::runtime::{Limits, enter};
 
 /// A frame, with the knowledge that `Words` can hold what it yields.
 pub(crate) struct Resumable<Words> {
@@ -63,7 +63,8 @@ impl<Words: Room> Resumable<Words> {
         // SAFETY: the pointer is from a reference. The frame is in a state that its code left it in, but for
         // values that were checked, and `new` checked the room.
         unsafe {
-            let Frame { entry, table, words, slots, .. } = &mut *frame;
+            let Frame { entry, table, words, slots, executable, .. } = &mut *frame;
+            let frame_bytes = executable.frame_bytes;
             let (entry, words, slots) = (
                 *entry,
                 words.as_mut_ptr().expose_provenance(),
@@ -76,11 +77,12 @@ impl<Words: Room> Resumable<Words> {
             );
             let (context, room) =
                 (place.as_mut_ptr(), yielded.as_mut().as_mut_ptr().expose_provenance());
+            let run = move |context| enter(frame_bytes, move || entry(context, words, slots, room));
             let status = match limits {
-                None => entry(context, words, slots, room),
-                Some(limits) => opened(context)
-                    .limited(limits, |own| entry(own, words, slots, room))
-                    .map_err(Halt::Failed)?,
+                None => run(context),
+                Some(limits) => {
+                    opened(context).limited(limits, |context| run(context)).map_err(Halt::Failed)?
+                }
             };
             if status != 0 || (*context).header.unopened == 0 {
                 finish(frame, status, context)?;

@@ -1,5 +1,7 @@
 //! The derivatives of a whole kernel, which are kernels with other inputs and outputs.
 
+use rustc_hash::FxHashSet;
+
 use crate::error::{Place, Result, error, list};
 use crate::stage::{Flow, Interface, Item, Source, Stager};
 use crate::syntax::{Local, Name};
@@ -17,15 +19,15 @@ pub(crate) struct Derivation {
 
 /// `d` before each name, as often as it takes to differ from the names that are `taken`.
 fn differentials(names: &[Name], taken: &[Name]) -> Vec<Name> {
-    let mut all = taken.to_vec();
-    for name in names {
-        let mut own: Name = format!("d{name}").into();
-        while all.contains(&own) {
-            own = format!("d{own}").into();
+    let mut taken: FxHashSet<_> = taken.iter().cloned().collect();
+    let differential = |name: &Name| {
+        let mut new: Name = format!("d{name}").into();
+        while !taken.insert(new.clone()) {
+            new = format!("d{new}").into();
         }
-        all.push(own);
-    }
-    all.split_off(taken.len())
+        new
+    };
+    names.iter().map(differential).collect()
 }
 
 impl Derivation {
@@ -37,15 +39,16 @@ impl Derivation {
     ) -> Result<(Derivation, Interface)> {
         use Derivative::*;
         let Interface { inputs, outputs } = inner;
-        for (at, name) in chosen.iter().enumerate() {
-            if !inputs.contains(name) {
+        let (known, mut seen) = (FxHashSet::from_iter(inputs), FxHashSet::default());
+        for name in &chosen {
+            if !known.contains(name) {
                 return Err(error!(
                     Argument,
                     "`{name}` is not among the kernel's inputs ({})",
                     list(inputs)
                 ));
             }
-            if chosen[..at].contains(name) {
+            if !seen.insert(name) {
                 return Err(error!(Argument, "`{name}` is listed twice"));
             }
         }
@@ -62,6 +65,13 @@ impl Derivation {
                 list(outputs)
             );
             return Err(error.help("choose one with `Options::outputs`, or take a `vjp`"));
+        }
+        match kind {
+            Hessian => super::check_blocks(chosen.len(), chosen.len())?,
+            Jacobian | ForwardJacobian | ReverseJacobian => {
+                super::check_blocks(chosen.len(), outputs.len())?
+            }
+            _ => {}
         }
         let seeds = match kind {
             Vjp => differentials(outputs, inputs),

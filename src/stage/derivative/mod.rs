@@ -18,6 +18,7 @@ use super::{Flow, Item, Stager, Value};
 use crate::derive::{self, Deriver, Mode, Region};
 use crate::error::{Place, Result, error};
 use crate::ir::{Fault, Step, TensorId};
+use crate::limits::MAX_BLOCKS;
 use crate::tensor::DType;
 use crate::world::{Derivative, ScalarType};
 
@@ -36,6 +37,14 @@ pub(super) fn leaves(item: &Item) -> Vec<Item> {
         Item::Tuple(parts) => parts.iter().flat_map(leaves).collect(),
         _ => vec![item.clone()],
     }
+}
+
+fn check_blocks(arguments: usize, results: usize) -> Result<()> {
+    if arguments.saturating_mul(results) <= MAX_BLOCKS {
+        return Ok(());
+    }
+    Err(error!(Limit, "the derivatives of {results} results in {arguments} arguments are more than the limit of {MAX_BLOCKS}")
+.help("pass the scalars as one vector"))
 }
 
 /// An item with the tuples of `like`, and these leaves.
@@ -253,6 +262,9 @@ impl<'w> Stager<'w> {
             originals: point.originals.clone(),
             outputs,
         };
+        if matches!(kind, Jacobian | ForwardJacobian | ReverseJacobian) {
+            check_blocks(region.inputs.len(), region.outputs.len())?;
+        }
         let (freedom, extents) = (self.freedom, self.extents.clone());
         let deriver = Deriver::new(self, freedom, extents, place.clone());
         let derived = match kind {
@@ -266,13 +278,13 @@ impl<'w> Stager<'w> {
         let (value, results) = (arm.value, derived.results);
         Ok(match kind {
             Grad => self.arranged(&point.item, &results),
-            ValueAndGrad | Vjp => Item::tuple([value, self.arranged(&point.item, &results)])?,
-            Jvp => Item::tuple([value.clone(), self.arranged(&value, &results)])?,
+            ValueAndGrad | Vjp => Item::Tuple([value, self.arranged(&point.item, &results)].into()),
+            Jvp => Item::Tuple([value.clone(), self.arranged(&value, &results)].into()),
             _ => {
                 let count = point.inputs.len();
                 let mut rows =
                     (0..).map(|at| self.arranged(&point.item, &results[at * count..][..count]));
-                Item::tuple([arranged(&value, &mut rows)])?.parts()[0].clone()
+                arranged(&value, &mut rows)
             }
         })
     }

@@ -335,6 +335,7 @@ impl Rules for Stager<'_> {
             Arithmetic::Mul => ("mul", 2),
             Arithmetic::Neg => ("neg", 1),
             Arithmetic::Times => ("derivative::times", 2),
+            Arithmetic::Share => ("derivative::share", 3),
         };
         let args = vec![Item::typed(self.program.param(0, dtype)); arity];
         let definition = self
@@ -359,6 +360,13 @@ impl Rules for Stager<'_> {
             .stage_partials(&applied, self.program.dtype(self.program.functions[function].body))?;
         self.registry.partials.insert(function, partials.clone());
         Ok(Some(partials))
+    }
+
+    fn has_custom_rule(&self, function: FunctionId) -> bool {
+        self.registry
+            .functions
+            .get(&function)
+            .is_some_and(|applied| !applied.rule.context.is_builtin)
     }
 
     fn is_marker(&self, routine: RoutineId) -> bool {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::error::{Place, Result, error};
 use crate::stage::functions::{Callee, Target};
-use crate::stage::{Flow, Item, Stager, Value};
+use crate::stage::{Flow, Item, Stager};
 use crate::tensor::Literal;
 use crate::world::Derivative;
 
@@ -33,11 +33,7 @@ impl Stager<'_> {
         }
         let which = args.get(1).cloned().unwrap_or(Item::literal(Literal::Int(0)));
         let position = |item: &Item| {
-            let position = if let Item::Scalar(Value::Literal(Literal::Int(at))) = *item {
-                usize::try_from(at).ok()
-            } else {
-                None
-            };
+            let position = item.as_integer_literal().and_then(|at| usize::try_from(at).ok());
             position.ok_or_else(|| {
                 error!(Derivative, "the arguments of a derivative are chosen by a literal position, or a tuple of them")
             })

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::scopes::Role;
+use super::slips::Way;
 use super::{Resolver, check_distinct};
 use crate::error::{Result, error};
 use crate::syntax::ast::*;
@@ -16,7 +17,9 @@ fn bare_names<'a>(terms: impl IntoIterator<Item = &'a Term>, found: &mut Vec<&'a
                 bare_names(subscripts.iter().chain([&**value]), found)
             }
             TermKind::Extent(..) => {}
-            _ => term.for_each_child(|child| bare_names([child], found)),
+            _ => crate::limits::with_stack(|| {
+                term.for_each_child(|child| bare_names([child], found))
+            }),
         }
     }
 }
@@ -78,6 +81,7 @@ impl Resolver<'_> {
         if let Some(Reducer { name, variable }) = &mut statement.reducer {
             *variable = self.scopes.find(&name.name);
         }
+        let way = if statement.reducer.is_some() { Way::Reduced } else { Way::Assigned };
         let Assignment { targets, value, ranges, scan, .. } = statement;
         check_distinct(
             &ranges.iter().map(|range| range.index.clone()).collect::<Vec<_>>(),
@@ -119,7 +123,7 @@ impl Resolver<'_> {
         for Target { variable, subscripts, declares } in targets {
             match declares {
                 Some(mutability) => self.scopes.declare(variable, Role::Declared(*mutability)),
-                None => self.scopes.assign(variable)?,
+                None => self.scopes.assign(variable, way)?,
             }
             self.scopes.set_axes(variable.slot, !subscripts.is_empty());
         }

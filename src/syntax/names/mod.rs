@@ -5,12 +5,14 @@
 
 mod indices;
 mod scopes;
+mod slips;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use self::scopes::{Role, Scopes};
+use self::slips::Slip;
 use super::ast::*;
 use crate::error::{Place, Result, error};
 use crate::limits::with_stack;
@@ -35,12 +37,17 @@ pub(crate) struct Names {
     /// Where each name is at the end.
     pub results: FxHashMap<Name, Slot>,
     pub slots: usize,
+    pub slips: Vec<Slip>,
 }
 
 impl Names {
     /// Resolves the statements of a script. The `given` names have values from the start, so that
     /// one which appears only inside subscripts is not taken for an index.
     pub fn resolve(script: &mut Script, given: &[Name]) -> Result<Names> {
+        let is_real = |doubt: &&Doubt| doubt.names.iter().all(|name| given.contains(name));
+        if let Some(doubt) = script.doubts.iter().find(is_real) {
+            return Err(doubt.error.clone());
+        }
         let siblings = sibling_names(script.functions.iter().map(|function| &**function));
         let mut resolver = Resolver::new(&siblings);
         resolver.scopes.enter(None);
@@ -170,7 +177,7 @@ impl<'a> Resolver<'a> {
         self.ty(&mut function.result, true)?;
         self.scopes.release(mark);
         self.term(&mut function.body)?;
-        (function.slots, function.captures) = self.scopes.leave();
+        (function.slots, function.captures) = self.scopes.leave()?;
         Ok(())
     }
 

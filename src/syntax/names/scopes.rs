@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Names;
+use super::slips::{Candidate, Slip, Start, Way, slips};
 use crate::error::{Place, Result, error};
 use crate::syntax::ast::{Local, Mutability, Name, Slot};
 
@@ -23,6 +24,9 @@ struct Variable {
     /// Whether it was last used with subscripts. The name is then free to be an index.
     has_axes: bool,
     is_assigned: bool,
+    is_read: bool,
+    /// For one that can be assigned, and is no input.
+    start: Option<Start>,
     /// The variable of the same name that it hides.
     hides: Option<Slot>,
 }
@@ -69,6 +73,8 @@ impl Function {
             has_value,
             has_axes: false,
             is_assigned: false,
+            is_read: false,
+            start: None,
             hides: None,
         });
         Slot(self.variables.len() - 1)
@@ -85,6 +91,14 @@ impl Function {
             self.implicit.insert(name.clone(), slot);
             slot
         })
+    }
+
+    fn slips(&self) -> Vec<Slip> {
+        let candidates = self.variables.iter().filter_map(|variable| {
+            let Variable { name, start, is_read, .. } = variable;
+            Some(Candidate { name, start: start.as_ref()?, is_read: *is_read })
+        });
+        slips(&candidates.collect::<Vec<_>>())
     }
 
     fn give_value(&mut self, slot: Slot) {
@@ -116,9 +130,12 @@ impl Scopes {
     }
 
     /// Ends a function, and returns the number of its slots and its captures.
-    pub fn leave(&mut self) -> (usize, Vec<[Slot; 2]>) {
+    pub fn leave(&mut self) -> Result<(usize, Vec<[Slot; 2]>)> {
         let function = self.functions.pop().expect("a function is open");
-        (function.variables.len(), function.captures)
+        match function.slips().into_iter().next() {
+            Some(slip) => Err(slip.error),
+            None => Ok((function.variables.len(), function.captures)),
+        }
     }
 
     /// Gives a name of the kernel a value from its start.
@@ -134,6 +151,8 @@ impl Scopes {
         local.slot = function.push(&local.name, role);
         function.variables[local.slot.0].hides =
             function.declared.insert(local.name.clone(), local.slot);
+        function.variables[local.slot.0].start = (role == Role::Declared(Mutability::Mutable))
+            .then(|| Start { place: local.place.clone(), way: Way::Declared });
         function.order.push(local.slot);
     }
 
@@ -171,7 +190,8 @@ impl Scopes {
     /// The slot of a name that has a value. Closures capture it on the way.
     pub fn find(&mut self, name: &Name) -> Option<Slot> {
         let (level, mut slot) = self.owner(name)?;
-        let variable = &self.functions[level].variables[slot.0];
+        let variable = &mut self.functions[level].variables[slot.0];
+        variable.is_read = true;
         let (role, has_axes) = (
             if variable.role == Role::Type { Role::Type } else { Role::Captured },
             variable.has_axes,
@@ -214,7 +234,7 @@ impl Scopes {
         Ok(())
     }
 
-    pub fn assign(&mut self, local: &mut Local) -> Result<()> {
+    pub fn assign(&mut self, local: &mut Local, way: Way) -> Result<()> {
         let name = &local.name;
         let is_outside = self.owner(name).is_some_and(|owner| owner.0 + 1 < self.functions.len());
         let function = self.top();
@@ -237,6 +257,9 @@ impl Scopes {
             }
             _ => {
                 variable.is_assigned = true;
+                if known.is_none() {
+                    variable.start.get_or_insert(Start { place: local.place.clone(), way });
+                }
                 function.give_value(local.slot);
                 function.assigned.push(local.slot);
                 return Ok(());
@@ -329,7 +352,7 @@ impl Scopes {
     /// Fills in what is known at the end of a kernel.
     pub fn describe(mut self, names: &mut Names) {
         let kernel = self.functions.remove(0);
-        names.places = self.places;
+        (names.places, names.slips) = (self.places, kernel.slips());
         names.results = kernel.implicit.clone();
         names.results.extend(kernel.declared);
         let is_result = |(at, variable): &(usize, &Variable)| {

@@ -1,5 +1,6 @@
 //! Tokens to the syntax tree, by recursive descent.
 
+mod foreign;
 mod items;
 mod statements;
 mod terms;
@@ -26,7 +27,7 @@ pub(crate) fn parse_kernel(text: &str, caps: Caps) -> Result<Script> {
 fn script(mut parser: Parser) -> Result<Script> {
     let mut functions = Vec::new();
     let body = parser.statements(Some(&mut functions))?;
-    Ok(Script { functions: close_all(functions)?, body })
+    Ok(Script { functions: close_all(functions)?, body, doubts: parser.doubts })
 }
 
 /// Parses text that holds functions and rules, and nothing else.
@@ -66,7 +67,7 @@ pub(crate) fn parse_generated(text: &str, place: &Place) -> Result<Unit> {
     )
 }
 
-fn unit(Script { functions, body }: Script, text: &str) -> Result<Unit> {
+fn unit(Script { functions, body, .. }: Script, text: &str) -> Result<Unit> {
     let entry = match (&body.statements[..], body.value.map(|value| value.kind), functions.last()) {
         ([], None, Some(last)) => last.clone(),
         ([], Some(TermKind::Closure(mut closure)), _) => {
@@ -108,10 +109,11 @@ struct Parser {
     in_brackets: bool,
     /// What stands for every place in the text.
     place: Option<Place>,
+    doubts: Vec<Doubt>,
 }
 
 impl Parser {
-    fn new(text: &str, Caps { source_bytes, nesting, .. }: Caps) -> Result<Self> {
+    fn new(text: &str, Caps { source_bytes, nesting, final_size, .. }: Caps) -> Result<Self> {
         if text.len() > source_bytes {
             return Err(error!(
                 Limit,
@@ -120,15 +122,11 @@ impl Parser {
             ));
         }
         let text = Arc::from(text);
-        Ok(Parser {
-            tokens: tokenize(&text)?,
-            text,
-            next: 0,
-            depth: 0,
-            nesting,
-            in_brackets: false,
-            place: None,
-        })
+        let (tokens, comments) = tokenize(&text, final_size.max(Caps::default().final_size))?;
+        let (place, doubts) = (None, Vec::new());
+        let parser =
+            Parser { tokens, text, next: 0, depth: 0, nesting, in_brackets: false, place, doubts };
+        Ok(Parser { doubts: parser.check_comments(&comments)?, ..parser })
     }
 
     fn token(&self) -> &Token {
@@ -177,7 +175,6 @@ impl Parser {
             _ => error!(Syntax, "expected {expected}, found `{}`", self.peek()),
         };
         match self.peek() {
-            "**" => error.help("write `pow(x, y)`"),
             ":" | ".." => {
                 error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`")
             }
@@ -240,8 +237,9 @@ impl Parser {
         error!(Limit, "nesting is deeper than the limit of {}", self.nesting).at(&self.here())
     }
 
-    /// All recursion passes through here.
+    /// All recursion passes through here, but for that from one precedence to a higher one.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        crate::watch::poll()?;
         if self.depth >= self.nesting {
             return Err(self.too_deep());
         }

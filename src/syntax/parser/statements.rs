@@ -95,6 +95,7 @@ impl Parser {
     }
 
     fn assignment(&mut self, targets: Vec<Target>, place: Place) -> Result<Statement> {
+        let (symbol, is_caret) = (self.next, self.peek() == "^=");
         let reducer = if self.eat("=") {
             None
         } else if let Some((_, name)) = self.peek().strip_suffix('=').and_then(infix) {
@@ -106,6 +107,9 @@ impl Parser {
             Some(name)
         };
         let (value, mut ranges) = (self.term()?, Vec::new());
+        if is_caret {
+            self.check_is_no_power(symbol, &value)?;
+        }
         if let (TermKind::Yield(_), true) =
             (&value.kind, targets.iter().all(|target| target.subscripts.is_empty()))
         {

@@ -1,4 +1,4 @@
-//! Parses expressions, with Rust's precedences.
+//! Parses expressions, with Rust's precedences, and Python's for `**`.
 
 use super::Parser;
 use crate::error::{Result, error};
@@ -9,6 +9,7 @@ use crate::tensor::{DType, Literal};
 
 pub(super) const COMPARISON: u8 = 3;
 const CAST: u8 = 10;
+const POWER: u8 = 11;
 
 /// The precedence of an infix symbol, and the operator that it stands for.
 pub(super) fn infix(symbol: &str) -> Option<(u8, &'static str)> {
@@ -32,6 +33,7 @@ pub(super) fn infix(symbol: &str) -> Option<(u8, &'static str)> {
         "/" => (9, "div"),
         "%" => (9, "rem"),
         "as" => (CAST, ""),
+        "**" => (POWER, "pow"),
         _ => return None,
     })
 }
@@ -43,11 +45,14 @@ impl Parser {
 
     /// Parses operators that bind tighter than `floor`.
     fn chain(&mut self, floor: u8) -> Result<Term> {
-        self.nested(|parser| {
-            let first = parser.next;
-            let head = parser.operand()?;
-            parser.links(first, head, floor)
-        })
+        self.nested(|parser| parser.tighter(floor))
+    }
+
+    /// Like [`Self::chain`], without counting as a level of nesting.
+    fn tighter(&mut self, floor: u8) -> Result<Term> {
+        let first = self.next;
+        let head = self.operand()?;
+        self.links(first, head, floor)
     }
 
     /// Parses the operators after `head`, which began at token `first`.
@@ -59,13 +64,19 @@ impl Parser {
                 return Err(error.help("write `a < b && b < c`").at(&self.here()));
             }
             self.check_continues()?;
+            let symbol = self.next;
             self.next += 1;
             let step = match precedence {
-                1 => Step::Or(self.chain(precedence)?),
-                2 => Step::And(self.chain(precedence)?),
+                1 => Step::Or(self.tighter(precedence)?),
+                2 => Step::And(self.tighter(precedence)?),
                 CAST => Step::Cast(self.element_type()?),
-                _ => Step::Apply(name.into(), self.chain(precedence)?),
+                // It groups from the right.
+                POWER => Step::Apply(name.into(), self.chain(CAST)?),
+                _ => Step::Apply(name.into(), self.tighter(precedence)?),
             };
+            if let (Step::Apply(_, right), "bitxor") = (&step, name) {
+                self.check_is_no_power(symbol, right)?;
+            }
             links.push(Link { step, place: self.since(first) });
             previous = precedence;
         }

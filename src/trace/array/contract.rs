@@ -1,12 +1,10 @@
 //! Sums of products: `einsum`, and those that are cases of it.
 
-use std::sync::Arc;
-
 use super::node::{Node, Written};
 use super::shape::{self, ONE, broadcast, misfit};
 use super::{Array, Extent, Operand};
 use crate::error::{Result, error, list};
-use crate::tensor::DType;
+
 use crate::trace::Kind;
 
 /// An index of a contraction. A letter is its code, and others count up from [`UNNAMED`].
@@ -50,10 +48,18 @@ fn contraction(
         list(output.iter().map(|label| format!("i{label}"))),
         if output.len() < extents.len() { "+" } else { "" },
     );
-    Ok(Written::new(
-        format!("let y[{left}] {sum}= {product}"),
-        output.iter().map(|label| extents[label].clone()).collect(),
-    ))
+    let shape = output.iter().map(|label| extents[label].clone()).collect();
+    // The language's sum of `bool` counts, and that of integers has 64 bits. NumPy keeps the operands' type.
+    let [typed, names] =
+        [": T[..]", ""].map(|ty| list((0..inputs.len()).map(|at| format!("a{at}{ty}"))));
+    let helpers = format!(
+        "fn contract<T>({typed}) {{ let y[{left}] {sum}= {product}; like(0 as T, y) }}
+fn like<T>(zero: T, y) -> T[..] = y; fn like(zero: bool, y) = y as bool"
+    );
+    Ok(Written {
+        helpers: helpers.into(),
+        ..Written::new(format!("let y = contract({names})"), shape)
+    })
 }
 
 /// The labels that one term of `einsum` spells, with `dots` axes for its `...`.
@@ -115,17 +121,11 @@ fn einsum(subscripts: &str, shapes: &[&[Extent]]) -> Result<Written> {
 }
 
 impl<T: Kind> Array<T> {
-    /// The language's sum of `bool` counts, where NumPy's contraction asks whether any holds.
-    #[track_caller]
-    fn contracted(node: Arc<Node>) -> Array<T> {
-        if T::KNOWN == Some(DType::Bool) { Array::<T>::of(node).astype() } else { Array::of(node) }
-    }
-
     /// NumPy's `einsum`, as in `"ij,jk->ik"`, with implicit outputs, repeated letters and `...`. The compiler
     /// chooses the order of the contractions.
     #[track_caller]
     pub fn einsum(subscripts: &str, operands: &[&Array<T>]) -> Array<T> {
-        Array::contracted(Node::shaped(
+        Array::of(Node::shaped(
             "einsum",
             &operands.iter().map(|operand| &operand.0).collect::<Vec<_>>(),
             |shapes| einsum(subscripts, shapes),
@@ -136,7 +136,7 @@ impl<T: Kind> Array<T> {
     /// axes before the last two are broadcast.
     #[track_caller]
     pub fn matmul(&self, other: impl Operand<T>) -> Array<T> {
-        Array::contracted(Node::shaped("matmul", &[&self.0, &other.node()], |shapes| {
+        Array::of(Node::shaped("matmul", &[&self.0, &other.node()], |shapes| {
             let ([a, b], [row, inner, column]) = ([shapes[0], shapes[1]], [0, 1, 2]);
             let stacks = [a, b].map(|shape| &shape[..shape.len().saturating_sub(2)]);
             let depth = a.last().zip(b.get(stacks[1].len())).and_then(|(a, b)| a.agree(b));
@@ -159,7 +159,7 @@ impl<T: Kind> Array<T> {
     /// this array's remaining axes, and then the other's.
     #[track_caller]
     pub fn tensordot(&self, other: impl Operand<T>, own: &[isize], others: &[isize]) -> Array<T> {
-        Array::contracted(Node::shaped("tensordot", &[&self.0, &other.node()], |shapes| {
+        Array::of(Node::shaped("tensordot", &[&self.0, &other.node()], |shapes| {
             let ([a, b], refusal) = ([shapes[0], shapes[1]], || misfit("tensordot", shapes));
             let (own, others) = (shape::axes(own, a.len())?, shape::axes(others, b.len())?);
             let mut inputs: [Vec<Label>; 2] =

@@ -1,5 +1,6 @@
 //! Arrays from data, from placeholders, and from nothing.
 
+use super::elementwise::map;
 use super::node::{Node, Origin, Written};
 use super::shape::{indices, known};
 use super::{Array, Extent, Operand};
@@ -13,6 +14,10 @@ pub(super) fn ranges(ends: impl IntoIterator<Item = (String, String)>) -> String
     let all = list(ends.into_iter().map(|(index, end)| format!("{index} in 0..{end}")));
     if all.is_empty() { all } else { format!(" for {all}") }
 }
+
+/// `like(a, b)` is `b` in the type of `a`. A float does not become an integer, nor does an integer wrap.
+pub(super) const LIKE: &str =
+    "fn like<T>(a: T, b) -> T = b; fn like(a: f32, b) = b as f32; fn like(a: bool, b) = b as bool";
 
 /// The cast to `T`, if that is known.
 pub(super) fn cast_to<T: Kind>() -> String {
@@ -56,10 +61,12 @@ impl<T: Kind> Array<T> {
         Array::<T>::of(value.node()).broadcast_to(shape)
     }
 
-    /// An array of this one's shape, whose elements are all `value`.
+    /// An array of this one's shape and type, whose elements are all `value`.
     #[track_caller]
     pub fn full_like(&self, value: impl Operand<T>) -> Array<T> {
-        self.elementwise("full_like", &[&value.node()], "fn full_like(a, b) = b")
+        Array::of(map("full_like", &[&self.0, &value.node()], LIKE, |reads| {
+            format!("like({reads})")
+        }))
     }
 
     #[track_caller]
@@ -100,16 +107,17 @@ impl<T: Kind> Array<T> {
         Array::generated("arange", &[stop], "i0")
     }
 
-    /// `count` numbers at equal distances, from `start` to `stop`, both included.
+    /// `count` numbers at equal distances, from `start` to `stop`, both included. Integers are rounded down.
     #[track_caller]
     pub fn linspace(start: f64, stop: f64, count: usize) -> Array<T> {
         let [start, stop] = [start, stop].map(crate::tensor::Literal::Float);
         let last = count.max(2) - 1;
+        let round = if T::KNOWN.is_some_and(|dtype| dtype.is_integer()) { "floor" } else { "" };
         Array::generated(
             "linspace",
             &[count],
             &format!(
-                "if i0 == {last} {{ {stop} }} else {{ {start} + i0 * (({stop} - {start}) / {last}) }}"
+                "{round}(if i0 == {last} {{ {stop} }} else {{ {start} + i0 * (({stop} - {start}) / {last}) }})"
             ),
         )
     }

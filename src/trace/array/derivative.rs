@@ -145,7 +145,7 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub fn stop_gradient(&self) -> Array<T> {
         let written = Written {
-            helpers: "",
+            helpers: "".into(),
             body: "let y = stop_gradient(a0)".into(),
             shape: self.0.shape.clone(),
         };

@@ -53,7 +53,7 @@ pub(super) fn check_operator(name: &str) -> Result<()> {
 /// Maps `element`, which is given the text of each operand's element. Without ranks, the language's
 /// own broadcasting does it.
 #[track_caller]
-fn map(
+pub(super) fn map(
     name: &str,
     operands: &[&Arc<Node>],
     helpers: &'static str,
@@ -62,7 +62,7 @@ fn map(
     let written =
         match operands.iter().map(|operand| operand.shape.as_deref()).collect::<Option<Vec<_>>>() {
             None => Ok(Written {
-                helpers,
+                helpers: helpers.into(),
                 body: format!(
                     "let y = {}",
                     element(&list((0..operands.len()).map(|at| format!("a{at}"))))
@@ -78,7 +78,7 @@ fn map(
                         .map(|(at, own)| format!("a{at}[{}]", aligned(own, &shape, &all))),
                 );
                 Written {
-                    helpers,
+                    helpers: helpers.into(),
                     ..Written::new(format!("let y[{}] = {}", list(&all), element(&reads)), shape)
                 }
             }),
@@ -104,11 +104,21 @@ impl<T: Kind> Array<T> {
     pub(super) fn checked(self) -> Array<T> {
         let Some(dtype) = T::KNOWN else { return self };
         let written = Written {
-            helpers: "",
+            helpers: "".into(),
             body: format!("let result: {dtype}[..] = a0; let y = result"),
             shape: self.0.shape.clone(),
         };
         Array::of(Node::apply("astype", &[&self.0], Ok(written)))
+    }
+
+    /// The result of a reduction, which the language takes in 64 bits, as the `T` that Rust sees.
+    #[track_caller]
+    pub(super) fn narrowed(self) -> Array<T> {
+        if T::KNOWN.is_some_and(|dtype| dtype.is_integer() && dtype.size() < 8) {
+            self.checked()
+        } else {
+            self
+        }
     }
 
     /// Applies an operator of the kernel's world to each element. It must give a `T`.

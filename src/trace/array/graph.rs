@@ -332,7 +332,7 @@ impl Graph {
         names.last = names.assigned.clone();
         names.assigned.extend(lowering.names);
         Ok(Graph {
-            script: Script { functions: Vec::new(), body },
+            script: Script { body, ..Script::default() },
             names,
             data,
             structure: lowering.structure,

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::create::ranges;
+use super::create::{LIKE, ranges};
 use super::elementwise::check_operator;
 use super::node::{Node, Written};
 use super::shape::{aligned, axis, broadcast, indices, misfit, shown};
@@ -197,7 +197,7 @@ impl<T: Kind> Array<T> {
             let (shape, all, subscripts) =
                 gathered(shapes[0], shapes[1], axis(along, shapes[0].len())?);
             Ok(Written {
-                helpers: FROM_END,
+                helpers: FROM_END.into(),
                 ..Written::new(format!("let y[{}] = a0[{subscripts}]", list(all)), shape)
             })
         }))
@@ -224,7 +224,7 @@ impl<T: Kind> Array<T> {
                 )
             });
             Ok(Written {
-                helpers: FROM_END,
+                helpers: FROM_END.into(),
                 ..Written::new(format!("let y[{}] = a0[{}]", list(&all), list(right)), shape)
             })
         }))
@@ -246,7 +246,7 @@ impl<T: Kind> Array<T> {
                 (broadcast(&[&own, shapes[1]]).ok_or_else(refusal)?, all.clone());
             right[k] = format!("from_end(a1[{}], len(a0, {k}))", aligned(shapes[1], &shape, &all));
             Ok(Written {
-                helpers: FROM_END,
+                helpers: FROM_END.into(),
                 ..Written::new(
                     format!("let y[{}] = a0[{}]", list(all), aligned(&own, &shape, &right)),
                     shape,
@@ -309,12 +309,27 @@ impl<T: Kind> Array<T> {
                         shown(&shape)
                     )
                 })?;
-                let body = format!(
-                    "let mut y = a0; y[{subscripts}] {}= a2[{}]",
+                // The sum of `bool` is their or, where the language would count.
+                let update = |operator: &str, dtype: &str| {
+                    let value = format!("like(zero, a2[{}])", aligned(shapes[2], &shape, &all));
+                    format!(
+                        "{{ let zero = 0 as {dtype}; let mut y: {dtype}[..] = a0; y[{subscripts}] {operator}= {value}; y }}"
+                    )
+                };
+                let (operator, for_truths) = (
                     operator.unwrap_or(""),
-                    aligned(shapes[2], &shape, &all)
+                    operator.map_or("", |name| if name == "add" { "|" } else { name }),
                 );
-                Ok(Written { helpers: FROM_END, ..Written::new(body, shapes[0].to_vec()) })
+                let body = "let y = update(a0, a1, a2)".into();
+                let functions = format!(
+                    "fn update<T>(a0: T[..], a1, a2) {}; fn update(a0: bool[..], a1, a2) {}",
+                    update(operator, "T"),
+                    update(for_truths, "bool")
+                );
+                Ok(Written {
+                    helpers: format!("{FROM_END}; {LIKE}; {functions}").into(),
+                    ..Written::new(body, shapes[0].to_vec())
+                })
             },
         ))
     }

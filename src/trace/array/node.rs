@@ -40,7 +40,7 @@ pub struct Node {
 /// An operation, written for its operands, which are `a0`, `a1` and so on.
 pub(super) struct Written {
     /// Functions that the body calls.
-    pub helpers: &'static str,
+    pub helpers: std::borrow::Cow<'static, str>,
     /// Statements that define `y`.
     pub body: String,
     pub shape: Option<Shape>,
@@ -48,7 +48,7 @@ pub(super) struct Written {
 
 impl Written {
     pub fn new(body: String, shape: Shape) -> Written {
-        Written { helpers: "", body, shape: Some(shape) }
+        Written { helpers: "".into(), body, shape: Some(shape) }
     }
 }
 

@@ -8,11 +8,12 @@ use crate::error::{Result, list};
 use crate::tensor::Literal;
 use crate::trace::Kind;
 
-/// As in the standard, sums and products of narrow integers are taken in 64 bits.
-const WIDE: &str = "fn wide(x) = x; fn wide(x: bool) = x as i64; fn wide(x: i32) = x as i64
-    fn wide(x: u8) = x as u64; fn wide(x: u32) = x as u64";
 const REAL: &str =
-    "fn real(x) = x as f64; fn real(x: f32) = x; fn over<T>(x: T, count) = x / count as T";
+    "fn real(x) -> f64 = x; fn real(x: f32) = x; fn over<T>(x: T, count) = x / count as T";
+
+/// `scale(x)` is a power of two that brings a magnitude near 1, if its square could overflow or vanish.
+const SCALE: &str = "fn scale(x: f32) = scaled(x, 1e9, 120); fn scale(x: f64) = scaled(x, 1e100, 1000)
+fn scaled(x, far, most) = if (x > far) | (x < 1 / far) { exp2(clip(-round(log2(x)), -most, most)) } else { 1 }";
 
 /// Whether a reduction has a result over an empty axis.
 #[derive(PartialEq)]
@@ -39,7 +40,7 @@ impl<T: Kind> Array<T> {
         &self,
         name: &str,
         axes: A,
-        helpers: &'static str,
+        helpers: &[&str],
         empty: Empty,
         write: impl FnOnce(Parts) -> Result<String>,
     ) -> Array<U> {
@@ -64,12 +65,24 @@ impl<T: Kind> Array<T> {
                     format!("({outer}) * len(a0, {axis}) + i{axis}")
                 }),
             };
+            let mut body = write(parts)?;
+            // An extent that is not known yet is checked when the array is computed.
+            for axis in reduced
+                .iter()
+                .filter(|&&axis| empty == Empty::Refused && shape[axis].known().is_none())
+            {
+                body += &format!(
+                    "; let n{axis} = max(len(a0, {axis}), 1); let nonempty_operand: _[{}] = a0",
+                    list((0..shape.len()).map(|at| if at == *axis {
+                        format!("n{axis}")
+                    } else {
+                        "_".into()
+                    }))
+                );
+            }
             Ok(Written {
-                helpers,
-                ..Written::new(
-                    write(parts)?,
-                    kept.iter().map(|&axis| shape[axis].clone()).collect(),
-                )
+                helpers: helpers.join("\n").into(),
+                ..Written::new(body, kept.iter().map(|&axis| shape[axis].clone()).collect())
             })
         }));
         if A::KEEPS { result.with_unit_axes(|_| Ok(reduced)) } else { result }
@@ -78,7 +91,7 @@ impl<T: Kind> Array<T> {
     /// Reduces with an operator of the kernel's world, which needs an identity.
     #[track_caller]
     pub fn reduce(&self, operator: &str, axes: impl Axes) -> Array<T> {
-        self.reduction("reduce", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
+        self.reduction("reduce", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
             check_operator(operator).map(|()| format!("let y[{kept}] {operator}= {element}"))
         })
         .checked()
@@ -87,23 +100,23 @@ impl<T: Kind> Array<T> {
     /// The sum. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Array<T::Wide> {
-        self.reduction("sum", axes, WIDE, Empty::Allowed, |Parts { element, kept, .. }| {
-            Ok(format!("let y[{kept}] += wide({element})"))
+        self.reduction("sum", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] += {element}"))
         })
     }
 
-    /// The product. That of narrower integers has 64 bits.
+    /// The product. That of narrower integers, and of `bool`, has 64 bits.
     #[track_caller]
     pub fn prod(&self, axes: impl Axes) -> Array<T::Wide> {
-        self.reduction("prod", axes, WIDE, Empty::Allowed, |Parts { element, kept, .. }| {
-            Ok(format!("let y[{kept}] *= wide({element})"))
+        self.reduction("prod", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
+            Ok(format!("let y[{kept}] *= {element} * 1"))
         })
     }
 
     /// The least element, or NaN if there is one.
     #[track_caller]
     pub fn min(&self, axes: impl Axes) -> Array<T> {
-        self.reduction("min", axes, "", Empty::Refused, |Parts { element, kept, .. }| {
+        self.reduction("min", axes, &[], Empty::Refused, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] min= {element}"))
         })
     }
@@ -111,7 +124,7 @@ impl<T: Kind> Array<T> {
     /// The greatest element, or NaN if there is one.
     #[track_caller]
     pub fn max(&self, axes: impl Axes) -> Array<T> {
-        self.reduction("max", axes, "", Empty::Refused, |Parts { element, kept, .. }| {
+        self.reduction("max", axes, &[], Empty::Refused, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] max= {element}"))
         })
     }
@@ -119,7 +132,7 @@ impl<T: Kind> Array<T> {
     /// Whether any element is not zero.
     #[track_caller]
     pub fn any(&self, axes: impl Axes) -> Array<bool> {
-        self.reduction("any", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
+        self.reduction("any", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] |= {element} as bool"))
         })
     }
@@ -127,7 +140,7 @@ impl<T: Kind> Array<T> {
     /// Whether no element is zero.
     #[track_caller]
     pub fn all(&self, axes: impl Axes) -> Array<bool> {
-        self.reduction("all", axes, "", Empty::Allowed, |Parts { element, kept, .. }| {
+        self.reduction("all", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
             Ok(format!("let y[{kept}] &= {element} as bool"))
         })
     }
@@ -138,7 +151,7 @@ impl<T: Kind> Array<T> {
         self.reduction(
             "mean",
             axes,
-            REAL,
+            &[REAL],
             Empty::Allowed,
             |Parts { element, kept, count, .. }| {
                 Ok(format!(
@@ -154,7 +167,7 @@ impl<T: Kind> Array<T> {
         self.reduction(
             "var",
             axes,
-            REAL,
+            &[REAL],
             Empty::Allowed,
             |Parts { element, kept, count, .. }| {
                 Ok(format!(
@@ -170,13 +183,21 @@ impl<T: Kind> Array<T> {
     /// The square root of [`var`](Self::var).
     #[track_caller]
     pub fn std(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
-        self.var(axes, correction).elementwise("sqrt", &[], "")
+        self.reduction("std", axes, &[REAL, SCALE], Empty::Allowed, |Parts { element, kept, count, .. }| {
+Ok(format!(
+"let a[{kept}] max= abs(stop_gradient(real({element}))); let c[{kept}] = scale(a[{kept}])
+                let s[{kept}] += real({element}) * c[{kept}]; let m[{kept}] = over(s[{kept}], {count})
+                let q[{kept}] += square(real({element}) * c[{kept}] - m[{kept}])
+                let y[{kept}] = sqrt(over(q[{kept}], max({count} - {}, 0))) / c[{kept}]",
+Literal::Float(correction)
+))
+})
     }
 
     /// Two passes over scalars vectorise, where one over pairs would not.
     #[track_caller]
     fn position_of(&self, name: &str, extreme: &str, axes: impl Axes) -> Array<i64> {
-        self.reduction(name, axes, "", Empty::Refused, |Parts { element, kept, count, position }| {
+        self.reduction(name, axes, &[], Empty::Refused, |Parts { element, kept, count, position }| {
             Ok(format!(
                 "let m[{kept}] {extreme}= {element}
                  let y[{kept}] min= if ({element} == m[{kept}]) | ({element} != {element}) {{ {position} }} else {{ {count} }}"
@@ -197,17 +218,14 @@ impl<T: Kind> Array<T> {
     }
 
     #[track_caller]
-    fn running<U>(&self, name: &str, operator: &str, along: isize, convert: &str) -> Array<U> {
+    fn running<U>(&self, name: &str, operator: &str, along: isize, factor: &str) -> Array<U> {
         Array::of(Node::shaped(name, &[&self.0], |shapes| {
             check_operator(operator)?;
             let (all, along) = (list(indices(shapes[0].len())), axis(along, shapes[0].len())?);
-            Ok(Written {
-                helpers: WIDE,
-                ..Written::new(
-                    format!("let y[{all}] {operator}= {convert}(a0[{all}]) scan i{along}"),
-                    shapes[0].to_vec(),
-                )
-            })
+            Ok(Written::new(
+                format!("let y[{all}] {operator}= a0[{all}]{factor} scan i{along}"),
+                shapes[0].to_vec(),
+            ))
         }))
     }
 
@@ -220,12 +238,12 @@ impl<T: Kind> Array<T> {
     /// The running sum along an axis. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn cumulative_sum(&self, axis: isize) -> Array<T::Wide> {
-        self.running("cumulative_sum", "add", axis, "wide")
+        self.running("cumulative_sum", "add", axis, "")
     }
 
     /// The running product along an axis. That of narrower integers has 64 bits.
     #[track_caller]
     pub fn cumulative_prod(&self, axis: isize) -> Array<T::Wide> {
-        self.running("cumulative_prod", "mul", axis, "wide")
+        self.running("cumulative_prod", "mul", axis, " * 1")
     }
 }

@@ -80,7 +80,7 @@ impl<T: Kind> Array<T> {
         reduced: R,
         element: impl Fn(K::Point, R::Point) -> Val<T>,
     ) -> Array<T> {
-        Array::traced(statement(Some(operator), kept, reduced, element))
+        Array::traced(statement(Some(operator), kept, reduced, element)).narrowed()
     }
 
     #[track_caller]

@@ -75,7 +75,9 @@ impl Guards {
                     fill: self.fill(program, taken)?,
                 })
             }),
-            Op::Cast(_) | Op::Prim(_) | Op::Native(_) => self.fold_fills(program, expr, &args),
+            Op::Cast(_) | Op::Narrow(_) | Op::Prim(_) | Op::Native(_) => {
+                self.fold_fills(program, expr, &args)
+            }
             _ => None,
         };
         self.gaps.extend(gap.map(|gap| (expr, gap)));

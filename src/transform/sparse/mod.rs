@@ -5,9 +5,11 @@
 //! combination of formats is refused: at worst an operand is searched, or a result is hashed.
 
 mod control;
+mod drift;
 mod gaps;
 mod guard;
 mod indices;
+mod kept;
 mod mask;
 mod operands;
 mod order;
@@ -53,9 +55,10 @@ pub(super) fn may_be_sparse(program: &Program) -> bool {
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let (is_sparse, steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
-    let planned = &mut FxHashSet::default();
+    let (planned, in_outs) = (&mut FxHashSet::default(), kept::divert(program));
     let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), planned);
     planner.steps(&mut Block { steps, results: Vec::new() })?;
+    in_outs.into_iter().try_for_each(|in_out| planner.keep(in_out))?;
     planner.program.steps.append(&mut planner.deliveries);
     Ok(())
 }
@@ -199,6 +202,9 @@ impl<'a> Planner<'a> {
                 return self.plan_sparse(statement);
             }
         }
+        if self.may_drift(&statement) && self.program.output_indices(&statement).is_none() {
+            return self.plan_scatter(statement);
+        }
         self.program.steps.push(Step::Define(statement));
         Ok(())
     }
@@ -307,6 +313,10 @@ impl<'a> Planner<'a> {
             |index| reorders || outputs.as_ref().is_some_and(|outputs| outputs.contains(&index));
         let chain: IndexSet =
             statement.indices().into_iter().filter(|&index| !is_free(index)).collect();
+        // With a second sparse operand, an update may cost far less than a pass over its result.
+        let is_thorough = matches!(statement.base, Base::Fill(_))
+            || !is_sparse && self.program.stored_atoms(support).len() <= 1;
+        let drifting = (is_thorough && self.may_drift(&statement)).then(|| statement.clone());
         if gap.is_none() {
             self.reverse_descents(&mut statement, &mut support, is_free);
             self.join_gathers(&mut statement, &mut support, is_free)?;
@@ -332,6 +342,14 @@ impl<'a> Planner<'a> {
             storage: storage.as_ref(),
         };
         let order = problem.solve();
+        if let Some(sum) = drifting
+            && outputs.as_ref().map_or_else(
+                || self.is_irregular(&sum),
+                |outputs| self.revisits(outputs, &order, support),
+            )
+        {
+            return self.plan_wide(sum);
+        }
         let mut others: Vec<_> =
             gap.iter_mut().map(|gap| &mut gap.0).chain([&mut support]).collect();
         self.transpose(&mut statement, &mut others, &order);

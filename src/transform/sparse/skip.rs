@@ -39,7 +39,8 @@ impl Skipper<'_> {
                 None if self.program.tensors[statement.tensor].keeps_zeros
                     && self.program.graph[statement.body].op == Op::If =>
                 {
-                    (self.program.graph[statement.body].args[0], wanted)
+                    let args = &self.program.graph[statement.body].args;
+                    (args[0], wanted.or(Some(args[2])))
                 }
                 None if self.program.plain_target(statement, self.extents).is_some() => {
                     let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));

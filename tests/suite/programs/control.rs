@@ -54,8 +54,8 @@ fn exits_leave_the_innermost_loop_or_the_function() {
         "fn root(n) { let mut r = 0; loop { if r * r >= n { return r }; r += 1 } }; root(n)";
     assert_eq!(values::<i64>(endless, &[&scalar(50)]), [8]);
     let unrolled = "let mut s = 0; for v in (a, 2, 3, 4) { if v == 2 { continue }; if s > 3 { break }; s += v }; s";
-    assert_eq!(values::<i32>(unrolled, &[&scalar(1)]), [4]);
-    assert_eq!(values::<i32>(unrolled, &[&scalar(2)]), [7]);
+    assert_eq!(values::<i64>(unrolled, &[&scalar(1)]), [4]);
+    assert_eq!(values::<i64>(unrolled, &[&scalar(2)]), [7]);
 }
 
 #[test]
@@ -162,9 +162,9 @@ fn several_results_become_several_outputs() {
 #[test]
 fn scans_run_along_any_axis() {
     let a = tensor(&[1, 2, 3, 4, 5, 6], &[2, 3]);
-    assert_eq!(values::<i32>("c[i,j] += A[i,j] scan j", &[&a]), [1, 3, 6, 4, 9, 15]);
-    assert_eq!(values::<i32>("c[i,j] *= A[i,j] scan i", &[&a]), [1, 2, 3, 4, 10, 18]);
-    assert_eq!(values::<i32>("c[j,i] -= A[i,j] scan j", &[&a]), [1, 4, -1, -1, -4, -7]);
+    assert_eq!(values::<i64>("c[i,j] += A[i,j] scan j", &[&a]), [1, 3, 6, 4, 9, 15]);
+    assert_eq!(values::<i64>("c[i,j] *= A[i,j] scan i", &[&a]), [1, 2, 3, 4, 10, 18]);
+    assert_eq!(values::<i64>("c[j,i] -= A[i,j] scan j", &[&a]), [1, 4, -1, -1, -4, -7]);
     assert_eq!(values::<i64>("c[i] += x[i] > 1 scan i", &[&vector(&[2, 0, 3])]), [1, 1, 2]);
     assert_eq!(values::<i32>("c[i] max= x[i] scan i", &[&vector::<i32>(&[])]), []);
     let recurrence =
@@ -194,17 +194,17 @@ fn reducers_take_tuples() {
         values::<f64>(variance, &[&vector(&[1e9 + 2.0, 1e9 + 4.0, 1e9 + 6.0, 1e9 + 8.0])]),
         [5.0]
     );
-    assert_eq!(values::<i32>("(s, t) += (x[i], x[i] * x[i]); t - s", &[&vector(&[1, 2, 3])]), [8]);
+    assert_eq!(values::<i64>("(s, t) += (x[i], x[i] * x[i]); t - s", &[&vector(&[1, 2, 3])]), [8]);
 }
 
 #[test]
 fn an_index_statement_can_hold_loops_and_statements() {
     let a = tensor(&[1, 2, 3, 4, 5, 6], &[2, 3]);
     assert_eq!(
-        values::<i32>("y[i] = { let mut s = 0; for j in 0..=i { s += A[i,j] }; s }", &[&a]),
+        values::<i64>("y[i] = { let mut s = 0; for j in 0..=i { s += A[i,j] }; s }", &[&a]),
         [1, 9]
     );
-    assert_eq!(values::<i32>("y[i] = { let s += A[i,j]; s * s }", &[&a]), [36, 225]);
+    assert_eq!(values::<i64>("y[i] = { let s += A[i,j]; s * s }", &[&a]), [36, 225]);
     let own_tensor = "y[i] = { let mut w = [1; 2]; w[i] = A[i,2]; w[0] * w[i] } for i in 0..2";
     assert_eq!(values::<i64>(own_tensor, &[&a]), [9, 6]);
     let normalise = "fn norm(v) { let s += v[i] * v[i]; sqrt(s) }; y[i] = x[i] / norm(x)";

@@ -141,7 +141,7 @@ fn a_function_can_be_chosen_at_run_time() {
     );
     let carried =
         "let mut f = @neg; let mut s = 0; for v in x { s += f(v); if v > 1 { f = |w| w * v } }; s";
-    assert_eq!(values::<i32>(carried, &[&vector(&[1, 2, 3, 1])]), [-1 - 2 + 6 + 3]);
+    assert_eq!(values::<i64>(carried, &[&vector(&[1, 2, 3, 1])]), [-1 - 2 + 6 + 3]);
 }
 
 #[test]

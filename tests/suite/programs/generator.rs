@@ -371,12 +371,17 @@ impl Writer {
                 )
             }
             (Position, _) => format!("({} & 1023) % len(x)", self.value(scope, Int, 0)),
-            (Int, 0 | 1) => format!(
-                "({} {} {})",
-                self.value(scope, Int, less),
-                self.pick(&["+", "-", "*", "^"]),
-                self.value(scope, Int, less)
-            ),
+            (Int, 0 | 1) => {
+                let (left, symbol) =
+                    (self.value(scope, Int, less), self.pick(&["+", "-", "*", "^"]));
+                let right = self.value(scope, Int, less);
+                // Beside a decimal literal, `^` is taken for a mistaken power.
+                if symbol == "^" {
+                    format!("bitxor({left}, {right})")
+                } else {
+                    format!("({left} {symbol} {right})")
+                }
+            }
             (Int, 2) => format!("({} as i64)", self.value(scope, Float, less)),
             (Int, 3) => self.named(scope, Function).map_or("5".into(), |function| {
                 format!("{function}({})", self.value(scope, Int, less))
@@ -515,7 +520,7 @@ impl Writer {
         Some(match (kind, self.rng.u8(..4)) {
             (Int, 0 | 1) => format!(
                 "{name} {}= {}",
-                self.pick(&["+", "-", "*", "^"]),
+                self.pick(&["+", "-", "*", "bitxor"]),
                 self.value(scope, Int, 2)
             ),
             (Ints | Floats, 0 | 1) => format!(
@@ -605,7 +610,7 @@ impl Writer {
                 self.value(&inner, Position, 0),
             );
             let update = match kind {
-                Int => format!("{name} {}= {value}", self.pick(&["+", "max", "^"])),
+                Int => format!("{name} {}= {value}", self.pick(&["+", "max", "bitxor"])),
                 Float => format!("{name} = min({name}, {value})"),
                 Ints => format!("{name}[{at}] {}= {value}", self.pick(&["", "+"])),
                 Floats => format!("{name}[{at}] = {value}"),

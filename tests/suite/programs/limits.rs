@@ -17,7 +17,7 @@ const RUNAWAYS: [&str; 16] = [
     "s += (n + i) ^ j for i in 0..1 << 30, j in 0..1 << 10",
     // The outermost index is short, or nothing in memory bounds the others.
     "s += (n + i) ^ j ^ k for i in 0..2, j in 0..1 << 40, k in 0..1 << 40",
-    "s += (n + i) ^ 5 for i in 0..1 << 40",
+    "s += (n + i) ^ 0x5 for i in 0..1 << 40",
     "y[i] += (n + i) ^ j for i in 0..16, j in 0..1 << 40; y[n]",
     "x = [n; n + 9999]; x[n] = 1; s += x[i] ^ x[j] ^ x[k] ^ x[l] ^ x[m]",
     "x = [n; 3]; x[n] = 1; s += pad(x[i + j], 1) for i in 0..2, j in 0..1 << 40",

@@ -25,7 +25,7 @@ fn a_generator_runs_once_for_each_case() {
         Suite::new(&jit, "total(A, 2) + total(A, 2)", Match::Exact),
     );
     for a in [&dense, &dense.view().to_format(&Format::csr()).unwrap(), &scalar(8), &dense] {
-        assert_eq!(suite.run(&[a]).unwrap().to_vec::<i32>().unwrap(), [32]);
+        assert_eq!(elements(&suite.run(&[a]).unwrap().view())[0].to_f64(), 32.0);
     }
     let cases = cases.lock();
     assert_eq!(cases.len(), 3);
@@ -121,7 +121,7 @@ fn a_rule_is_part_of_the_world_and_ends_with_its_operators() {
 #[test]
 fn a_generator_may_write_its_function_by_tracing() {
     let jit = Jit::new().unwrap();
-    let power = Batch::new().define_staged("power", |case| {
+    let power = Batch::new().define_staged("raised", |case| {
         let &[_, Arg::Constant(Literal::Int(count))] = case.args() else { panic!("no constant") };
         Function::trace(|x: redpoll::trace::Val<f64>, _: redpoll::trace::Val<i64>| {
             (1..count).fold(x, |all, _| all * x)
@@ -129,7 +129,7 @@ fn a_generator_may_write_its_function_by_tracing() {
     });
     jit.apply(power).unwrap();
     assert_eq!(
-        jit.formula::<f64, f64>("power(x, 3) + power(x, 2)").unwrap().call(2.0).unwrap(),
+        jit.formula::<f64, f64>("raised(x, 3) + raised(x, 2)").unwrap().call(2.0).unwrap(),
         12.0
     );
 }
