@@ -36,7 +36,7 @@ class Run(unittest.TestCase):
                 np.save(self.folder / f"{name}.npy", value)
                 values[name] = f"{name}.npy"
         arguments = [f"{name}={value}" for name, value in values.items()]
-        return subprocess.run([EXAMPLES / "run", program, *arguments, *flags], cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run([EXAMPLES / "run", program, *arguments, *flags], cwd=self.folder, capture_output=True, text=True, check=False)
 
     def result(self, program, output, *flags, **values):
         done = self.run_example(program, "--out", f"{output}=result.npy", *flags, **values)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the README's example in a new crate outside the checkout.
+# Runs the README's example in a new crate outside the checkout, and checks that a build with
+# another version of a dependency does not load the code that the first has stored.
 # Usage: tests/outside.sh package|git [DEFAULT FEATURES: true|false]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -13,6 +14,8 @@ package)
     cargo package --quiet --allow-dirty --no-verify
     mkdir "$crate/packaged"
     tar -xzf "$CARGO_TARGET_DIR"/package/redpoll-*.crate -C "$crate/packaged" --strip-components 1
+    # Editors leave such links.
+    ln -s nowhere "$crate/packaged/src/.#lib.rs"
     source='path = "packaged"'
     ;;
 git) source="git = \"file://$root\", rev = \"$(git rev-parse HEAD)\"" ;;
@@ -39,3 +42,15 @@ debug = false
 END
 cd "$crate"
 cargo run --quiet | grep damp
+
+cat >src/main.rs <<'END'
+fn main() -> redpoll::Result<()> {
+    let jit = redpoll::Jit::new_with(&redpoll::Settings::new().disk_cache("code"))?;
+    jit.formula::<f64, f64>("x + 1")?;
+    println!("{}", jit.cache_stats().loads);
+    Ok(())
+}
+END
+loads="$(cargo run --quiet) $(cargo run --quiet)"
+cargo update --quiet strsim --precise 0.11.0
+test "$loads $(cargo run --quiet)" = "0 1 0"

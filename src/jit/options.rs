@@ -234,10 +234,19 @@ impl Options {
             .as_ref()
             .and_then(|given| names.inputs.iter().find(|name| !given.contains(name)))
         {
-            return Err(error!(
+            let error = error!(
                 Argument,
-                "the kernel reads `{name}`, but the inputs given are ({})", list(inputs) ).at(&names.places[name])
-.help(format!("a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`")));
+                "the kernel reads `{name}`, but the inputs given are ({})",
+                list(inputs)
+            );
+            let is_near = |given: &&Name| strsim::osa_distance(name, given) <= name.len() / 3;
+            let help = match inputs.iter().chain(constants).find(is_near) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!(
+                    "a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`"
+                ),
+            };
+            return Err(error.at(&names.places[name]).help(help));
         }
         let chooses_outputs = self.outputs.is_some() || !names.has_value;
         if let Some(slip) = names

@@ -76,7 +76,8 @@ impl Board {
         notice.unanswered += invitations;
         drop(notice);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for board in std::iter::repeat_n(self, invitations).cloned() {
+            for _ in 0..invitations {
+                let board = self.clone();
                 rayon::spawn(move || board.answer());
             }
             work(0);

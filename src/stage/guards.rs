@@ -54,7 +54,20 @@ impl Guards {
                         pending.push(test);
                         pending.extend((!if_true).then_some(then).into_iter().chain((!if_false).then_some(otherwise)));
                     }
-                    _ => pending.extend(&node.args),
+                    // The other arm is a literal, which is built into the function.
+[test, arm] if is_where => {
+pending.push(test);
+pending.extend((bounds(program, test, need, &mut known) == [false; 2]).then_some(arm));
+}
+// A product with a mask is meant as a guard. It is none, so the read fails where it would have been left out.
+[a, b] if program.as_prim(expr) == Some(Prim::Mul) => {
+let mut masks = |factor: Expr| {
+let node = &program.graph[factor];
+matches!(node.op, Op::Cast(_)) && program.dtype(node.args[0]) == DType::Bool && bounds(program, node.args[0], need, &mut known)[0]
+};
+pending.extend([(a, b), (b, a)].into_iter().filter(|&(_, other)| !masks(other)).map(|pair| pair.0));
+}
+_ => pending.extend(&node.args),
                 }
             }
             seen

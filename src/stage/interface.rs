@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Item, Stager, Value};
 use crate::error::{Error, Place, Result, error, list};
 use crate::ir::{Argument, Op, Step, TensorData, TensorId};
-use crate::syntax::Name;
+use crate::syntax::{Doubt, Name};
 use crate::tensor::{DType, Format, Key, Passing, Size, SparseType, TensorType};
 use crate::trace::function::Function;
 
@@ -136,11 +136,12 @@ impl Stager<'_> {
         &mut self,
         interface: &Interface,
         signature: &Signature,
+        doubts: &[Doubt],
     ) -> Result<Vec<(Name, Item)>> {
         // An output that is a tuple takes one argument for each element.
         if interface.outputs.is_empty() && signature.task.is_none() {
             return Err(error!(Argument, "the kernel has no output")
-                .help("one that only yields is started with `Kernel::task`"));
+                .help("an `if` gives a value only with an `else`; a kernel that only yields is started with `Kernel::task`"));
         }
         let (passed, locals) =
             signature.inputs.split_at(signature.inputs.len() - signature.task.unwrap_or(0));
@@ -152,6 +153,12 @@ impl Stager<'_> {
             )?;
         }
         let names: Vec<_> = interface.passed_inputs(&signature.outputs).collect();
+        // The inputs that are left over may be the names in a comment that was meant as a divisor.
+        if let Some(doubt) =
+            doubts.iter().find(|doubt| names.len() + doubt.names.len() == passed.len())
+        {
+            return Err(doubt.error.clone());
+        }
         check_count("input", &names, passed.len()).map_err(|error| {
     match names.iter().find(|name| interface.outputs.contains(name)) {
         Some(name) if names.len() > passed.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
@@ -246,7 +253,11 @@ impl Stager<'_> {
                 .map(|statement| statement.place.clone());
             return self.narrowed(item, dtype, &place.unwrap_or_default());
         }
-        let adapts = dtype.is_float() && given != DType::Bool && self.is_choice_of_constants(value);
+        if dtype.is_float() {
+            // Otherwise the advice to cast would hide a truncated quotient.
+            self.provenance.note_promotion(value);
+        }
+        let adapts = dtype.is_float() && given != DType::Bool && self.is_made_of_constants(value);
         if adapts { self.cast(item, dtype) } else { Ok(item.clone()) }
     }
 
@@ -284,6 +295,7 @@ impl Stager<'_> {
         {
             *item = self.for_buffer(item, key.dtype())?;
         }
+        self.check_quotients()?;
         self.program.steps = std::mem::take(&mut self.open[0].steps);
         let mut own: FxHashSet<_> =
             self.program.statements().map(|statement| statement.tensor).collect();

@@ -192,12 +192,14 @@ impl<'w> Stager<'w> {
             .clone()
             .into_iter()
             .map(|(name, value)| (name, Item::literal(value)));
-        let arguments: Vec<_> =
-            self.declare_inputs(interface, signature)?.into_iter().chain(constants).collect();
+        let arguments: Vec<_> = self
+            .declare_inputs(interface, signature, &source.script.doubts)?
+            .into_iter()
+            .chain(constants)
+            .collect();
         let results =
             self.results(source, derivations, interface, &arguments).map_err(Stop::into_error)?;
         self.declare_outputs(interface, signature, results)?;
-        self.check_quotients()?;
         self.check_yields(signature.task.is_some())
     }
 

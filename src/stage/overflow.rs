@@ -19,14 +19,9 @@ pub(super) fn is_narrow(dtype: DType) -> bool {
     dtype.is_integer() && dtype.size() < 8
 }
 
-/// The type of a fresh sum or product, as in NumPy. A difference needs a sign.
-pub(super) fn wide(prim: Prim, dtype: DType) -> DType {
-    match dtype {
-        DType::U8 | DType::U32 if prim != Prim::Sub => DType::U64,
-        _ if is_narrow(dtype) => DType::I64,
-        _ => dtype,
-    }
-}
+/// The operators that are widened with the sum whose term they make up.
+const ARITHMETIC: [&str; 11] =
+    ["add", "sub", "mul", "neg", "abs", "square", "pow", "power", "min", "max", "where"];
 
 fn extremes(dtype: DType) -> [Scalar; 2] {
     [f64::NEG_INFINITY, f64::INFINITY].map(|bound| Scalar::from_float(dtype, bound))
@@ -97,27 +92,92 @@ impl<'w> Stager<'w> {
         Ok(new[&root])
     }
 
-    /// A term of a sum in `total`. If it is a product of narrow integers, that is taken in 64 bits too.
+    /// The calls among the arithmetic at the top of a term, each after its operands, and the nodes that they use.
+    fn top_of(&self, root: Expr) -> Vec<(Expr, Option<&'static str>)> {
+        let name = |expr| ARITHMETIC.into_iter().find(|name| self.is_call_of(expr, name));
+        let order = self.program.post_order_by([root], |expr, node| match node.op {
+            Op::If => &node.args[1..],
+            _ if name(expr).is_some() => &node.args,
+            _ => &[],
+        });
+        order.into_iter().map(|expr| (expr, name(expr))).collect()
+    }
+
+    /// The type of a fresh sum or product, as in NumPy. One with a difference in it needs a sign.
+    pub(super) fn fresh_type(&self, prim: Prim, term: Value, dtype: DType) -> DType {
+        let subtracts =
+            |root| self.top_of(root).iter().any(|part| matches!(part.1, Some("sub" | "neg")));
+        let is_signed = prim == Prim::Sub || matches!(term, Value::Typed(root) if subtracts(root));
+        if dtype.is_signed() || is_signed { DType::I64 } else { DType::U64 }
+    }
+
+    /// A term of a sum in `total`, whose arithmetic on narrow integers is done in a type that holds it.
     pub(super) fn widened_term(&mut self, term: Value, total: DType) -> Flow<Value> {
         let Value::Typed(root) = term else { return Ok(term) };
-        let dtype = match (self.program.dtype(root), total) {
-            (narrow, _) if !is_narrow(narrow) => return Ok(term),
-            (_, DType::I64 | DType::U64) => total,
-            (narrow, _) => wide(Prim::Add, narrow),
+        let narrow = self.program.dtype(root);
+        let parts = if is_narrow(narrow) { self.top_of(root) } else { Vec::new() };
+        if parts.iter().all(|part| part.1.is_none()) {
+            return Ok(term);
+        }
+        // A pure product stays in the type of its sum, so that contractions can be factored.
+        let is_product = parts.iter().all(|part| matches!(part.1, None | Some("mul")));
+        let dtype = match total {
+            DType::I64 | DType::U64 if is_product => total,
+            _ if narrow == DType::U8 && self.magnitude(&parts) <= f64::from(i32::MAX) => DType::I32,
+            _ => self.fresh_type(Prim::Add, term, narrow),
         };
-        let widened = self.rebuild_top(root, &["mul", "square"], |stager, expr, args| {
-            let place = stager.program.graph.place(expr).clone();
-            match args {
-                [] => Ok(stager.program.cast(expr, dtype)),
-                _ => stager.call_builtin("mul", &[args[0], args[args.len() - 1]], &place),
+        let widened = self.rebuild_top(root, &ARITHMETIC, |stager, expr, args| {
+            let (node, place) =
+                (&stager.program.graph[expr], stager.program.graph.place(expr).clone());
+            match (node.op, args) {
+                (_, []) if node.dtype == DType::Bool => Ok(expr),
+                (Op::Call(function), [_, ..])
+                    if &*stager.program.functions[function].name == "where" =>
+                {
+                    // A literal among its operands is built into it.
+                    let body = stager.program.functions[function].body;
+                    let params: Vec<_> = node.args.to_vec();
+                    let Op::If = stager.program.graph[body].op else {
+                        return Ok(stager.program.cast(expr, dtype));
+                    };
+                    let arms = stager.program.graph[body].args.clone();
+                    let [then, otherwise] = [arms[1], arms[2]].map(|arm| {
+                        let value = match stager.program.graph[arm].op {
+                            Op::Param(at, _) => args[at],
+                            _ => stager.program.bind(arm, &params),
+                        };
+                        stager.program.cast(value, dtype)
+                    });
+                    Ok(stager.program.fold(Op::If, &[params[0], then, otherwise], &place))
+                }
+                (Op::Call(function), [_, ..]) => stager.call_builtin(
+                    &stager.program.functions[function].name.clone(),
+                    args,
+                    &place,
+                ),
+                _ => Ok(stager.program.cast(expr, dtype)),
             }
         })?;
-        // Without a product, a float total takes the narrow value faster.
-        Ok(if self.program.graph[widened].args[..] == [root] {
-            term
-        } else {
-            Value::Typed(widened)
-        })
+        Ok(Value::Typed(widened))
+    }
+
+    /// A bound on all values in a term of `u8`.
+    fn magnitude(&self, parts: &[(Expr, Option<&str>)]) -> f64 {
+        let mut bounds: FxHashMap<Expr, f64> = FxHashMap::default();
+        for &(expr, name) in parts {
+            let args = Vec::from_iter(
+                self.program.graph[expr].args.iter().filter_map(|arg| bounds.get(arg).copied()),
+            );
+            let bound = match name {
+                Some("add" | "sub") => args[0] + args[1],
+                Some("mul" | "square") => args[0] * args[args.len() - 1],
+                Some("pow" | "power") => args[0].powf(args[1]),
+                _ if let Some(value) = self.program.as_const(expr) => value.to_f64(),
+                _ => args.into_iter().fold(255.0, f64::max),
+            };
+            bounds.insert(expr, bound);
+        }
+        bounds.into_values().fold(0.0, f64::max)
     }
 
     /// An operand of `min` or `max`, in which the sums that `reads` accepts saturate.
@@ -126,11 +186,15 @@ impl<'w> Stager<'w> {
         if !dtype.is_integer() {
             return Ok(root);
         }
-        self.rebuild_top(root, &["add"], |stager, expr, args| {
-            let (program, &[a, b]) = (&mut stager.program, args) else { return Ok(expr) };
-            if !reads([a, b].map(|arg| program.graph[arg].reads)) {
-                return Ok(expr);
+        self.rebuild_top(root, &["add", "sub"], |stager, expr, args| {
+            let &[a, b] = args else { return Ok(expr) };
+            if !stager.is_call_of(expr, "add")
+                || !reads([a, b].map(|arg| stager.program.graph[arg].reads))
+            {
+                return Ok(stager.program.with_args(expr, args));
             }
+            let [a, b] = [a, b].map(|arg| stager.still_infinite(arg));
+            let (program, args) = (&mut stager.program, &[a, b]);
             let mut pairs = [(a, b), (b, a)].into_iter();
             let Some((other, step)) = pairs.find_map(|(a, b)| Some((a, program.as_const(b)?)))
             else {
@@ -147,29 +211,44 @@ impl<'w> Stager<'w> {
         })
     }
 
+    /// The read behind an expression and its casts, and its tensor's fill, if that is an integer which stands for infinity.
+    fn infinite_fill(&self, mut read: Expr) -> Option<(Expr, Scalar)> {
+        let program = &self.program;
+        while let Op::Cast(_) = program.graph[read].op {
+            read = program.graph[read].args[0];
+        }
+        let fill = program.as_const(program.tensors[program.graph[read].op.accessed()?].fill?)?;
+        (fill.dtype().is_integer() && !fill.is_zero() && extremes(fill.dtype()).contains(&fill))
+            .then_some((read, fill))
+    }
+
+    /// Where such a read has been cast to a wider type, its fill becomes the infinity of that.
+    fn still_infinite(&mut self, value: Expr) -> Expr {
+        let Some((read, fill)) = self.infinite_fill(value).filter(|found| found.0 != value) else {
+            return value;
+        };
+        let infinity = extremes(self.program.dtype(value))[usize::from(fill.to_i128() > 0)];
+        let [fill, infinity] = [fill, infinity].map(|scalar| self.program.constant(scalar));
+        let is_fill = self.program.prim(Prim::Eq, &[read, fill]);
+        self.program.fold(Op::If, &[is_fill, infinity, value], &Place::Unknown)
+    }
+
     /// Refuses a plain sum with the gaps of an input whose fill stands for infinity.
     pub(super) fn check_adds_no_infinity(&self, body: Expr) -> Result<()> {
         let program = &self.program;
-        let infinite_fill = |mut expr: Expr| {
-            while let Op::Cast(_) = program.graph[expr].op {
-                expr = program.graph[expr].args[0];
-            }
-            let data = &program.tensors[program.graph[expr].op.accessed()?];
-            let fill = program.as_const(data.fill?).filter(|fill| !fill.is_zero())?;
-            extremes(fill.dtype()).contains(&fill).then_some((&data.name, fill))
-        };
         if !self.has_integer_fills {
             return Ok(());
         }
         for sum in program.unconditional([body]) {
-            if program.dtype(sum).is_integer()
-                && self.is_call_of(sum, "add")
-                && let Some((name, fill)) =
-                    program.graph[sum].args.iter().copied().find_map(infinite_fill)
+            if self.is_call_of(sum, "add")
+                && let Some((read, fill)) =
+                    program.graph[sum].args.iter().find_map(|&arg| self.infinite_fill(arg))
+                && let Some(tensor) = program.graph[read].op.accessed()
             {
-                return Err(error!(Arithmetic, "`+` would overflow where `{name}` has its fill, {fill}")
+                let name = &program.tensors[tensor].name;
+                return Err(error!(Arithmetic, "`+` would take the fill of `{name}`, {fill}, for an ordinary number")
                     .at(program.graph.place(sum))
-                    .help("write `saturating_add(a, b)`, for which that value is infinite, or else `wrapping_add(a, b)`"));
+                    .help("write `saturating_add(a, b)` on operands of one type, for which that value is infinite, or else `wrapping_add(a, b)`"));
             }
         }
         Ok(())
@@ -234,6 +313,15 @@ impl<'w> Stager<'w> {
         })
     }
 
+    /// What `min=` or `argmin=` takes, with the value that it compares saturated.
+    pub(super) fn saturated_term(&mut self, term: &Item) -> Flow<Item> {
+        let mut parts = term.parts().to_vec();
+        if let Some(Item::Scalar(Value::Typed(value))) = parts.first_mut() {
+            *value = self.saturated(*value, |[a, b]| a || b)?;
+        }
+        Ok(if let Item::Tuple(_) = term { Item::Tuple(parts.into()) } else { parts.remove(0) })
+    }
+
     /// One step of a reduction, which `combine` takes on a total and a term of the right types.
     pub(super) fn accumulate(
         &mut self,
@@ -243,6 +331,10 @@ impl<'w> Stager<'w> {
         combine: Combine<'_, 'w>,
     ) -> Flow<Item> {
         let (total, term) = (&args[0], &args[1]);
+        if reducer.selects() {
+            let term = self.saturated_term(term)?;
+            return combine(self, &[total.clone(), term]);
+        }
         if let (Item::Tuple(totals), Item::Tuple(terms), Some(target)) =
             (total, term, reducer.target())
             && totals.len() == terms.len()
@@ -296,6 +388,19 @@ impl<'w> Stager<'w> {
                     totals.iter_mut().filter(|arg| matches!(arg, Item::Scalar(Value::Weak(_))))
                 {
                     *total = self.promote(total, DType::I64)?;
+                }
+            }
+            // The test of a relaxation, as in `d[u] + w[e] < d[v]`. One like `a + b < a` looks for a carry.
+            "lt" | "le" | "gt" | "ge" => {
+                if let [Item::Scalar(Value::Typed(a)), Item::Scalar(Value::Typed(b))] = args
+                    && [(*a, *b), (*b, *a)].iter().all(|&(side, other)| {
+                        self.program.graph[side].reads
+                            && !self.program.graph[side].args.contains(&other)
+                    })
+                {
+                    for side in [a, b] {
+                        *side = self.saturated(*side, |[a, b]| a || b)?;
+                    }
                 }
             }
             "min" | "max" | "minimum" | "maximum" => {

@@ -71,7 +71,7 @@ impl Provenance {
                 flows(statement.tensor, Source::Value(statement.body));
                 match statement.base {
                     Base::Tensor(base) => flows(statement.tensor, Source::Tensor(base)),
-                    // A sum of constants is no choice between them.
+                    // A reduction depends on its extents too.
                     Base::Fill(_) if statement.reducer.is_some() => {
                         flows(statement.tensor, Source::Tensor(statement.tensor))
                     }
@@ -201,6 +201,14 @@ impl Search<'_> {
     }
 }
 
+/// Whether a function only picks among constants.
+fn is_choice(program: &Program, function: FunctionId) -> bool {
+    let body = program.functions[function].body;
+    let parts = program
+        .post_order_by([body], |_, node| if node.op == Op::If { &node.args[1..] } else { &[] });
+    parts.into_iter().all(|part| matches!(program.graph[part].op, Op::If | Op::Const(_)))
+}
+
 impl Stager<'_> {
     pub(super) fn check_quotients(&mut self) -> Result<()> {
         let Provenance { sources, bodies, .. } = &mut self.provenance;
@@ -231,8 +239,8 @@ impl Stager<'_> {
         ))
     }
 
-    /// Whether a scalar is one of some constants, whichever branches are taken.
-    pub(super) fn is_choice_of_constants(&self, value: Expr) -> bool {
+    /// Whether a scalar is computed from constants alone, whichever branches are taken.
+    pub(super) fn is_made_of_constants(&self, value: Expr) -> bool {
         let (program, mut seen, mut pending) = (&self.program, FxHashSet::default(), vec![value]);
         while let Some(expr) = pending.pop() {
             let node = &program.graph[expr];
@@ -240,8 +248,8 @@ impl Stager<'_> {
                 _ if !seen.insert(expr) => {}
                 Op::Const(_) => {}
                 Op::If => pending.extend(&node.args[1..]),
-                Op::Cast(_) => pending.extend(&node.args),
-                Op::Call(function) => pending.push(program.functions[function].body),
+                Op::Call(function) if is_choice(program, function) => {}
+                Op::Cast(_) | Op::Call(_) => pending.extend(&node.args),
                 Op::Read(tensor) if let Some(sources) = self.provenance.sources.get(&tensor) => {
                     for source in sources {
                         let Source::Value(value) = source else { return false };

@@ -315,6 +315,7 @@ impl Stager<'_> {
                 Some("a sum is a statement, as in `s += x[i]`, whose reducer is `add`")
             }
             "prod" => Some("a product is a statement, as in `p *= x[i]`"),
+            "int" | "float" => Some("a cast is written `x as i64` or `x as f64`"),
             "ln" => Some("the natural logarithm is `log`"),
             _ => None,
         };
@@ -359,6 +360,7 @@ fn single(
 pub(super) fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]) -> Error {
     let advice = match (name, args.len()) {
         ("min" | "max", 1) => format!("a reduction is a statement, as in `m {name}= x[i]`"),
+        ("min" | "max", 3..) => format!("it takes two values, as in `{name}(a, {name}(b, c))`"),
         ("argmin" | "argmax", _) if !matches!(args, [ArgType::Tuple(_), _]) => {
             format!("it reduces pairs, as in `(m, at) {name}= (x[i], i)`")
         }

@@ -4,7 +4,7 @@ use super::assign::Indexed;
 use super::blocks::VariableId;
 use super::join::Ty;
 use super::loops::Repetition;
-use super::overflow::{is_narrow, wide};
+use super::overflow::is_narrow;
 use super::statement::{IndexStatement, Reducer};
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Result, error};
@@ -73,12 +73,18 @@ impl<'w> Stager<'w> {
     /// The identity, in the types of the result. Where none is needed, zeros do as well.
     fn serial_start(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> Flow<Item> {
         let (text, place) = (own.text, &reducer.text.place);
-        let mut ty = Ty::of(&own.sides.value, &|leaf| self.varying(leaf));
-        ty.harden();
-        let sample = self.receive(&"operand".into(), &ty, &mut Vec::new());
-        let args = [self.counted_up(reducer, &sample)?, sample];
+        let first = self.counted_up(reducer, &own.sides.value)?;
+        let args = [&first, &own.sides.value].map(|item| {
+            let mut ty = Ty::of(item, &|leaf| self.varying(leaf));
+            ty.harden();
+            self.receive(&"operand".into(), &ty, &mut Vec::new())
+        });
         let result = self
-            .arm(|stager| stager.call_value(&reducer.function, &args, place))
+            .arm(|stager| {
+                stager.accumulate(reducer, &args, place, &|stager, args| {
+                    stager.call_value(&reducer.function, args, place)
+                })
+            })
             .map_err(|stop| stop.at(place))?
             .value;
         let dtype = |part: &Item| {
@@ -134,6 +140,9 @@ impl<'w> Stager<'w> {
 
     /// A term as the first total. A sum of `bool` counts, and one of narrow integers has 64 bits.
     fn counted_up(&mut self, reducer: &Reducer, item: &Item) -> Flow<Item> {
+        if reducer.selects() {
+            return self.saturated_term(item);
+        }
         item.map(&mut |part| {
             let &Item::Scalar(value) = part else { return Ok(part.clone()) };
             let dtype = self.dtype(value);
@@ -144,8 +153,9 @@ impl<'w> Stager<'w> {
             else {
                 return Ok(part.clone());
             };
-            let term = self.widened_term(value, wide(prim, dtype))?;
-            Ok(self.promote(&Item::Scalar(term), wide(prim, dtype))?)
+            let wide = self.fresh_type(prim, value, dtype);
+            let term = self.widened_term(value, wide)?;
+            Ok(self.promote(&Item::Scalar(term), wide)?)
         })
     }
 

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::assign::Indexed;
 use super::functions::{Target, sample};
 use super::join::Ty;
-use super::overflow::{is_narrow, wide};
+use super::overflow::is_narrow;
 use super::points::Access;
 use super::ranges::{IndexSpec, Left};
 use super::{Definition, Flow, Item, Stager, Value};
@@ -21,6 +21,11 @@ pub(super) struct Reducer {
 }
 
 impl Reducer {
+    /// Whether it is named for picking the least or the greatest.
+    pub fn selects(&self) -> bool {
+        matches!(&*self.text.name, "min" | "max" | "argmin" | "argmax")
+    }
+
     /// The function, if it is known and depends on nothing but its operands.
     pub fn target(&self) -> Option<&Target> {
         match &self.function {
@@ -95,7 +100,7 @@ impl Stager<'_> {
         let is_sum = matches!(arithmetic, Some(Prim::Add | Prim::Sub));
         let is_checked = is_narrow(given) && is_sum && has_typed_start;
         let work = match arithmetic.filter(|_| is_narrow(given)) {
-            Some(prim) if !updates => wide(prim, given),
+            Some(prim) if !updates => self.fresh_type(prim, own.body, given),
             Some(_) if is_checked || !has_typed_start => DType::I64,
             _ => given,
         };
@@ -386,7 +391,7 @@ fn identity(definition: &Definition, dtype: DType, own: &IndexStatement<'_>) -> 
         error!(Property, "`{}` has no identity in {dtype} to start from", definition.overload.name)
             .at(own.reducer.map_or(own.place, |reducer| &reducer.text.place))
             .help(format!(
-                "give `{}` a value first, or declare one, as in `#[identity(0)]`",
+                "give `{}` a value first, pass it as `InOut`, or declare an identity, as in `#[identity(0)]`",
                 own.name
             ))
     })

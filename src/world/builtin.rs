@@ -51,7 +51,8 @@ const PRELUDE: &[(&[DType], &str)] = &[
     (FLOATS, "
         fn floor_divide(a: T, b: T) = {
             let r = a % b
-            let q = round((a - r) / b) - ((r != 0) & ((r < 0) != (b < 0))) as T
+            let near = (a - r) / b - ((r != 0) & ((r < 0) != (b < 0))) as T
+            let q = floor(near) + (near - floor(near) > 0.5) as T
             if b == 0 { a / b } else if q == 0 { copysign(0, a / b) } else { q }
         }
         fn remainder(a: T, b: T) = { let r = a % b; if r == 0 { copysign(0, b) } else if (r < 0) != (b < 0) { r + b } else { r } }

@@ -48,7 +48,10 @@ pub(super) fn slips(variables: &[Candidate<'_>]) -> Vec<Slip> {
         let is_slip = |[meant, typed]: &[&Candidate<'_>; 2]| {
             meant.start.way != Way::Reduced
                 && typed.start.way != Way::Declared
-                && is_misspelling(typed.name, meant.name)
+                && (is_misspelling(typed.name, meant.name)
+                    || typed.start.way == Way::Reduced
+                        && typed.name != meant.name
+                        && typed.name.eq_ignore_ascii_case(meant.name))
         };
         let Some([meant, typed]) = before.chain(after.map(|typed| [variable, typed])).find(is_slip)
         else {
@@ -67,9 +70,14 @@ pub(super) fn slips(variables: &[Candidate<'_>]) -> Vec<Slip> {
     slips
 }
 
-/// Names such as `s1` and `s2`, or `dx` and `dy`, differ on purpose.
+/// Names such as `s1` and `s2`, `dx` and `dy`, or `tax_a` and `tax_b` differ on purpose.
 fn is_misspelling(typed: &str, meant: &str) -> bool {
-    let stem = |name| str::trim_end_matches(name, |c: char| c.is_numeric() || c == '_');
+    fn stem(name: &str) -> &str {
+        let lettered = name.rsplit_once('_').filter(|(_, suffix)| suffix.len() == 1);
+        lettered
+            .map_or(name, |split| split.0)
+            .trim_end_matches(|c: char| c.is_numeric() || c == '_')
+    }
     let longest = typed.len().max(meant.len());
     let most = (longest / 4).clamp(1, 2);
     (3..64).contains(&longest)

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::{KEYWORDS, Parser};
 use crate::error::{Error, Result, error};
 use crate::limits::Caps;
-use crate::syntax::ast::{Doubt, Term};
+use crate::syntax::ast::{Doubt, Term, TermKind};
 use crate::syntax::lexer::Kind;
 use crate::tensor::Literal;
 
@@ -72,7 +72,14 @@ impl Parser {
             let follows_float =
                 matches!(self.tokens[next - 1].kind, Kind::Number(Literal::Float(_), _));
             let error = floored_division().at(&self.place(span.clone()));
-            if names.iter().all(|name| name.len() == 1 && !follows_float) {
+            // No comment is written like `a//b`, or as arithmetic in brackets.
+            let is_attached =
+                self.tokens[next - 1].span.end == span.start && !comment.starts_with(' ');
+            let is_formula = comment.trim_start().starts_with('(') && comment.contains(['+', '*']);
+            if is_attached
+                || is_formula
+                || names.iter().all(|name| name.len() == 1 && !follows_float)
+            {
                 return Err(error);
             }
             doubts.push(Doubt { names, error });
@@ -91,7 +98,15 @@ fn floored_division() -> Error {
 fn divisor_names(comment: &str, in_brackets: bool) -> Option<Vec<crate::syntax::Name>> {
     let code = comment.trim_start_matches('=').split('#').next()?.split("//").next()?;
     let mut parser = Parser::new(code, Caps::default()).ok()?;
-    (!KEYWORDS.contains(&parser.peek())).then(|| parser.term().ok())??;
+    let term = (!KEYWORDS.contains(&parser.peek())).then(|| parser.term().ok())??;
+    // Shapes, dates and ranges from 0 are no divisors.
+    let is_padded = |at| matches!(parser.spelling(at).as_bytes(), [b'0', b'0'..=b'9', ..]);
+    if matches!(term.kind, TermKind::Tuple(_) | TermKind::Array(..))
+        || parser.spelling(0) == "0"
+        || (0..parser.next).any(is_padded)
+    {
+        return None;
+    }
     let ends = match parser.peek() {
         "" | ";" | "{" | "}" | "scan" => true,
         ")" | "]" | "," => in_brackets,

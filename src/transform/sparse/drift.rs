@@ -4,11 +4,12 @@
 use super::Planner;
 use crate::error::Result;
 use crate::ir::{Base, Block, Branch, Expr, IndexId, IndexSet, Op, Statement, Step};
+use crate::stress::threshold;
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::Prim;
 
 /// So few terms do not drift.
-const FEW_TERMS: i64 = 512;
+const FEW_TERMS: i64 = threshold(512, 4);
 
 /// An update of a tensor goes through a wide copy only if it has a point for every so many elements.
 const ELEMENTS_PER_POINT: i64 = 16;

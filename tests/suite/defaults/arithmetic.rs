@@ -80,10 +80,15 @@ fn powers_and_floored_division_have_their_own_spelling() {
         says(run(text, &[&k]), "0x2");
     }
     gives("k ^ 0x2", &[&k], scalar(1i64));
-    for text in ["r // 2", "(r + 1) // 2 * r", "y[i] = r[i] // r[0]"] {
+    for text in
+        ["r // 2", "r//people", "r // (people + 1)", "(r + 1) // 2 * r", "y[i] = r[i] // r[0]"]
+    {
         says(run(text, &[&r]), "floor_divide");
     }
-    gives("r // the radius\n", &[&r], scalar(3.0));
+    says(run("r // people", &[&r, &k]), "floor_divide");
+    for comment in ["the radius", "radius", "(n, k)", "2024-01-01", "0-100"] {
+        gives(&format!("r // {comment}\n"), &[&r], scalar(3.0));
+    }
 
     let (a, b) = (vector(&[7, -7, 7, -7, 6, i32::MIN]), vector(&[2, 2, -2, -2, -3, 3]));
     gives("floor_divide(a, b)", &[&a, &b], vector(&[3, -4, -4, 3, -2, -715_827_883]));
@@ -121,6 +126,14 @@ fn sums_of_narrow_integers_are_taken_in_64_bits() {
     ] {
         gives(text, &[&bytes], scalar(200_000i64));
     }
+    for square in ["x[i] ** 2", "where(i >= 0, x[i] * x[i], 0)", "x[i] * 100 + x[i] * 100"] {
+        gives(&format!("s += {square}"), &[&bytes], scalar(40_000_000u64));
+    }
+    let (a, b) = (vector(&[10u8, 250]), vector(&[20u8, 50]));
+    gives("s += (a[i] - b[i]) * (a[i] - b[i])", &[&a, &b], scalar(40_100i64));
+    gives("s += abs(b[i] - a[i])", &[&b, &a], scalar(210i64));
+    gives("c[i] += a[i] - b[i] scan i", &[&a, &b], vector(&[-10i64, 190]));
+    gives("c[i] += a[i] + b[i] scan i", &[&a, &b], vector(&[30u64, 330]));
     gives("s wrapping_add= x[i]", &[&bytes], scalar(64u8));
 
     let jit = Jit::new().unwrap();
@@ -189,6 +202,21 @@ fn the_extreme_integer_is_infinite_in_a_shortest_path() {
     }
     let floyd = "for k in 0..3 { for i in 0..3 { for j in 0..3 { A[i,j] = min(A[i,j], A[i,k] + A[k,j]) } } }; A";
     gives(floyd, &[&dense], tensor(&[FAR, 5, 3, FAR, FAR, -2, FAR, FAR, FAR], &[3, 3]));
+    let textbook = floyd.replace(
+        "A[i,j] = min(A[i,j], A[i,k] + A[k,j])",
+        "if A[i,k] + A[k,j] < A[i,j] { A[i,j] = A[i,k] + A[k,j] }",
+    );
+    gives(&textbook, &[&dense], tensor(&[FAR, 5, 3, FAR, FAR, -2, FAR, FAR, FAR], &[3, 3]));
+    let (far, steps) = (vector(&[FAR, 3]), vector(&[2, 4]));
+    gives("(c, at) argmin= (d[i] + w[i], i); at", &[&far, &steps], scalar(1i64));
+    gives("c min= d[i] + w[i] - 1", &[&far, &steps], scalar(6));
+    gives("y[i] = a[i] + b[i] < a[i]", &[&far, &steps], vector(&[true, false]));
+    gives(
+        "d[j] min= d[i] + W[i,j]",
+        &[&vector(&[0, i64::MAX, i64::MAX]), &sparse],
+        vector(&[0, 5, i64::MAX]),
+    );
+    says(run("d[j] min= d[i] + W[i,j]", &[&vector(&[0.0; 3]), &sparse]), "for an ordinary number");
     let paths =
         Jit::new().unwrap().kernel("C[i,j] min= A[i,k] + A[k,j]").unwrap().eval(&sparse).unwrap();
     assert_eq!(paths.view().data::<i32>().unwrap(), [3]);
@@ -219,6 +247,8 @@ fn literals_need_not_fit_what_they_are_compared_with_or_returned_as() {
     let choice = "if r > 1 { 2 } else { 3 }";
     assert_eq!(jit.formula::<f64, f64>(choice).unwrap().call(3.0).unwrap(), 2.0);
     assert_eq!(jit.formula::<f64, u8>(choice).unwrap().call(0.0).unwrap(), 3);
+    assert_eq!(jit.formula::<(), f64>("abs(-3)").unwrap().call(()).unwrap(), 3.0);
+    says(jit.formula::<(), f64>("rate = 5; rate / 100"), "truncates");
     let fraction =
         jit.formula_with::<f32, f32>("let k = if r > 1 { 0.1 } else { 1 }; k", &Options::new());
     assert_eq!(fraction.unwrap().call(2.0).unwrap(), 0.1);

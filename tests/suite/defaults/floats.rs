@@ -1,7 +1,7 @@
 //! Rounding, long sums, and derivatives far from the origin.
 
 use redpoll::array::Array;
-use redpoll::{Format, InOut, View};
+use redpoll::{Format, InOut, Limits, View};
 
 use super::*;
 
@@ -49,6 +49,7 @@ fn running_sums_and_scatters_of_f32_do_not_drift() {
     let column = View::csr([n, 1], &counting, &zeros, &terms).unwrap();
     last("y[j] += A[i,j]", std::slice::from_ref(&column));
     last("G[j,k] += A[i,j] * sign(A[i,k])", std::slice::from_ref(&column));
+    last("y[j] += A[i,j]", &[View::strided(&terms, &[n, 16], &[0, 1], 0).unwrap()]);
     let ends = [0, n as u32];
     let (row, ones) = (View::csr([1, n], &ends, &counting[..n], &terms).unwrap(), [1f32; 8]);
     last("Y[i,k] += A[i,j] * X[j,k]", &[row, View::strided(&ones, &[n, 8], &[0, 1], 0).unwrap()]);
@@ -61,6 +62,21 @@ fn running_sums_and_scatters_of_f32_do_not_drift() {
     let duplicates =
         Tensor::from_entries(&[1], &Format::csf(), terms[..n / 10].iter().map(|&term| ([0], term)));
     assert_near(duplicates.unwrap().to_vec::<f32>().unwrap()[0], exact / 10.0, 1e-6);
+}
+
+#[test]
+fn a_few_updates_do_not_copy_a_large_table() {
+    let (jit, mut table, limits) =
+        (Jit::new().unwrap(), vec![1f32; 1 << 20], Limits::new().memory(1 << 16));
+    let (p, x) = (vec![7u32; 1000], vec![0.5f32; 1000]);
+    jit.kernel("h[p[i]] += x[i]")
+        .unwrap()
+        .run_within(&limits, (&p, &x), InOut(&mut table))
+        .unwrap();
+    assert_eq!(table[6..9], [1.0, 501.0, 1.0]);
+    let mut counts = vec![1i32; 1 << 20];
+    jit.kernel("h[p[i]] += 1").unwrap().run_within(&limits, &p, InOut(&mut counts)).unwrap();
+    assert_eq!(counts[6..9], [1, 1001, 1]);
 }
 
 #[test]
@@ -83,6 +99,10 @@ fn slopes_are_right_where_the_value_has_flattened() {
         ),
         [0.0, 0.0, 0.0, 1.0]
     );
+    // Here the value has overflowed too, and nothing is known of the slope.
+    for text in ["log(1 + exp(x))", "log1p(exp(x))", "sqrt(exp(x))", "exp(x) ** 0.5"] {
+        assert!(gradient(text, &scalar(100f32))[0].is_nan(), "{text}");
+    }
     for sign in [1.0, -1.0] {
         for far in [scalar(sign * 40.0), scalar(sign as f32 * 40.0)] {
             assert_near(gradient("sigmoid(x)", &far)[0], (-40f64).exp(), 1e-6);

@@ -20,6 +20,9 @@ fn a_guarded_shift_keeps_the_full_length() {
     }
     let chosen = Jit::new().unwrap().kernel("y[i] = where(i+1 < len(x), x[i+1], x[i])").unwrap();
     assert_same(&chosen.eval(&x).unwrap(), &vector(&[4, 9, 9]), "where");
+    let chosen = Jit::new().unwrap().kernel("y[i] = where(i+1 < len(x), x[i+1], 0)").unwrap();
+    assert_same(&chosen.eval(&x).unwrap(), &vector(&[4, 9, 0]), "where");
+    says(run("y[i] = (i+1 < len(x)) * x[i+1]", &[&x]), "index 3 is out of range");
     // These conditions do not keep the read in range.
     gives("y[i] = if i > 0 { x[i+1] } else { 0 }", &[&x], vector(&[0, 9]));
     gives("y[i] = if x[i] > 1 { x[i+1] } else { 0 }", &[&x], vector(&[0, 9]));
@@ -51,6 +54,8 @@ fn a_misspelt_variable_is_an_error() {
     ] {
         says(run(text, &[&x]), "did you mean `total`?");
     }
+    says(run("s = 0.0; S += x[i]; s", &[&x]), "did you mean `s`?");
+    gives("tax_a = x[0]; tax_b = x[1]; tax_a", &[&x], scalar(1.0));
     gives("sum1 += x[i]; sum2 += x[i] * x[i]; sum2", &[&x], scalar(5.0));
 }
 
