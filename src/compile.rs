@@ -2,16 +2,16 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::codegen::{self, Backend, Isa, Object};
+use crate::backend::cpu::generate::{Module, generate};
+use crate::backend::cpu::{self, Backend, Isa, Object};
 use crate::error::{Error, ErrorKind, Result};
-use crate::generate::{Module, generate};
+use crate::front::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
+use crate::front::trial::try_local_claims;
+use crate::ir::resume::state_machine;
+use crate::ir::transform::{Freedom, transform};
 use crate::ir::{Program, verify};
-use crate::lower::lower;
-use crate::resume::state_machine;
-use crate::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
+use crate::schedule::lower;
 use crate::tensor::{Specialising, Tag};
-use crate::transform::{Freedom, transform};
-use crate::trial::try_local_claims;
 use crate::world::{Log, World};
 
 /// A stage of compilation, for [`Kernel::show`](crate::Kernel::show). If a later release drops one, its variant shows the nearest.
@@ -118,8 +118,8 @@ impl Spec {
         shown!(Storage, plan.explain());
         let module = generate(&plan, signature, isa.target)?;
         shown!(Machine, module);
-        shown!(Cranelift, codegen::clif_text(&module, isa));
-        shown!(Assembly, codegen::assembly_text(&module, isa)?);
+        shown!(Cranelift, cpu::clif_text(&module, isa));
+        shown!(Assembly, cpu::assembly_text(&module, isa)?);
         Ok(Product::Module(module, lookups))
     }
 
@@ -132,7 +132,7 @@ impl Spec {
         let Product::Module(module, lookups) = self.pipeline(signature, world, isa, None)? else {
             unreachable!("no stage was asked for")
         };
-        Ok((codegen::emit(module, isa)?, lookups))
+        Ok((cpu::emit(module, isa)?, lookups))
     }
 
     pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Object, Log)> {

@@ -11,29 +11,21 @@ mod tensor;
 mod watch;
 mod weak;
 
-// From text to typed IR.
-mod derive;
-mod ir;
-mod stage;
-mod syntax;
-pub mod trace;
+// The pipeline, in order. `compile` lists its steps.
+mod compile;
+
+mod front;
 mod world;
 
-// The oracle, and the trial of declared properties by it.
-mod interp;
-mod trial;
+mod ir;
 
-// From typed IR to native code. `compile` lists the steps.
-mod codegen;
-mod compile;
-mod generate;
 mod loops;
-mod lower;
-mod machine;
-mod resume;
+mod schedule;
+
+mod backend;
+
 #[allow(unsafe_code)]
 mod runtime;
-mod transform;
 
 // Keeping code, and handing it out.
 mod cache;
@@ -52,10 +44,13 @@ mod conformance;
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
 
+pub use backend::cpu::Backend;
 pub use cache::{CacheStats, Report, Stale};
-pub use codegen::Backend;
 pub use compile::Stage;
 pub use error::{Error, ErrorKind, Result};
+#[doc(inline)]
+pub use front::trace::{self, array, function::Function};
+pub use ir::transform::Transform;
 pub use jit::{
     Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options, Parts, Progress,
     Settings, Task, Variant,
@@ -65,9 +60,6 @@ pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
 };
-#[doc(inline)]
-pub use trace::{array, function::Function};
-pub use transform::Transform;
 pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
 
 /// The manual. Its examples run as tests.

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::{Cache, Entry, Program};
 use crate::error::{Result, error};
+use crate::front::stage::Signature;
 use crate::runtime::Callable;
-use crate::stage::Signature;
 use crate::weak::enlist;
 use crate::world::World;
 

@@ -26,11 +26,11 @@ pub use refresh::{Report, Stale};
 use rustc_hash::FxBuildHasher;
 
 use self::observe::span;
-use crate::codegen::{Isa, Object};
+use crate::backend::cpu::{Isa, Object};
 use crate::compile::{Spec, contained};
 use crate::error::Result;
+use crate::front::stage::Signature;
 use crate::runtime::Executable;
-use crate::stage::Signature;
 use crate::tensor::Specialising;
 use crate::world::{Log, World, take_turn};
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Base, Expr, Op, Program, RoutineId, Statement, Step, TensorData, TensorId};
 use crate::error::Place;
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 use crate::tensor::{DType, TensorType};
 use crate::world::Factorisation;
 

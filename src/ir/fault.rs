@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, error};
+use crate::front::syntax::Name;
 use crate::limits::MAX_EXTENT;
-use crate::syntax::Name;
 use crate::tensor::{DType, Scalar};
 use crate::watch::Interrupt;
 use crate::world::ArithmeticFault;

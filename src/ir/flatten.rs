@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Args, Block, Expr, Op, Operand, Program, Routine, Statement, Step, TensorId};
 use crate::error::{Place, Result};
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 
 /// Replaces scalars by the expressions that they stand for.
 #[derive(Default)]

@@ -9,19 +9,23 @@
 //! lowering to prove checks away.
 
 mod control;
+pub(crate) mod derive;
 mod dot;
 mod expr;
 mod extents;
 mod fault;
 mod flatten;
+pub(crate) mod interp;
 mod linear;
 #[cfg(test)]
 mod parse;
 mod print;
 mod product;
 mod rename;
+pub(crate) mod resume;
 mod sizes;
 mod support;
+pub(crate) mod transform;
 mod verify;
 mod walk;
 
@@ -41,7 +45,7 @@ pub(crate) use support::{Inequality, Sparsity};
 pub(crate) use verify::verify;
 
 use crate::error::Place;
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 use crate::tensor::{DType, Format, Scalar, Scale, Tag, TensorType};
 use crate::world::{DefinitionId, Laws, Native, Prim};
 

@@ -433,8 +433,8 @@ mod generator;
 
 mod tests {
     use super::*;
-    use crate::stage::{Interface, Pins, Signature, Source, Stager};
-    use crate::syntax::{Names, parse_kernel};
+    use crate::front::stage::{Interface, Pins, Signature, Source, Stager};
+    use crate::front::syntax::{Names, parse_kernel};
     use crate::tensor::{Key, Source as _, Tensor};
     use crate::world::World;
 
@@ -475,7 +475,7 @@ mod tests {
         assert_eq!(parsed.to_string(), original.to_string(), "{text}");
         verify(&parsed).unwrap();
         let results = |program| {
-            crate::interp::run(program, &views, None)
+            crate::ir::interp::run(program, &views, None)
                 .unwrap()
                 .iter()
                 .map(|result| format!("{result:?}"))

@@ -4,10 +4,10 @@ use super::{Jit, Kernel, Options, Variant};
 use crate::cache::Handle;
 use crate::compile::{Stage, contained};
 use crate::error::{ErrorKind, Result, error, list};
+use crate::front::stage::Source as Script;
+use crate::front::trace::array::{Arrays, Graph};
 use crate::runtime::Limits;
-use crate::stage::Source as Script;
 use crate::tensor::{Descriptor, InputList, Inputs, Outputs, Room, Source, Tensor};
-use crate::trace::array::{Arrays, Graph};
 
 /// A compiled graph of arrays, with the data that it wraps. See [`Jit::compile`].
 ///

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::edit::{Edit, edited};
 use crate::error::Result;
-use crate::trace::function::Function;
+use crate::front::trace::function::Function;
 use crate::world::{
     Body, Case, Generator, Native, NativeFn, Overload, ParamType, Params, Property, World,
 };

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::error::{Place, Result};
-use crate::limits::Caps;
-use crate::syntax::{
+use crate::front::syntax::{
     Block, Ident, Mutability, Name, Pattern, Script, Statement, Term, TermKind, Type, Unit,
     parse_kernel,
 };
-use crate::trace::function::Function;
+use crate::front::trace::function::Function;
+use crate::limits::Caps;
 
 /// The text of a kernel, or a reference to a [`Function`].
 ///

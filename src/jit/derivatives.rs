@@ -4,8 +4,8 @@ use super::Kernel;
 use crate::cache::Program;
 use crate::compile::Spec;
 use crate::error::{Result, list};
-use crate::stage::Derivation;
-use crate::syntax::Name;
+use crate::front::stage::Derivation;
+use crate::front::syntax::Name;
 use crate::world::Derivative;
 
 /// Each of these is a kernel in the same world and with the same options, which is compiled at its first

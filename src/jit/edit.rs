@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use crate::error::{Place, Result, error};
-use crate::syntax::{DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions};
-use crate::trial::{inapplicable, try_property};
+use crate::front::syntax::{
+    DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions,
+};
+use crate::front::trial::{inapplicable, try_property};
 use crate::world::{
     ArgType, Body, DefinitionId, Overload, ParamElement, ParamType, Params, Property, Rule, World,
     derivative_of, overlaid,

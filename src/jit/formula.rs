@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 
 use crate::cache::Handle;
 use crate::error::Result;
+use crate::front::stage::Signature;
 use crate::runtime::{Limits, WordArray, WordCaller};
-use crate::stage::Signature;
 use crate::tensor::{DType, Element, Key, Passing};
 use crate::world::WorldId;
 

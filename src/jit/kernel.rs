@@ -9,12 +9,12 @@ use super::Variant;
 use crate::cache::Handle;
 use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
-use crate::interp;
+use crate::front::stage::{Interface, Signature};
+use crate::front::trace::function::Function;
 use crate::ir::Argument;
+use crate::ir::interp;
 use crate::runtime::{Callable, Limits};
-use crate::stage::{Interface, Signature};
 use crate::tensor::{Input, Inputs, Outputs, Room, Scalar, Source, Tensor};
-use crate::trace::function::Function;
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.

@@ -29,14 +29,14 @@ pub use precompile::{Progress, Variant};
 pub use settings::Settings;
 pub use task::Task;
 
+use crate::backend::cpu::{Backend, Isa};
 use crate::cache::{Cache, CacheStats, Handle, PerfMap, Report};
-use crate::codegen::{Backend, Isa};
 use crate::compile::contained;
 use crate::error::Result;
-use crate::stage::{Pins, Stager};
+use crate::front::stage::{Pins, Stager};
+use crate::front::trace::function::Function;
+use crate::front::trial::try_local_claims;
 use crate::tensor::Element;
-use crate::trace::function::Function;
-use crate::trial::try_local_claims;
 use crate::world::{NativeFn, Property, World, WorldId};
 
 /// A compiler, with its own operators and its own cache.

@@ -1,15 +1,15 @@
 //! A kernel's options, and the program that they make with its source.
 
 use super::code::Origin;
+use crate::backend::cpu::Backend;
 use crate::cache::Program;
-use crate::codegen::Backend;
 use crate::compile::Spec;
 use crate::error::{Result, error, list};
+use crate::front::stage::{Interface, Pins, Source};
+use crate::front::syntax::{Name, Names};
+use crate::ir::transform::{Freedom, Transform};
 use crate::limits::Caps;
-use crate::stage::{Interface, Pins, Source};
-use crate::syntax::{Name, Names};
 use crate::tensor::{Format, Literal, Specialising, Tag};
-use crate::transform::{Freedom, Transform};
 
 /// How a kernel meets its caller, and how it is compiled.
 ///

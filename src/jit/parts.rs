@@ -1,6 +1,6 @@
 //! The Rust types that a task's values can be taken as.
 
-use crate::resume::Part;
+use crate::ir::resume::Part;
 use crate::runtime::Room;
 use crate::tensor::{Element, Tensor};
 

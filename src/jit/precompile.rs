@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::Jit;
 use crate::cache::Handle;
 use crate::error::{Error, Result};
+use crate::front::stage::Signature;
 use crate::runtime::{pool_threads, share_out};
-use crate::stage::Signature;
 use crate::watch::{watched, watching};
 
 /// A kernel with the types of some arguments, for [`Jit::precompile`]. See [`Kernel::variant`](crate::Kernel::variant).

@@ -29,7 +29,7 @@ pub(crate) struct Plan {
     /// The keys of the call's outputs.
     pub outputs: Vec<Key>,
     /// For a task, whose actions are all segments: its frame, and the words that it needs on the stack.
-    pub task: Option<(std::sync::Arc<crate::resume::Layout>, usize)>,
+    pub task: Option<(std::sync::Arc<crate::ir::resume::Layout>, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +83,7 @@ pub(crate) enum Action {
     Repeat(ir::Loop, Body),
     Call(Call),
     /// What a task does between two points at which it may go different ways.
-    Segment(crate::resume::Ports, Body),
+    Segment(crate::ir::resume::Ports, Body),
 }
 
 impl Action {

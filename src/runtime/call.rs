@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::context::{Context, Entry, Sinks, Sources};
 use super::{Executable, Limits};
 use crate::error::Result;
+use crate::front::trace::function::Function;
 use crate::ir::Argument;
 use crate::tensor::{
     Descriptor, InputList, Key, Measure, OutputList, Room, Sink, Size, Source, SparseType, Tensor,
 };
-use crate::trace::function::Function;
 
 const INLINE_KEYS: usize = 8;
 

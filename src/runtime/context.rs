@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::limits::{Account, Limits, UNLIMITED};
 use super::scratch::{Scratch, Slots};
 use super::shelf::User;
+use crate::backend::cpu::machine::abi::Header;
 use crate::error::{Error, Result};
-use crate::machine::abi::Header;
 use crate::tensor::{Descriptor, Sink, Source};
 use crate::watch::Watch;
 

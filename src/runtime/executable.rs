@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::context::{Context, Entry};
 use super::memory::CodeMemory;
-use crate::codegen::{Isa, Object};
+use crate::backend::cpu::machine::abi::{Import, Site};
+use crate::backend::cpu::{Isa, Object};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::machine::abi::{Import, Site};
-use crate::stage::Signature;
+use crate::front::stage::Signature;
 
 const PAGE: usize = 4096;
 
 pub(crate) struct Executable {
     pub signature: Signature,
-    pub(super) frame: Option<Arc<crate::resume::Layout>>,
+    pub(super) frame: Option<Arc<crate::ir::resume::Layout>>,
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
     pub(super) parallel: bool,

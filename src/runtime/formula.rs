@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::context::{Context, Entry};
 use super::{Executable, Limits};
+use crate::backend::cpu::machine::abi::WORD_REGISTERS;
 use crate::error::{Error, Result, error};
-use crate::machine::abi::WORD_REGISTERS;
 
 /// A register that the code reads only if there is an argument for it.
 type Register = MaybeUninit<f64>;

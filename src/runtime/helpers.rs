@@ -15,7 +15,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::process::forks;
-use crate::machine::abi::MAX_SHARES;
+use crate::backend::cpu::machine::abi::MAX_SHARES;
 
 /// How long the caller waits awake for the last shares. Waking from sleep takes about as long.
 const SPIN: Duration = Duration::from_micros(200);

@@ -7,8 +7,8 @@ use std::{ptr, slice};
 use super::context::{Context, HOST_FAILURE};
 use super::scratch::Slot;
 use super::sparse;
+use crate::backend::cpu::machine::abi::Host;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::machine::abi::Host;
 use crate::tensor::{DType, element_count, with_allowance};
 use crate::world::Native;
 

@@ -4,7 +4,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use parking_lot::Mutex;
 
-use crate::codegen::{ALIGNMENT, Isa};
+use crate::backend::cpu::{ALIGNMENT, Isa};
 use crate::error::{Result, error};
 
 pub(super) struct CodeMemory {

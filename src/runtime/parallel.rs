@@ -8,8 +8,8 @@ use super::context::{Context, Entry, HOST_FAILURE};
 use super::entering::enter;
 use super::helpers::{pool_threads, share_out};
 use super::limits::UNLIMITED;
+use crate::backend::cpu::machine::abi::MAX_SHARES;
 use crate::error::{Error, Result};
-use crate::machine::abi::MAX_SHARES;
 
 /// A share that failed: its number, its status, and what it left in its context.
 type Failure = (usize, u32, [i64; 2], Option<Error>);
@@ -19,7 +19,7 @@ pub(super) fn thread_count(context: &Context) -> usize {
 }
 
 /// # Safety
-/// `words` is as [`Host::Parallel`](crate::machine::abi::Host::Parallel) says.
+/// `words` is as [`Host::Parallel`](crate::backend::cpu::machine::abi::Host::Parallel) says.
 pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: there are eight words, and the first is a function of the running executable.
     let (function, [_, environment, start, end, grain, apart, lead, frame_bytes]) = unsafe {

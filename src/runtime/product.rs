@@ -10,8 +10,8 @@ use super::context::Context;
 use super::entering::{HOST_STACK, enter};
 use super::helpers::share_out;
 use super::parallel::thread_count;
+use crate::backend::cpu::machine::abi::MAX_SHARES;
 use crate::error::Result;
-use crate::machine::abi::MAX_SHARES;
 
 /// Each share packs the whole of one operand again, so it must be long enough to repay that.
 const SHARE_LENGTH: usize = 256;
@@ -31,7 +31,7 @@ impl Matrix {
     }
 }
 
-/// The words of [`Host::MatrixProduct`](crate::machine::abi::Host::MatrixProduct).
+/// The words of [`Host::MatrixProduct`](crate::backend::cpu::machine::abi::Host::MatrixProduct).
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Product {

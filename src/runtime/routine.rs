@@ -23,7 +23,7 @@ unsafe fn call(context: &mut Context, words: *mut usize) -> u32 {
 }
 
 /// # Safety
-/// `words` is as [`Host::Deepen`](crate::machine::abi::Host::Deepen) says.
+/// `words` is as [`Host::Deepen`](crate::backend::cpu::machine::abi::Host::Deepen) says.
 pub(super) unsafe fn deepen(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: there are three words.
     let margin = HOST_STACK + unsafe { *words.add(2) };
@@ -51,7 +51,7 @@ fn stack_address() -> usize {
 }
 
 /// # Safety
-/// `words` is as [`Host::Nested`](crate::machine::abi::Host::Nested) says.
+/// `words` is as [`Host::Nested`](crate::backend::cpu::machine::abi::Host::Nested) says.
 pub(super) unsafe fn nested(context: &mut Context, words: *mut usize) -> Result<u32> {
     let mut own = context.heritage().context(context.parallel);
     own.header.stack_floor = context.header.stack_floor;

@@ -1,5 +1,5 @@
 //! The host functions that build sparse tensors. Each is called with the words that its
-//! [`Host`](crate::machine::abi::Host) lists, which is all that it needs for its safety.
+//! [`Host`](crate::backend::cpu::machine::abi::Host) lists, which is all that it needs for its safety.
 
 use std::mem::take;
 use std::{ptr, slice};
@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::context::Context;
 use super::scratch::Slot;
+use crate::backend::cpu::machine::abi::{Holder, MAX_SHARES};
 use crate::error::{Result, error};
-use crate::machine::abi::{Holder, MAX_SHARES};
 use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace};
 
 /// # Safety

@@ -9,7 +9,7 @@ use super::{
     Params, Prim, World,
 };
 use super::{Derivative, derivative_of};
-use crate::syntax::{Name, parse_definitions};
+use crate::front::syntax::{Name, parse_definitions};
 use crate::tensor::{DType, Literal};
 
 const BOOL: &[DType] = &[DType::Bool];

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ArgType, Body, DefinitionId, Log, Lookups, Native, Overload, World};
 use crate::digest::Digest;
 use crate::error::Place;
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Question(pub(super) Name, pub(super) Vec<ArgType>);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Body, DefinitionId, Overload, ParamType, Params};
-use crate::syntax::{DerivativeDef, Name};
+use crate::front::syntax::{DerivativeDef, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Derivative {

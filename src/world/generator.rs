@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::turn::{Generating, take_turn};
 use super::{ArgType, Lookups, Property};
 use crate::error::{Error, ErrorKind, Result};
-use crate::syntax::{Name, Unit};
+use crate::front::syntax::{Name, Unit};
 use crate::tensor::{DType, Format, Literal};
 
 /// What is known of one argument of a staged operator while it is compiled.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{ArgType, DefinitionId, Overload, Question, World, WorldId, resolve};
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 
 type ArgTypes = SmallVec<[ArgType; 3]>;
 

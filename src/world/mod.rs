@@ -41,8 +41,8 @@ use rustc_hash::FxBuildHasher;
 pub(crate) use turn::take_turn;
 pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 
+use crate::front::syntax::Name;
 use crate::limits::Caps;
-use crate::syntax::Name;
 
 /// The number of a world. Each change to a [`Jit`](crate::Jit)'s operators makes the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Prim;
 use crate::error::{Error, ErrorKind, Result};
-use crate::syntax::Name;
+use crate::front::syntax::Name;
 use crate::tensor::{DType, Element, Scalar};
 
 /// A Rust function or closure that can be an operator: it takes up to eight [`Element`]s and

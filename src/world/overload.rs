@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Declared, Factorisation, Generator, Native, ParamType, Params, Prim};
-use crate::syntax::{FnDef, Name, RuleDef, Unit};
+use crate::front::syntax::{FnDef, Name, RuleDef, Unit};
 
 /// Identifies a definition. Declaring a property keeps it; redefining makes a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub(crate) enum Body {
     Derivative(super::Derivative),
     TaskLocal,
     /// No operator, but a rule for the derivative of these definitions.
-    Rule(Arc<crate::syntax::DerivativeDef>, Vec<DefinitionId>),
+    Rule(Arc<crate::front::syntax::DerivativeDef>, Vec<DefinitionId>),
     /// Keeps promotion from giving a meaning to types that should have none. Holds the advice.
     Refused(&'static str),
 }

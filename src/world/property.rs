@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Body, Change, DefinitionId, Log, Overload, World};
 use crate::error::{Result, error, list};
-use crate::syntax::Attribute;
+use crate::front::syntax::Attribute;
 use crate::tensor::{DType, Literal, Scalar};
 
 /// A fact about an operator `f`, which the compiler may then rely on.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::error::list;
-use crate::syntax::{ElementType, FnDef, Local, Pattern, Type};
+use crate::front::syntax::{ElementType, FnDef, Local, Pattern, Type};
 use crate::tensor::{DType, Literal};
 
 /// The type of a scalar argument.

@@ -17,10 +17,10 @@ use std::time::SystemTime;
 use self::prune::Pruner;
 use self::record::Record;
 use super::Program;
-use crate::codegen::{Isa, Object};
+use crate::backend::cpu::{Isa, Object};
 use crate::digest::Digest;
 use crate::error::{Result, error};
-use crate::stage::Signature;
+use crate::front::stage::Signature;
 use crate::world::{Log, World};
 
 const SUFFIX: &str = ".code";

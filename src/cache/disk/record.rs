@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::places::Places;
-use crate::codegen::Object;
-use crate::machine::abi::{Import, Site};
-use crate::resume::Layout;
+use crate::backend::cpu::Object;
+use crate::backend::cpu::machine::abi::{Import, Site};
+use crate::ir::resume::Layout;
 use crate::tensor::DType;
 use crate::world::{Answers, Log, Native, Prim, Question, World};
 

@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr::{self};
 
 use super::{Frame, opened};
+use crate::backend::cpu::machine::abi::{ENDED, UNREADY};
 use crate::error::{Error, Result};
-use crate::machine::abi::{ENDED, UNREADY};
 use crate::runtime::context::Context;
 use crate::runtime::{Limits, enter};
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Caller, Frame, layout_of};
 use crate::error::{Result, error};
 use crate::ir::Fault;
-use crate::resume::Operation;
+use crate::ir::resume::Operation;
 use crate::runtime::context::{Context, Sinks, Sources};
 use crate::tensor::{Sink, Source, Tensor};
 

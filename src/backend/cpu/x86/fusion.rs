@@ -1,0 +1,118 @@
+//! Finds the values that need no register, because their users can compute them on the way: a
+//! comparison goes straight into the flags or a mask, and a load becomes an operand in memory.
+
+use cranelift_entity::SecondaryMap;
+
+use super::liveness::Class;
+use crate::backend::cpu::machine::{Access, Block, Function, Inst, Op, Value};
+use crate::world::Prim;
+
+#[derive(Clone, Copy)]
+pub(super) enum Fused {
+    Comparison(Prim, [Value; 2]),
+    Load(Access, [Value; 2]),
+}
+
+impl Fused {
+    pub fn operands(self) -> [Value; 2] {
+        let (Fused::Comparison(_, operands) | Fused::Load(_, operands)) = self;
+        operands
+    }
+}
+
+pub(super) fn fuse(function: &Function) -> SecondaryMap<Value, Option<Fused>> {
+    let (fused, stretches) = Default::default();
+    let mut finder = Finder { function, fused, stretches, stretch: 0 };
+    finder.block(&function.body);
+    finder.fused
+}
+
+struct Finder<'a> {
+    function: &'a Function,
+    fused: SecondaryMap<Value, Option<Fused>>,
+    /// The stretch in which each candidate may still be used. No control flow lies within one, and
+    /// nothing that writes memory.
+    stretches: SecondaryMap<Value, usize>,
+    stretch: usize,
+}
+
+impl Finder<'_> {
+    fn needs(&mut self, values: impl IntoIterator<Item = Value>) {
+        for value in values {
+            if self.fused[value].is_some() {
+                self.fused[value] = None;
+            }
+        }
+    }
+
+    fn candidate(&self, value: Value) -> Option<Fused> {
+        self.fused[value].filter(|_| self.stretches[value] == self.stretch)
+    }
+
+    /// A use as a condition. A float is selected by a mask, which must be of its own width.
+    fn tests(&mut self, test: Value, selected: Option<Value>) {
+        let dtype = |value| self.function.ty(value).dtype;
+        let mask = selected.map(dtype).filter(|dtype| dtype.is_float());
+        let fits = |fused| matches!(fused, Fused::Comparison(_, [operand, _]) if mask.is_none_or(|mask| mask == dtype(operand)));
+        if !self.candidate(test).is_some_and(fits) {
+            self.needs([test]);
+        }
+    }
+
+    fn operation(&mut self, value: Value, op: Op, args: &[Value]) {
+        let (ty, unit) = (self.function.ty(value), self.function.unit);
+        let memory: &[usize] = match op {
+            Op::Select if !ty.is_vector() => {
+                self.tests(args[0], Some(value));
+                return self.needs(args[1..].iter().copied());
+            }
+            _ if !ty.dtype.is_float() => &[],
+            Op::Fma | Op::Prim(Prim::Add | Prim::Mul) => &[1, 0],
+            Op::Lesser | Op::Greater | Op::Prim(Prim::Sub | Prim::Div) => &[1],
+            Op::Splat => &[0],
+            _ => &[],
+        };
+        let loaded = memory
+            .iter()
+            .copied()
+            .find(|&at| matches!(self.candidate(args[at]), Some(Fused::Load(..))));
+        if let Some(at) = loaded {
+            // A second use would load it again.
+            self.stretches[args[at]] = 0;
+        }
+        self.needs((0..args.len()).filter(|&at| Some(at) != loaded).map(|at| args[at]));
+        let fused = match (op, args) {
+            (Op::Prim(prim), &[a, b]) if prim.is_comparison() && !ty.is_vector() => {
+                Fused::Comparison(prim, [a, b])
+            }
+            (Op::Load(access), &[base, index])
+                if Class::of(ty) == Class::Vector && !access.bytes && !ty.is_half(unit) =>
+            {
+                Fused::Load(access, [base, index])
+            }
+            _ => return,
+        };
+        (self.fused[value], self.stretches[value]) = (Some(fused), self.stretch);
+    }
+
+    fn block(&mut self, block: &Block) {
+        self.stretch += 1;
+        for inst in block {
+            match inst {
+                Inst::Let { value, op, args } => self.operation(*value, *op, args),
+                Inst::Store { args, .. } => self.needs(args.iter().copied()),
+                Inst::Return(status) => self.needs([*status]),
+                Inst::Loop { joins, body, .. } => {
+                    self.block(body);
+                    self.needs(joins.iter().flat_map(|join| join.from));
+                }
+                Inst::If { test, arms, joins, .. } => {
+                    self.tests(*test, None);
+                    arms.iter().for_each(|arm| self.block(arm));
+                    self.needs(joins.iter().flat_map(|join| join.from));
+                }
+            }
+            self.stretch += usize::from(!matches!(inst, Inst::Let { op, .. } if *op != Op::Call));
+        }
+    }
+}

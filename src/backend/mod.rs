@@ -1,0 +1,3 @@
+//! The back ends, which turn the loop IR into code.
+
+pub(crate) mod cpu;

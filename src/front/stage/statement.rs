@@ -1,0 +1,398 @@
+//! Stages one index statement: its type, its starting value and its shape.
+
+use smallvec::SmallVec;
+
+use super::assign::Indexed;
+use super::functions::{Target, sample};
+use super::join::Ty;
+use super::overflow::is_narrow;
+use super::points::Access;
+use super::ranges::{IndexSpec, Left};
+use super::{Definition, Flow, Item, Stager, Value};
+use crate::error::{Place, Result, error};
+use crate::front::syntax::{self, Ident, Name};
+use crate::ir::{Base, Expr, FunctionId, Linear, Op, Program, Range, Statement, Step, TensorId};
+use crate::tensor::{DType, Scalar};
+use crate::world::{Prim, ScalarType};
+
+pub(super) struct Reducer {
+    pub text: Ident,
+    pub function: Item,
+}
+
+impl Reducer {
+    /// Whether it is named for picking the least or the greatest.
+    pub fn selects(&self) -> bool {
+        matches!(&*self.text.name, "min" | "max" | "argmin" | "argmax")
+    }
+
+    /// The function, if it is known and depends on nothing but its operands.
+    pub fn target(&self) -> Option<&Target> {
+        match &self.function {
+            Item::Function(choice)
+                if choice.cases.len() == 1 && choice.cases[0].1 == Item::unit() =>
+            {
+                Some(&choice.cases[0].0)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// `name[target] reducer= body`
+pub(super) struct IndexStatement<'a> {
+    name: &'a Name,
+    /// What the name stood for before.
+    bound: Option<Item>,
+    target: &'a [Expr],
+    reducer: Option<&'a Reducer>,
+    body: Value,
+    /// In order of first appearance, which is the order of the loops.
+    indices: &'a [IndexSpec],
+    accesses: &'a [Access],
+    place: &'a Place,
+}
+
+impl<'a> IndexStatement<'a> {
+    /// The statement for one target of an assignment.
+    pub fn new(
+        own: &'a Indexed<'_>,
+        at: usize,
+        bound: Option<Item>,
+        reducer: Option<&'a Reducer>,
+        body: Value,
+    ) -> Self {
+        let (name, target) = (&own.text.targets[at].variable.name, &own.sides.subscripts[at]);
+        IndexStatement {
+            name,
+            bound,
+            target,
+            reducer,
+            body,
+            indices: &own.indices,
+            accesses: &own.accesses,
+            place: &own.text.place,
+        }
+    }
+}
+
+impl Stager<'_> {
+    pub(super) fn reducer(
+        &mut self,
+        syntax::Reducer { name, variable }: &syntax::Reducer,
+    ) -> Reducer {
+        let function = match variable.map(|slot| self.get(self.variable(slot))) {
+            Some(function @ Item::Function(_)) => function.clone(),
+            _ => self.operator_value(&name.name),
+        };
+        Reducer { text: name.clone(), function }
+    }
+
+    pub(super) fn define(&mut self, own: &IndexStatement<'_>) -> Flow<TensorId> {
+        if own.reducer.is_none() {
+            self.check_is_map(own)?;
+        }
+        let updates = self.updates(own)?;
+        let given = self.given_type(own, updates);
+        let arithmetic = own.reducer.and_then(|reducer| self.arithmetic_of(reducer, given));
+        let has_typed_start = updates
+            && !matches!(own.bound, Some(Item::Scalar(Value::Literal(..) | Value::Weak(_))));
+        let is_sum = matches!(arithmetic, Some(Prim::Add | Prim::Sub));
+        let is_checked = is_narrow(given) && is_sum && has_typed_start;
+        let work = match arithmetic.filter(|_| is_narrow(given)) {
+            Some(prim) if !updates => self.fresh_type(prim, own.body, given),
+            Some(_) if is_checked || !has_typed_start => DType::I64,
+            _ => given,
+        };
+        let (mut dtype, mut reducer) = self.result_type(own, work)?;
+        let term = if is_sum { self.widened_term(own.body, dtype)? } else { own.body };
+        let mut body = self.convert(term, dtype)?;
+        match &mut reducer {
+            // A sum into all of a tensor can afford a wide copy of it, and is then vectorised.
+            Some((_, function))
+                if is_checked
+                    && !(covers_all(&self.program, own)
+                        && own.indices.len() > own.target.len()) =>
+            {
+                (*function, dtype) = (self.checked_reducer(*function, given, own.place), given);
+                body = self.program.narrow(body, given, own.place);
+            }
+            Some((_, function))
+                if matches!(self.program.function_prim(*function), Some(Prim::Min | Prim::Max)) =>
+            {
+                let saturated = match own.body {
+                    Value::Typed(body) => Value::Typed(self.saturated(body, |[a, b]| a || b)?),
+                    literal => literal,
+                };
+                body = self.convert(saturated, dtype)?;
+            }
+            _ => {}
+        }
+        self.check_adds_no_infinity(body)?;
+        let ranges = self.statement_ranges(own)?;
+        let base = match (own.bound.clone().filter(|_| updates), &reducer) {
+            (Some(Item::Tensor(tensor)), _) => Base::Tensor(self.cast_tensor(tensor, dtype)),
+            (Some(bound), _) => {
+                let start = Value::Typed(
+                    self.convert(self.scalar(&bound.valid()?, "the start of a reduction")?, dtype)?,
+                );
+                let (tensor, step) = self.materialise(own.name, start, None)?;
+                step.into_iter().for_each(|step| self.emit(step));
+                Base::Tensor(tensor)
+            }
+            (None, None) => Base::Fill(self.program.zero(dtype)),
+            (None, Some((definition, _))) => {
+                Base::Fill(self.program.constant(identity(definition, dtype, own)?))
+            }
+        };
+        let shape = match base {
+            Base::Tensor(base) => self.program.tensors[base].shape.clone(),
+            Base::Fill(_) => self.fresh_shape(own, &ranges)?,
+        };
+        let tensor = self.program.temporary(own.name.clone(), dtype, shape);
+        self.name_tensor(tensor, own.name);
+        let (target, reducer, place) =
+            (own.target.into(), reducer.map(|reducer| reducer.1), own.place.clone());
+        self.emit(Step::Define(Statement {
+            tensor,
+            base,
+            ranges,
+            target,
+            reducer,
+            body,
+            sparsity: None,
+            place,
+        }));
+        Ok(if is_checked { self.narrowed_tensor(tensor, given, own.place) } else { tensor })
+    }
+
+    /// The tensor of the same rank that the name stood for before.
+    fn earlier(&self, own: &IndexStatement<'_>) -> Option<TensorId> {
+        match own.bound {
+            Some(Item::Tensor(tensor))
+                if self.program.tensors[tensor].ty.rank() == own.target.len() =>
+            {
+                Some(tensor)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn statement_ranges(&mut self, own: &IndexStatement<'_>) -> Result<Vec<Range>> {
+        let left = Left {
+            subscripts: own.target,
+            earlier: self.earlier(own),
+            updates: self.updates(own)?,
+            place: own.place,
+        };
+        self.ranges(own.indices, own.accesses, &left)
+    }
+
+    fn check_is_map(&self, own: &IndexStatement<'_>) -> Result<()> {
+        let on_left = |spec: &&IndexSpec| {
+            own.target.iter().any(|&at| self.program.graph[at].indices.contains(&spec.index))
+        };
+        let Some(missing) = own.indices.iter().find(|spec| !on_left(spec)) else { return Ok(()) };
+        let index = &self.program.indices[missing.index];
+        let error = error!(Extent, "index `{index}` is on the right, but not on the left");
+        Err(error
+            .at(&missing.place)
+            .help(format!("to sum over `{index}`, write `+=` in place of `=`")))
+    }
+
+    /// Whether the statement changes the bound tensor, as opposed to replacing it.
+    fn updates(&self, own: &IndexStatement<'_>) -> Result<bool> {
+        let Some(bound) = &own.bound else { return Ok(false) };
+        let covers_all = covers_all(&self.program, own);
+        if own.reducer.is_some() || !covers_all {
+            bound.clone().valid()?;
+        }
+        let rank = if let Item::Tensor(tensor) = bound {
+            self.program.tensors[*tensor].ty.rank()
+        } else {
+            0
+        };
+        if own.reducer.is_some() && rank != own.target.len() {
+            let (name, count) = (own.name, own.target.len());
+            return Err(error!(
+                Type,
+                "`{name}` has rank {rank}, but is updated with {count} subscripts"
+            ));
+        }
+        Ok(own.reducer.is_some() || !covers_all && rank == own.target.len())
+    }
+
+    /// The type that the body and the starting value promote to.
+    fn given_type(&self, own: &IndexStatement<'_>, updates: bool) -> DType {
+        let mut types = vec![self.scalar_type(own.body)];
+        match (&own.bound, self.earlier(own)) {
+            (_, Some(tensor)) if updates || matches!(types[0], ScalarType::Literal(_)) => {
+                types.push(ScalarType::Typed(self.program.tensors[tensor].ty.dtype));
+            }
+            (&Some(Item::Scalar(value)), _) if updates => types.push(self.scalar_type(value)),
+            _ => {}
+        }
+        ScalarType::common(&types)
+    }
+
+    /// The type of a statement whose operands have `dtype`, and its reducer.
+    fn result_type(
+        &mut self,
+        own: &IndexStatement<'_>,
+        mut dtype: DType,
+    ) -> Flow<(DType, Option<(Definition, FunctionId)>)> {
+        let Some((target, Ident { name, place })) =
+            own.reducer.and_then(|reducer| Some((reducer.target()?, &reducer.text)))
+        else {
+            return Ok((dtype, None));
+        };
+        if dtype == DType::Bool && &**name == "add" {
+            dtype = DType::I64;
+        }
+        // The reducer may promote its operands. It must then return what it takes.
+        let mut result = dtype;
+        for _ in 0..2 {
+            let (definition, id) =
+                self.function_at(target, dtype, place).map_err(|stop| stop.at(place))?;
+            let function = &self.program.functions[id];
+            result = self.program.dtype(function.body);
+            if function.params[..] == [result; 2] {
+                return Ok((result, Some((definition, id))));
+            }
+            dtype = function
+                .params
+                .iter()
+                .fold(dtype.promote(result), |all, &param| all.promote(param));
+        }
+        Err(error!(Type, "`{name}` cannot reduce {dtype}, because it returns {result}")
+            .at(place)
+            .into())
+    }
+
+    /// The function that a call on two values of one type means.
+    fn function_at(
+        &mut self,
+        target: &Target,
+        dtype: DType,
+        place: &Place,
+    ) -> Flow<(Definition, FunctionId)> {
+        let operand = Item::typed(self.program.param(0, dtype));
+        let args = [operand.clone(), operand];
+        let definition =
+            self.definition(target, &args)?.ok_or_else(|| self.refusal(target, &args))?;
+        let args = self.converted(&definition, &args)?;
+        match self.flattened(
+            &definition,
+            &Ty::Tuple(args.iter().map(|arg| self.varying(arg)).collect()),
+            place,
+        )? {
+            (Ty::Scalar(_), functions) => Ok((definition, functions[0])),
+            _ => Err(error!(
+                Type,
+                "`{}` cannot reduce scalars, because it does not return one",
+                definition.overload.name
+            )
+            .into()),
+        }
+    }
+
+    /// An operator whose operands and result have one type, with `dtype` for what its parameters
+    /// leave open: the types of that type's scalars, and a function for each.
+    pub fn closed(
+        &mut self,
+        definition: &Definition,
+        arity: usize,
+        dtype: DType,
+    ) -> Option<(Vec<DType>, Vec<FunctionId>)> {
+        let params = &definition.overload.params;
+        let types: Vec<_> = params
+            .iter()
+            .take(arity)
+            .map(|param| sample(param, Some(dtype)))
+            .collect::<Option<_>>()?;
+        let operand = types
+            .first()
+            .filter(|first| {
+                params.takes(arity) && types.iter().all(|ty| ty == *first) && !first.has_tensor()
+            })?
+            .clone();
+        let (result, functions) =
+            self.flattened(definition, &Ty::Tuple(types), &Place::Unknown).ok()?;
+        let dtypes = functions
+            .iter()
+            .map(|&function| self.program.dtype(self.program.functions[function].body))
+            .collect();
+        (result == operand).then_some((dtypes, functions))
+    }
+
+    /// The definition that a call of `name` on `arity` scalars of one type means.
+    pub fn lookup(&mut self, name: &str, arity: usize, dtype: DType) -> Option<Definition> {
+        let args = vec![Item::typed(self.program.param(0, dtype)); arity];
+        self.definition(&self.target(&name.into()), &args).ok()?
+    }
+
+    /// The least shape that holds every element that the statement writes.
+    pub(super) fn fresh_shape(
+        &mut self,
+        own: &IndexStatement<'_>,
+        ranges: &[Range],
+    ) -> Result<SmallVec<[Expr; 4]>> {
+        let mut shape = SmallVec::new();
+        for (axis, &subscript) in own.target.iter().enumerate() {
+            let grows = |affine: &crate::ir::Affine| {
+                !affine.terms.is_empty() && affine.terms.iter().all(|term| term.1 > 0)
+            };
+            let Some(affine) = self.program.affine(subscript).filter(grows) else {
+                let name = &own.name;
+                return Err(error!(Extent, "nothing determines the extent of axis {axis} of `{name}`")
+                    .help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));
+            };
+            let range = |index| {
+                *ranges.iter().find(|range| range.index == index).expect("every index has a range")
+            };
+            let mut extent = match affine.as_plain() {
+                Some(index) => range(index).end,
+                None => {
+                    let last = |sum: Linear, &(index, coefficient)| {
+                        sum.plus(coefficient, &self.program.linear(range(index).end).shifted(-1))
+                    };
+                    let extent = affine.terms.iter().fold(affine.offset.clone(), last).shifted(1);
+                    let (mut extent, zero) = (self.program.sum(&extent), self.program.int(0));
+                    for &(index, _) in &affine.terms {
+                        let filled =
+                            self.program.prim(Prim::Lt, &[range(index).start, range(index).end]);
+                        extent =
+                            self.program.fold(Op::If, &[filled, extent, zero], &Place::Unknown);
+                    }
+                    extent
+                }
+            };
+            extent = self.program.at_least_zero(extent);
+            shape.push(extent);
+        }
+        Ok(shape)
+    }
+}
+
+/// Whether the subscripts on the left are distinct indices whose ranges are inferred.
+fn covers_all(program: &Program, statement: &IndexStatement<'_>) -> bool {
+    statement.target.iter().enumerate().all(|(axis, subscript)| {
+        let is_inferred = |spec: &IndexSpec| {
+            Some(spec.index) == program.as_index(*subscript) && spec.range.is_none()
+        };
+        !statement.target[..axis].contains(subscript) && statement.indices.iter().any(is_inferred)
+    })
+}
+
+/// A replacement starts from the identity of what it replaces, unless it has its own.
+fn identity(definition: &Definition, dtype: DType, own: &IndexStatement<'_>) -> Result<Scalar> {
+    let mut overloads = [&definition.overload].into_iter().chain(&definition.replaced);
+    overloads.find_map(|overload| overload.identity(&[dtype])?.pop()).ok_or_else(|| {
+        error!(Property, "`{}` has no identity in {dtype} to start from", definition.overload.name)
+            .at(own.reducer.map_or(own.place, |reducer| &reducer.text.place))
+            .help(format!(
+                "give `{}` a value first, pass it as `InOut`, or declare an identity, as in `#[identity(0)]`",
+                own.name
+            ))
+    })
+}

@@ -1,0 +1,142 @@
+//! Arrays from data, from placeholders, and from nothing.
+
+use super::elementwise::map;
+use super::node::{Node, Origin, Written};
+use super::shape::{indices, known};
+use super::{Array, Extent, Operand};
+use crate::error::{error, list};
+use crate::front::trace::{Dyn, Kind};
+use crate::limits::MAX_EXTENT;
+use crate::tensor::{Element, Tensor};
+
+/// ` for i0 in 0..a, i1 in 0..b`, or nothing without any range.
+pub(super) fn ranges(ends: impl IntoIterator<Item = (String, String)>) -> String {
+    let all = list(ends.into_iter().map(|(index, end)| format!("{index} in 0..{end}")));
+    if all.is_empty() { all } else { format!(" for {all}") }
+}
+
+/// `like(a, b)` is `b` in the type of `a`. A float does not become an integer, nor does an integer wrap.
+pub(super) const LIKE: &str =
+    "fn like<T>(a: T, b) -> T = b; fn like(a: f32, b) = b as f32; fn like(a: bool, b) = b as bool";
+
+/// The cast to `T`, if that is known.
+pub(super) fn cast_to<T: Kind>() -> String {
+    T::KNOWN.map_or(String::new(), |dtype| format!(" as {dtype}"))
+}
+
+impl<T: Kind> Array<T> {
+    /// Wraps a tensor, dense or sparse, without copying it. Its elements must be of the type `T`.
+    #[track_caller]
+    pub fn thaw(tensor: &Tensor) -> Array<T> {
+        Array::of(match T::KNOWN.filter(|&dtype| dtype != tensor.dtype()) {
+            Some(dtype) => {
+                Node::failed(error!(Type, "the tensor holds {}, not {dtype}", tensor.dtype()))
+            }
+            None => Node::leaf(Origin::Data(tensor.clone()), Some(known(tensor.shape()))),
+        })
+    }
+
+    /// An input of a function that [`Jit::compile`](crate::Jit::compile) makes.
+    #[track_caller]
+    pub fn placeholder(name: &str, shape: impl IntoIterator<Item = impl Into<Extent>>) -> Array<T> {
+        let shape: Vec<Extent> = shape.into_iter().map(Into::into).collect();
+        Array::of(
+            match shape
+                .iter()
+                .filter_map(Extent::known)
+                .find(|&extent| extent as u64 > MAX_EXTENT as u64)
+            {
+                Some(extent) => Node::failed(error!(
+                    Limit,
+                    "the extent {extent} is above the limit of {MAX_EXTENT}"
+                )),
+                None => Node::leaf(Origin::Placeholder(name.into(), T::KNOWN), Some(shape)),
+            },
+        )
+    }
+
+    /// An array whose elements are all `value`.
+    #[track_caller]
+    pub fn full(shape: &[usize], value: impl Operand<T>) -> Array<T> {
+        Array::<T>::of(value.node()).broadcast_to(shape)
+    }
+
+    /// An array of this one's shape and type, whose elements are all `value`.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Operand<T>) -> Array<T> {
+        Array::of(map("full_like", &[&self.0, &value.node()], LIKE, |reads| {
+            format!("like({reads})")
+        }))
+    }
+
+    #[track_caller]
+    fn generated(name: &str, shape: &[usize], element: &str) -> Array<T> {
+        let all = indices(shape.len());
+        let ends = all.iter().cloned().zip(shape.iter().map(usize::to_string));
+        Array::of(Node::apply(
+            name,
+            &[],
+            Ok(Written::new(
+                format!("let y[{}] = ({element}){}{}", list(&all), cast_to::<T>(), ranges(ends)),
+                known(shape),
+            )),
+        ))
+    }
+
+    /// Zeros, which for [`Dyn`] are `f64`.
+    #[track_caller]
+    pub fn zeros(shape: &[usize]) -> Array<T> {
+        Array::generated("zeros", shape, "0.0")
+    }
+
+    /// Ones, which for [`Dyn`] are `f64`.
+    #[track_caller]
+    pub fn ones(shape: &[usize]) -> Array<T> {
+        Array::generated("ones", shape, "1.0")
+    }
+
+    /// The identity matrix, which for [`Dyn`] holds `f64`.
+    #[track_caller]
+    pub fn eye(size: usize) -> Array<T> {
+        Array::generated("eye", &[size, size], "if i0 == i1 { 1.0 } else { 0.0 }")
+    }
+
+    /// 0, 1 and so on, below `stop`. For [`Dyn`] they are `i64`.
+    #[track_caller]
+    pub fn arange(stop: usize) -> Array<T> {
+        Array::generated("arange", &[stop], "i0")
+    }
+
+    /// `count` numbers at equal distances, from `start` to `stop`, both included. Integers are rounded down.
+    #[track_caller]
+    pub fn linspace(start: f64, stop: f64, count: usize) -> Array<T> {
+        let [start, stop] = [start, stop].map(crate::tensor::Literal::Float);
+        let last = count.max(2) - 1;
+        let round = if T::KNOWN.is_some_and(|dtype| dtype.is_integer()) { "floor" } else { "" };
+        Array::generated(
+            "linspace",
+            &[count],
+            &format!(
+                "{round}(if i0 == {last} {{ {stop} }} else {{ {start} + i0 * (({stop} - {start}) / {last}) }})"
+            ),
+        )
+    }
+}
+
+impl From<Tensor> for Array<Dyn> {
+    #[track_caller]
+    fn from(tensor: Tensor) -> Array {
+        Array::thaw(&tensor)
+    }
+}
+
+impl<T: Element + Kind> From<Vec<T>> for Array<T> {
+    #[track_caller]
+    fn from(elements: Vec<T>) -> Array<T> {
+        let shape = [elements.len()];
+        match Tensor::new(elements, &shape) {
+            Ok(tensor) => Array::thaw(&tensor),
+            Err(error) => Array::of(Node::failed(error)),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Derivatives of one array in another. The part of the graph between the two becomes a function,
+//! which the language then differentiates.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Array;
+use super::graph::closure;
+use super::node::{Node, Origin, Shape, Written};
+use super::shape::shown;
+use crate::error::{Place, Result, error};
+use crate::front::syntax::{
+    FnDef, Ident, Local, Mutability, Pattern, Slot, Term, TermKind, Type, Unit, parse_generated,
+};
+use crate::front::trace::Kind;
+
+/// The arrays that the part of `root`'s graph which depends on `x` takes from the rest. Numbers are
+/// left in it, so that they stay literals.
+fn bounds<'a>(root: &'a Arc<Node>, x: &'a Arc<Node>) -> Result<Vec<&'a Arc<Node>>> {
+    let mut depends = FxHashMap::from_iter([(Arc::as_ptr(x), true)]);
+    let (mut pending, mut bounds, mut seen) = (vec![(root, 0)], vec![x], FxHashSet::default());
+    while let Some((node, next)) = pending.pop() {
+        if let Origin::Traced(_) = node.origin {
+            return Err(error!(
+                Derivative,
+                "in a trace, an array does not know what it was made from"
+            )
+            .help("call `grad` on a `Callback`, or differentiate the kernel"));
+        }
+        match node.operands.get(next) {
+            _ if depends.contains_key(&Arc::as_ptr(node)) => {}
+            Some(operand) => pending.extend([(node, next + 1), (operand, 0)]),
+            None => {
+                let is_constant = |own: &&Arc<Node>| !depends[&Arc::as_ptr(own)];
+                let varies = !node.operands.iter().all(|own| is_constant(&own));
+                let constants = node.operands.iter().filter(is_constant).filter(|_| varies);
+                bounds.extend(constants.filter(|own| {
+                    !matches!(own.origin, Origin::Number(..)) && seen.insert(Arc::as_ptr(own))
+                }));
+                depends.insert(Arc::as_ptr(node), varies);
+            }
+        }
+    }
+    bounds.extend((!depends[&Arc::as_ptr(root)]).then_some(root));
+    Ok(bounds)
+}
+
+/// The node for `body`, which is in terms of the function `f`, the point `x` and any seed `v`.
+fn derived(
+    name: &str,
+    body: &str,
+    [root, x]: [&Arc<Node>; 2],
+    seed: Option<&Arc<Node>>,
+    shape: Shape,
+    place: Place,
+) -> Result<Arc<Node>> {
+    let mut operands = bounds(root, x)?;
+    let (function, identity) = closure(root, &operands)?;
+    operands.extend(seed);
+    let local = |at| Local { name: "array".into(), slot: Slot(at), place: place.clone() };
+    let term = |kind| Term { kind, place: place.clone() };
+    let text = format!("|f, x{}| {body}", if seed.is_some() { ", v" } else { "" });
+    let args = [term(TermKind::Closure(Arc::new(function))), local(0).term()];
+    let args = args.into_iter().chain(seed.map(|_| local(operands.len() - 1).term())).collect();
+    let callee = term(TermKind::Unit(Arc::new(parse_generated(&text, &place)?)));
+    let params =
+        (0..operands.len()).map(|at| (Pattern::Name(local(at), Mutability::Fixed), Type::Any));
+    let ident = Ident { name: name.into(), place: place.clone() };
+    let entry =
+        FnDef::plain(ident, params.collect(), term(TermKind::Apply(Box::new(callee), args)));
+    let entry = Arc::new(FnDef { slots: operands.len(), ..entry });
+    let unit =
+        Unit { entry, functions: Vec::new(), identity: format!("{text}({identity})").into() };
+    let (origin, operands) =
+        (Origin::Derived(name.into(), Arc::new(unit)), operands.into_iter().cloned().collect());
+    Ok(Node { origin, operands, shape: Some(shape), place }.made())
+}
+
+/// Each derivative is in `x`, which may be any array of floats that this one was made from, or a clone of
+/// that. All else is held constant. See [the manual](crate::manual::derivatives).
+impl<T: Kind> Array<T> {
+    /// `shape` makes the result's shape from this array's and `x`'s.
+    #[track_caller]
+    fn derivative<U, R>(
+        &self,
+        [name, body]: [&str; 2],
+        x: &Array<U>,
+        seed: Option<&Arc<Node>>,
+        shape: impl FnOnce(Shape, Shape) -> Result<Shape>,
+    ) -> Array<R> {
+        let place = Place::caller();
+        let node = || {
+            seed.map_or(Ok(()), |seed| seed.check())?;
+            let shape = shape(self.0.shape()?.to_vec(), x.0.shape()?.to_vec())?;
+            derived(name, body, [&self.0, &x.0], seed, shape, place)
+        };
+        match node() {
+            Ok(node) => Array::of(node),
+            Err(error) => Array::of(Node::failed(error)),
+        }
+    }
+
+    /// The gradient of this scalar, with the shape of `x`.
+    #[track_caller]
+    pub fn grad<U>(&self, x: &Array<U>) -> Array<U> {
+        self.derivative(["grad", "grad(f)(x)"], x, None, |own, x| scalar(&own).map(|()| x))
+    }
+
+    /// The gradient of the sum of this array's elements, each times that of `weights`.
+    #[track_caller]
+    pub fn vjp<U, W>(&self, x: &Array<U>, weights: &Array<W>) -> Array<U> {
+        self.derivative(["vjp", "vjp(f, x, v).1"], x, Some(&weights.0), |_, x| Ok(x))
+    }
+
+    /// How fast this array changes as `x` moves along `direction`.
+    #[track_caller]
+    pub fn jvp<U, V>(&self, x: &Array<U>, direction: &Array<V>) -> Array<T> {
+        self.derivative(["jvp", "jvp(f, x, v).1"], x, Some(&direction.0), |own, _| Ok(own))
+    }
+
+    /// The derivative of each element in each of `x`, with this array's axes first.
+    #[track_caller]
+    pub fn jacobian<U>(&self, x: &Array<U>) -> Array<T> {
+        self.derivative(["jacobian", "jacobian(f)(x)"], x, None, |own, x| Ok([own, x].concat()))
+    }
+
+    /// The second derivatives of this scalar, with the axes of `x` twice.
+    #[track_caller]
+    pub fn hessian<U>(&self, x: &Array<U>) -> Array<U> {
+        self.derivative(["hessian", "hessian(f)(x)"], x, None, |own, x| {
+            scalar(&own).map(|()| [x.clone(), x].concat())
+        })
+    }
+
+    /// The Hessian of this scalar times `direction`, without forming it.
+    #[track_caller]
+    pub fn hvp<U, V>(&self, x: &Array<U>, direction: &Array<V>) -> Array<U> {
+        self.derivative(["hvp", "hvp(f, x, v)"], x, Some(&direction.0), |own, x| {
+            scalar(&own).map(|()| x)
+        })
+    }
+
+    /// The same elements, which derivatives take as constants.
+    #[track_caller]
+    pub fn stop_gradient(&self) -> Array<T> {
+        let written = Written {
+            helpers: "".into(),
+            body: "let y = stop_gradient(a0)".into(),
+            shape: self.0.shape.clone(),
+        };
+        Array::of(Node::apply("stop_gradient", &[&self.0], Ok(written)))
+    }
+}
+
+fn scalar(shape: &Shape) -> Result<()> {
+    if shape.is_empty() {
+        return Ok(());
+    }
+    Err(error!(
+        Derivative,
+        "a gradient is of a float scalar, but this has the shape {}",
+        shown(shape)
+    )
+    .help("sum it, or take a `jacobian` or a `vjp`"))
+}

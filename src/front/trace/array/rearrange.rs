@@ -1,0 +1,329 @@
+//! Operations that move elements without changing them.
+
+use super::create::ranges;
+use super::node::{Node, Shape, Written};
+use super::shape::{self, ONE, aligned, axis, indices, known, misfit, shown};
+use super::{Array, Axes, Extent, Operand};
+use crate::error::{Result, error, list};
+use crate::front::trace::Kind;
+use crate::limits::MAX_PARAMETERS;
+
+/// The number of elements, if it is known. It saturates, far above any limit.
+fn size(shape: &[Extent]) -> Option<usize> {
+    shape.iter().try_fold(1usize, |size, extent| Some(size.saturating_mul(extent.known()?)))
+}
+
+fn product(factors: impl IntoIterator<Item = String>) -> String {
+    factors.into_iter().reduce(|a, b| format!("{a} * {b}")).unwrap_or("1".into())
+}
+
+/// The shape that `wanted` stands for, in which one extent may be -1.
+fn new_shape(old: &[Extent], wanted: &[isize]) -> Option<Shape> {
+    let open = wanted.iter().filter(|&&extent| extent < 0).count();
+    let given = wanted
+        .iter()
+        .filter(|&&extent| extent >= 0)
+        .try_fold(1usize, |size, &extent| size.checked_mul(extent as usize))?;
+    let fits = match open {
+        0 => size(old).is_none_or(|size| size == given),
+        _ => {
+            open == 1
+                && wanted.contains(&-1)
+                && given > 0
+                && size(old).is_none_or(|size| size % given == 0)
+        }
+    };
+    let rest = size(old).map_or(Extent::Unknown, |size| Extent::Known(size / given.max(1)));
+    fits.then(|| {
+        wanted
+            .iter()
+            .map(|&extent| usize::try_from(extent).map_or(rest.clone(), Extent::Known))
+            .collect()
+    })
+}
+
+/// Axes that stay as they are keep their index. The others meet through a position among their elements.
+fn reshaped(old: &[Extent], wanted: &[isize]) -> Option<Written> {
+    let (new, all) = (new_shape(old, wanted)?, indices(wanted.len()));
+    let is_same =
+        |(a, b): &(&Extent, &Extent)| a == b && a.known().is_some_and(|extent| extent > 0);
+    let front = old.iter().zip(&new).take_while(is_same).count();
+    let back = old[front..].iter().rev().zip(new[front..].iter().rev()).take_while(is_same).count();
+    let (from, to) = (front..old.len() - back, front..new.len() - back);
+    // A small extent is built in, so that subscripts are linear and divisions are by constants.
+    let length = |axis: usize| {
+        old[axis]
+            .known()
+            .filter(|&extent| extent <= 64 && axis > front)
+            .map_or(format!("len(a0, {axis})"), |extent| extent.to_string())
+    };
+    let given =
+        product(to.clone().filter(|&axis| wanted[axis] >= 0).map(|axis| wanted[axis].to_string()));
+    let end = |axis: usize| if wanted[axis] < 0 { "rest".into() } else { wanted[axis].to_string() };
+    let position = to.clone().fold("0".into(), |outer, axis| {
+        if axis == front {
+            all[axis].clone()
+        } else {
+            format!("({outer}) * {} + i{axis}", end(axis))
+        }
+    });
+    let moved = from.clone().map(|axis| {
+        let quotient = if axis + 1 == from.end {
+            position.clone()
+        } else {
+            format!("({position}) / ({})", product((axis + 1..from.end).map(length)))
+        };
+        if axis == from.start { quotient } else { format!("({quotient}) % {}", length(axis)) }
+    });
+    let subscripts = all[..front].iter().cloned().chain(moved).chain(all[to.end..].iter().cloned());
+    let body = format!(
+        "let size = {}; let rest = size / max({given}, 1); let all_elements: _[size] = [false; {}]
+         let y[{}] = a0[{}]{}",
+        product(from.clone().map(length)),
+        product(to.clone().map(end)),
+        list(&all),
+        list(subscripts),
+        ranges(to.clone().map(|axis| (all[axis].clone(), end(axis)))),
+    );
+    Some(Written::new(body, new))
+}
+
+impl<T: Kind> Array<T> {
+    /// An operation on this array alone, which is given its shape and an index for each axis.
+    #[track_caller]
+    pub(super) fn rearranged(
+        &self,
+        name: &str,
+        write: impl FnOnce(&[Extent], Vec<String>) -> Result<Written>,
+    ) -> Array<T> {
+        Array::of(Node::shaped(name, &[&self.0], |shapes| {
+            write(shapes[0], indices(shapes[0].len()))
+        }))
+    }
+
+    /// The same elements in row-major order, in another shape. One extent may be -1, which takes the rest.
+    #[track_caller]
+    pub fn reshape(&self, shape: &[isize]) -> Array<T> {
+        self.rearranged("reshape", |old, _| {
+            reshaped(old, shape).ok_or_else(|| {
+                error!(Extent, "the shape {} cannot be reshaped to {shape:?}", shown(old))
+            })
+        })
+    }
+
+    /// The array whose axis `k` is this one's `axes[k]`.
+    #[track_caller]
+    pub fn permute_dims(&self, axes: &[isize]) -> Array<T> {
+        self.rearranged("permute_dims", |shape, all| {
+            let axes =
+                Some(shape::axes(axes, shape.len())?).filter(|axes| axes.len() == shape.len());
+            let axes = axes
+                .ok_or_else(|| misfit("permute_dims", &[shape]).help("it needs each axis once"))?;
+            let body = format!(
+                "let y[{}] = a0[{}]",
+                list(axes.iter().map(|&axis| &all[axis])),
+                list(&all)
+            );
+            Ok(Written::new(body, axes.iter().map(|&axis| shape[axis].clone()).collect()))
+        })
+    }
+
+    /// Swaps the last two axes.
+    #[track_caller]
+    pub fn matrix_transpose(&self) -> Array<T> {
+        let rank = self.0.shape.as_ref().map_or(0, Vec::len) as isize;
+        self.permute_dims(&(0..rank - 2).chain([-1, -2]).collect::<Vec<_>>())
+    }
+
+    /// Adds axes of extent 1, at the positions in the result that `positions` gives for this array's rank.
+    #[track_caller]
+    pub(super) fn with_unit_axes(
+        &self,
+        positions: impl FnOnce(usize) -> Result<Vec<usize>>,
+    ) -> Array<T> {
+        self.rearranged("expand_dims", |old, all| {
+            let (positions, mut shape, mut left) =
+                (positions(old.len())?, old.to_vec(), all.clone());
+            for &position in &positions {
+                shape.insert(position, ONE);
+                left.insert(position, format!("j{position}"));
+            }
+            let ends =
+                ranges(positions.iter().map(|position| (format!("j{position}"), "1".into())));
+            Ok(Written::new(format!("let y[{}] = a0[{}]{ends}", list(left), list(all)), shape))
+        })
+    }
+
+    /// Adds an axis of extent 1.
+    #[track_caller]
+    pub fn expand_dims(&self, position: isize) -> Array<T> {
+        self.with_unit_axes(|rank| Ok(vec![axis(position, rank + 1)?]))
+    }
+
+    /// Removes axes that are known to have the extent 1.
+    #[track_caller]
+    pub fn squeeze(&self, axes: impl Axes) -> Array<T> {
+        self.rearranged("squeeze", |shape, mut all| {
+            let axes = axes.resolve(shape.len())?;
+            if axes.iter().any(|&axis| shape[axis] != ONE) {
+                return Err(misfit("squeeze", &[shape])
+                    .help("each axis that it removes must have the extent 1"));
+            }
+            let kept: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+            axes.iter().for_each(|&axis| all[axis] = "0".into());
+            let body = format!(
+                "let y[{}] = a0[{}]",
+                list(kept.iter().map(|&axis| &all[axis])),
+                list(&all)
+            );
+            Ok(Written::new(body, kept.iter().map(|&axis| shape[axis].clone()).collect()))
+        })
+    }
+
+    /// Stretches the array to a shape.
+    #[track_caller]
+    pub fn broadcast_to(&self, shape: &[usize]) -> Array<T> {
+        self.rearranged("broadcast_to", |old, _| {
+            let (new, all) = (known(shape), indices(shape.len()));
+            shape::broadcast(&[old, &new])
+                .filter(|both| *both == new)
+                .ok_or_else(|| misfit("broadcast_to", &[old, &new]))?;
+            let own = old
+                .iter()
+                .zip(&shape[shape.len() - old.len()..])
+                .map(|(own, extent)| if *own == ONE { "_".into() } else { extent.to_string() });
+            let ends = ranges(all.iter().cloned().zip(shape.iter().map(usize::to_string)));
+            Ok(Written::new(
+                format!(
+                    "let operand: _[{}] = a0; let y[{}] = a0[{}]{ends}",
+                    list(own),
+                    list(&all),
+                    aligned(old, &new, &all)
+                ),
+                new,
+            ))
+        })
+    }
+
+    /// Reverses the order along some axes.
+    #[track_caller]
+    pub fn flip(&self, axes: impl Axes) -> Array<T> {
+        self.rearranged("flip", |shape, all| {
+            let (axes, mut right) = (axes.resolve(shape.len())?, all.clone());
+            axes.iter().for_each(|&axis| right[axis] = format!("len(a0, {axis}) - 1 - i{axis}"));
+            Ok(Written::new(format!("let y[{}] = a0[{}]", list(all), list(right)), shape.to_vec()))
+        })
+    }
+
+    /// Moves the elements `shift` places up an axis. Those that leave at one end come in at the other.
+    #[track_caller]
+    pub fn roll(&self, shift: isize, along: isize) -> Array<T> {
+        self.rearranged("roll", |shape, all| {
+            let k = axis(along, shape.len())?;
+            let read = |offset: &str| {
+                format!(
+                    "a0[{}]",
+                    list(all.iter().enumerate().map(|(axis, index)| if axis == k {
+                        format!("{index} {offset}")
+                    } else {
+                        index.clone()
+                    }))
+                )
+            };
+            let body = format!(
+                "let n = len(a0, {k}); let s = (({shift}) % max(n, 1) + n) % max(n, 1)
+                 let y[{}] = if i{k} < s {{ {} }} else {{ {} }} for i{k} in 0..n",
+                list(&all),
+                read("+ n - s"),
+                read("- s"),
+            );
+            Ok(Written::new(body, shape.to_vec()))
+        })
+    }
+
+    /// Surrounds the array with `value`. `widths` has the count before and the count after, for each axis.
+    #[track_caller]
+    pub fn pad(&self, widths: &[[usize; 2]], value: impl Operand<T>) -> Array<T> {
+        Array::of(Node::shaped("pad", &[&self.0, &value.node()], |shapes| {
+            let (shape, all) = (shapes[0], indices(widths.len()));
+            if shape.len() != widths.len() || !shapes[1].is_empty() {
+                return Err(misfit("pad", shapes).help(format!(
+                    "it is given {} pairs of widths, and pads with a scalar",
+                    widths.len()
+                )));
+            }
+            let right =
+                widths.iter().enumerate().map(|(axis, [before, _])| format!("i{axis} - {before}"));
+            let ends = widths.iter().enumerate().map(|(axis, [before, after])| {
+                (all[axis].clone(), format!("len(a0, {axis}) + {before} + {after}"))
+            });
+            let wider = shape.iter().zip(widths).map(|(extent, [before, after])| {
+                extent.map(|extent| extent.saturating_add(*before).saturating_add(*after))
+            });
+            Ok(Written::new(
+                format!("let y[{}] = pad(a0[{}], a1){}", list(&all), list(right), ranges(ends)),
+                wider.collect(),
+            ))
+        }))
+    }
+
+    /// Joins arrays along an axis that they have.
+    #[track_caller]
+    pub fn concat(arrays: &[Array<T>], along: isize) -> Array<T> {
+        if arrays.len() > MAX_PARAMETERS {
+            let mut groups = Vec::new();
+            for group in arrays.chunks(MAX_PARAMETERS) {
+                groups.push(Array::concat(group, along));
+            }
+            return Array::concat(&groups, along);
+        }
+        Array::of(Node::shaped(
+            "concat",
+            &arrays.iter().map(|array| &array.0).collect::<Vec<_>>(),
+            |shapes| {
+                let first = *shapes
+                    .first()
+                    .ok_or_else(|| error!(Argument, "there are no arrays to join"))?;
+                let (k, all, mut shape) =
+                    (axis(along, first.len())?, indices(first.len()), first.to_vec());
+                for &other in &shapes[1..] {
+                    let join = |(axis, (own, other)): (usize, (&Extent, &Extent))| match axis == k {
+                        true => Some(other.known().map_or(Extent::Unknown, |more| {
+                            own.map(|own| own.saturating_add(more))
+                        })),
+                        false => own.agree(other),
+                    };
+                    let joined =
+                        shape.iter().zip(other).enumerate().map(join).collect::<Option<_>>();
+                    shape = joined
+                        .filter(|_| other.len() == first.len())
+                        .ok_or_else(|| misfit("concat", &[first, other]))?;
+                }
+                let (total, mut left) = (
+                    (0..shapes.len())
+                        .map(|at| format!("len(a{at}, {k})"))
+                        .collect::<Vec<_>>()
+                        .join(" + "),
+                    all.clone(),
+                );
+                left[k] += " + start";
+                let (all, left) = (list(all), list(left));
+                let mut body = format!(
+                    "let mut y[{all}] = pad(a0[{all}], false) for i{k} in 0..{total}; let start = 0"
+                );
+                (1..shapes.len()).for_each(|at| body += &format!("; let start = start + len(a{}, {k}); y[{left}] = a{at}[{all}] for i{k} in 0..len(a{at}, {k})", at - 1));
+                Ok(Written::new(body, shape))
+            },
+        ))
+    }
+
+    /// Joins arrays of one shape along a new axis.
+    #[track_caller]
+    pub fn stack(arrays: &[Array<T>], position: isize) -> Array<T> {
+        let mut expanded = Vec::new();
+        for array in arrays {
+            expanded.push(array.expand_dims(position));
+        }
+        Array::concat(&expanded, position)
+    }
+}

@@ -1,0 +1,305 @@
+//! Where a tensor can vary at all, going by what the sparse inputs store. A derivative is computed only
+//! there, so it costs in proportion to the entries.
+
+use std::cell::Cell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Deriver, Region};
+use crate::error::Result;
+use crate::ir::interp::evaluate;
+use crate::ir::{Base, Expr, Op, Outside, Statement, Step, TensorId, each_step};
+use crate::tensor::{DType, Format, Scalar};
+use crate::world::Prim;
+
+/// Unless `formula` holds, a value is `fill` whatever the inputs are.
+#[derive(Clone, Copy)]
+struct Support {
+    formula: Expr,
+    fill: Scalar,
+}
+
+#[derive(Default)]
+pub(super) struct Patterns {
+    /// Each formula has a parameter for each subscript.
+    supports: FxHashMap<TensorId, Support>,
+    /// The matrices that may turn out to be sparse.
+    sparse: FxHashSet<TensorId>,
+}
+
+impl Patterns {
+    pub fn has_any(&self) -> bool {
+        !self.sparse.is_empty()
+    }
+
+    pub fn may_be_sparse(&self, tensor: TensorId) -> bool {
+        self.sparse.contains(&tensor)
+    }
+}
+
+impl Deriver<'_> {
+    /// If it `counts`, a product of sparse tensors gets a statement that finds its pattern.
+    pub(super) fn find_patterns(&mut self, region: &mut Region, counts: bool) -> Result<()> {
+        let inputs = self.ir().inputs.iter().map(|input| (input.0, input.0));
+        let copies = region.inputs.iter().copied().zip(region.originals.iter().copied());
+        for (tensor, original) in inputs.chain(copies).collect::<Vec<_>>() {
+            let program = self.edit();
+            let data = &program.tensors[original];
+            if let Some(fill) = data.fill.and_then(|fill| program.as_const(fill)) {
+                let at: Vec<_> =
+                    (0..data.ty.rank()).map(|axis| program.param(axis, DType::I64)).collect();
+                let formula = self.node(Op::Stored(original, Outside::Absent), &at);
+                self.patterns.supports.insert(tensor, Support { formula, fill });
+                self.patterns.sparse.insert(tensor);
+            }
+        }
+        if !self.patterns.has_any() {
+            return Ok(());
+        }
+        let mut statements = Vec::new();
+        each_step(&region.steps, &mut |step| {
+            statements.extend(if let Step::Define(own) = step { Some(own) } else { None })
+        });
+        let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
+        let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
+        for statement in statements.into_iter().filter(|own| !own.target.is_empty()) {
+            let is_plain = self.ir().plain_target(statement, &extents).is_some();
+            let mut support = None;
+            if is_plain && let Some(points) = self.points_of(statement)? {
+                support = self.projected(statement, points);
+                if support.is_none() && counts && outermost.contains(&statement.tensor) {
+                    let steps = counters.entry(statement.tensor).or_default();
+                    support = self.within(steps, |this| this.counted(statement, points))?;
+                }
+            }
+            let matrices: Vec<_> = self
+                .ir()
+                .tensors_in([statement.body])
+                .into_iter()
+                .filter(|&own| self.rank_of(own) > 1)
+                .collect();
+            let inherits = statement.target.len() > 1
+                && !matrices.is_empty()
+                && matrices.iter().all(|&own| self.patterns.may_be_sparse(own));
+            self.patterns.supports.extend(support.map(|support| (statement.tensor, support)));
+            self.patterns
+                .sparse
+                .extend((inherits || support.is_some()).then_some(statement.tensor));
+        }
+        for step in std::mem::take(&mut region.steps) {
+            let counter = step.defined().first().and_then(|own| counters.remove(own));
+            region.steps.extend([step].into_iter().chain(counter.unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn reads_sparse(&self, statement: &Statement) -> bool {
+        self.patterns.has_any()
+            && self
+                .ir()
+                .tensors_in([statement.body])
+                .iter()
+                .any(|&own| self.patterns.may_be_sparse(own))
+    }
+
+    /// The support of a statement's body, unless the other points still give the result a value.
+    fn points_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
+        let (root, mut known) = (self.expand(statement.body, false)?, FxHashMap::default());
+        for expr in self.ir().post_order([root]) {
+            let support = self.support(expr, &known);
+            known.extend(support.map(|support| (expr, support)));
+        }
+        let Some(&Support { formula, fill }) = known.get(&root) else { return Ok(None) };
+        let program = self.edit();
+        if let Some(reducer) = statement.reducer {
+            let identity =
+                program.functions[reducer].laws.identity.filter(|own| own.same_number(fill));
+            if !matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)
+            {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Support { formula, fill }))
+    }
+
+    /// What `points` says of the elements of a statement that writes each at its own coordinates.
+    fn projected(&mut self, statement: &Statement, points: Support) -> Option<Support> {
+        let program = self.edit();
+        let always = program.truth(true);
+        let params: Vec<_> =
+            (0..statement.target.len()).map(|axis| program.param(axis, DType::I64)).collect();
+        let formula = program.rewrite(points.formula, |program, expr, args| {
+            let axis = |at: &Expr| statement.target.iter().position(|own| own == at);
+            let node = program.graph[expr].clone();
+            let access = match node.op {
+                Op::Prim(Prim::And) if node.dtype == DType::Bool => {
+                    return Some(program.both(args[0], args[1]));
+                }
+                Op::Prim(Prim::Or) if node.dtype == DType::Bool => {
+                    return Some(program.either(args[0], args[1]));
+                }
+                Op::Stored(..) => expr,
+                Op::Prim(Prim::Ne) if matches!(program.graph[node.args[0]].op, Op::Read(_)) => {
+                    node.args[0]
+                }
+                _ => return None,
+            };
+            let at: Option<Vec<_>> =
+                program.graph[access].args.iter().map(|at| Some(params[axis(at)?])).collect();
+            let Some(moved) = at.map(|at| program.with_args(access, &at)) else {
+                return Some(always);
+            };
+            Some(if access == expr {
+                moved
+            } else {
+                program.with_args(expr, &[moved, node.args[1]])
+            })
+        });
+        program.as_const(formula).is_none().then_some(Support { formula, ..points })
+    }
+
+    /// Emits a count of the `points` that reach each element of a matrix, if all of its axes are sparse.
+    /// The matrix itself cannot tell, because it drops the sums that cancel.
+    fn counted(&mut self, statement: &Statement, points: Support) -> Result<Option<Support>> {
+        let program = self.ir();
+        let is_sparse = |at: &Expr| {
+            program
+                .as_index(*at)
+                .is_some_and(|index| program.graph[points.formula].indices.contains(&index))
+        };
+        if statement.reducer.is_none()
+            || statement.target.len() < 2
+            || !statement.target.iter().all(is_sparse)
+        {
+            return Ok(None);
+        }
+        let [zero, one] = [0.0, 1.0].map(|value| self.number(DType::F32, value));
+        let body = self.only_if(points.formula, true, one);
+        let mut count = self.statement(&statement.ranges, &statement.target, body);
+        count.reducer = self.sum_reducer(DType::F32)?;
+        let count = self.emit("pattern".into(), &self.shape_of(statement.tensor), count);
+        let at: Vec<_> =
+            (0..statement.target.len()).map(|axis| self.edit().param(axis, DType::I64)).collect();
+        let count = self.read(count, &at);
+        Ok(Some(Support { formula: self.prim(Prim::Ne, count, zero), ..points }))
+    }
+
+    fn support(&mut self, expr: Expr, known: &FxHashMap<Expr, Support>) -> Option<Support> {
+        let node = self.ir().graph[expr].clone();
+        let of = |at: usize| known.get(&node.args[at]).copied();
+        let all: Option<Vec<_>> = (0..node.args.len()).map(of).collect();
+        let never = self.edit().truth(false);
+        let union = |this: &mut Self, parts: &[Support], fill| Support {
+            formula: parts.iter().fold(never, |all, own| this.edit().either(all, own.formula)),
+            fill,
+        };
+        match node.op {
+            Op::Const(fill) => Some(Support { formula: never, fill }),
+            Op::Stored(_, Outside::Absent) => {
+                Some(Support { formula: expr, fill: Scalar::Bool(false) })
+            }
+            Op::Read(tensor) => {
+                let own = *self.patterns.supports.get(&tensor)?;
+                Some(Support { formula: self.edit().bind(own.formula, &node.args), ..own })
+            }
+            Op::Cast(dtype) => of(0).map(|own| Support { fill: own.fill.cast(dtype), ..own }),
+            Op::If => match (of(0), of(1), of(2)) {
+                (Some(test), _, Some(arm)) if test.fill.is_zero() => {
+                    Some(union(self, &[test, arm], arm.fill))
+                }
+                (Some(test), Some(arm), _) if !test.fill.is_zero() => {
+                    Some(union(self, &[test, arm], arm.fill))
+                }
+                (_, Some(a), Some(b)) if a.fill.same_number(b.fill) => {
+                    Some(union(self, &[a, b], a.fill))
+                }
+                _ => None,
+            },
+            Op::Call(function) => {
+                let (laws, divides) = (
+                    &self.ir().functions[function].laws,
+                    self.ir().as_prim(expr) == Some(Prim::Div),
+                );
+                let absorbs = |at: usize| {
+                    of(at).filter(|own| {
+                        laws.annihilator_like(own.fill).is_some()
+                            || divides && at == 0 && own.fill.is_zero()
+                    })
+                };
+                // A constant annihilator is no gap: it gives way to a NaN.
+                let mut absorbing: Vec<_> = (0..node.args.len()).filter_map(absorbs).collect();
+                absorbing.retain(|own| own.formula != never);
+                if let Some(&first) = absorbing.first() {
+                    let alike = absorbing.iter().filter(|own| own.fill.same_number(first.fill));
+                    let formula =
+                        alike.fold(first.formula, |all, own| self.edit().both(all, own.formula));
+                    return Some(Support { formula, ..first });
+                }
+                let (all, body) = (all?, self.ir().functions[function].body);
+                let fills: Vec<_> = all.iter().map(|own| own.fill).collect();
+                let fill = evaluate(self.ir(), body, &fills, &Cell::new(1 << 10)).ok()?;
+                Some(union(self, &all, fill))
+            }
+            _ => None,
+        }
+    }
+
+    /// `value`, where the element of `tensor` at `at` can vary.
+    pub(super) fn masked(&mut self, tensor: TensorId, at: &[Expr], value: Expr) -> Expr {
+        let Some(support) = self.patterns.supports.get(&tensor).copied() else { return value };
+        let test = self.edit().bind(support.formula, at);
+        self.only_if(test, true, value)
+    }
+
+    pub(super) fn has_pattern(&self, tensor: TensorId) -> bool {
+        self.patterns.supports.contains_key(&tensor)
+    }
+
+    /// The derivative of a tensor that has no other, which is sparse if it has a pattern.
+    pub(super) fn zeros(&mut self, like: TensorId) -> TensorId {
+        let dtype = self.dtype_of(like);
+        let zero = self.edit().zero(dtype);
+        let zeros = self.filled(self.derivative_name(like), &self.shape_of(like), zero);
+        self.store_like(zeros, like);
+        zeros
+    }
+
+    /// Makes a derivative sparse, if what it belongs to has a pattern.
+    pub(super) fn store_like(&mut self, derivative: TensorId, like: TensorId) {
+        if self.has_pattern(like) {
+            let own = self.ir().tensors[like].ty.storage.as_ref().map(|storage| storage.outline());
+            self.edit().tensors[derivative].format = own.unwrap_or_else(Format::csf).fill(0);
+        }
+    }
+
+    /// A derivative with one entry for each that a sparse `original` stores, even where that is zero.
+    pub(super) fn in_pattern(&mut self, original: TensorId, derivative: TensorId) -> TensorId {
+        let Some(format) = self.ir().tensors[original].ty.storage.as_ref().map(|own| own.outline())
+        else {
+            return derivative;
+        };
+        let is_masked = |own: &Statement| {
+            let (graph, stored) = (&self.ir().graph, Op::Stored(original, Outside::Absent));
+            let (body, is_map) = (
+                &graph[own.body],
+                own.reducer.is_none() && self.covers(own, &self.shape_of(derivative)),
+            );
+            is_map
+                && body.op == Op::If
+                && (graph[body.args[0]].op, &graph[body.args[0]].args) == (stored, &own.target)
+                && self.is_number(body.args[2], 0.0)
+        };
+        let tensor = match self.steps.iter().find(|step| step.defined()[..] == [derivative]) {
+            Some(Step::Define(own)) if is_masked(own) => derivative,
+            _ => {
+                let (ranges, at) = self.axes(&self.shape_of(original));
+                let value = self.read(derivative, &at);
+                let value = self.masked(original, &at, value);
+                self.map(self.derivative_name(original), &ranges, &at, value)
+            }
+        };
+        let data = &mut self.edit().tensors[tensor];
+        (data.format, data.keeps_zeros) = (format.fill(0), true);
+        tensor
+    }
+}

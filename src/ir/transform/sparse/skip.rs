@@ -1,0 +1,146 @@
+//! Decides which points a statement skips, and what stands for them.
+
+use super::gaps::Gaps;
+use crate::ir::transform::Freedom;
+use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
+use crate::tensor::Level;
+
+pub(super) struct Skips {
+    pub support: Expr,
+    /// The value of the result wherever no point is visited, unless that is a base tensor's.
+    pub background: Option<Expr>,
+    /// A reduction's body at the skipped points, unless that is the identity, and the indices that
+    /// it does not depend on.
+    pub gap: Option<(Expr, IndexSet)>,
+}
+
+pub(super) struct Skipper<'a> {
+    pub program: &'a mut Program,
+    pub statement: &'a Statement,
+    pub extents: &'a Extents,
+    pub freedom: Freedom,
+}
+
+impl Skipper<'_> {
+    /// `wanted` is the fill that the result must have. `is_final` says that nothing reads it.
+    pub fn skips(mut self, wanted: Option<Expr>, is_final: bool) -> Skips {
+        let (statement, all) = (self.statement, self.program.truth(true));
+        let start = if let Base::Fill(fill) = statement.base { Some(fill) } else { None };
+        let (support, background) =
+            match statement.reducer.map(|reducer| self.program.functions[reducer].laws.identity) {
+                Some(Some(identity)) => {
+                    let identity = self.program.constant(identity);
+                    let support = self.support(identity);
+                    match self.folded(start).filter(|_| !self.program.is_thin(support)) {
+                        Some(skips) => return skips,
+                        None => (support, start),
+                    }
+                }
+                None if self.program.tensors[statement.tensor].keeps_zeros
+                    && self.program.graph[statement.body].op == Op::If =>
+                {
+                    let args = &self.program.graph[statement.body].args;
+                    (args[0], wanted.or(Some(args[2])))
+                }
+                None if self.program.plain_target(statement, self.extents).is_some() => {
+                    let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));
+                    (self.support(fill), Some(fill))
+                }
+                // A gap of any other map could overwrite something.
+                None if self.program.output_indices(statement).is_some() => {
+                    (start.map_or(all, |fill| self.support(fill)), start)
+                }
+                _ => (all, start),
+            };
+        Skips { support, background, gap: None }
+    }
+
+    /// The indices that step through sparse levels, those of outer levels first.
+    fn sparse_indices(&self) -> IndexSet {
+        let (program, mut indices) = (&*self.program, IndexSet::new());
+        for (access, tensor) in program.accesses([self.statement.body]) {
+            let tiers =
+                program.tensors[tensor].ty.storage.iter().flat_map(|storage| &storage.tiers);
+            for tier in tiers.filter(|tier| tier.level != Level::Dense) {
+                let own = &program.graph[program.graph[access].args[tier.axis]].indices;
+                indices.retain(|index| !own.contains(index));
+                indices.extend_from_slice(own);
+            }
+        }
+        indices
+    }
+
+    fn support(&mut self, value: Expr) -> Expr {
+        let (all, sparse) = (self.statement.indices(), self.sparse_indices());
+        let support = Gaps::of(self.program, self.statement, self.extents, &all, None)
+            .support(self.program, value);
+        if self.program.is_thin(support) || sparse.is_empty() {
+            return support;
+        }
+        let usual = Gaps::of(self.program, self.statement, self.extents, &all, Some(&sparse))
+            .support(self.program, value);
+        if self.program.is_thin(usual) { usual } else { support }
+    }
+
+    /// The body where nothing is stored. A constant is better for readers, which can skip by it.
+    fn natural_fill(&mut self, is_final: bool) -> Expr {
+        let (all, sparse) = (self.statement.indices(), self.sparse_indices());
+        let mut fill = |guesses| {
+            let gap = Gaps::of(self.program, self.statement, self.extents, &all, guesses).body()?;
+            let is_settled = is_final || self.program.as_const(gap.fill).is_some();
+            self.is_fill(gap.fill).then(|| (gap.fill, is_settled && self.program.is_thin(gap.live)))
+        };
+        let exact = fill(None);
+        let best = exact
+            .filter(|own| own.1)
+            .or_else(|| fill(Some(&sparse[..])).filter(|own| own.1))
+            .or(exact);
+        let fill = best.map_or_else(
+            || self.program.zero(self.program.dtype(self.statement.body)),
+            |best| best.0,
+        );
+        self.program.as_const(fill).map_or(fill, |fill| self.program.constant(fill.as_fill()))
+    }
+
+    fn is_fill(&self, expr: Expr) -> bool {
+        let node = &self.program.graph[expr];
+        node.indices.is_empty() && !node.reads && !node.can_fail
+    }
+
+    /// Gaps that are not the identity can be folded in bulk, if they all have one value along the
+    /// innermost loops.
+    fn folded(&mut self, start: Option<Expr>) -> Option<Skips> {
+        let (statement, reducer) = (self.statement, self.statement.reducer?);
+        let laws = &self.program.functions[reducer].laws;
+        let is_exact = laws.associative && laws.idempotent;
+        (is_exact || self.freedom.regrouping(self.program, statement).is_some()).then_some(())?;
+        let outputs = self.program.output_indices(statement)?;
+        let reduced: IndexSet =
+            statement.indices().into_iter().filter(|index| !outputs.contains(index)).collect();
+        let mut inner = reduced.clone();
+        if self.freedom.reorders(self.program, statement) {
+            let sparse = self.sparse_indices();
+            inner.sort_by_key(|index| sparse.iter().position(|other| other == index));
+        }
+        let whole = (!reduced.is_empty()).then(|| statement.indices());
+        whole.into_iter().chain((0..inner.len()).map(|from| inner[from..].into())).find_map(
+            |moving: IndexSet| {
+                let gap = Gaps::of(self.program, statement, self.extents, &moving, None).body()?;
+                let is_useful = self.program.is_thin(gap.live)
+                    && !self.program.stored_atoms(gap.live).is_empty();
+                let ranges: Vec<_> = reduced.iter().map(|&index| statement.range(index)).collect();
+                let is_whole = moving.len() == statement.ranges.len()
+                    && self.program.plain_target(statement, self.extents).is_some();
+                let background = start
+                    .filter(|_| is_whole)
+                    .map(|start| self.program.repeat_over(reducer, start, gap.fill, &ranges));
+                let moving = moving.into_iter().filter(|index| reduced.contains(index)).collect();
+                is_useful.then(|| Skips {
+                    support: gap.live,
+                    background: background.filter(|&fill| self.is_fill(fill)),
+                    gap: Some((gap.fill, moving)),
+                })
+            },
+        )
+    }
+}

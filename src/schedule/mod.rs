@@ -1,0 +1,189 @@
+//! Lowers tensor IR to loop IR: chooses each tensor's memory and each statement's loops.
+//!
+//! Memory safety rests on this module alone. It assumes nothing about how ranges were inferred:
+//! every subscript is either proven in range here, or marked to be checked.
+
+mod bounds;
+mod factors;
+mod homes;
+mod nest;
+mod order;
+mod registers;
+mod release;
+mod storage;
+mod strides;
+mod tile;
+mod traversal;
+
+pub(crate) use traversal::blueprint;
+
+use self::homes::Homes;
+use self::storage::Main;
+use crate::ir::resume::{Machine, Ports, Segment};
+use crate::ir::transform::{Freedom, Transform};
+use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
+use crate::loops::{Action, Body, Home, Plan};
+use crate::tensor::{Key, Passing};
+
+/// `outputs` are the keys of the call's outputs. A task has none, and its steps are in its `machine`.
+pub(crate) fn lower(
+    mut program: Program,
+    machine: Option<Machine>,
+    outputs: &[Key],
+    freedom: Freedom,
+) -> Plan {
+    let task = machine.as_ref().map(|machine| (machine.frame.clone(), machine.stack_words));
+    let (mut mains, ports): (Vec<_>, Vec<_>) = match machine {
+        Some(machine) => machine.segments.into_iter().map(segment).unzip(),
+        None => {
+            let block = Block { steps: std::mem::take(&mut program.steps), results: Vec::new() };
+            let outputs =
+                (0..outputs.len()).map(|at| (at, outputs[at], program.outputs[at])).collect();
+            (
+                vec![Main {
+                    block,
+                    extents: Extents::default(),
+                    inputs: program.inputs.clone(),
+                    outputs,
+                }],
+                Vec::new(),
+            )
+        }
+    };
+    let called = mains.iter().flat_map(|main| program.reachable(&main.block.steps, Vec::new()));
+    let live = Vec::from_iter(std::collections::BTreeSet::from_iter(called));
+    let mut homes = storage::assign_homes(&mut program, &live, &mut mains);
+    let mut lowerer =
+        Lowerer { program: &mut program, homes: &homes, in_outs: Vec::new(), freedom };
+    let mut routines = Vec::new();
+    for routine in live {
+        let own = &mut lowerer.program.routines[routine].body;
+        let block = Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+        routines.push((routine, lowerer.block(block, Extents::default())));
+    }
+    let mut bodies = Vec::new();
+    for main in mains {
+        lowerer.in_outs = main.inputs.iter().map(|input| input.1).collect();
+        lowerer.program.outputs = main.outputs.iter().map(|output| output.2).collect();
+        bodies.push(lowerer.block(main.block, main.extents));
+    }
+    release::insert(&program, &mut homes, &mut bodies, &mut routines);
+    let actions = match task {
+        Some(_) => ports
+            .into_iter()
+            .zip(bodies)
+            .map(|(ports, body)| Action::Segment(ports, body))
+            .collect(),
+        None => {
+            let mut actions = bodies.remove(0).actions;
+            // The whole pool is freed when a call ends, unless a formula keeps it.
+            if outputs.iter().all(|key| key.passing() != Passing::Word) {
+                while actions.pop_if(|last| matches!(last, Action::Release(_))).is_some() {}
+            }
+            actions
+        }
+    };
+    Plan { program, homes: homes.into_map(), actions, routines, outputs: outputs.into(), task }
+}
+
+/// A segment's arguments are slots of the frame, which take whatever they are given.
+fn segment(Segment { steps, extents, outputs, ports }: Segment) -> (Main, Ports) {
+    let inputs = ports.tensors.iter().map(|own| (own.0, own.1)).collect();
+    let outputs =
+        outputs.into_iter().map(|(slot, tensor)| (slot, Key::ANY_OWNED, tensor)).collect();
+    (Main { block: Block { steps, results: Vec::new() }, extents, inputs, outputs }, ports)
+}
+
+struct Lowerer<'a> {
+    program: &'a mut Program,
+    homes: &'a Homes,
+    /// The arguments that the steps read, among which are those that they also write.
+    in_outs: Vec<Argument>,
+    freedom: Freedom,
+}
+
+impl Lowerer<'_> {
+    fn block(&mut self, block: Block, mut extents: Extents) -> Body {
+        let mut tiler = tile::Tiler::default();
+        for step in block.steps {
+            if !matches!(step, Step::Require(_) | Step::Define(_)) {
+                tiler.close(self.program);
+            }
+            let action = match step {
+                Step::Define(statement) => {
+                    self.statement(&statement, &extents, &mut tiler);
+                    continue;
+                }
+                Step::Require(requirement) => {
+                    extents.learn(&requirement);
+                    Action::Require(requirement)
+                }
+                Step::Convert(conversion) => {
+                    tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
+                    Action::Convert(conversion)
+                }
+                Step::Branch(own) => {
+                    let arms = own.arms.map(|arm| self.block(arm, extents.clone()));
+                    Action::Branch { test: own.test, arms, results: own.results }
+                }
+                Step::Loop(mut own) => {
+                    let body = self.block(std::mem::take(&mut own.body), extents.clone());
+                    Action::Repeat(own, body)
+                }
+                Step::Call(call) => {
+                    if let (Callee::Library(_), &[result]) = (call.callee, &call.results[..]) {
+                        tiler.push_early(Action::Acquire(result, call.place.clone()));
+                    }
+                    Action::Call(call)
+                }
+            };
+            tiler.push_early(action);
+        }
+        Body { actions: tiler.finish(self.program), results: block.results }
+    }
+
+    fn statement(&mut self, statement: &Statement, extents: &Extents, tiler: &mut tile::Tiler) {
+        let (program, tensor, place) = (&mut *self.program, statement.tensor, &statement.place);
+        if statement.ranges.is_empty() && statement.target.is_empty() {
+            let value = nest::scalar_value(program, statement);
+            return tiler.push_scalar(program, tensor, value);
+        }
+        for &range in &statement.ranges {
+            if !program.within_limit(range.start) || !program.within_limit(range.end) {
+                tiler.push_early(Action::Limit(range, place.clone()));
+            }
+        }
+        let home = self.homes.get(tensor);
+        let replaces = if let Some(Home::InPlace(old)) = home { Some(old) } else { None };
+        let body = &program.graph[statement.body];
+        let is_renaming = replaces
+            .is_some_and(|old| body.op == Op::Read(old) && body.args == statement.target)
+            && statement.reducer.is_none()
+            && matches!(statement.base, Base::Fill(_));
+        let is_element = statement.ranges.is_empty() && statement.sparsity.is_none();
+        // Whatever still reads an in-out argument must finish before its result replaces it.
+        if is_renaming
+            || is_element
+            || matches!(home, Some(Home::Output(at)) if self.in_outs.contains(&Argument::Output(at)))
+        {
+            tiler.close(program);
+        }
+        if is_renaming || is_element {
+            tiler.push_early(Action::Acquire(tensor, place.clone()));
+            let actions = if is_renaming {
+                Vec::new()
+            } else {
+                nest::element(program, statement, extents, replaces.is_some(), self.freedom)
+            };
+            return actions.into_iter().for_each(|action| tiler.push_early(action));
+        }
+        let nests = nest::nests(program, statement, extents, replaces.is_some(), self.freedom);
+        tiler.push_statement(
+            program,
+            extents,
+            nests,
+            replaces,
+            self.freedom.allows(Transform::Tile),
+        );
+    }
+}
