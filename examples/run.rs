@@ -66,6 +66,8 @@ enum Shown {
     TransformedGraph,
     Loops,
     Storage,
+    Lowered,
+    Vectorised,
     Machine,
     #[value(alias = "clif")]
     Cranelift,
@@ -82,6 +84,8 @@ impl From<Shown> for Stage {
             Shown::TransformedGraph => Stage::TransformedGraph,
             Shown::Loops => Stage::Loops,
             Shown::Storage => Stage::Storage,
+            Shown::Lowered => Stage::Lowered,
+            Shown::Vectorised => Stage::Vectorised,
             Shown::Machine => Stage::Machine,
             Shown::Cranelift => Stage::Cranelift,
             Shown::Assembly => Stage::Assembly,

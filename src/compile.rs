@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::backend::cpu::generate::{Module, generate};
 use crate::backend::cpu::{self, Backend, Isa, Object};
 use crate::error::{Error, ErrorKind, Result};
 use crate::front::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
@@ -10,8 +9,10 @@ use crate::front::trial::try_local_claims;
 use crate::ir::resume::state_machine;
 use crate::ir::transform::{Freedom, transform};
 use crate::ir::{Program, verify};
-use crate::schedule::lower;
-use crate::tensor::{Specialising, Tag};
+use crate::loops::{self, Module, Phase};
+use crate::lower::lower;
+use crate::schedule::schedule;
+use crate::tensor::Specialising;
 use crate::world::{Log, World};
 
 /// A stage of compilation, for [`Kernel::show`](crate::Kernel::show). If a later release drops one, its variant shows the nearest.
@@ -26,11 +27,15 @@ pub enum Stage {
     Transformed,
     /// The graph of that.
     TransformedGraph,
-    /// The loop IR: buffers, and loops with their marks.
+    /// The schedule: where each tensor lives, and each statement's loops with their marks.
     Loops,
-    /// The loop IR, and why each tensor in memory is there. See also [`Kernel::explain`](crate::Kernel::explain).
+    /// The schedule, and why each tensor in memory is there. See also [`Kernel::explain`](crate::Kernel::explain).
     Storage,
-    /// The machine IR, after vectorising and unrolling.
+    /// The loop IR as lowered: scalar code, with addresses and sparse iteration spelt out.
+    Lowered,
+    /// The loop IR after its passes, which unroll and vectorise it.
+    Vectorised,
+    /// The machine IR, in which each operation is about one instruction.
     Machine,
     /// Cranelift's IR, for the functions that go through it.
     Cranelift,
@@ -107,18 +112,21 @@ impl Spec {
         transform(&mut program, self.freedom)?;
         shown!(Transformed, program);
         shown!(TransformedGraph, program.graphviz());
-        let has_parallel_tag =
-            program.tensors.values().any(|data| matches!(data.tag, Some(Tag::Parallel(_))));
         let machine = signature.task.map(|locals| state_machine(&mut program, locals));
-        let plan = lower(program, machine, &signature.outputs, self.freedom);
-        if cfg!(debug_assertions) || has_parallel_tag {
-            plan.check_races()?;
+        let schedule = schedule(program, machine, &signature.outputs, self.freedom, &isa.target);
+        schedule.check_races()?;
+        shown!(Loops, schedule);
+        shown!(Storage, schedule.explain());
+        let mut module = lower(&schedule, signature, &isa.target)?;
+        drop(schedule);
+        if cfg!(debug_assertions) {
+            loops::verify(&module, Phase::Marked)?;
         }
-        shown!(Loops, plan);
-        shown!(Storage, plan.explain());
-        let module = generate(&plan, signature, isa.target)?;
-        shown!(Machine, module);
-        shown!(Cranelift, cpu::clif_text(&module, isa));
+        shown!(Lowered, module);
+        loops::passes::run(&mut module, &isa.target)?;
+        shown!(Vectorised, module);
+        shown!(Machine, cpu::machine_text(&module, isa)?);
+        shown!(Cranelift, cpu::clif_text(&module, isa)?);
         shown!(Assembly, cpu::assembly_text(&module, isa)?);
         Ok(Product::Module(module, lookups))
     }
@@ -132,7 +140,7 @@ impl Spec {
         let Product::Module(module, lookups) = self.pipeline(signature, world, isa, None)? else {
             unreachable!("no stage was asked for")
         };
-        Ok((cpu::emit(module, isa)?, lookups))
+        Ok((cpu::emit(&module, isa)?, lookups))
     }
 
     pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Object, Log)> {

@@ -5,8 +5,11 @@
 // What every stage speaks of.
 mod digest;
 mod error;
+mod fault;
 mod limits;
 mod stress;
+mod target;
+mod task_frame;
 mod tensor;
 mod watch;
 mod weak;
@@ -19,8 +22,11 @@ mod world;
 
 mod ir;
 
-mod loops;
 mod schedule;
+
+mod lower;
+
+mod loops;
 
 mod backend;
 

@@ -92,3 +92,9 @@ impl Caps {
 pub(crate) fn with_stack<T>(body: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(256 << 10, 4 << 20, body)
 }
+
+/// The refusal of a kernel that has outgrown [`Caps::instructions`].
+pub(crate) fn too_many_instructions(limit: usize) -> crate::error::Error {
+    crate::error::error!(Limit, "the kernel needs more than the limit of {limit} instructions")
+        .help(SIZE_HELP)
+}

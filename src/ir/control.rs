@@ -108,7 +108,7 @@ impl Step {
     /// The tensors that the steps after this one can use.
     pub fn defined(&self) -> SmallVec<[TensorId; 4]> {
         match self {
-            Step::Define(statement) => [statement.tensor][..].into(),
+            Step::Define(statement) => statement.tensors().collect(),
             Step::Convert(conversion) => [conversion.tensor][..].into(),
             Step::Require(_) => SmallVec::new(),
             Step::Branch(Branch { results, .. }) | Step::Call(Call { results, .. }) => {
@@ -204,9 +204,9 @@ impl Program {
         self.tensors.push(TensorData::new(name, ty, shape))
     }
 
-    /// What a statement starts from, if it has no axes.
-    pub fn scalar_base(&mut self, statement: &Statement) -> Expr {
-        match statement.base {
+    /// What a result starts from, if it has no axes or is filled.
+    pub fn scalar_start(&mut self, base: Base) -> Expr {
+        match base {
             Base::Fill(value) => value,
             Base::Tensor(base) => self.value_of(base),
         }
@@ -233,7 +233,7 @@ impl Program {
             roots.extend(step.blocks().iter().flat_map(|block| &block.results));
             defined.extend(step.defined());
             match step {
-                Step::Define(Statement { base: Base::Tensor(source), .. }) => sources.push(*source),
+                Step::Define(statement) => sources.extend(statement.base_tensors()),
                 Step::Convert(conversion) => sources.push(conversion.source),
                 _ => {}
             }
@@ -271,8 +271,8 @@ impl Program {
         roots.extend(step.blocks().iter().flat_map(|block| &block.results));
         match step {
             Step::Call(Call { callee: Callee::Routine(routine), .. }) => called.push(*routine),
-            Step::Define(Statement { reducer: Some(reducer), .. }) => {
-                roots.push(self.functions[*reducer].body)
+            Step::Define(statement) => {
+                roots.extend(statement.operator().map(|reducer| self.functions[reducer].body))
             }
             _ => {}
         }

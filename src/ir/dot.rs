@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use cranelift_entity::EntityRef;
 
-use super::{Op, Program, Statement, Step, TensorId};
+use super::{Op, Program, Reducer, Statement, Step, TensorId};
 use crate::error::list;
 
 /// A node names at most this many operators.
@@ -13,12 +13,14 @@ const MOST_OPERATORS: usize = 5;
 impl Program {
     /// The operators of a statement, each once, with its reducer first.
     fn operators(&self, statement: &Statement) -> String {
-        let mut names: Vec<_> = statement
-            .reducer
-            .iter()
-            .map(|&reducer| format!("reduce {}", self.functions[reducer].name))
-            .collect();
-        for expr in self.post_order([statement.body]) {
+        let reducer = statement.reducer.iter().map(|reducer| match reducer {
+            Reducer::Operator(function) => format!("reduce {}", self.functions[*function].name),
+            Reducer::Fold(fold) => {
+                format!("{} {}", if fold.is_scan { "scan" } else { "reduce" }, fold.name)
+            }
+        });
+        let mut names: Vec<_> = reducer.collect();
+        for expr in self.post_order(statement.bodies()) {
             let name = match self.graph[expr].op {
                 Op::Call(function) => self.functions[function].name.to_string(),
                 Op::Prim(prim) => prim.to_string(),

@@ -86,6 +86,8 @@ pub(crate) struct Node {
     pub can_fail: bool,
     /// Whether it accesses a tensor that has axes.
     pub reads: bool,
+    /// Whether it uses a parameter.
+    pub has_params: bool,
     /// How many branches and subscripts deep its evaluation goes.
     pub branching: u32,
     /// The most operations between it and a leaf.
@@ -210,6 +212,7 @@ impl Program {
             indices,
             can_fail,
             reads,
+            has_params: matches!(op, Op::Param(..)) || operands().any(|node| node.has_params),
             branching,
             height,
             place: place.clone(),

@@ -49,7 +49,7 @@ impl Extents {
     }
 
     pub fn learn(&mut self, requirement: &Requirement) {
-        if let super::Fault::Unexplained { .. } = requirement.fault {
+        if let crate::fault::Fault::Unexplained { .. } = requirement.fault {
             // Its sides are equal only as a way to state a test.
             return;
         }

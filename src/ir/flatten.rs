@@ -63,8 +63,8 @@ impl Flattener {
     /// The value of a statement that has neither axes nor indices.
     pub fn scalar(&mut self, program: &mut Program, statement: &Statement) -> Expr {
         let mut value = statement.body;
-        if let Some(reducer) = statement.reducer {
-            let start = program.scalar_base(statement);
+        if let Some(reducer) = statement.operator() {
+            let start = program.scalar_start(statement.base);
             value = program.add(Op::Call(reducer), &[start, value], &statement.place);
         }
         self.expr(program, value)

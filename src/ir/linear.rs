@@ -102,7 +102,8 @@ impl Program {
 
     /// The affine form of a subscript, unless it is a gather.
     pub fn affine(&self, subscript: Expr) -> Option<Affine> {
-        if self.graph[subscript].can_fail || self.graph[subscript].reads {
+        let node = &self.graph[subscript];
+        if node.can_fail || node.reads || node.has_params {
             return None;
         }
         let Linear { terms, constant } = self.linear(subscript);

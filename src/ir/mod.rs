@@ -1,6 +1,6 @@
 //! The tensor IR: typed, pure and in SSA form.
 //!
-//! A [`Program`] is a list of steps. Each defines a tensor by one index statement, copies one into
+//! A [`Program`] is a list of steps. Each defines tensors by one index statement, copies one into
 //! another sparse format, requires something of extents, or is a branch, a loop or a call. A scalar
 //! is a tensor without axes.
 //!
@@ -9,11 +9,11 @@
 //! lowering to prove checks away.
 
 mod control;
+pub(crate) mod dependence;
 pub(crate) mod derive;
 mod dot;
 mod expr;
 mod extents;
-mod fault;
 mod flatten;
 pub(crate) mod interp;
 mod linear;
@@ -24,6 +24,7 @@ mod product;
 mod rename;
 pub(crate) mod resume;
 mod sizes;
+mod statement;
 mod support;
 pub(crate) mod transform;
 mod verify;
@@ -35,16 +36,18 @@ pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, ea
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
-pub(crate) use fault::Fault;
+
 pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use product::MatrixProduct;
 pub(crate) use rename::Renamer;
 use smallvec::SmallVec;
+pub(crate) use statement::{Base, Fold, FoldLaws, Identity, Output, Range, Reducer, Statement};
 pub(crate) use support::{Inequality, Sparsity};
 pub(crate) use verify::verify;
 
 use crate::error::Place;
+use crate::fault::Fault;
 use crate::front::syntax::Name;
 use crate::tensor::{DType, Format, Scalar, Scale, Tag, TensorType};
 use crate::world::{DefinitionId, Laws, Native, Prim};
@@ -183,58 +186,12 @@ pub(crate) struct Conversion {
     pub place: Place,
 }
 
-/// Defines `tensor` as `base`, updated once for each point of `ranges` in lexicographic order:
-/// the element at `target` becomes `body`, or is combined with it by `reducer`.
-#[derive(Clone)]
-pub(crate) struct Statement {
-    pub tensor: TensorId,
-    pub base: Base,
-    pub ranges: Vec<Range>,
-    pub target: Args,
-    pub reducer: Option<FunctionId>,
-    pub body: Expr,
-    /// Set once it is decided which points are skipped. The ranges are then in the order of the loops.
-    pub sparsity: Option<Sparsity>,
-    pub place: Place,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Base {
-    /// An expression of the kind that shapes are.
-    Fill(Expr),
-    /// A tensor of the same type and shape.
-    Tensor(TensorId),
-}
-
-/// `index in start..end`, whose bounds are expressions of the kind that shapes are.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Range {
-    pub index: IndexId,
-    pub start: Expr,
-    pub end: Expr,
-}
-
 /// Two extents that must be equal, or the call fails.
 #[derive(Clone)]
 pub(crate) struct Requirement {
     pub extents: [Expr; 2],
     pub fault: Fault,
     pub place: Place,
-}
-
-impl Statement {
-    pub fn range(&self, index: IndexId) -> Range {
-        *self.ranges.iter().find(|range| range.index == index).expect("the index has a range")
-    }
-
-    pub fn indices(&self) -> IndexSet {
-        self.ranges.iter().map(|range| range.index).collect()
-    }
-
-    /// The expressions evaluated at each point.
-    pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
-        self.target.iter().copied().chain([self.body])
-    }
 }
 
 impl Program {
@@ -263,20 +220,6 @@ impl Program {
         Some(indices)
     }
 
-    /// The indices of the target, unless two of their values could write one element.
-    pub fn output_indices(&self, statement: &Statement) -> Option<IndexSet> {
-        let mut outputs = IndexSet::new();
-        for &subscript in &statement.target {
-            match self.affine(subscript)?.terms[..] {
-                [(index, _)] if !outputs.contains(&index) => outputs.push(index),
-                [] | [_] => {}
-                _ => return None,
-            }
-        }
-        // In a map, an index that the target lacks writes the same element again and again.
-        (statement.reducer.is_some() || outputs.len() == statement.ranges.len()).then_some(outputs)
-    }
-
     /// Declares a dense row-major tensor.
     pub fn temporary(&mut self, name: Name, dtype: DType, shape: SmallVec<[Expr; 4]>) -> TensorId {
         self.tensors.push(TensorData::new(name, TensorType::row_major(dtype, shape.len()), shape))
@@ -302,14 +245,14 @@ impl Program {
             target: axes.iter().map(|&index| self.index(index)).collect(),
             place: self.graph.place(body).clone(),
             ranges,
-            reducer,
+            reducer: reducer.map(Reducer::Operator),
             body,
         }
     }
 
     /// A reducer for statements that the compiler makes itself: a primitive that is associative and
     /// commutative, and whose identity is zero.
-    pub fn own_reducer(&mut self, prim: Prim, dtype: DType) -> FunctionId {
+    pub fn builtin_reducer(&mut self, prim: Prim, dtype: DType) -> FunctionId {
         let params = [0, 1].map(|at| self.param(at, dtype));
         let is_or = prim == Prim::Or && dtype == DType::Bool;
         let laws = Laws {

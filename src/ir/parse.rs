@@ -344,10 +344,18 @@ impl<'a> Parser<'a> {
     }
 
     fn statement(&mut self) -> Statement {
-        let (tensor, mut ranges) = (self.declaration(), Vec::new());
-        let base = self.after("from", |parser| {
-            if parser.eat("tensor") { Base::Tensor(parser.id()) } else { Base::Fill(parser.expr()) }
-        });
+        let (mut results, mut ranges) = (Vec::new(), Vec::new());
+        while results.is_empty() || self.eat("and") {
+            let tensor = self.declaration();
+            let base = self.after("from", |parser| {
+                if parser.eat("tensor") {
+                    Base::Tensor(parser.id())
+                } else {
+                    Base::Fill(parser.expr())
+                }
+            });
+            results.push((tensor, base));
+        }
         while self.eat(if ranges.is_empty() { "for" } else { "," }) {
             let name = self.take();
             let index = self.program.indices.push(name.into());
@@ -359,18 +367,33 @@ impl<'a> Parser<'a> {
             });
         }
         self.shared();
-        assert!(self.id::<TensorId>() == tensor);
-        let (target, reducer) = (
-            self.list(Self::expr).into(),
-            label(self.take().trim_end_matches('=')).map(|own| own.1),
-        );
+        let (mut others, mut reducer) = (Vec::new(), "");
+        for (tensor, base) in results {
+            assert!(self.id::<TensorId>() == tensor);
+            let target = self.list(Self::expr).into();
+            reducer = self.take().trim_end_matches('=');
+            others.push(Output { tensor, base, target, body: self.expr() });
+        }
+        let Output { tensor, base, target, body } = others.remove(0);
+        let reducer = if self.eat("by") {
+            let (combine, laws) = (self.list(Self::expr).into(), Default::default());
+            Some(Reducer::Fold(Box::new(Fold {
+                name: reducer.into(),
+                others,
+                combine,
+                laws,
+                is_scan: reducer == "scan",
+            })))
+        } else {
+            label(reducer).map(|(_, function)| Reducer::Operator(function))
+        };
         Statement {
             tensor,
             base,
             ranges,
             target,
             reducer,
-            body: self.expr(),
+            body,
             sparsity: None,
             place: Place::Unknown,
         }

@@ -8,8 +8,8 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Argument, Base, Block, Callee, Conversion, Expr, Fault, FunctionId, Op, Operand, Program,
-    Range, Statement, Step, TensorId, each_step,
+    Argument, Base, Block, Callee, Conversion, Expr, Fault, FunctionId, Op, Operand, Output,
+    Program, Range, Reducer, Statement, Step, TensorId, each_step,
 };
 use crate::error::list;
 use crate::tensor::{Format, Scalar};
@@ -151,11 +151,14 @@ impl Program {
         statement: &Statement,
         indent: &str,
     ) -> fmt::Result {
-        let base = match statement.base {
-            Base::Fill(value) => self.extent_text(value),
-            Base::Tensor(base) => format!("tensor {}", self.tensor_label(base)),
+        let declaration = |output: Output| {
+            let base = match output.base {
+                Base::Fill(value) => self.extent_text(value),
+                Base::Tensor(base) => format!("tensor {}", self.tensor_label(base)),
+            };
+            format!("{} from {base}", self.declaration(output.tensor))
         };
-        write!(f, "{} from {base}", self.declaration(statement.tensor))?;
+        f.write_str(&Vec::from_iter(statement.outputs().map(declaration)).join(" and "))?;
         if !statement.ranges.is_empty() {
             write!(
                 f,
@@ -169,16 +172,28 @@ impl Program {
             write!(f, " where {}", self.extent_text(sparsity.support))?;
         }
         let (mut lines, indent) = (String::new(), format!("{indent}    "));
-        let mut texts = self.render(&statement.roots().collect::<Vec<_>>(), &indent, &mut lines);
-        let body = texts.pop().unwrap_or_default();
-        let reducer =
-            statement.reducer.map_or(String::new(), |reducer| self.function_label(reducer));
-        writeln!(
-            f,
-            "\n{lines}{indent}{}[{}] {reducer}= {body}",
-            self.tensor_label(statement.tensor),
-            list(texts)
-        )
+        let mut texts =
+            self.render(&statement.roots().collect::<Vec<_>>(), &indent, &mut lines).into_iter();
+        let reducer = match &statement.reducer {
+            None => String::new(),
+            Some(Reducer::Operator(function)) => self.function_label(*function),
+            Some(Reducer::Fold(fold)) => if fold.is_scan { "scan" } else { "fold" }.into(),
+        };
+        write!(f, "\n{lines}")?;
+        for output in statement.outputs() {
+            let (target, body) =
+                (list(texts.by_ref().take(output.target.len())), texts.next().unwrap_or_default());
+            writeln!(
+                f,
+                "{indent}{}[{target}] {reducer}= {body}",
+                self.tensor_label(output.tensor)
+            )?;
+        }
+        if statement.fold().is_some() {
+            writeln!(f, "{indent}by ({})", list(texts))
+        } else {
+            Ok(())
+        }
     }
 
     fn print_block(&self, f: &mut Formatter<'_>, block: &Block, indent: &str) -> fmt::Result {
@@ -251,7 +266,10 @@ impl Program {
             each_step(steps, &mut |step| {
                 roots.extend(self.step_roots(step));
                 roots.extend(step.blocks().iter().flat_map(|block| &block.results));
-                if let Step::Define(Statement { reducer: Some(reducer), .. }) = step {
+                if let Step::Define(Statement {
+                    reducer: Some(Reducer::Operator(reducer)), ..
+                }) = step
+                {
                     used[reducer.index()] = true;
                     roots.push(self.functions[*reducer].body);
                 }

@@ -14,14 +14,9 @@ pub(crate) struct MatrixProduct {
     pub operands: [(Expr, TensorId, usize); 2],
 }
 
-impl MatrixProduct {
-    /// With a shorter side, the library's packing costs more than it saves.
-    pub const SHORTEST: i64 = 16;
-}
-
 impl Program {
     pub fn matrix_product(&self, statement: &Statement) -> Option<MatrixProduct> {
-        let (reducer, body) = (statement.reducer?, &self.graph[statement.body]);
+        let (reducer, body) = (statement.operator()?, &self.graph[statement.body]);
         let laws = &self.functions[reducer].laws;
         let is_sum =
             self.function_prim(reducer) == Some(Prim::Add) && laws.associative && laws.commutative;
@@ -29,6 +24,7 @@ impl Program {
             || body.op != Op::Prim(Prim::Mul)
             || !body.dtype.is_float()
             || statement.ranges.len() != 3
+            || !self.is_box(statement)
         {
             return None;
         }

@@ -154,23 +154,26 @@ impl Renamer {
     }
 
     fn statement(&mut self, program: &mut Program, statement: &mut Statement) {
-        let bounds = statement.ranges.iter_mut().flat_map(|own| [&mut own.start, &mut own.end]);
-        let skipped = statement
-            .sparsity
-            .iter_mut()
-            .flat_map(|own| own.gap.iter_mut().chain([&mut own.support]));
-        for root in bounds.chain(&mut statement.target).chain([&mut statement.body]).chain(skipped)
-        {
-            *root = self.expr(program, *root);
+        statement.expressions_mut().for_each(|root| *root = self.expr(program, *root));
+        if let Some(sparsity) = &mut statement.sparsity {
+            sparsity
+                .gaps
+                .iter_mut()
+                .chain([&mut sparsity.support])
+                .for_each(|root| *root = self.expr(program, *root));
         }
-        statement.tensor = self.fresh(program, statement.tensor);
-        statement.base = match statement.base {
-            Base::Fill(value) => Base::Fill(self.expr(program, value)),
-            Base::Tensor(base) => {
-                let base = self.tensor(base);
-                program.tensors[statement.tensor].shape = program.tensors[base].shape.clone();
-                Base::Tensor(base)
-            }
-        };
+        let mut outputs: Vec<_> = statement.outputs().collect();
+        for output in &mut outputs {
+            output.tensor = self.fresh(program, output.tensor);
+            output.base = match output.base {
+                Base::Fill(value) => Base::Fill(self.expr(program, value)),
+                Base::Tensor(base) => {
+                    let base = self.tensor(base);
+                    program.tensors[output.tensor].shape = program.tensors[base].shape.clone();
+                    Base::Tensor(base)
+                }
+            };
+        }
+        statement.set_outputs(outputs);
     }
 }

@@ -1,6 +1,7 @@
 //! What the sizes that a kernel is specialised on say about its loops and accesses.
 
-use super::{Expr, IndexId, MatrixProduct, Op, Program, Range, Statement, TensorId};
+use super::{Expr, Op, Program, Range, Statement, TensorId};
+use crate::target::tuning::SHORTEST_PRODUCT_SIDE;
 use crate::tensor::Measure;
 use crate::world::Prim;
 
@@ -41,22 +42,6 @@ impl Program {
     /// Whether a side of a matrix product is too short for the library.
     pub fn is_known_thin(&self, statement: &Statement) -> bool {
         let mut lengths = statement.ranges.iter().filter_map(|&range| self.known_length(range));
-        lengths.any(|length| length < MatrixProduct::SHORTEST as usize)
-    }
-
-    /// How many elements apart an access to a dense tensor is at consecutive values of `index`.
-    pub fn known_stride(
-        &self,
-        tensor: TensorId,
-        subscripts: &[Expr],
-        index: IndexId,
-    ) -> Option<i64> {
-        let mut moving =
-            subscripts.iter().enumerate().filter(|own| self.graph[*own.1].indices.contains(&index));
-        moving.try_fold(0i64, |sum, (axis, &subscript)| {
-            let is_unit = self.tensors[tensor].ty.unit_axis == Some(axis);
-            let stride = if is_unit { 1 } else { self.size(tensor, Measure::Stride(axis))? };
-            sum.checked_add(stride.checked_mul(self.affine(subscript)?.coefficient(index))?)
-        })
+        lengths.any(|length| length < SHORTEST_PRODUCT_SIDE as usize)
     }
 }

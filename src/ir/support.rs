@@ -18,14 +18,20 @@ pub(crate) struct Sparsity {
     pub support: Expr,
     /// The first loop that may skip.
     pub first: usize,
-    /// The body at the points that a reduction skips, unless that is the identity. It does not
-    /// depend on the reduced loops from `first` on, which are the innermost.
-    pub gap: Option<Expr>,
+    /// The bodies at the points that a reduction skips, unless those are the identity. They do not depend on
+    /// the reduced loops from `first` on, which are the innermost, except in a scan or as a position.
+    pub gaps: Args,
     /// For a sparse result: its axes in the order in which the entries come sorted.
     pub delivery: SmallVec<[usize; 4]>,
     /// How many of those axes are each that of one of the outermost loops. The others need a
     /// workspace.
     pub ordered: usize,
+}
+
+impl Sparsity {
+    pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
+        self.gaps.iter().copied().chain([self.support])
+    }
 }
 
 /// `Σ coefficient × index + offsets[0] - offsets[1]` is below, at most, or equal to 0.

@@ -3,10 +3,12 @@
 //! 1. A tensor is an input or is defined once, before any use, and is not used outside its block.
 //!    A routine sees only its parameters.
 //! 2. Operands have the types and the number that their operation takes.
-//! 3. A statement uses only the indices that it gives a range, and no parameter.
+//! 3. A statement uses only the indices that it gives a range, and a bound only earlier ones. Only a
+//!    fold's combination uses parameters.
 //! 4. A function's body uses only its parameters, and calls only earlier functions.
-//! 5. Shapes, ranges and requirements are `i64`, use no index, read only scalars, and cannot fail.
-//! 6. A statement's target has its tensor's rank. Its body, base and reducer have its type.
+//! 5. Shapes, requirements and bounds without indices are `i64`, read only scalars, and cannot fail.
+//! 6. A target has its tensor's rank, and a base its type. So have the body and the reducer, except in a
+//!    fold, whose totals have it unless it scans.
 //! 7. The outputs are distinct, and steps define them.
 //! 8. A conversion is between sparse tensors of one type, shape and fill.
 //! 9. Levels that are all dense make a strided tensor, so only an output that nothing reads has them.
@@ -16,7 +18,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{
-    Base, Block, Callee, Conversion, Expr, Function, Op, Operand, Program, Statement, Step,
+    Base, Block, Callee, Conversion, Expr, Function, Op, Operand, Output, Program, Statement, Step,
     TensorId,
 };
 use crate::error::{Result, error};
@@ -39,7 +41,7 @@ pub(crate) fn verify(program: &Program) -> Result<()> {
     };
     for (id, function) in program.functions.iter() {
         for expr in program.post_order([function.body]) {
-            verifier.node(expr, Some(function))?;
+            verifier.node(expr, Scope::Function(&function.params))?;
             ensure!(
                 !matches!(program.graph[expr].op, Op::Call(callee) if callee >= id),
                 "{id} recurses"
@@ -67,6 +69,13 @@ pub(crate) fn verify(program: &Program) -> Result<()> {
     Ok(())
 }
 
+/// Where an expression stands, with the types of the parameters there.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Function(&'a [DType]),
+    Step(&'a [DType]),
+}
+
 struct Verifier<'a> {
     program: &'a Program,
     visible: FxHashSet<Operand>,
@@ -88,7 +97,10 @@ impl Verifier<'_> {
     }
 
     fn roots(&self, roots: impl IntoIterator<Item = Expr>) -> Result<()> {
-        self.program.post_order(roots).into_iter().try_for_each(|expr| self.node(expr, None))
+        self.program
+            .post_order(roots)
+            .into_iter()
+            .try_for_each(|expr| self.node(expr, Scope::Step(&[])))
     }
 
     fn block(&mut self, block: &Block) -> Result<()> {
@@ -140,7 +152,21 @@ impl Verifier<'_> {
                 self.extents(requirement.extents)?;
             }
             Step::Define(statement) => {
-                self.roots(program.step_roots(step))?;
+                let combine = statement.fold().map_or(&[][..], |fold| &fold.combine);
+                self.roots(
+                    program.step_roots(step).into_iter().filter(|root| !combine.contains(root)),
+                )?;
+                let params = Vec::from_iter(
+                    combine
+                        .iter()
+                        .copied()
+                        .chain(statement.bodies())
+                        .map(|root| program.dtype(root)),
+                );
+                program
+                    .post_order(combine.iter().copied())
+                    .into_iter()
+                    .try_for_each(|expr| self.node(expr, Scope::Step(&params)))?;
                 self.statement(statement)?;
             }
             Step::Convert(conversion) => self.conversion(conversion)?,
@@ -207,51 +233,82 @@ impl Verifier<'_> {
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
-        let program = self.program;
-        let id = statement.tensor;
-        let (tensor, dtype) = (&program.tensors[id], program.tensors[id].ty.dtype);
-        self.extents(statement.ranges.iter().flat_map(|range| [range.start, range.end]))?;
-        self.extents(tensor.shape.iter().copied())?;
-        let indices: FxHashSet<_> = statement.ranges.iter().map(|range| range.index).collect();
-        ensure!(indices.len() == statement.ranges.len(), "{id} gives an index two ranges");
-        let ranged = |root| program.graph[root].indices.iter().all(|index| indices.contains(index));
-        ensure!(statement.roots().all(ranged), "{id} uses an index that has no range");
-        let target = statement.target.iter().map(|&subscript| program.dtype(subscript));
-        ensure!(target.eq(tensor.shape.iter().map(|_| DType::I64)), "{id} has a wrong target");
-        ensure!(program.dtype(statement.body) == dtype, "{id} and its body differ in type");
-        let base_fits = match statement.base {
-            Base::Fill(value) => {
-                program.dtype(value) == dtype && program.graph[value].indices.is_empty()
-            }
-            Base::Tensor(base) => {
-                let data = &program.tensors[base];
-                self.sees(base) && data.ty.dtype == dtype && data.shape == tensor.shape
-            }
+        let (program, id, mut indices) = (self.program, statement.tensor, FxHashSet::default());
+        let is_ranged = |indices: &FxHashSet<_>, root| {
+            program.graph[root].indices.iter().all(|index| indices.contains(index))
         };
-        ensure!(base_fits, "{id} has a wrong base");
-        if let Some(reducer) = statement.reducer.map(|reducer| &program.functions[reducer]) {
-            let fits = reducer.params[..] == [dtype; 2] && program.dtype(reducer.body) == dtype;
-            ensure!(fits, "{id} has a reducer of another type");
+        for range in &statement.ranges {
+            for bound in [range.start, range.end] {
+                let is_dependent = !program.graph[bound].indices.is_empty();
+                if !(is_dependent
+                    && program.dtype(bound) == DType::I64
+                    && is_ranged(&indices, bound))
+                {
+                    self.extents([bound])?;
+                }
+            }
+            ensure!(indices.insert(range.index), "{id} gives an index two ranges");
         }
-
+        ensure!(
+            statement.roots().all(|root| is_ranged(&indices, root)),
+            "{id} uses an index that has no range"
+        );
+        statement.outputs().try_for_each(|output| self.output(&output))?;
+        let dtypes =
+            Vec::from_iter(statement.tensors().map(|tensor| program.tensors[tensor].ty.dtype));
+        let Some(fold) = statement.fold() else {
+            ensure!(program.dtype(statement.body) == dtypes[0], "{id} and its body differ in type");
+            let fits = |reducer: &Function| {
+                reducer.params[..] == [dtypes[0]; 2] && program.dtype(reducer.body) == dtypes[0]
+            };
+            ensure!(
+                statement.operator().is_none_or(|reducer| fits(&program.functions[reducer])),
+                "{id} has a reducer of another type"
+            );
+            return Ok(());
+        };
+        let totals = Vec::from_iter(fold.combine.iter().map(|&next| program.dtype(next)));
+        ensure!(
+            totals == dtypes || fold.is_scan && totals.len() == dtypes.len(),
+            "{id} has totals of other types"
+        );
+        let is_closed = statement.bodies().map(|body| program.dtype(body)).eq(totals);
+        ensure!(is_closed || !fold.laws.associative, "{id} cannot be associative");
+        ensure!(!statement.ranges.is_empty(), "{id} folds nothing");
         Ok(())
     }
 
-    fn node(&self, expr: Expr, function: Option<&Function>) -> Result<()> {
-        let program = self.program;
+    fn output(&self, &Output { tensor: id, base, ref target, .. }: &Output) -> Result<()> {
+        let (program, tensor) = (self.program, &self.program.tensors[id]);
+        self.extents(tensor.shape.iter().copied())?;
+        let target = target.iter().map(|&subscript| program.dtype(subscript));
+        ensure!(target.eq(tensor.shape.iter().map(|_| DType::I64)), "{id} has a wrong target");
+        let base_fits = match base {
+            Base::Fill(value) => {
+                program.dtype(value) == tensor.ty.dtype && program.graph[value].indices.is_empty()
+            }
+            Base::Tensor(base) => {
+                let data = &program.tensors[base];
+                self.sees(base) && data.ty.dtype == tensor.ty.dtype && data.shape == tensor.shape
+            }
+        };
+        ensure!(base_fits, "{id} has a wrong base");
+        Ok(())
+    }
+
+    fn node(&self, expr: Expr, scope: Scope<'_>) -> Result<()> {
+        let (program, is_in_step) = (self.program, matches!(scope, Scope::Step(_)));
+        let (Scope::Function(params) | Scope::Step(params)) = scope;
         let node = &program.graph[expr];
         let operands: Vec<_> = node.args.iter().map(|&arg| program.dtype(arg)).collect();
         let expected = match node.op {
             Op::Const(_) => vec![],
             Op::Param(at, dtype) => {
-                ensure!(
-                    function.and_then(|function| function.params.get(at)) == Some(&dtype),
-                    "{expr} is unbound"
-                );
+                ensure!(params.get(at) == Some(&dtype), "{expr} is unbound");
                 vec![]
             }
             Op::Index(_) => {
-                ensure!(function.is_none(), "{expr} is an index in a function");
+                ensure!(is_in_step, "{expr} is an index in a function");
                 vec![]
             }
             Op::Extent(tensor, axis) => {
@@ -264,7 +321,7 @@ impl Verifier<'_> {
                 vec![]
             }
             Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => {
-                ensure!(function.is_none() && self.sees(tensor), "{expr} reads {tensor} too early");
+                ensure!(is_in_step && self.sees(tensor), "{expr} reads {tensor} too early");
                 ensure!(
                     !program.tensors[tensor].ty.storage.as_ref().is_some_and(Storage::is_dense),
                     "{expr} reads levels that are all dense"

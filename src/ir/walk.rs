@@ -125,6 +125,11 @@ impl Program {
 
     /// Roughly the number of instructions that evaluating `root` takes.
     pub fn cost(&self, root: Expr) -> u32 {
+        self.cost_of_all(&[root])
+    }
+
+    /// Likewise for several roots, whose common parts count once.
+    pub fn cost_of_all(&self, roots: &[Expr]) -> u32 {
         let cost = |expr| match self.graph[expr].op {
             Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) | Op::Absorbing(_) => 0,
             Op::Prim(prim) => prim.cost(),
@@ -133,7 +138,7 @@ impl Program {
             _ => 1,
         };
         // Subscripts that read nothing are address arithmetic, which is nearly free.
-        let nodes = self.post_order_by([root], |_, node| match node.op.accessed() {
+        let nodes = self.post_order_by(roots.iter().copied(), |_, node| match node.op.accessed() {
             Some(_) if node.args.iter().all(|&arg| !self.graph[arg].reads) => &[],
             _ => &node.args,
         });
@@ -158,15 +163,14 @@ impl Program {
             }
             Step::Call(call) => call.args.iter().copied().chain(shapes(&call.results)).collect(),
             Step::Define(statement) => {
-                let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
-                let data = &self.tensors[statement.tensor];
-                let start = if let Base::Fill(fill) = statement.base { Some(fill) } else { None };
-                let skipped = statement
-                    .sparsity
-                    .iter()
-                    .flat_map(|sparsity| sparsity.gap.into_iter().chain([sparsity.support]));
-                let whole = data.shape.iter().copied().chain(data.fill).chain(start);
-                statement.roots().chain(bounds).chain(whole).chain(skipped).collect()
+                let mut roots: Vec<_> = statement.roots().chain(statement.bounds()).collect();
+                for output in statement.outputs() {
+                    let data = &self.tensors[output.tensor];
+                    let start = if let Base::Fill(fill) = output.base { Some(fill) } else { None };
+                    roots.extend(data.shape.iter().copied().chain(data.fill).chain(start));
+                }
+                roots.extend(statement.sparsity.iter().flat_map(super::Sparsity::roots));
+                roots
             }
         }
     }

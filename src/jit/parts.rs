@@ -1,7 +1,7 @@
 //! The Rust types that a task's values can be taken as.
 
-use crate::ir::resume::Part;
 use crate::runtime::Room;
+use crate::task_frame::Part;
 use crate::tensor::{Element, Tensor};
 
 /// What a [`Task`](crate::Task) yields, returns or holds, as Rust sees it: an [`Element`] for a scalar of that

@@ -10,8 +10,8 @@ use crate::front::stage::Signature;
 use crate::front::trace::function::Function;
 use crate::ir::Argument;
 use crate::ir::interp;
-use crate::ir::resume::Part;
 use crate::runtime::{Frame, Halt, Limits, Resumable, State, kept_key, plain};
+use crate::task_frame::Part;
 use crate::tensor::{Inputs, Key, Source, Tensor, TensorType};
 
 /// A run of a kernel that stops at each `yield`, and gives a `Y` there. See [the manual](crate::manual::tasks).
@@ -244,7 +244,7 @@ impl<Y: Parts> Task<Y> {
             State::Ready => error!(Argument, "the task waits for no value, but is handed {given}")
                 .help("only `let v: T = yield ..` takes one, and the first resume only starts the task"),
             State::Expecting(segment) => {
-                let crate::ir::resume::Expected { parts, place } = &self.own.frame.layout().expected[segment];
+                let crate::task_frame::Expected { parts, place } = &self.own.frame.layout().expected[segment];
                 error!(Argument, "this yield waits for {}, but is handed {given}", shown(parts)).at(place)
             }
         }

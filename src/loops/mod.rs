@@ -1,262 +1,418 @@
-//! The loop IR: where each tensor lives, and the loop nest that computes it.
+//! The loop IR: loops, branches, loads, stores and checks on typed values, in structured SSA form.
 //!
-//! Loops are marked with how they may run, but nothing here knows a vector width or a back end.
-//! Actions run in order, and each one ends with a barrier.
+//! It names nothing in the tensor IR. Addresses and sparse iteration are spelt out, and a user's loop and
+//! a statement's loops are the same thing in it. Lowering gives scalar code whose counted loops carry
+//! [`Mark`]s. The [`passes`] act on the marks, and a back end translates what they leave.
+//!
+//! What only the host can do, such as finding memory, is a step of the [`host`] plan.
 
-mod explain;
+mod builder;
+pub(crate) mod host;
+pub(crate) mod passes;
 mod print;
-mod races;
-mod traversal;
+mod verify;
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub(crate) use builder::{Address, Build, Builder, Sum};
+use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
-pub(crate) use traversal::{Descent, DescentId, Traversal, Writes};
+pub(crate) use verify::{Phase, verify};
 
+use self::host::{HostCall, Launch};
 use crate::error::Place;
-use crate::ir::{
-    self, Args, Call, Conversion, Expr, IndexId, MatrixProduct, Program, Range, Requirement,
-    RoutineId, TensorId,
-};
-use crate::tensor::{Key, Scalar};
+use crate::fault::Fault;
+use crate::limits::with_stack;
+use crate::task_frame::Layout;
+use crate::tensor::{DType, Scalar};
+use crate::world::{Native, Prim};
 
-pub(crate) struct Plan {
-    /// The expressions and tensors. Its steps have become `actions`.
-    pub program: Program,
-    /// For each tensor that a step defines and that has axes. Scalars live in registers.
-    pub homes: FxHashMap<TensorId, Home>,
-    pub actions: Vec<Action>,
-    pub routines: Vec<(RoutineId, Body)>,
-    /// The keys of the call's outputs.
-    pub outputs: Vec<Key>,
-    /// For a task, whose actions are all segments: its frame, and the words that it needs on the stack.
-    pub task: Option<(std::sync::Arc<crate::ir::resume::Layout>, usize)>,
+pub(crate) struct Module {
+    /// The routines, and then the entry.
+    pub functions: Vec<Function>,
+    /// That of a task.
+    pub frame: Option<Arc<Layout>>,
+    /// The most instructions that any later form of it may have.
+    pub size_limit: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Home {
-    /// The caller's output at this position.
-    Output(usize),
-    /// Memory from the call's pool, which other tensors use before and after.
-    Scratch,
-    /// Memory from the pool for only the current tile along an axis, in each thread.
-    Tile(usize),
-    /// The memory of a tensor that is no longer needed.
-    InPlace(TensorId),
-    /// Memory from the pool that comes across the edge of a block or a call, and is given up there.
-    Passed,
+pub(crate) struct Function {
+    pub name: String,
+    pub role: Role,
+    pub values: PrimaryMap<Value, ValueData>,
+    /// Its parameters and results are those of the function.
+    pub body: Block,
 }
 
-/// Actions, and the values that they end with. No scalar among those reads a tensor with axes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// Takes three words. A kernel's are its arrays of input and output descriptors. A task's are the
+    /// addresses of its frame's words, of its slots, and of the room for the scalars that it yields.
+    Entry,
+    /// An entry that takes scalars and gives one.
+    Formula,
+    /// What a [`Kind::Call`] with this number calls.
+    Routine(usize),
+}
+
+/// A scalar or a vector. Addresses are `i64`, and are called words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub lanes: usize,
+}
+
+impl Type {
+    pub const WORD: Type = Type::scalar(DType::I64);
+
+    pub const fn scalar(dtype: DType) -> Type {
+        Type { dtype, lanes: 1 }
+    }
+
+    pub fn with(self, dtype: DType) -> Type {
+        Type { dtype, ..self }
+    }
+
+    pub fn is_vector(self) -> bool {
+        self.lanes > 1
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Value(u32);
+entity_impl!(Value, "v");
+
+pub(crate) type Values = SmallVec<[Value; 4]>;
+
+pub(crate) struct ValueData {
+    pub ty: Type,
+    /// How many blocks deep it is defined.
+    pub depth: usize,
+    pub origin: Origin,
+}
+
+pub(crate) enum Origin {
+    /// A scalar, which needs no instruction.
+    Constant(Scalar),
+    /// Defined by an [`Inst::Let`].
+    Computed(Op, Values),
+    /// A parameter of a block, or a result of a step.
+    Bound,
+}
+
+/// An operation without effects. A scalar operand of a vector operation counts for every lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    /// It has the interpreter's meaning, but cannot fail: an integer divisor has been checked, and
+    /// an integer power is a [`Kind::Native`].
+    Prim(Prim),
+    /// To the value's type, as Rust's `as` does.
+    Cast,
+    /// `a * b + c`, which may be rounded once or twice.
+    MulAdd,
+    Select,
+    /// The sum of a counter and its step. It is neither shared nor moved, so that it can take the counter's place.
+    Advance,
+    /// A word, shifted right by less than 64 bits, with zeros coming in.
+    ShiftDown,
+    /// The number of the lowest bit that is set in a word that is not 0.
+    LowestBit,
+    /// Operands: an address, and a mask if the access has one.
+    Load(Access, Stability),
+    /// The number of the chunk of a [`Launch`] that is running.
+    Chunk,
+
+    Splat,
+    /// Each lane's number, times this.
+    Iota(i64),
+    /// Whether a mask has a lane set.
+    Any,
+    /// Lane 0.
+    First,
+    /// Exchanges each lane with the one whose number differs in this bit.
+    Swap(usize),
+    /// The first operand, but for this lane of the second.
+    Blend(usize),
+    /// The low or the high half of the lanes.
+    Half(usize),
+    /// Loads eight bytes that lie so far apart, and reads the bytes between them too.
+    Pick(Access, u8),
+    /// The product of 64-bit lanes whose values all fit this 32-bit type.
+    MulHalves(DType),
+}
+
+/// The strides of an [`Op::Pick`]: four of its bytes lie within 16, and eight span at least as many.
+pub(crate) const PICKED_STRIDES: std::ops::RangeInclusive<i64> = 3..=5;
+
+/// How operands make an address. They are an array and terms, and the element is the sum of the terms.
+/// After the passes, there is exactly one term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    /// Bytes to add.
+    pub offset: i32,
+    /// Whether a last operand says which lanes take part.
+    pub is_masked: bool,
+}
+
+/// How freely a load may be moved or shared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Stability {
+    /// The memory does not change in this nest, and the address is valid wherever its terms are defined.
+    Proven,
+    /// The memory does not change in this nest, but the address is valid only here.
+    Guarded,
+    Changing,
+}
+
 #[derive(Default)]
-pub(crate) struct Body {
-    pub actions: Vec<Action>,
-    pub results: Vec<Expr>,
+pub(crate) struct Block {
+    pub params: Values,
+    pub insts: Vec<Inst>,
+    pub results: Values,
 }
 
-pub(crate) enum Action {
-    Require(Requirement),
-    /// Checks a range's bounds against the limit on extents.
-    Limit(Range, Place),
-    /// Gives a tensor its memory.
-    Acquire(TensorId, Place),
-    /// Returns a tensor's memory to the pool.
-    Release(TensorId),
-    /// Computes a scalar that needs no loop.
-    Scalar(TensorId, Expr),
-    /// Writes one element, after checking its subscripts.
-    Store {
-        tensor: TensorId,
-        target: Args,
-        value: Expr,
-        place: Place,
-    },
-    /// Copies a sparse tensor into another format.
-    Convert(Conversion),
-    /// Runs one nest, or several tile by tile along their `split` indices.
-    Run(Vec<Nest>),
-    Branch {
-        test: Expr,
-        arms: [Body; 2],
-        results: Vec<TensorId>,
-    },
-    /// A loop whose own block is empty, and its body.
-    Repeat(ir::Loop, Body),
+pub(crate) enum Inst {
+    Let(Value),
+    Step(Box<Step>),
+}
+
+/// Whatever has an effect, or holds blocks.
+pub(crate) struct Step {
+    pub kind: Kind,
+    pub args: Values,
+    pub blocks: Vec<Block>,
+    pub results: Values,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    /// Operands: the value, and an address.
+    Store(Access, Caching),
+    /// Operands: whether it fails, and the values of the fault.
+    Check(Fault, Place),
+    /// Fails if the call has been told to stop.
+    Poll(Place),
+    /// Asks for the line at an address, which need not exist. It holds the size of an element.
+    Prefetch(Access, u8),
+    /// Orders the stores that went around the caches before whatever follows.
+    Fence,
+    /// Leaves the entry of a task with a status.
+    Return(u32),
+    /// Calls a function written in Rust.
+    Native(Arc<Native>, Place),
     Call(Call),
-    /// What a task does between two points at which it may go different ways.
-    Segment(crate::ir::resume::Ports, Body),
+    Host(HostCall),
+
+    /// Runs the first block if its operand holds, and else the second. Its results are that block's.
+    If(Likelihood),
+    /// Runs its block while all the tests hold. The block's parameters start as the operands, and become
+    /// the block's results. The step's results are their last values.
+    While(Tests),
+    /// Like `While`, for each value of a counter. Its first two operands are the range, and the counter
+    /// is the block's first parameter. None is left after the passes.
+    For(For),
+    /// Runs its block once. Loads that rely on unchanging memory stay inside. It holds the name of the result.
+    Nest(Arc<str>),
+    /// Runs its block once, with the address of so many bytes of the stack.
+    Local(usize),
+    /// Runs its block for each lane, with that lane's number and its part of each operand. The block's
+    /// results make the lanes of the step's.
+    EachLane(usize),
+    /// The step of a scan. Its block takes the operands, which are totals and then elements, and gives the next totals.
+    Accumulate,
+    Launch(Launch),
 }
 
-impl Action {
-    pub fn bodies(&self) -> &[Body] {
-        match self {
-            Action::Branch { arms, .. } => arms,
-            Action::Repeat(_, body) | Action::Segment(_, body) => std::slice::from_ref(body),
-            _ => &[],
-        }
-    }
-
-    /// Whether `test` holds of the action, or of one in it.
-    pub fn any(&self, test: &impl Fn(&Action) -> bool) -> bool {
-        test(self)
-            || self.bodies().iter().flat_map(|body| &body.actions).any(|inner| inner.any(test))
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Caching {
+    Cached,
+    /// A whole, aligned vector goes around the caches. A [`Kind::Fence`] must follow.
+    Streamed,
 }
 
-/// The loops of one statement.
-pub(crate) struct Nest {
-    pub tensor: TensorId,
-    pub ranges: Vec<Range>,
-    /// Outermost first.
-    pub loops: Vec<Loop>,
-    /// The loops from here on only reduce, into an accumulator that is stored after them.
-    pub fold_depth: usize,
-    pub target: Args,
-    /// The value to store. With a reduction, the next accumulator, from the last in parameter 0.
-    pub body: Expr,
-    pub reduction: Option<Reduction>,
-    /// Set if the nest meets a sparse tensor, or skips points.
-    pub traversal: Option<Traversal>,
-    /// How each axis of each access is kept in range.
-    pub bounds: FxHashMap<Expr, Bounds>,
-    pub target_bounds: Bounds,
-    /// Whether the target's bounds hold only if no range is empty, so that the nest must not
-    /// run otherwise.
-    pub needs_points: bool,
-    /// The index whose range threads may share out. For a scalar, each share gives a partial
-    /// result, and these are combined in order.
-    pub split: Option<IndexId>,
-    /// Whether each share but the first reduces into a copy of the target of its own, which starts
-    /// as the identity. The copies are combined into the target in order.
-    pub has_copies: bool,
-    /// Whether each access is at all the indices, the innermost adjacent, so that the loops can run as one
-    /// where the strides leave no gaps.
-    pub is_flat: bool,
-    /// Set if the library's matrix product can stand in for the loops.
-    pub product: Option<MatrixProduct>,
-    /// Whether a multiplication and an addition may be fused.
-    pub contracts: bool,
-    /// Roughly the instructions for one point.
-    pub cost: u32,
+/// How often the first arm of a branch is taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Likelihood {
+    Usual,
+    Rare,
+}
+
+/// A condition of a loop, on the parameters of its block and on values from before it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Test {
+    Below(Value, Value),
+    Holds(Value),
+}
+
+pub(crate) type Tests = SmallVec<[Test; 2]>;
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub routine: usize,
+    pub mode: CallMode,
     pub place: Place,
 }
 
-pub(crate) struct Reduction {
-    /// What the accumulator starts from. `None` is the element already in memory.
-    pub start: Option<Expr>,
-    /// What the sum of the innermost loops is multiplied by, before it is added to the start.
-    pub factor: Option<Expr>,
-    /// Joins two partial results, which are parameters 0 and 1.
-    pub combine: Expr,
-    /// The identity, if the elements may be regrouped.
-    pub identity: Option<Scalar>,
-    /// Whether long runs are summed in blocks, to keep rounding errors from piling up.
-    pub blocked: bool,
-    /// Whether the elements may be combined in any order.
-    pub reorders: bool,
-    /// A value that the accumulator never leaves, so that the loops may end there.
-    pub exit: Option<Scalar>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Loop {
-    pub index: IndexId,
-    pub kind: LoopKind,
-    /// Whether it leaves out the iterations at which the support cannot hold.
-    pub skips: bool,
-    /// The accumulator in parameter 0, after as many skipped iterations as parameter 1 says.
-    pub gap: Option<Expr>,
-}
-
-impl Loop {
-    pub fn new(index: IndexId, kind: LoopKind) -> Loop {
-        Loop { index, kind, skips: false, gap: None }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum LoopKind {
-    Serial,
-    /// Steps through blocks of this size, which a later loop over the same index walks. It
-    /// runs at least once.
-    Block(i64),
-    /// Runs this many iterations through the inner loops together.
-    Jam(usize),
-    /// Runs iterations in vector lanes, with this many vectors through the inner loops together.
-    Vector(usize),
-    /// Steps through sparse levels.
-    Merge(Stretch),
-}
-
-/// What a loop through runs does with a stretch of equal iterations.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stretch {
-    /// It takes them one by one.
+#[derive(Clone)]
+pub(crate) enum CallMode {
+    Plain,
+    /// From inside a nest, whose chunk and workspaces the callee must leave alone.
     Apart,
-    /// It takes one. This combines parameter 0 with as many of parameter 1 as parameter 2 says.
-    Fold(Expr),
-    /// It takes one, and writes a run.
-    Write,
+    /// Within the limits on time, depth and stack. The fault is that for going too deep.
+    Recursive(Fault),
 }
 
-pub(crate) type Bounds = SmallVec<[Bound; 4]>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Bound {
-    Proven,
-    /// Affine, and checked at its extremes before the nest.
-    Hoisted,
-    /// Affine, and tested at each point outside the interior of the vector loop.
-    Edge,
-    /// Tested at each point.
-    Each,
+#[derive(Clone)]
+pub(crate) struct For {
+    pub mark: Mark,
+    /// The cost of the innermost body.
+    pub body_cost: u32,
+    /// The cost of one iteration with all its loops written out, if they can be.
+    pub written_out_cost: Option<usize>,
 }
 
-impl Nest {
-    /// The reads and then the target, each with how its subscripts are kept in range.
-    pub fn bounded_accesses<'a>(
-        &'a self,
-        program: &'a Program,
-    ) -> impl Iterator<Item = (TensorId, &'a [Expr], &'a [Bound], &'a Place)> {
-        let mut reads: Vec<_> = self.bounds.iter().collect();
-        reads.sort_by_key(|read| read.0);
-        let reads = reads.into_iter().filter_map(|(&access, bounds)| {
-            let node = &program.graph[access];
-            Some((node.op.accessed()?, node.subscripts(), &bounds[..], program.graph.place(access)))
+/// How the iterations of a counted loop may run.
+#[derive(Clone)]
+pub(crate) enum Mark {
+    Serial,
+    /// This many at a time, one after another.
+    Unrolled(usize),
+    /// This many go through the inner loops together. The iterations are independent.
+    Jammed(usize),
+    /// In vector lanes, where that pays.
+    Vector(Vector),
+}
+
+#[derive(Clone)]
+pub(crate) struct Vector {
+    /// The vectors that go through the inner loops together.
+    pub copies: usize,
+    pub carry: Carry,
+    /// Whether the result is large enough to be stored around the caches, if it ever may be.
+    pub streams: Option<Value>,
+    /// Whether the operands are large enough to be prefetched, if they ever may be.
+    pub prefetches: Option<Value>,
+}
+
+/// What passes from one iteration of a vector loop to the next.
+#[derive(Clone)]
+pub(crate) enum Carry {
+    Nothing,
+    /// Totals with these identities, to which the iterations may add in any order. A second block
+    /// takes two sets of totals, and gives their combination.
+    Reduction(SmallVec<[Scalar; 2]>),
+    /// The results of the block's one [`Kind::Accumulate`], whose operator is associative and commutative.
+    Scan,
+}
+
+impl Test {
+    pub fn operands(self) -> [Value; 2] {
+        match self {
+            Test::Below(a, b) => [a, b],
+            Test::Holds(flag) => [flag; 2],
+        }
+    }
+}
+
+impl Step {
+    /// The values that its kind holds.
+    pub fn controls(&self) -> Values {
+        match &self.kind {
+            Kind::While(tests) => tests.iter().flat_map(|test| test.operands()).collect(),
+            Kind::For(For { mark: Mark::Vector(vector), .. }) => {
+                vector.streams.into_iter().chain(vector.prefetches).collect()
+            }
+            _ => Values::new(),
+        }
+    }
+
+    /// For a loop: its operands that are carried, and the parameters that carry them.
+    pub fn carried(&self) -> Option<(&[Value], &[Value])> {
+        match self.kind {
+            Kind::While(_) => Some((&self.args, &self.blocks[0].params)),
+            Kind::For(_) => Some((&self.args[2..], &self.blocks[0].params[1..])),
+            _ => None,
+        }
+    }
+}
+
+impl Block {
+    /// Visits its instructions and those in its steps, each before those that it holds.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Inst)) {
+        for inst in &self.insts {
+            visit(inst);
+            if let Inst::Step(step) = inst {
+                step.blocks.iter().for_each(|block| with_stack(|| block.walk(visit)));
+            }
+        }
+    }
+
+    /// Its steps, leaving aside those that they hold.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.insts.iter().filter_map(|inst| match inst {
+            Inst::Step(step) => Some(&**step),
+            Inst::Let(_) => None,
+        })
+    }
+}
+
+impl Function {
+    pub fn ty(&self, value: Value) -> Type {
+        self.values[value].ty
+    }
+
+    pub fn constant(&self, value: Value) -> Option<Scalar> {
+        if let Origin::Constant(scalar) = self.values[value].origin { Some(scalar) } else { None }
+    }
+
+    /// The bits of a constant that is no float, extended as its type asks.
+    pub fn integer(&self, value: Value) -> Option<i64> {
+        let constant = self.constant(value)?;
+        (!constant.dtype().is_float()).then(|| constant.to_i128() as i64)
+    }
+
+    pub fn computed(&self, value: Value) -> Option<(Op, &[Value])> {
+        if let Origin::Computed(op, args) = &self.values[value].origin {
+            Some((*op, args))
+        } else {
+            None
+        }
+    }
+
+    /// The operation and the operands of an [`Inst::Let`].
+    pub fn operation(&self, value: Value) -> (Op, &[Value]) {
+        self.computed(value).expect("a `Let` defines a computed value")
+    }
+
+    /// The values that a block uses and does not define, in the order of their first use. Constants are left out.
+    pub fn free_values(&self, block: &Block) -> Vec<Value> {
+        let (mut used, mut seen) = (Vec::new(), FxHashSet::from_iter(block.params.iter().copied()));
+        block.walk(&mut |inst| match inst {
+            Inst::Let(value) => {
+                used.extend(self.operation(*value).1);
+                seen.insert(*value);
+            }
+            Inst::Step(step) => {
+                used.extend(step.args.iter().chain(&step.controls()));
+                used.extend(step.blocks.iter().flat_map(|inner| &inner.results));
+                seen.extend(
+                    step.blocks.iter().flat_map(|inner| &inner.params).chain(&step.results),
+                );
+            }
         });
-        reads.chain([(self.tensor, &self.target[..], &self.target_bounds[..], &self.place)])
+        used.extend(&block.results);
+        used.retain(|&value| self.constant(value).is_none() && seen.insert(value));
+        used
     }
+}
 
-    pub fn vector_index(&self) -> Option<IndexId> {
-        self.loops
-            .iter()
-            .find(|each| matches!(each.kind, LoopKind::Vector(_)))
-            .map(|each| each.index)
-    }
-
-    /// The accesses of its body and then its target, each with its subscripts.
-    pub fn accesses<'a>(
-        &'a self,
-        program: &'a Program,
-    ) -> impl Iterator<Item = (TensorId, &'a [Expr])> {
-        let reads = program.accesses([self.body]).into_iter();
-        reads
-            .map(|(read, tensor)| (tensor, program.graph[read].subscripts()))
-            .chain([(self.tensor, &self.target[..])])
-    }
-
-    /// The expressions that the nest evaluates.
-    pub fn roots(&self) -> impl Iterator<Item = Expr> + '_ {
-        let start = self
-            .reduction
-            .iter()
-            .flat_map(|reduction| reduction.start.into_iter().chain(reduction.factor));
-        let support = self.traversal.as_ref().map(|traversal| traversal.support);
-        let gaps = self.loops.iter().filter_map(|each| each.gap);
-        self.target.iter().copied().chain([self.body]).chain(start).chain(support).chain(gaps)
-    }
-
-    /// How a sparse result is written.
-    pub fn writes(&self) -> Option<&Writes> {
-        self.traversal.as_ref()?.writes.as_ref()
+impl Mark {
+    /// How many iterations or vectors go through the body together, if any may.
+    pub fn copies(&self) -> Option<usize> {
+        match self {
+            Mark::Serial | Mark::Unrolled(_) => None,
+            Mark::Jammed(copies) | Mark::Vector(Vector { copies, .. }) => Some(*copies),
+        }
     }
 }

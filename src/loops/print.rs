@@ -2,213 +2,167 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Body, Bound, Descent, Home, LoopKind, Nest, Plan, Stretch};
+use super::{
+    Access, Block, Caching, Carry, Function, Inst, Kind, Likelihood, Mark, Module, Op, Step, Test,
+    Type, Value,
+};
 use crate::error::list;
-use crate::ir::{Callee, Conversion, Expr, Requirement, TensorId};
-use crate::tensor::Level;
+use crate::limits::with_stack;
 
-impl Plan {
-    fn print_home(&self, f: &mut Formatter<'_>, tensor: TensorId) -> fmt::Result {
-        write!(
-            f,
-            "buffer {}: {} ",
-            self.program.tensor_label(tensor),
-            self.program.shape_text(tensor)
-        )?;
-        match self.homes[&tensor] {
-            Home::Output(position) => writeln!(f, "in output {position}"),
-            Home::Scratch => writeln!(f, "in scratch"),
-            Home::Tile(axis) => writeln!(f, "as one tile along axis {axis}"),
-            Home::InPlace(old) => writeln!(f, "in place of {}", self.program.tensor_label(old)),
-            Home::Passed => writeln!(f, "passed"),
+impl Display for Type {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.is_vector() {
+            write!(f, "{}x{}", self.dtype, self.lanes)
+        } else {
+            self.dtype.fmt(f)
         }
     }
+}
 
-    fn merge_text(&self, nest: &Nest, depth: usize, takes_runs: bool) -> String {
-        let descents = nest.traversal.iter().flat_map(|traversal| traversal.descents.values());
-        let is_sparse = |descent: &Descent| {
-            let storage = self.program.tensors[descent.tensor].ty.storage.as_ref();
-            storage.is_some_and(|storage| storage.tiers[descent.level].level != Level::Dense)
-        };
-        let levels = descents
-            .filter(|descent| descent.depth == depth + 1 && is_sparse(descent))
-            .map(|descent| {
-                let verb = match descent.steps {
-                    true if takes_runs => "runs of",
-                    true => "steps",
-                    false => "searches",
+impl Display for Mark {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Mark::Serial => f.write_str("serial"),
+            Mark::Unrolled(copies) => write!(f, "unrolled x{copies}"),
+            Mark::Jammed(copies) => write!(f, "jam {copies}"),
+            Mark::Vector(vector) => {
+                let carry = match vector.carry {
+                    Carry::Nothing => "",
+                    Carry::Reduction(_) => ", reduction",
+                    Carry::Scan => ", scan",
                 };
-                format!(
-                    "{verb} {} level {}",
-                    self.program.tensor_label(descent.tensor),
-                    descent.level
-                )
-            });
-        list(["merge".into()].into_iter().chain(levels))
+                write!(f, "vector x{}{carry}", vector.copies)
+            }
+        }
+    }
+}
+
+fn lower_case(item: impl fmt::Debug) -> String {
+    format!("{item:?}").to_lowercase()
+}
+
+impl Function {
+    fn operand(&self, value: Value) -> String {
+        self.constant(value).map_or(value.to_string(), |constant| constant.to_string())
     }
 
-    fn print_nest(
-        &self,
-        f: &mut Formatter<'_>,
-        nest: &Nest,
-        mut indent: String,
-        tiled: bool,
-    ) -> fmt::Result {
-        let program = &self.program;
-        let mut lines = String::new();
-        let target = program.render(&nest.target, &indent, &mut lines);
-        let target = format!("{}[{}]", program.tensor_label(nest.tensor), list(target));
-        f.write_str(&lines)?;
-        if nest.product.is_some() {
-            writeln!(f, "{indent}matrix product if large, else")?;
-        }
-        if let Some(traversal) =
-            nest.traversal.as_ref().filter(|own| program.as_const(own.support).is_none())
-        {
-            writeln!(f, "{indent}where {}", program.extent_text(traversal.support))?;
-        }
-        for depth in 0..=nest.loops.len() {
-            if let Some(writes) =
-                nest.writes().filter(|writes| writes.has_workspace() && writes.ordered == depth)
-            {
-                writeln!(
-                    f,
-                    "{indent}in a {} workspace",
-                    if writes.is_spread { "dense" } else { "hashed" }
-                )?;
-            }
-            if let Some(reduction) = nest.reduction.as_ref().filter(|_| depth == nest.fold_depth) {
-                let start =
-                    reduction.start.map_or(target.clone(), |start| program.extent_text(start));
-                match reduction.factor.map(|factor| program.extent_text(factor)) {
-                    Some(factor) => {
-                        writeln!(f, "{indent}{target} = {start} + {factor} * fold $0 from 0")?
-                    }
-                    None => writeln!(f, "{indent}{target} = fold $0 from {start}")?,
-                }
-                indent += "  ";
-            }
-            let Some(each) = nest.loops.get(depth) else { break };
-            let kind = match each.kind {
-                LoopKind::Serial => "serial".into(),
-                LoopKind::Block(size) => format!("blocks of {size}"),
-                LoopKind::Jam(count) => format!("jam {count}"),
-                LoopKind::Vector(count) => format!("vector x{count}"),
-                LoopKind::Merge(stretch) => self.merge_text(nest, depth, stretch != Stretch::Apart),
-            };
-            let range = match nest.ranges.iter().find(|range| range.index == each.index) {
-                Some(&range) if !tiled || nest.split != Some(each.index) => {
-                    program.range_text(range)
-                }
-                _ => format!("{} in tile", program.indices[each.index]),
-            };
-            let parallel = match !tiled && nest.split == Some(each.index) {
-                true if nest.has_copies => "parallel into copies, ",
-                true => "parallel, ",
-                false => "",
-            };
-            let skips = match (each.skips, each.gap) {
-                (_, Some(_)) => ", folds gaps",
-                (true, _) => ", skips",
-                _ => "",
-            };
-            writeln!(f, "{indent}for {range} ({parallel}{kind}{skips})")?;
-            indent += "  ";
-        }
-        lines.clear();
-        let body = program.render(&[nest.body], &indent, &mut lines).remove(0);
-        let checks = nest.bounds.values().chain([&nest.target_bounds]).flatten();
-        let checked = checks.filter(|bound| matches!(bound, Bound::Edge | Bound::Each)).count();
-        let note = if checked > 0 {
-            format!("  // subscripts tested here: {checked}")
+    fn operands(&self, values: &[Value]) -> String {
+        list(values.iter().map(|&value| self.operand(value)))
+    }
+
+    fn declarations(&self, values: &[Value]) -> String {
+        list(values.iter().map(|&value| format!("{value}: {}", self.ty(value))))
+    }
+
+    fn address(&self, access: Access, args: &[Value]) -> String {
+        let (terms, mask) = args[1..].split_at(args.len() - 1 - usize::from(access.is_masked));
+        let terms: Vec<_> = terms.iter().map(|&term| self.operand(term)).collect();
+        let offset =
+            if access.offset == 0 { String::new() } else { format!(" {:+} bytes", access.offset) };
+        let mask = if access.is_masked {
+            format!(" under {}", self.operands(mask))
         } else {
             String::new()
         };
-        let left = if nest.reduction.is_some() { "$0" } else { &target };
-        writeln!(f, "{lines}{indent}{left} = {body}{note}")
-    }
-}
-
-impl Plan {
-    fn print_body(&self, f: &mut Formatter<'_>, body: &Body, indent: &str) -> fmt::Result {
-        let indent = format!("{indent}  ");
-        body.actions.iter().try_for_each(|action| self.print_action(f, action, &indent))?;
-        writeln!(f, "{indent}give {}", self.program.texts(&body.results))
+        format!("{}[{}]{offset}{mask}", self.operand(args[0]), terms.join(" + "))
     }
 
-    fn print_action(&self, f: &mut Formatter<'_>, action: &Action, indent: &str) -> fmt::Result {
-        let program = &self.program;
-        let (label, text) = (
-            |tensor: &TensorId| program.tensor_label(*tensor),
-            |expr: &Expr| program.extent_text(*expr),
-        );
-        if !matches!(action, Action::Run(nests) if nests.len() == 1) {
-            f.write_str(indent)?;
+    fn operation_text(&self, value: Value) -> String {
+        match self.operation(value) {
+            (Op::Load(access, _), args) => format!("load {}", self.address(access, args)),
+            (Op::Pick(access, stride), args) => {
+                format!("pick({stride}) {}", self.address(access, args))
+            }
+            (Op::Prim(prim), args) => format!("{prim} {}", self.operands(args)),
+            (op, args) => format!("{} {}", lower_case(op), self.operands(args)),
         }
-        match action {
-            Action::Require(Requirement { extents: [a, b], .. }) => {
-                writeln!(f, "require {} == {}", text(a), text(b))
+    }
+
+    fn step_text(&self, Step { kind, args, .. }: &Step) -> String {
+        let all = self.operands(args);
+        let test = |test: &Test| match *test {
+            Test::Below(a, b) => format!("{} < {}", self.operand(a), self.operand(b)),
+            Test::Holds(flag) => self.operand(flag),
+        };
+        let from = |initial: &[Value]| {
+            if initial.is_empty() {
+                String::new()
+            } else {
+                format!(" from {}", self.operands(initial))
             }
-            Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range)),
-            Action::Acquire(tensor, _) => self.print_home(f, *tensor),
-            Action::Release(tensor) => writeln!(f, "release {}", label(tensor)),
-            Action::Convert(Conversion { tensor, source, .. }) => {
-                writeln!(f, "convert {} to {}", label(source), label(tensor))
+        };
+        match kind {
+            Kind::Store(access, caching) => {
+                let verb = if *caching == Caching::Streamed { "stream" } else { "store" };
+                format!("{verb} {} to {}", self.operand(args[0]), self.address(*access, &args[1..]))
             }
-            Action::Scalar(tensor, value) => writeln!(f, "{} = {}", label(tensor), text(value)),
-            Action::Store { tensor, target, value, .. } => {
-                writeln!(f, "{}[{}] = {}", label(tensor), program.texts(target), text(value))
+            Kind::Check(..) => format!("fail if {}", self.operand(args[0])),
+            Kind::Poll(_) => "poll".into(),
+            Kind::Prefetch(access, _) => format!("prefetch {}", self.address(*access, args)),
+            Kind::Fence => "fence".into(),
+            Kind::Return(status) => format!("return {status}"),
+            Kind::Native(native, _) => format!("native {:?}({all})", native.name),
+            Kind::Call(call) => format!("call routine {}({all})", call.routine),
+            Kind::Host(call) => format!("host {}({all})", lower_case(call.service)),
+            Kind::If(Likelihood::Usual) => format!("if {all}"),
+            Kind::If(Likelihood::Rare) => format!("if rarely {all}"),
+            Kind::While(tests) => format!("while {}{}", list(tests.iter().map(test)), from(args)),
+            Kind::For(each) => {
+                let [start, end] = [args[0], args[1]].map(|bound| self.operand(bound));
+                format!("for {start}..{end} ({}){}", each.mark, from(&args[2..]))
             }
-            Action::Run(nests) if nests.len() == 1 => {
-                self.print_nest(f, &nests[0], indent.into(), false)
-            }
-            Action::Run(nests) => {
-                writeln!(f, "for each tile (parallel)")?;
-                nests
-                    .iter()
-                    .try_for_each(|nest| self.print_nest(f, nest, format!("{indent}  "), true))
-            }
-            Action::Segment(ports, body) => {
-                writeln!(
-                    f,
-                    "segment, to {:?}",
-                    Vec::from_iter(ports.leaps.iter().map(|leap| leap.next))
-                )?;
-                self.print_body(f, body, indent)
-            }
-            Action::Branch { test, arms, results } => {
-                writeln!(f, "({}) = if {}", list(results.iter().map(label)), text(test))?;
-                self.print_body(f, &arms[0], indent)?;
-                writeln!(f, "{indent}else")?;
-                self.print_body(f, &arms[1], indent)
-            }
-            Action::Repeat(own, body) => {
-                let (carried, [start, end]) =
-                    (list(own.carried.iter().map(label)), own.range.each_ref().map(text));
-                let kind = if own.is_conditional { "while" } else { "loop" };
-                writeln!(
-                    f,
-                    "({carried}) = {kind} {} in {start}..{end} from ({})",
-                    label(&own.counter),
-                    program.texts(&own.initial)
-                )?;
-                self.print_body(f, body, indent)
-            }
-            Action::Call(call) => {
-                let (results, callee) =
-                    (list(call.results.iter().map(label)), program.callee_label(call.callee));
-                writeln!(f, "({results}) = call {callee}({})", program.texts(&call.args))
+            Kind::Nest(name) => format!("nest {name:?}"),
+            Kind::Local(bytes) => format!("local {bytes} bytes"),
+            Kind::EachLane(lanes) => format!("each of {lanes} lanes of {all}"),
+            Kind::Accumulate => format!("accumulate {all}"),
+            Kind::Launch(launch) => {
+                format!("launch {:?} (shared: {}) {all}", launch.name, lower_case(launch.sharing))
             }
         }
     }
+
+    /// Prints a block after the text of its step, without the end of its last line.
+    fn print_block(&self, f: &mut Formatter<'_>, block: &Block, indent: &str) -> fmt::Result {
+        if !block.params.is_empty() {
+            write!(f, " |{}|", self.declarations(&block.params))?;
+        }
+        if block.insts.is_empty() && block.results.is_empty() {
+            return f.write_str(" {}");
+        }
+        writeln!(f, " {{")?;
+        let inner = format!("{indent}  ");
+        for inst in &block.insts {
+            f.write_str(&inner)?;
+            match inst {
+                Inst::Let(value) => {
+                    write!(f, "{} = {}", self.declarations(&[*value]), self.operation_text(*value))?
+                }
+                Inst::Step(step) => {
+                    if !step.results.is_empty() {
+                        write!(f, "{} = ", self.declarations(&step.results))?;
+                    }
+                    f.write_str(&self.step_text(step))?;
+                    with_stack(|| {
+                        step.blocks.iter().try_for_each(|block| self.print_block(f, block, &inner))
+                    })?;
+                }
+            }
+            writeln!(f)?;
+        }
+        if !block.results.is_empty() {
+            writeln!(f, "{inner}give {}", self.operands(&block.results))?;
+        }
+        write!(f, "{indent}}}")
+    }
 }
 
-impl Display for Plan {
+impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (routine, body) in &self.routines {
-            writeln!(f, "routine {}", self.program.callee_label(Callee::Routine(*routine)))?;
-            self.print_body(f, body, "")?;
+        for function in &self.functions {
+            write!(f, "{} {:?}", lower_case(function.role), function.name)?;
+            function.print_block(f, &function.body, "")?;
+            writeln!(f)?;
         }
-        self.actions.iter().try_for_each(|action| self.print_action(f, action, ""))
+        Ok(())
     }
 }

@@ -57,7 +57,7 @@ pub(super) struct Context {
 
 /// What a context passes to those that serve parts of its call, on any thread.
 #[derive(Clone, Copy)]
-pub(super) struct Heritage {
+pub(super) struct InheritedContext {
     imports: *const usize,
     watch: *const Watch,
     depth: usize,
@@ -68,9 +68,9 @@ pub(super) struct Heritage {
 
 // SAFETY: the table and the inputs are only read, and every kind of input is `Sync`. The watch and
 // the account are atomic. The outputs are used under a lock, while their own context waits.
-unsafe impl Sync for Heritage {}
+unsafe impl Sync for InheritedContext {}
 
-impl Heritage {
+impl InheritedContext {
     pub fn context(&self, parallel: bool) -> Context {
         let mut context = Context::new(self.imports, parallel);
         (context.header.watch, context.header.depth) = (self.watch, self.depth);
@@ -115,7 +115,7 @@ impl Context {
         unsafe {
             write_fields!((*own).header, Header {
                 imports: imports, watch: &UNLIMITED, stack_floor: usize::MAX, unopened: unopened, depth: 0,
-                fault: [0; 2], share: 0; status
+                fault: [0; 2], chunk: 0; status
             });
         }
     }
@@ -128,7 +128,7 @@ impl Context {
     pub unsafe fn open<'a>(own: *mut Context, parallel: bool) -> &'a mut Context {
         // SAFETY: as the caller promises.
         unsafe {
-            write_fields!((*own).header, Header { unopened: 0, status: 0; imports watch stack_floor depth fault share });
+            write_fields!((*own).header, Header { unopened: 0, status: 0; imports watch stack_floor depth fault chunk });
             write_fields!((*own), Context {
                 descriptors: ptr::null_mut(), scratch: None, error: None, account: None, parallel: parallel,
                 sources: None, sinks: None; header
@@ -154,9 +154,9 @@ impl Context {
         Ok(result)
     }
 
-    pub fn heritage(&self) -> Heritage {
+    pub fn inherited(&self) -> InheritedContext {
         let Header { imports, watch, depth, .. } = self.header;
-        Heritage {
+        InheritedContext {
             imports,
             watch,
             depth,

@@ -15,7 +15,7 @@ const PAGE: usize = 4096;
 
 pub(crate) struct Executable {
     pub signature: Signature,
-    pub(super) frame: Option<Arc<crate::ir::resume::Layout>>,
+    pub(super) frame: Option<Arc<crate::task_frame::Layout>>,
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
     pub(super) parallel: bool,

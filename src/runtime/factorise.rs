@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::tensor::{Element, Scalar, element_count};
 use crate::world::Factorisation::{self, *};
 
-/// The words of [`Host::Factorise`](crate::backend::cpu::machine::abi::Host::Factorise).
+/// The words of [`Service::Factorise`](crate::loops::host::Service::Factorise).
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Job {

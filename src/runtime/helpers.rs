@@ -15,9 +15,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::process::forks;
-use crate::backend::cpu::machine::abi::MAX_SHARES;
+use crate::loops::host::MAX_CHUNKS;
 
-/// How long the caller waits awake for the last shares. Waking from sleep takes about as long.
+/// How long the caller waits awake for the last chunks. Waking from sleep takes about as long.
 const SPIN: Duration = Duration::from_micros(200);
 
 /// It is given the number of the thread, which for the caller is 0.
@@ -111,23 +111,23 @@ pub(crate) fn pool_threads() -> usize {
     if has_pool { rayon::current_num_threads() } else { 1 }
 }
 
-/// Runs `share` for each number below `count`, on at most `threads` threads.
-pub(crate) fn share_out(count: usize, threads: usize, share: impl Fn(usize) + Sync) {
-    let helpers = threads.min(count).min(MAX_SHARES).saturating_sub(1);
+/// Runs `chunk` for each number below `count`, on at most `threads` threads.
+pub(crate) fn share_out(count: usize, threads: usize, chunk: impl Fn(usize) + Sync) {
+    let helpers = threads.min(count).min(MAX_CHUNKS).saturating_sub(1);
     if helpers == 0 {
-        return (0..count).for_each(share);
+        return (0..count).for_each(chunk);
     }
     // Each thread starts on its own stretch, which it then has in its cache from call to call.
     let stretch = |thread: usize| -> Range<usize> {
         thread * count / (helpers + 1)..(thread + 1) * count / (helpers + 1)
     };
-    let taken = [const { AtomicUsize::new(0) }; MAX_SHARES];
+    let taken = [const { AtomicUsize::new(0) }; MAX_CHUNKS];
     let kept = BOARD.try_with(Cell::take).ok().flatten().filter(|board| board.forks == forks());
     let board = kept.unwrap_or_else(|| Arc::new(Board { forks: forks(), ..Board::default() }));
     board.run(helpers, &|thread| {
         for owner in (thread..=helpers).chain(0..thread) {
             let next = || stretch(owner).nth(taken[owner].fetch_add(1, Ordering::Relaxed));
-            std::iter::from_fn(next).for_each(&share);
+            std::iter::from_fn(next).for_each(&chunk);
         }
     });
     let _ = BOARD.try_with(|kept| kept.set(Some(board)));

@@ -9,6 +9,7 @@ use super::scratch::Slot;
 use super::sparse;
 use crate::backend::cpu::machine::abi::Host;
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::loops::host::Service;
 use crate::tensor::{DType, element_count, with_allowance};
 use crate::world::Native;
 
@@ -27,42 +28,50 @@ pub(super) fn address(host: Host) -> usize {
     }
     match host {
         Host::Native => entry!(native),
-        Host::Acquire => entry!(acquire),
-        Host::Release => entry!(release),
+        Host::Service(Service::Acquire) => entry!(acquire),
+        Host::Service(Service::Release) => entry!(release),
         Host::Deepen => entry!(super::routine::deepen),
         Host::Nested => entry!(super::routine::nested),
-        Host::Factorise => entry!(super::factorise::run),
-        Host::Frame => entry!(operate),
-        Host::Fit => entry!(fit),
+        Host::Service(Service::Factorise) => entry!(super::factorise::run),
+        Host::Service(Service::Frame) => entry!(operate),
+        Host::Service(Service::Fit) => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),
-        Host::MatrixProduct => entry!(super::product::run),
-        Host::Convert => {
+        Host::Service(Service::MatrixProduct) => entry!(super::product::run),
+        Host::Service(Service::Convert) => {
             entry!(|context, words| building(context, true, |context| sparse::convert(
                 context, words
             )))
         }
-        Host::Open => entry!(|context, words| building(context, false, |context| sparse::open(
-            context, words
-        ))),
-        Host::Finish => entry!(|context, words| building(context, true, |context| sparse::finish(
-            context, words
-        ))),
-        Host::Grow => entry!(|context, words| building(context, false, |context| sparse::grow(
-            context, words
-        ))),
-        Host::Workspace => {
+        Host::Service(Service::Open) => {
+            entry!(|context, words| building(context, false, |context| sparse::open(
+                context, words
+            )))
+        }
+        Host::Service(Service::Finish) => {
+            entry!(|context, words| building(context, true, |context| sparse::finish(
+                context, words
+            )))
+        }
+        Host::Service(Service::Grow) => {
+            entry!(|context, words| building(context, false, |context| sparse::grow(
+                context, words
+            )))
+        }
+        Host::Service(Service::Workspace) => {
             entry!(|context, words| building(context, false, |context| sparse::workspace(
                 context, words
             )))
         }
-        Host::Accumulator => {
+        Host::Service(Service::Accumulator) => {
             entry!(|context, words| building(context, false, |context| sparse::accumulator(
                 context, words
             )))
         }
-        Host::Drain => entry!(|context, words| building(context, false, |context| sparse::drain(
-            context, words
-        ))),
+        Host::Service(Service::Drain) => {
+            entry!(|context, words| building(context, false, |context| sparse::drain(
+                context, words
+            )))
+        }
     }
 }
 
@@ -145,7 +154,7 @@ impl Context {
 }
 
 /// # Safety
-/// `words` is as [`Host::Acquire`] says.
+/// `words` is as [`Service::Acquire`] says.
 unsafe fn acquire(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: as the caller promises. There are at least three words.
     unsafe {
@@ -156,7 +165,7 @@ unsafe fn acquire(context: &mut Context, words: *mut usize) -> Result<u32> {
 }
 
 /// # Safety
-/// `words` is as [`Host::Release`] says.
+/// `words` is as [`Service::Release`] says.
 unsafe fn release(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: lowering releases only what it has acquired, and once.
     unsafe { context.release(*words) };
@@ -164,7 +173,7 @@ unsafe fn release(context: &mut Context, words: *mut usize) -> Result<u32> {
 }
 
 /// # Safety
-/// `words` is as [`Host::Fit`] says, and the context's outputs are still borrowed.
+/// `words` is as [`Service::Fit`] says, and the context's outputs are still borrowed.
 unsafe fn fit(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: as the caller promises. The position is that of an output of the signature, which
     // the descriptors matched.
@@ -185,7 +194,7 @@ unsafe fn fit(context: &mut Context, words: *mut usize) -> Result<u32> {
 }
 
 /// # Safety
-/// `words` is as [`Host::Frame`] says, and the context is that of a task which is running.
+/// `words` is as [`Service::Frame`] says, and the context is that of a task which is running.
 unsafe fn operate(context: &mut Context, words: *mut usize) -> Result<u32> {
     let mut sinks = context.sinks.ok_or_else(|| error!(Internal, "there is no frame"))?;
     // SAFETY: as the caller promises.

@@ -70,7 +70,7 @@ impl Limits {
     }
 
     /// Stops calls at this time, or at the earliest if several are given. A thread, which all
-    /// deadlines share, sleeps until then.
+    /// deadlines chunk, sleeps until then.
     pub fn deadline(mut self, deadline: Instant) -> Limits {
         if self.deadline.is_none_or(|earlier| deadline < earlier) {
             self.forget_deadline();

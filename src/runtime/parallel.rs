@@ -8,10 +8,10 @@ use super::context::{Context, Entry, HOST_FAILURE};
 use super::entering::enter;
 use super::helpers::{pool_threads, share_out};
 use super::limits::UNLIMITED;
-use crate::backend::cpu::machine::abi::MAX_SHARES;
 use crate::error::{Error, Result};
+use crate::loops::host::MAX_CHUNKS;
 
-/// A share that failed: its number, its status, and what it left in its context.
+/// A chunk that failed: its number, its status, and what it left in its context.
 type Failure = (usize, u32, [i64; 2], Option<Error>);
 
 pub(super) fn thread_count(context: &Context) -> usize {
@@ -33,42 +33,42 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     let size = if threads == 1 && apart == 0 && ptr::eq(watch, &UNLIMITED) {
         length
     } else {
-        length.div_ceil(MAX_SHARES).next_multiple_of(grain)
+        length.div_ceil(MAX_CHUNKS).next_multiple_of(grain)
     };
-    let (count, mut bounds) = (length.div_ceil(size), [end as i64; MAX_SHARES + 1]);
-    for (share, bound) in bounds[..count].iter_mut().enumerate() {
-        *bound = start as i64 + (share * size) as i64;
+    let (count, mut bounds) = (length.div_ceil(size), [end as i64; MAX_CHUNKS + 1]);
+    for (chunk, bound) in bounds[..count].iter_mut().enumerate() {
+        *bound = start as i64 + (chunk * size) as i64;
     }
     if lead != 0 && count > 1 {
         context.with_view(lead, |_, lead| {
-            for (share, bound) in bounds[..count].iter_mut().enumerate().skip(1) {
+            for (chunk, bound) in bounds[..count].iter_mut().enumerate().skip(1) {
                 *bound = lead
-                    .quantile(share, count)
+                    .quantile(chunk, count)
                     .map_or(*bound, |at| (at as i64).clamp(start as i64, end as i64));
             }
             Ok(())
         })?;
     }
     if let Some(scratch) = &mut context.scratch {
-        scratch.slots().assembly.share(count)?;
+        scratch.slots().assembly.chunk(count)?;
     }
-    let (heritage, failure) = (context.heritage(), Mutex::new(None::<Failure>));
-    share_out(count, threads, |share| {
-        let mut own = heritage.context(false);
-        (own.header.share, own.error) = (share, watch.check().err());
+    let (inherited, failure) = (context.inherited(), Mutex::new(None::<Failure>));
+    share_out(count, threads, |chunk| {
+        let mut own = inherited.context(false);
+        (own.header.chunk, own.error) = (chunk, watch.check().err());
         let status = match own.error {
             Some(_) => HOST_FAILURE,
             // SAFETY: lowering splits an index only if its parts write distinct elements.
             None => enter(frame_bytes, || unsafe {
-                function(&mut own, environment, bounds[share] as usize, bounds[share + 1] as usize)
+                function(&mut own, environment, bounds[chunk] as usize, bounds[chunk + 1] as usize)
             }),
         };
         if status != 0 {
             own.spoil();
-            // The earliest share's failure is the one that a single thread would have met.
+            // The earliest chunk's failure is the one that a single thread would have met.
             let mut failure = failure.lock();
-            if failure.as_ref().is_none_or(|&(earliest, ..)| share < earliest) {
-                *failure = Some((share, status, own.header.fault, own.error.take()));
+            if failure.as_ref().is_none_or(|&(earliest, ..)| chunk < earliest) {
+                *failure = Some((chunk, status, own.header.fault, own.error.take()));
             }
         }
     });

@@ -10,11 +10,11 @@ use super::context::Context;
 use super::entering::{HOST_STACK, enter};
 use super::helpers::share_out;
 use super::parallel::thread_count;
-use crate::backend::cpu::machine::abi::MAX_SHARES;
 use crate::error::Result;
+use crate::loops::host::MAX_CHUNKS;
 
-/// Each share packs the whole of one operand again, so it must be long enough to repay that.
-const SHARE_LENGTH: usize = 256;
+/// Each chunk packs the whole of one operand again, so it must be long enough to repay that.
+const CHUNK_LENGTH: usize = 256;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -31,7 +31,7 @@ impl Matrix {
     }
 }
 
-/// The words of [`Host::MatrixProduct`](crate::backend::cpu::machine::abi::Host::MatrixProduct).
+/// The words of [`Service::MatrixProduct`](crate::loops::host::Service::MatrixProduct).
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Product {
@@ -62,7 +62,7 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     Ok(0)
 }
 
-/// The shares are the same for any number of threads, because the library's blocking, and with
+/// The chunks are the same for any number of threads, because the library's blocking, and with
 /// it the rounding, depends on the extents that it is given.
 ///
 /// # Safety
@@ -71,17 +71,17 @@ unsafe fn multiply<T: ComplexField + Copy>(product: Product, one: T, threads: us
     let Product { rows, columns, depth, adds, result, left, right, .. } = product;
     // The library packs the operand that runs along the result's memory, so cutting that packs nothing twice.
     let is_by_rows = if result.column_stride == 1 {
-        rows > columns && columns < 2 * SHARE_LENGTH
+        rows > columns && columns < 2 * CHUNK_LENGTH
     } else {
-        rows >= columns || rows >= 2 * SHARE_LENGTH
+        rows >= columns || rows >= 2 * CHUNK_LENGTH
     };
     let length = if is_by_rows { rows } else { columns };
-    let size = length.div_ceil((length / SHARE_LENGTH).clamp(1, MAX_SHARES)).next_multiple_of(8);
-    share_out(length.div_ceil(size), threads, |share| {
-        let (start, part) = (share * size, size.min(length - share * size));
+    let size = length.div_ceil((length / CHUNK_LENGTH).clamp(1, MAX_CHUNKS)).next_multiple_of(8);
+    share_out(length.div_ceil(size), threads, |chunk| {
+        let (start, part) = (chunk * size, size.min(length - chunk * size));
         let (row, column, rows, columns) =
             if is_by_rows { (start, 0, part, columns) } else { (0, start, rows, part) };
-        // SAFETY: the shares are distinct parts of the matrices that the caller vouches for.
+        // SAFETY: the chunks are distinct parts of the matrices that the caller vouches for.
         let (result, left, right) = unsafe {
             (
                 MatMut::<T>::from_raw_parts_mut(

@@ -53,7 +53,7 @@ fn stack_address() -> usize {
 /// # Safety
 /// `words` is as [`Host::Nested`](crate::backend::cpu::machine::abi::Host::Nested) says.
 pub(super) unsafe fn nested(context: &mut Context, words: *mut usize) -> Result<u32> {
-    let mut own = context.heritage().context(context.parallel);
+    let mut own = context.inherited().context(context.parallel);
     own.header.stack_floor = context.header.stack_floor;
     // SAFETY: as the caller promises.
     let status = unsafe { call(&mut own, words) };

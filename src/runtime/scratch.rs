@@ -55,7 +55,7 @@ pub(super) struct Slots {
 }
 
 thread_local! {
-    /// More than one set is in use when an operator calls a kernel, or a thread runs a share of
+    /// More than one set is in use when an operator calls a kernel, or a thread runs a chunk of
     /// its own call.
     #[allow(clippy::vec_box)]
     static POOL: RefCell<Vec<Box<Slots>>> = const { RefCell::new(Vec::new()) };

@@ -1,5 +1,5 @@
 //! The host functions that build sparse tensors. Each is called with the words that its
-//! [`Host`](crate::backend::cpu::machine::abi::Host) lists, which is all that it needs for its safety.
+//! [`Service`](crate::loops::host::Service) lists, which is all that it needs for its safety.
 
 use std::mem::take;
 use std::{ptr, slice};
@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::context::Context;
 use super::scratch::Slot;
-use crate::backend::cpu::machine::abi::{Holder, MAX_SHARES};
 use crate::error::{Result, error};
+use crate::loops::host::{Holder, MAX_CHUNKS};
 use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace};
 
 /// # Safety
@@ -111,7 +111,7 @@ pub(super) unsafe fn open(context: &mut Context, words: *mut usize) -> Result<u3
     };
     let (old, fill) =
         (take(context.tensor(holder)?), Scalar::from_bits(delivery.blueprint.dtype, fill as u64));
-    context.slots().assembly.open(delivery, old, shape, fill, MAX_SHARES)?;
+    context.slots().assembly.open(delivery, old, shape, fill, MAX_CHUNKS)?;
     if base != 0 {
         context
             .with_view(base, |context, base| context.slots().assembly.preload(delivery, base))?;
@@ -124,16 +124,16 @@ pub(super) unsafe fn open(context: &mut Context, words: *mut usize) -> Result<u3
 pub(super) unsafe fn finish(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: see the module. The executable owns the delivery.
     unsafe {
-        let ([_, holder, shares], delivery) =
+        let ([_, holder, chunks], delivery) =
             (*words.cast::<[usize; 3]>(), &*ptr::with_exposed_provenance::<Delivery>(*words));
-        let result = context.slots().assembly.finish(delivery, shares)?;
+        let result = context.slots().assembly.finish(delivery, chunks)?;
         *words = context.deliver(holder, result)?;
     }
     Ok(0)
 }
 
 pub(super) unsafe fn grow(_: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: see the module. Each share has a part of its own.
+    // SAFETY: see the module. Each chunk has a part of its own.
     unsafe { exclusive::<Part>(*words).grow(*words.add(1))? };
     Ok(0)
 }
@@ -149,7 +149,7 @@ pub(super) unsafe fn workspace(context: &mut Context, words: *mut usize) -> Resu
 }
 
 pub(super) unsafe fn accumulator(_: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: see the module. Each share has a part of its own.
+    // SAFETY: see the module. Each chunk has a part of its own.
     unsafe {
         let at = slice::from_raw_parts(words.add(2), *words.add(1));
         *words = ptr::from_mut(exclusive::<Part>(*words).accumulator(at)?).expose_provenance();
@@ -158,7 +158,7 @@ pub(super) unsafe fn accumulator(_: &mut Context, words: *mut usize) -> Result<u
 }
 
 pub(super) unsafe fn drain(_: &mut Context, words: *mut usize) -> Result<u32> {
-    // SAFETY: see the module. Each share has a part of its own, and each context its workspaces.
+    // SAFETY: see the module. Each chunk has a part of its own, and each context its workspaces.
     unsafe {
         let [part, workspace, count, len] = *words.cast::<[usize; 4]>();
         let (part, prefix) = (exclusive::<Part>(part), slice::from_raw_parts(words.add(4), len));

@@ -1,24 +1,37 @@
 //! Decides how each subscript is kept in range.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Bound, Bounds, Nest};
 use crate::ir::{Expr, Extents, IndexId, Program, Statement, TensorId};
-use crate::loops::{Bound, Bounds};
 
-/// The bounds of every access in the statement, and of its target.
+/// Whether every point makes an access. Only then can it be blamed before the loops run.
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Certain,
+    /// Some points make it, or it does not fail.
+    Conditional,
+    /// It is made outside the loops that make a box.
+    Early,
+}
+
+/// Fills in the bounds of a nest that is otherwise complete.
 pub(super) fn classify(
     program: &Program,
     statement: &Statement,
     extents: &Extents,
-    vector: Option<IndexId>,
-) -> (FxHashMap<Expr, Bounds>, Bounds) {
-    // Only an access that every point makes can be blamed before the loops run.
-    let certain = program.certain(statement.roots());
-    let bounds = |tensor: TensorId, subscripts: &[Expr], certain: bool| -> Bounds {
-        let bound = |(&subscript, &extent)| match program.affine(subscript) {
-            Some(affine) if extents.in_range(program, statement, &affine, extent) => Bound::Proven,
-            Some(_) if certain => Bound::Hoisted,
-            Some(affine)
+    nest: &mut Nest,
+) {
+    // The interior of a loop runs before its edges, which the axis of a scan cannot.
+    let vector: Option<IndexId> =
+        nest.vector_index().filter(|&index| Some(index) != statement.scan());
+    let bounds = |tensor: TensorId, subscripts: &[Expr], certainty| -> Bounds {
+        let bound = |(&subscript, &extent)| match (program.affine(subscript), certainty) {
+            (Some(affine), _) if extents.in_range(program, statement, &affine, extent) => {
+                Bound::Proven
+            }
+            (Some(_), Certainty::Certain) => Bound::Hoisted,
+            (Some(affine), Certainty::Conditional)
                 if vector.is_some_and(|index| matches!(affine.coefficient(index), 0 | 1)) =>
             {
                 Bound::Edge
@@ -27,21 +40,27 @@ pub(super) fn classify(
         };
         subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()
     };
-    let skipped = statement
-        .sparsity
-        .iter()
-        .flat_map(|sparsity| sparsity.gap.into_iter().chain([sparsity.support]));
-    let reads =
-        program.accesses(statement.roots().chain(skipped)).into_iter().map(|(access, tensor)| {
-            let node = &program.graph[access];
-            (
-                access,
-                bounds(
-                    tensor,
-                    node.subscripts(),
-                    certain.contains(&access) && node.op.is_checked(),
-                ),
-            )
-        });
-    (reads.collect(), bounds(statement.tensor, &statement.target, true))
+    let certain = program
+        .certain(statement.outputs().flat_map(|output| output.target).chain(statement.bodies()));
+    // The outer loops of a nest that is no box evaluate its bounds, and may test its support.
+    let support =
+        nest.traversal.as_ref().map(|traversal| traversal.support).filter(|_| nest.box_depth > 1);
+    let early: FxHashSet<_> =
+        program.post_order(statement.bounds().chain(support)).into_iter().collect();
+    let mut reads = FxHashMap::default();
+    for (access, tensor) in program.accesses(statement.roots().chain(nest.roots())) {
+        let node = &program.graph[access];
+        let certainty = match certain.contains(&access) && node.op.is_checked() {
+            _ if early.contains(&access) => Certainty::Early,
+            true => Certainty::Certain,
+            false => Certainty::Conditional,
+        };
+        reads.insert(access, bounds(tensor, node.subscripts(), certainty));
+    }
+    nest.bounds = reads;
+    let certainty =
+        if nest.fold_depth < nest.box_depth { Certainty::Early } else { Certainty::Certain };
+    nest.writes
+        .iter_mut()
+        .for_each(|write| write.bounds = bounds(write.tensor, &write.target, certainty));
 }

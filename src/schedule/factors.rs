@@ -1,7 +1,7 @@
 //! Moves the factors that the innermost loops of a sum do not change out of those loops.
 
 use crate::ir::{Expr, Program, Statement};
-use crate::loops::{Loop, LoopKind};
+use crate::schedule::{Loop, LoopKind};
 use crate::world::Prim;
 
 /// Splits `body` into what changes in `folds` and a factor of their sum. The loops must be known to have
@@ -12,7 +12,7 @@ pub(super) fn split(
     folds: &[Loop],
     body: Expr,
 ) -> Option<[Expr; 2]> {
-    let is_sum = program.function_prim(statement.reducer?) == Some(Prim::Add)
+    let is_sum = program.function_prim(statement.operator()?) == Some(Prim::Add)
         && program.dtype(body).is_float();
     let is_dense = folds
         .iter()

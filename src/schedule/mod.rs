@@ -1,37 +1,44 @@
-//! Lowers tensor IR to loop IR: chooses each tensor's memory and each statement's loops.
+//! Makes every choice for a program: each tensor's memory, and each statement's loops, for one [`Target`].
 //!
-//! Memory safety rests on this module alone. It assumes nothing about how ranges were inferred:
-//! every subscript is either proven in range here, or marked to be checked.
+//! Memory safety rests on this module. It assumes nothing about how ranges were inferred: every
+//! subscript is either proven in range here, or marked to be checked.
 
 mod bounds;
+mod buffers;
+mod element;
 mod factors;
-mod homes;
+mod in_place;
 mod nest;
 mod order;
+mod plan;
 mod registers;
 mod release;
 mod storage;
 mod strides;
+mod threads;
 mod tile;
 mod traversal;
 
+pub(crate) use plan::*;
 pub(crate) use traversal::blueprint;
 
-use self::homes::Homes;
+use self::buffers::Buffers;
+use self::nest::Setting;
 use self::storage::Main;
 use crate::ir::resume::{Machine, Ports, Segment};
 use crate::ir::transform::{Freedom, Transform};
 use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
-use crate::loops::{Action, Body, Home, Plan};
+use crate::target::Target;
 use crate::tensor::{Key, Passing};
 
 /// `outputs` are the keys of the call's outputs. A task has none, and its steps are in its `machine`.
-pub(crate) fn lower(
+pub(crate) fn schedule(
     mut program: Program,
     machine: Option<Machine>,
     outputs: &[Key],
     freedom: Freedom,
-) -> Plan {
+    target: &Target,
+) -> Schedule {
     let task = machine.as_ref().map(|machine| (machine.frame.clone(), machine.stack_words));
     let (mut mains, ports): (Vec<_>, Vec<_>) = match machine {
         Some(machine) => machine.segments.into_iter().map(segment).unzip(),
@@ -52,22 +59,27 @@ pub(crate) fn lower(
     };
     let called = mains.iter().flat_map(|main| program.reachable(&main.block.steps, Vec::new()));
     let live = Vec::from_iter(std::collections::BTreeSet::from_iter(called));
-    let mut homes = storage::assign_homes(&mut program, &live, &mut mains);
-    let mut lowerer =
-        Lowerer { program: &mut program, homes: &homes, in_outs: Vec::new(), freedom };
+    let mut buffers = storage::assign_buffers(&mut program, &live, &mut mains);
+    let mut scheduler = Scheduler {
+        program: &mut program,
+        buffers: &buffers,
+        in_outs: Vec::new(),
+        freedom,
+        target,
+    };
     let mut routines = Vec::new();
     for routine in live {
-        let own = &mut lowerer.program.routines[routine].body;
+        let own = &mut scheduler.program.routines[routine].body;
         let block = Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
-        routines.push((routine, lowerer.block(block, Extents::default())));
+        routines.push((routine, scheduler.block(block, Extents::default())));
     }
     let mut bodies = Vec::new();
     for main in mains {
-        lowerer.in_outs = main.inputs.iter().map(|input| input.1).collect();
-        lowerer.program.outputs = main.outputs.iter().map(|output| output.2).collect();
-        bodies.push(lowerer.block(main.block, main.extents));
+        scheduler.in_outs = main.inputs.iter().map(|input| input.1).collect();
+        scheduler.program.outputs = main.outputs.iter().map(|output| output.2).collect();
+        bodies.push(scheduler.block(main.block, main.extents));
     }
-    release::insert(&program, &mut homes, &mut bodies, &mut routines);
+    release::insert(&program, &mut buffers, &mut bodies, &mut routines);
     let actions = match task {
         Some(_) => ports
             .into_iter()
@@ -83,7 +95,14 @@ pub(crate) fn lower(
             actions
         }
     };
-    Plan { program, homes: homes.into_map(), actions, routines, outputs: outputs.into(), task }
+    Schedule {
+        program,
+        buffers: buffers.into_map(),
+        actions,
+        routines,
+        outputs: outputs.into(),
+        task,
+    }
 }
 
 /// A segment's arguments are slots of the frame, which take whatever they are given.
@@ -94,15 +113,16 @@ fn segment(Segment { steps, extents, outputs, ports }: Segment) -> (Main, Ports)
     (Main { block: Block { steps, results: Vec::new() }, extents, inputs, outputs }, ports)
 }
 
-struct Lowerer<'a> {
+struct Scheduler<'a> {
     program: &'a mut Program,
-    homes: &'a Homes,
+    buffers: &'a Buffers,
     /// The arguments that the steps read, among which are those that they also write.
     in_outs: Vec<Argument>,
     freedom: Freedom,
+    target: &'a Target,
 }
 
-impl Lowerer<'_> {
+impl Scheduler<'_> {
     fn block(&mut self, block: Block, mut extents: Extents) -> Body {
         let mut tiler = tile::Tiler::default();
         for step in block.steps {
@@ -145,16 +165,19 @@ impl Lowerer<'_> {
     fn statement(&mut self, statement: &Statement, extents: &Extents, tiler: &mut tile::Tiler) {
         let (program, tensor, place) = (&mut *self.program, statement.tensor, &statement.place);
         if statement.ranges.is_empty() && statement.target.is_empty() {
-            let value = nest::scalar_value(program, statement);
+            let value = element::scalar_value(program, statement);
             return tiler.push_scalar(program, tensor, value);
         }
         for &range in &statement.ranges {
-            if !program.within_limit(range.start) || !program.within_limit(range.end) {
+            if !(program.is_dependent(range)
+                || program.within_limit(range.start) && program.within_limit(range.end))
+            {
                 tiler.push_early(Action::Limit(range, place.clone()));
             }
         }
-        let home = self.homes.get(tensor);
-        let replaces = if let Some(Home::InPlace(old)) = home { Some(old) } else { None };
+        let setting =
+            Setting { extents, buffers: self.buffers, freedom: self.freedom, target: self.target };
+        let (buffer, replaces) = (self.buffers.get(tensor), setting.replaced(tensor));
         let body = &program.graph[statement.body];
         let is_renaming = replaces
             .is_some_and(|old| body.op == Op::Read(old) && body.args == statement.target)
@@ -164,7 +187,7 @@ impl Lowerer<'_> {
         // Whatever still reads an in-out argument must finish before its result replaces it.
         if is_renaming
             || is_element
-            || matches!(home, Some(Home::Output(at)) if self.in_outs.contains(&Argument::Output(at)))
+            || matches!(buffer, Some(Buffer::Output(at)) if self.in_outs.contains(&Argument::Output(at)))
         {
             tiler.close(program);
         }
@@ -173,11 +196,11 @@ impl Lowerer<'_> {
             let actions = if is_renaming {
                 Vec::new()
             } else {
-                nest::element(program, statement, extents, replaces.is_some(), self.freedom)
+                element::actions(program, statement, setting)
             };
             return actions.into_iter().for_each(|action| tiler.push_early(action));
         }
-        let nests = nest::nests(program, statement, extents, replaces.is_some(), self.freedom);
+        let nests = nest::nests(program, statement, setting);
         tiler.push_statement(
             program,
             extents,

@@ -1,257 +1,318 @@
-//! Turns one statement into loop nests.
+//! Schedules one statement with indices, as a nest of loops.
 
-use super::order::{Liberties, is_long, order};
-use super::traversal::Lowering;
+use super::buffers::Buffers;
+use super::order::{Liberties, order};
+use super::threads::{Sharing, sharing};
+use super::traversal::Traverser;
+use super::{
+    Bound, Buffer, Collection, Loop, LoopKind, Nest, Reduction, Scan, Traversal, Write, bounds,
+    factors,
+};
+use crate::error::Place;
 use crate::ir::transform::{Freedom, Transform};
-use crate::ir::{Base, Expr, Extents, MatrixProduct, Op, Program, Statement};
-use crate::loops::{Action, Bound, Loop, LoopKind, Nest, Reduction};
-use crate::tensor::{Coordinates, DType, Tag, element_count};
+use crate::ir::{Args, Base, Expr, Extents, MatrixProduct, Program, Statement, TensorId};
+use crate::target::Target;
+use crate::target::tuning::SHORTEST_PRODUCT_SIDE;
+use crate::tensor::{DType, Tag};
 
-/// The value of a statement that has neither axes nor indices.
-pub(super) fn scalar_value(program: &mut Program, statement: &Statement) -> Expr {
-    let Some(reducer) = statement.reducer else { return statement.body };
-    let start = program.scalar_base(statement);
-    program.bind(program.functions[reducer].body, &[start, statement.body])
+/// All that a statement is scheduled by, beside itself.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub extents: &'a Extents,
+    pub buffers: &'a Buffers,
+    pub freedom: Freedom,
+    pub target: &'a Target,
 }
 
-/// A nest whose points, times their cost, are known to be no more than this is never shared out.
-const TINY: usize = 1 << 16;
-
-/// A tensor of constant shape with at most this many elements is filled without a loop.
-const FEW: usize = 16;
-
-/// The actions of a statement that writes one element of a dense tensor.
-pub(super) fn element(
-    program: &mut Program,
-    statement: &Statement,
-    extents: &Extents,
-    in_place: bool,
-    freedom: Freedom,
-) -> Vec<Action> {
-    let (tensor, place, mut actions) = (statement.tensor, &statement.place, Vec::new());
-    let shape: Option<Vec<_>> = program.tensors[tensor]
-        .shape
-        .iter()
-        .map(|&extent| Some(program.as_int(extent)? as usize))
-        .collect();
-    match (
-        statement.base,
-        shape.filter(|shape| element_count(shape).is_ok_and(|count| count <= FEW)),
-    ) {
-        (Base::Tensor(_), _) if in_place => {}
-        (Base::Fill(value), Some(shape)) => {
-            let mut all = Coordinates::new(&shape);
-            while let Some(at) = all.advance() {
-                let target = at.iter().map(|&at| program.int(at as i64)).collect();
-                actions.push(Action::Store { tensor, target, value, place: place.clone() });
-            }
-        }
-        _ => {
-            let prelude = starting_values(program, statement);
-            actions.push(Action::Run(nests(program, &prelude, extents, false, freedom)));
-        }
+impl Setting<'_> {
+    /// The tensor whose memory a result takes over.
+    pub fn replaced(self, tensor: TensorId) -> Option<TensorId> {
+        if let Some(Buffer::InPlace(old)) = self.buffers.get(tensor) { Some(old) } else { None }
     }
-    let mut value = statement.body;
-    if let Some(reducer) = statement.reducer {
-        let old = program.add(Op::Read(tensor), &statement.target, place);
-        value = program.bind(program.functions[reducer].body, &[old, value]);
+
+    pub fn is_in_place(self, tensor: TensorId) -> bool {
+        self.replaced(tensor).is_some()
     }
-    actions.push(Action::Store {
-        tensor,
-        target: statement.target.clone(),
-        value,
-        place: place.clone(),
-    });
-    actions
+}
+
+/// Where the results get their starting values.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// The nest writes every element exactly once, and needs none in memory.
+    Registers,
+    Memory,
+}
+
+/// The loops of a statement, before threads and bounds are decided.
+pub(super) struct Draft<'a> {
+    pub statement: &'a Statement,
+    pub may: Liberties,
+    pub loops: Vec<Loop>,
+    pub traversal: Option<Traversal>,
+    /// The bodies at the points that are visited.
+    pub bodies: Args,
+    /// Whether each result's subscripts are indices that cover its axes.
+    is_plain: bool,
+    is_flat: bool,
 }
 
 /// The statement's nest, after those that write its starting values if it needs any.
-/// `in_place` says that the base is already in the result's memory.
 pub(super) fn nests(
     program: &mut Program,
     statement: &Statement,
-    extents: &Extents,
-    in_place: bool,
-    freedom: Freedom,
+    setting: Setting<'_>,
 ) -> Vec<Nest> {
-    let dtype = program.dtype(statement.body);
-    let plain = program.plain_target(statement, extents).is_some();
-    let reducer = statement.reducer.map(|reducer| program.functions[reducer].clone());
-    let identity = freedom.regrouping(program, statement);
-    let may = Liberties {
-        outputs: program.output_indices(statement),
-        reorders: freedom.reorders(program, statement),
-        regroups: identity.is_some(),
-        optimize: freedom.optimize,
-    };
-    let ((loops, is_flat), traversal, mut body) = match &statement.sparsity {
-        None => (order(program, statement, &may), None, statement.body),
-        Some(sparsity) => {
-            let (loops, traversal, body) =
-                Lowering { program, statement, sparsity, extents, may: &may }.lower();
-            ((loops, false), Some(traversal), body)
+    let draft = Draft::new(program, statement, setting);
+    let (origin, mut all) = (draft.origin(), Vec::new());
+    // A workspace takes the base of a sparse result itself.
+    if origin == Origin::Memory
+        && draft.traversal.as_ref().is_none_or(|traversal| traversal.writes.is_none())
+    {
+        for output in statement.outputs() {
+            if !(setting.is_in_place(output.tensor) && matches!(output.base, Base::Tensor(_))) {
+                all.push(starting_values(
+                    program,
+                    output.tensor,
+                    output.base,
+                    &statement.place,
+                    setting,
+                ));
+            }
         }
-    };
-
-    let is_output =
-        |each: &Loop| may.outputs.as_ref().is_none_or(|outputs| outputs.contains(&each.index));
-    let writes = traversal.as_ref().and_then(|traversal| traversal.writes.as_ref());
-    let fold_depth = loops.iter().rposition(is_output).map_or(0, |last| last + 1);
-    let visits_all_once = plain
-        && loops[..fold_depth].iter().all(|each| {
-            !each.skips && (is_output(each) || matches!(each.kind, LoopKind::Block(_)))
-        });
-    let starts_in_memory = match writes {
-        Some(writes) => writes.has_workspace(),
-        None => {
-            !statement.target.is_empty()
-                && (!visits_all_once
-                    || reducer.is_some() && matches!(statement.base, Base::Tensor(_)))
-        }
-    };
-    let is_in_memory = writes.is_some() || in_place && matches!(statement.base, Base::Tensor(_));
-    let mut all = match starts_in_memory && !is_in_memory {
-        true => {
-            let prelude = starting_values(program, statement);
-            nests(program, &prelude, extents, false, freedom)
-        }
-        false => Vec::new(),
-    };
-
-    // Distinct values of an index that has an axis to itself write distinct elements.
-    let has_axis = |each: &&Loop| {
-        statement.target.iter().any(|&at| {
-            program.graph[at].indices[..] == [each.index] && program.ascends(at, each.index)
-        })
-    };
-    let split = match writes {
-        _ if statement.target.is_empty() => loops.first().filter(|_| identity.is_some()),
-        Some(writes) if writes.ordered == 0 => None,
-        _ if traversal.is_some() => loops.first().filter(has_axis),
-        _ => loops
-            .iter()
-            .filter(|each| may.outputs.is_some() && is_output(each))
-            // A short row of vectors is never cut, and its loop is better off knowing its length.
-            .filter(|each| {
-                !matches!(each.kind, LoopKind::Vector(_))
-                    || is_long(program, statement.range(each.index))
-            })
-            .min_by_key(|each| !is_long(program, statement.range(each.index))),
-    };
-    // Whether the axis that is asked for is safe to share out is for the check of races to say.
-    let asked = match program.tensors[statement.tensor].tag {
-        Some(Tag::Parallel(axis)) => {
-            statement.target.get(axis).and_then(|&at| program.graph[at].indices.first())
-        }
-        _ => None,
-    };
-    let asked = asked.filter(|&&index| {
-        traversal.is_none()
-            || loops[0].index == index && writes.is_none_or(|writes| writes.ordered > 0)
-    });
-    let split = asked.copied().or(split.map(|each| each.index));
-    let has_copies = split.is_none()
-        && (may.outputs.as_ref().is_none_or(|own| own.is_empty()) || traversal.is_some())
-        && identity.is_some()
-        && starts_in_memory
-        && writes.is_none()
-        && !loops.is_empty()
-        && loops.iter().all(|each| each.gap.is_none())
-        && reducer.as_ref().is_some_and(|reducer| !program.graph[reducer.body].can_fail);
-    let is_tiny = asked.is_none()
-        && program
-            .known_points(statement.ranges.iter().copied())
-            .is_some_and(|points| points.saturating_mul(program.cost(body) as usize) <= TINY);
-    let has_copies = has_copies && !is_tiny;
-    let split = split.or(has_copies.then(|| loops[0].index)).filter(|_| !is_tiny);
-    let vector =
-        loops.iter().find(|each| matches!(each.kind, LoopKind::Vector(_))).map(|each| each.index);
-    let (bounds, target_bounds) = super::bounds::classify(program, statement, extents, vector);
-    let short = statement.reducer.map_or(Vec::new(), |_| {
-        (0..MatrixProduct::SHORTEST).filter_map(|side| program.existing_int(side)).collect()
-    });
-    let product =
-        program.matrix_product(statement).filter(|_| traversal.is_none()).filter(|product| {
-            let from_zero =
-                statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0));
-            let proven = product
-                .operands
-                .iter()
-                .all(|operand| bounds[&operand.0].iter().all(|&bound| bound == Bound::Proven));
-            let is_thin = program.is_known_thin(statement)
-                || statement
-                    .ranges
-                    .iter()
-                    .any(|range| short.iter().any(|&side| extents.equal(program, range.end, side)));
-            plain
-                && may.reorders
-                && from_zero
-                && proven
-                && !is_thin
-                && !matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_)))
-        });
-
-    let reduction = reducer.map(|reducer| {
-        let may_factor = may.reorders
-            && freedom.allows(Transform::Factor)
-            && product.is_none()
-            && loops
-                .iter()
-                .all(|each| each.gap.is_none() && !matches!(each.kind, LoopKind::Block(_)));
-        let parts = may_factor
-            .then(|| super::factors::split(program, statement, &loops[fold_depth..], body))
-            .flatten();
-        body = parts.map_or(body, |parts| parts[0]);
-        let accumulator = program.param(0, dtype);
-        body = program.bind(reducer.body, &[accumulator, body]);
-        Reduction {
-            start: (!starts_in_memory).then(|| program.scalar_base(statement)),
-            factor: parts.map(|parts| parts[1]),
-            combine: reducer.body,
-            identity,
-            blocked: identity.is_some() && dtype == DType::F32 && !reducer.laws.idempotent,
-            reorders: may.reorders,
-            // A float's annihilator does not win over a NaN that comes later.
-            exit: reducer
-                .laws
-                .annihilators
-                .first()
-                .copied()
-                .filter(|_| freedom.optimize && !dtype.is_float()),
-        }
-    });
-    let is_flat = is_flat
-        && vector.is_some()
-        && bounds.values().flatten().chain(&target_bounds).all(|&bound| bound == Bound::Proven);
-    all.push(Nest {
-        is_flat,
-        tensor: statement.tensor,
-        split: split.filter(|_| freedom.optimize),
-        has_copies,
-        ranges: statement.ranges.clone(),
-        loops,
-        fold_depth,
-        target: statement.target.clone(),
-        body,
-        reduction,
-        traversal,
-        bounds,
-        target_bounds,
-        needs_points: !plain,
-        product,
-        contracts: freedom.regroups(DType::F64),
-        cost: program.cost(body) + 2,
-        place: statement.place.clone(),
-    });
+    }
+    all.push(draft.finish(program, origin, setting));
     all
 }
 
-/// A map that writes the statement's base into its tensor.
-fn starting_values(program: &mut Program, statement: &Statement) -> Statement {
-    let source = if let Base::Tensor(base) = statement.base { base } else { statement.tensor };
-    let mut copy = program.copy(source, program.dtype(statement.body));
-    if let Base::Fill(value) = statement.base {
+/// A map that writes a base into a tensor.
+pub(super) fn starting_values(
+    program: &mut Program,
+    tensor: TensorId,
+    base: Base,
+    place: &Place,
+    setting: Setting<'_>,
+) -> Nest {
+    let source = if let Base::Tensor(base) = base { base } else { tensor };
+    let mut copy = program.copy(source, program.tensors[tensor].ty.dtype);
+    if let Base::Fill(value) = base {
         copy.body = value;
     }
-    Statement { tensor: statement.tensor, place: statement.place.clone(), ..copy }
+    let statement = Statement { tensor, place: place.clone(), ..copy };
+    Draft::new(program, &statement, setting).finish(program, Origin::Registers, setting)
+}
+
+impl<'a> Draft<'a> {
+    fn new(program: &mut Program, statement: &'a Statement, setting: Setting<'_>) -> Self {
+        let may = Liberties::of(program, statement, setting.freedom);
+        let is_plain = statement.outputs().all(|output| {
+            let part = Statement {
+                tensor: output.tensor,
+                target: output.target,
+                reducer: None,
+                sparsity: None,
+                ..statement.clone()
+            };
+            program.plain_target(&part, setting.extents).is_some()
+        });
+        let (loops, is_flat, traversal, bodies) = match &statement.sparsity {
+            None => {
+                let (loops, is_flat) = order(program, statement, &may, setting.target);
+                (loops, is_flat, None, statement.bodies().collect())
+            }
+            Some(sparsity) => {
+                let (loops, traversal, bodies) =
+                    Traverser { program, statement, sparsity, setting, may: &may }.traverse();
+                (loops, false, Some(traversal), bodies)
+            }
+        };
+        Draft { statement, may, loops, traversal, bodies, is_plain, is_flat }
+    }
+
+    /// Whether a loop chooses an element of the result, as opposed to reducing into one.
+    pub fn is_output(&self, each: &Loop) -> bool {
+        self.may.outputs.as_ref().is_none_or(|outputs| outputs.contains(&each.index))
+    }
+
+    fn fold_depth(&self) -> usize {
+        match self.statement.scan() {
+            Some(_) => self.loops.len() - 1,
+            None => {
+                self.loops.iter().rposition(|each| self.is_output(each)).map_or(0, |last| last + 1)
+            }
+        }
+    }
+
+    fn origin(&self) -> Origin {
+        let statement = self.statement;
+        let visits_once = |each: &Loop| {
+            !each.skips && (self.is_output(each) || matches!(each.kind, LoopKind::Block(_)))
+        };
+        let visits_all_once = self.is_plain
+            && self.may.outputs.is_some()
+            && self.loops[..self.fold_depth()].iter().all(visits_once);
+        let updates = statement.reducer.is_some() && statement.base_tensors().next().is_some();
+        let is_in_memory =
+            match self.traversal.as_ref().and_then(|traversal| traversal.writes.as_ref()) {
+                Some(writes) => writes.collection != Collection::InOrder,
+                None => !statement.target.is_empty() && (!visits_all_once || updates),
+            };
+        if is_in_memory { Origin::Memory } else { Origin::Registers }
+    }
+
+    fn finish(mut self, program: &mut Program, origin: Origin, setting: Setting<'_>) -> Nest {
+        let (statement, freedom) = (self.statement, setting.freedom);
+        let (sharing, product) = (sharing(program, &self, origin), self.product(program, setting));
+        let chunk_totals = matches!(sharing, Sharing::Scanned(_))
+            .then(|| Box::new(chunk_totals(program, statement, setting)));
+        let scan = statement.scan().map(|_| Scan { elements: self.bodies.clone(), chunk_totals });
+        let factor = if product.is_none() && freedom.allows(Transform::Factor) {
+            self.take_factor(program)
+        } else {
+            None
+        };
+        let reduction = self.reduction(program, origin, factor, freedom);
+        let values = reduction.as_ref().map_or(self.bodies.clone(), |reduction| {
+            next_totals(program, &reduction.combine, &self.bodies)
+        });
+        let write = |output: crate::ir::Output| Write {
+            tensor: output.tensor,
+            target: output.target,
+            bounds: Default::default(),
+        };
+        let mut nest = Nest {
+            writes: statement.outputs().map(write).collect(),
+            cost: program.cost_of_all(&values) + 2,
+            values,
+            ranges: statement.ranges.clone(),
+            fold_depth: self.fold_depth(),
+            box_depth: program.box_depth(statement),
+            needs_points: !self.is_plain || scan.is_some(),
+            loops: self.loops,
+            reduction,
+            scan,
+            traversal: self.traversal,
+            bounds: Default::default(),
+            split: sharing.index().filter(|_| freedom.optimize),
+            has_copies: matches!(sharing, Sharing::IntoCopies(_)),
+            is_flat: false,
+            product,
+            contracts: freedom.regroups(DType::F64) && statement.fold().is_none(),
+            place: statement.place.clone(),
+        };
+        bounds::classify(program, statement, setting.extents, &mut nest);
+        nest.is_flat = self.is_flat
+            && nest
+                .bounded_accesses(program)
+                .flat_map(|access| access.2)
+                .all(|&bound| bound == Bound::Proven);
+        nest
+    }
+
+    /// The product that the library can compute in place of the loops, if it may pay.
+    fn product(
+        &self,
+        program: &Program,
+        Setting { extents, .. }: Setting<'_>,
+    ) -> Option<MatrixProduct> {
+        let statement = self.statement;
+        let product = program
+            .matrix_product(statement)
+            .filter(|_| self.traversal.is_none() && self.is_plain && self.may.reorders)?;
+        let is_proven = |&(read, ..): &(Expr, _, _)| {
+            (0..2).all(|axis| extents.is_proven(program, statement, read, axis))
+        };
+        let is_short = |side: Expr| {
+            statement.ranges.iter().any(|range| extents.equal(program, range.end, side))
+        };
+        let is_thin = program.is_known_thin(statement)
+            || (0..SHORTEST_PRODUCT_SIDE)
+                .filter_map(|side| program.existing_int(side))
+                .any(is_short);
+        (statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0))
+            && product.operands.iter().all(is_proven)
+            && !is_thin
+            && !matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_))))
+        .then_some(product)
+    }
+
+    /// Takes the factors that the innermost loops of a sum do not change out of its body.
+    fn take_factor(&mut self, program: &mut Program) -> Option<Expr> {
+        let is_whole = self
+            .loops
+            .iter()
+            .all(|each| each.gap.is_none() && !matches!(each.kind, LoopKind::Block(_)));
+        (self.may.reorders && is_whole).then_some(())?;
+        let [body, factor] = factors::split(
+            program,
+            self.statement,
+            &self.loops[self.fold_depth()..],
+            self.bodies[0],
+        )?;
+        self.bodies[0] = body;
+        Some(factor)
+    }
+
+    fn reduction(
+        &self,
+        program: &mut Program,
+        origin: Origin,
+        factor: Option<Expr>,
+        freedom: Freedom,
+    ) -> Option<Reduction> {
+        let (statement, identity) = (self.statement, self.may.identity.clone());
+        let combine = program.combination(statement.reducer.as_ref()?);
+        let start = match origin {
+            _ if statement.scan().is_some() => identity
+                .as_ref()
+                .map(|parts| parts.iter().map(|&part| program.constant(part)).collect()),
+            Origin::Registers => {
+                Some(statement.outputs().map(|output| program.scalar_start(output.base)).collect())
+            }
+            Origin::Memory => None,
+        };
+        let (laws, dtype) = (
+            statement.operator().map(|operator| &program.functions[operator].laws),
+            program.dtype(combine[0]),
+        );
+        Some(Reduction {
+            start,
+            factor,
+            combine,
+            is_blocked: identity.is_some()
+                && dtype == DType::F32
+                && laws.is_some_and(|laws| !laws.idempotent),
+            identity,
+            reorders: self.may.reorders,
+            // A float's annihilator does not win over a NaN that comes later.
+            exit: laws
+                .and_then(|laws| laws.annihilators.first().copied())
+                .filter(|_| freedom.optimize && !dtype.is_float()),
+        })
+    }
+}
+
+/// The totals, as parameters, combined with `elements`.
+pub(super) fn next_totals(program: &mut Program, combine: &[Expr], elements: &[Expr]) -> Args {
+    let totals =
+        combine.iter().enumerate().map(|(at, &total)| program.param(at, program.dtype(total)));
+    let params: Args = Vec::from_iter(totals).into_iter().chain(elements.iter().copied()).collect();
+    combine.iter().map(|&total| program.bind(total, &params)).collect()
+}
+
+/// The reduction of a scan's elements to scalars.
+fn chunk_totals(program: &mut Program, scan: &Statement, setting: Setting<'_>) -> Nest {
+    let (mut reduction, identity) =
+        (scan.clone(), setting.freedom.identity(program, scan).unwrap_or_default());
+    let total = |(output, start): (crate::ir::Output, crate::tensor::Scalar)| crate::ir::Output {
+        tensor: program.scalar("total".into(), start.dtype()),
+        base: Base::Fill(program.constant(start)),
+        target: Args::new(),
+        ..output
+    };
+    reduction.set_outputs(scan.outputs().zip(identity).map(total).collect());
+    reduction.fold_mut().into_iter().for_each(|fold| fold.is_scan = false);
+    let mut nest =
+        Draft::new(program, &reduction, setting).finish(program, Origin::Registers, setting);
+    nest.split = scan.scan();
+    nest
 }

@@ -1,74 +1,86 @@
-//! Orders a statement's loops by stride, and marks those to vectorise, unroll and block.
+//! Orders a dense statement's loops by stride, and marks those to vectorise, unroll and block.
 
 use std::cmp::Reverse;
 
-use super::registers::{ACCUMULATORS, HEAVY, Rows, stub, tile, unrolling, vector_count};
+use super::registers::{Fit, Rows};
 use super::strides::{Access, Stride, accesses};
-use crate::ir::{IndexId, IndexSet, Op, Program, Range, Statement};
-use crate::loops::{Loop, LoopKind};
-
-/// An axis that is known to be no longer than this is not worth sharing out or cutting into tiles.
-const SHORT: usize = 64;
-/// Steps of a reduction between two visits to the result, when the operands are reused...
-const REUSED_BLOCK: i64 = 256;
-/// ...and when they stream from memory, where each step is one more stream to prefetch.
-const STREAMED_BLOCK: i64 = 16;
+use super::{Loop, LoopKind};
+use crate::ir::transform::Freedom;
+use crate::ir::{Identity, IndexId, IndexSet, Op, Program, Range, Statement};
+use crate::target::Target;
+use crate::target::tuning::{HEAVY_COST, REUSED_BLOCK, SHORT_AXIS, STREAMED_BLOCK};
 
 /// What a statement's meaning allows.
 pub(super) struct Liberties {
-    /// The indices of the target, if distinct values of them write distinct elements.
+    /// The indices of the target, if distinct values of them write distinct elements. That of a scan is left out.
     pub outputs: Option<IndexSet>,
-    /// Whether the reduced indices may be visited in any order, and in several accumulators.
+    /// The identity, if the reduced indices may be grouped in any way, in their order.
+    pub identity: Option<Identity>,
+    /// Whether they may also be visited in any order, and in several accumulators.
     pub reorders: bool,
-    /// Whether they may be grouped in any way, in their order.
-    pub regroups: bool,
     pub optimize: bool,
 }
 
-pub(super) fn is_long(program: &Program, range: Range) -> bool {
-    program.known_length(range).is_none_or(|length| length > SHORT)
+impl Liberties {
+    pub fn of(program: &Program, statement: &Statement, freedom: Freedom) -> Liberties {
+        let mut outputs = program.output_indices(statement);
+        outputs
+            .iter_mut()
+            .for_each(|outputs| outputs.retain(|index| Some(*index) != statement.scan()));
+        let (identity, reorders) =
+            (freedom.identity(program, statement), freedom.reorders(program, statement));
+        Liberties { outputs, identity, reorders, optimize: freedom.optimize }
+    }
 }
 
-/// The indices of a [flat](crate::loops::Nest::is_flat) statement, in the order of its subscripts.
-fn flat_indices(program: &Program, statement: &Statement, may: &Liberties) -> Option<IndexSet> {
-    let (mut all, target) = accesses(program, statement);
+pub(super) fn is_long(program: &Program, range: Range) -> bool {
+    program.known_length(range).is_none_or(|length| length > SHORT_AXIS)
+}
+
+/// The indices of a [flat](super::Nest::is_flat) statement, in the order of its subscripts.
+fn flat_indices(fit: Fit<'_>, may: &Liberties) -> Option<IndexSet> {
+    let Fit { program, statement, .. } = fit;
+    let (mut all, write) = accesses(program, statement);
     let is_map = statement.reducer.is_none() && !statement.target.is_empty();
-    all.extend(is_map.then_some(target));
-    all.retain(|own| !own.subscripts.is_empty());
+    all.extend(is_map.then_some(write));
+    all.retain(|access| !access.subscripts.is_empty());
     let first = all.first()?.subscripts;
     let indices: IndexSet = first.iter().map(|&at| program.as_index(at)).collect::<Option<_>>()?;
     let nodes = || {
-        program.post_order_by([statement.body], |_, node| {
+        program.post_order_by(statement.bodies(), |_, node| {
             if let Op::Read(_) = node.op { &[] } else { &node.args }
         })
     };
     let is_flat = (is_map || statement.target.is_empty() && may.reorders)
         && indices.len() > 1
         && indices.len() == statement.ranges.len()
-        && statement.ranges.iter().all(|range| indices.contains(&range.index))
-        && all.iter().all(|own| {
-            own.subscripts == first && own.stride(indices[indices.len() - 1]) == Stride::Unit
+        && statement
+            .ranges
+            .iter()
+            .all(|&range| indices.contains(&range.index) && !program.is_dependent(range))
+        && all.iter().all(|access| {
+            access.subscripts == first && access.stride(indices[indices.len() - 1]) == Stride::Unit
         })
         && program.tensors[statement.tensor].tag.is_none()
-        && program.cost(statement.body) <= 8 * HEAVY
+        && fit.cost() <= 8 * HEAVY_COST
         && nodes().iter().all(|&expr| !matches!(program.graph[expr].op, Op::Index(_)));
     is_flat.then_some(indices)
 }
 
 /// The first of the candidates along which the fewest accesses stride.
 pub(super) fn vector_choice(
-    program: &Program,
-    statement: &Statement,
+    fit: Fit<'_>,
     candidates: impl Iterator<Item = IndexId>,
-    reduces: bool,
 ) -> Option<IndexId> {
-    let (reads, target) = accesses(program, statement);
+    let (reads, write) = accesses(fit.program, fit.statement);
+    let is_written = |range: &Range| write.stride(range.index) != Stride::None;
     // A reduction writes far less often than it reads.
+    let write_weight = if fit.statement.ranges.iter().all(is_written) { 3 } else { 1 };
     candidates.min_by_key(|&index| {
         let strided = reads.iter().filter(|read| read.stride(index) == Stride::Other).count();
-        8 * usize::from(stub(program, statement, index).is_some())
+        8 * usize::from(fit.stub(index).is_some())
             + 2 * strided
-            + usize::from(target.stride(index) == Stride::Other) * if reduces { 1 } else { 3 }
+            + write_weight * usize::from(write.stride(index) == Stride::Other)
     })
 }
 
@@ -81,32 +93,35 @@ pub(super) fn order(
     program: &Program,
     statement: &Statement,
     may: &Liberties,
+    target: &Target,
 ) -> (Vec<Loop>, bool) {
-    let written = statement.indices();
-    let Some(outer) = may.outputs.clone() else { return (serial(&written), false) };
-    if may.optimize
-        && let Some(indices) = flat_indices(program, statement, may)
-    {
+    let (fit, written) = (Fit { program, statement, target }, statement.indices());
+    let Some(outputs) = &may.outputs else { return (serial(&written), false) };
+    if let Some(indices) = may.optimize.then(|| flat_indices(fit, may)).flatten() {
         let mut loops = serial(&indices);
-        loops[indices.len() - 1].kind = LoopKind::Vector(unrolling(program.cost(statement.body)));
+        loops[indices.len() - 1].kind = LoopKind::Vector(fit.unrolling());
         return (loops, true);
     }
-    let inner = written.iter().copied().filter(|index| !outer.contains(index)).collect();
-    let (reads, target) = accesses(program, statement);
-    let mut order = Order { program, statement, reads, target, outer, inner };
+    // The loops that other ranges depend on stay outermost, as they are written.
+    let (pinned, free) = written.split_at(program.box_depth(statement));
+    let mut outer = outputs.clone();
+    outer.retain(|index| free.contains(index));
+    let inner = free.iter().copied().filter(|index| !outputs.contains(index)).collect();
+    let (reads, write) = accesses(program, statement);
+    let mut order = Order { fit, reads, write, outer, inner };
     let vector =
         (may.optimize && !order.is_small_copy()).then(|| order.sort(may.reorders)).flatten();
-    match vector {
-        Some(vector) => (order.tiled(vector), false),
-        None => (serial(&[order.outer, order.inner].concat()), false),
-    }
+    let loops = match vector {
+        Some(vector) => order.tiled(vector),
+        None => serial(&[order.outer, order.inner].concat()),
+    };
+    ([serial(pinned), loops].concat(), false)
 }
 
 struct Order<'a> {
-    program: &'a Program,
-    statement: &'a Statement,
+    fit: Fit<'a>,
     reads: Vec<Access<'a>>,
-    target: Access<'a>,
+    write: Access<'a>,
     /// The indices of the target, outermost first.
     outer: IndexSet,
     /// The reduced ones.
@@ -119,14 +134,14 @@ type Jams = Vec<(IndexId, usize)>;
 impl Order<'_> {
     /// A small transposing copy, such as a packed operand, is not worth the code of a tile.
     fn is_small_copy(&self) -> bool {
-        let Order { program, statement, .. } = *self;
+        let Fit { program, statement, .. } = self.fit;
         let strides =
             |&last: &IndexId| self.reads.iter().any(|read| read.stride(last) == Stride::Other);
         statement.reducer.is_none()
             && program.graph[statement.body].op.accessed().is_some()
             && program
                 .known_points(statement.ranges.iter().copied())
-                .is_some_and(|points| points <= SHORT * SHORT / 2)
+                .is_some_and(|points| points <= SHORT_AXIS * SHORT_AXIS / 2)
             && self.outer.last().is_some_and(strides)
     }
 
@@ -134,14 +149,14 @@ impl Order<'_> {
     fn sort(&mut self, reorders: bool) -> Option<IndexId> {
         let distances = |index| self.reads.iter().map(move |read| read.distance(index));
         self.outer.sort_by_key(|&index| {
-            Reverse((self.target.distance(index), distances(index).sum::<usize>()))
+            Reverse((self.write.distance(index), distances(index).sum::<usize>()))
         });
         if reorders {
             self.inner.sort_by_key(|&index| Reverse(distances(index).max()));
         }
         let candidates =
             self.outer.iter().rev().chain(self.inner.iter().rev().filter(|_| reorders));
-        vector_choice(self.program, self.statement, candidates.copied(), !self.inner.is_empty())
+        vector_choice(self.fit, candidates.copied())
     }
 
     /// Whether the rows of a tile along `index` would share something. In a reduction, that is a vector operand
@@ -157,19 +172,19 @@ impl Order<'_> {
 
     /// The register tile: its rows, and its vectors.
     fn tile(&self, vector: IndexId) -> (Jams, usize) {
-        let Order { program, statement, .. } = *self;
-        let is_light = program.cost(statement.body) <= HEAVY;
+        let (fit @ Fit { program, statement, .. }, is_light) =
+            (self.fit, self.fit.cost() <= HEAVY_COST);
         let candidates =
             self.outer.iter().copied().rev().filter(|&index| index != vector && is_light);
         let mut sharing = candidates.clone().filter(|&index| self.shares(index, vector));
         // An axis of the result that is too short for a vector goes through the body whole, unless only longer ones share vectors.
         let has_better = !self.inner.is_empty()
             && sharing.clone().next().is_some()
-            && sharing.clone().all(|index| stub(program, statement, index).is_none());
+            && sharing.clone().all(|index| fit.stub(index).is_none());
         let (mut jams, mut rows) = (Jams::new(), 1);
         for index in candidates.filter(|_| !has_better) {
-            if let Some(length @ 2..) = stub(program, statement, index)
-                && rows * length <= ACCUMULATORS
+            if let Some(length @ 2..) = fit.stub(index)
+                && rows * length <= fit.accumulators()
             {
                 jams.push((index, length));
                 rows *= length;
@@ -178,29 +193,36 @@ impl Order<'_> {
         if jams.is_empty()
             && let Some(index) = sharing.next()
         {
-            let (rows, vectors) = tile(program, statement, vector, Rows::Free);
+            let (rows, vectors) = fit.tile(vector, Rows::Free);
             return (vec![(index, rows)], vectors);
         }
         // A short reduction has no chains to overlap, and its scalar operands are better off with the registers.
         let depth = program.known_points(self.inner.iter().map(|&index| statement.range(index)));
-        let is_short = depth.is_some_and(|depth| (2..=ACCUMULATORS / rows).contains(&depth));
-        match !jams.is_empty() && self.outer.contains(&vector) && is_short {
-            true => (jams, 1),
-            false => (jams, tile(program, statement, vector, Rows::Fixed(rows)).1),
-        }
+        let is_short = depth.is_some_and(|depth| (2..=fit.accumulators() / rows).contains(&depth));
+        let vectors = if !jams.is_empty() && self.outer.contains(&vector) && is_short {
+            1
+        } else {
+            fit.tile(vector, Rows::Fixed(rows)).1
+        };
+        (jams, vectors)
     }
 
     /// The loop over blocks of the reduction, if the tile should come back to the result.
     fn blocks(&self, vector: IndexId, jams: &Jams, vectors: usize) -> Option<Loop> {
-        let Order { program, statement, .. } = *self;
+        let Fit { program, statement, .. } = self.fit;
         let &index = self.inner.first().filter(|_| self.outer.contains(&vector))?;
+        // A scan can go on from its result only if that holds its totals unrounded.
+        let mut totals =
+            statement.fold().into_iter().flat_map(|fold| statement.tensors().zip(&fold.combine));
+        let can_resume =
+            totals.all(|(tensor, &total)| program.tensors[tensor].ty.dtype == program.dtype(total));
         let size = if jams.is_empty() { STREAMED_BLOCK } else { REUSED_BLOCK };
-        let is_spanned = jams.is_empty()
-            && vector_count(program, statement, vector).is_some_and(|count| count <= vectors);
+        let is_spanned =
+            jams.is_empty() && self.fit.vector_count(vector).is_some_and(|count| count <= vectors);
         let is_long = program
             .known_length(statement.range(index))
             .is_none_or(|length| length > size as usize);
-        (is_long && !is_spanned).then(|| Loop::new(index, LoopKind::Block(size)))
+        (can_resume && is_long && !is_spanned).then(|| Loop::new(index, LoopKind::Block(size)))
     }
 
     fn tiled(mut self, vector: IndexId) -> Vec<Loop> {

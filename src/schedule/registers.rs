@@ -2,42 +2,8 @@
 
 use super::strides::{Stride, accesses};
 use crate::ir::{IndexId, Program, Statement};
-
-/// The accumulators of a register tile. Two pipes of latency four need eight, and the operands need the other registers.
-pub(super) const ACCUMULATORS: usize = 10;
-/// The width that tiles are shaped for. A narrower unit takes as many vectors.
-const VECTOR_BYTES: usize = 32;
-const LEAST_LANES: usize = 4;
-/// A body above this cost has enough independent work of its own.
-pub(super) const HEAVY: u32 = 24;
-
-/// The vectors that an index is known to fill. A length of half a vector or more gets half vectors.
-pub(super) fn vector_count(
-    program: &Program,
-    statement: &Statement,
-    index: IndexId,
-) -> Option<usize> {
-    let (length, lanes) = (
-        program.known_length(statement.range(index))?,
-        VECTOR_BYTES / program.dtype(statement.body).size().max(4),
-    );
-    Some(length.div_ceil(if length < lanes { LEAST_LANES } else { lanes }).max(1))
-}
-
-/// The length of an index, if it is known to fill no vector.
-pub(super) fn stub(program: &Program, statement: &Statement, index: IndexId) -> Option<usize> {
-    program.known_length(statement.range(index)).filter(|&length| length < LEAST_LANES)
-}
-
-/// How many vectors go through a body of this cost together, if nothing else decides. A long one has enough
-/// independent work in successive iterations.
-pub(super) fn unrolling(cost: u32) -> usize {
-    match cost {
-        _ if cost > 2 * HEAVY => 1,
-        _ if cost > HEAVY => 2,
-        _ => 4,
-    }
-}
+use crate::target::Target;
+use crate::target::tuning::HEAVY_COST;
 
 /// The rows of a register tile.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,28 +12,83 @@ pub(super) enum Rows {
     Free,
 }
 
-/// How many rows, and how many vectors along `vector`, go through a statement's body together.
-pub(super) fn tile(
-    program: &Program,
-    statement: &Statement,
-    vector: IndexId,
-    rows: Rows,
-) -> (usize, usize) {
-    let (cost, reads) = (program.cost(statement.body), accesses(program, statement).0);
-    let gathers = reads.iter().any(|read| read.stride(vector) == Stride::Other);
-    let is_output = statement.target.iter().any(|&at| program.graph[at].indices.contains(&vector));
-    let count =
-        vector_count(program, statement, vector).filter(|_| is_output && cost <= HEAVY && !gathers);
-    // A body with more than a product in it needs registers for its parts.
-    let room = if cost <= 3 { ACCUMULATORS } else { ACCUMULATORS - 2 };
-    let evenly = |most: usize| count.map(|count| count.div_ceil(count.div_ceil(most.max(1))));
-    match rows {
-        _ if cost > HEAVY => (1, unrolling(cost).min(if gathers { 1 } else { 2 })),
-        Rows::Free if gathers => (8, 1),
-        Rows::Free => evenly(room / 2).map_or((4, 2), |vectors| {
-            ((room / vectors).min(if vectors == 1 { 8 } else { 4 }), vectors)
-        }),
-        Rows::Fixed(rows) if gathers => (rows, if rows == 1 { 2 } else { 1 }),
-        Rows::Fixed(rows) => (rows, evenly(room / rows).unwrap_or((room / rows).clamp(1, 4))),
+/// A statement, as the registers of a target see it.
+#[derive(Clone, Copy)]
+pub(super) struct Fit<'a> {
+    pub program: &'a Program,
+    pub statement: &'a Statement,
+    pub target: &'a Target,
+}
+
+impl Fit<'_> {
+    /// The cost of its bodies, and of a fold's way of combining them.
+    pub fn cost(self) -> u32 {
+        let combine =
+            self.statement.fold().into_iter().flat_map(|fold| fold.combine.iter().copied());
+        self.program.cost_of_all(&Vec::from_iter(self.statement.bodies().chain(combine)))
+    }
+
+    /// How many sets of totals fit the registers.
+    pub fn accumulators(self) -> usize {
+        (self.target.accumulators() / self.statement.tensors().count()).max(1)
+    }
+
+    /// The vectors that an index is known to fill. A length of half a vector or more gets half vectors.
+    pub fn vector_count(self, index: IndexId) -> Option<usize> {
+        let length = self.program.known_length(self.statement.range(index))?;
+        let lanes = self
+            .statement
+            .bodies()
+            .map(|body| self.target.lanes(self.program.dtype(body).size()))
+            .min()?;
+        Some(length.div_ceil(if length < lanes { self.target.least_lanes() } else { lanes }).max(1))
+    }
+
+    /// The length of an index, if it is known to fill no vector.
+    pub fn stub(self, index: IndexId) -> Option<usize> {
+        self.program
+            .known_length(self.statement.range(index))
+            .filter(|&length| length < self.target.least_lanes())
+    }
+
+    /// How many vectors go through the body together, if nothing else decides. A long one has enough
+    /// independent work in successive iterations.
+    pub fn unrolling(self) -> usize {
+        match self.cost() {
+            cost if cost > 2 * HEAVY_COST => 1,
+            cost if cost > HEAVY_COST => 2,
+            _ => 4,
+        }
+    }
+
+    /// How many rows, and how many vectors along `vector`, go through the body together.
+    pub fn tile(self, vector: IndexId, rows: Rows) -> (usize, usize) {
+        let (Fit { program, statement, target }, cost) = (self, self.cost());
+        let gathers =
+            accesses(program, statement).0.iter().any(|read| read.stride(vector) == Stride::Other);
+        let is_output =
+            statement.target.iter().any(|&at| program.graph[at].indices.contains(&vector));
+        let count =
+            self.vector_count(vector).filter(|_| is_output && cost <= HEAVY_COST && !gathers);
+        // A body with more than a product in it needs registers for its parts.
+        let room = if cost <= 3 {
+            self.accumulators()
+        } else {
+            self.accumulators().saturating_sub(2).max(1)
+        };
+        let evenly = |most: usize| count.map(|count| count.div_ceil(count.div_ceil(most.max(1))));
+        let usual_rows = (target.tile_rows() / statement.tensors().count()).max(1);
+        match rows {
+            _ if cost > HEAVY_COST => (1, self.unrolling().min(if gathers { 1 } else { 2 })),
+            Rows::Free if gathers => (2 * usual_rows, 1),
+            Rows::Free => evenly(room / 2).map_or((usual_rows, 2), |vectors| {
+                (
+                    (room / vectors).min(if vectors == 1 { 2 * usual_rows } else { usual_rows }),
+                    vectors,
+                )
+            }),
+            Rows::Fixed(rows) if gathers => (rows, if rows == 1 { 2 } else { 1 }),
+            Rows::Fixed(rows) => (rows, evenly(room / rows).unwrap_or((room / rows).clamp(1, 4))),
+        }
     }
 }

@@ -3,18 +3,18 @@
 
 use rustc_hash::FxHashMap;
 
-use super::homes::Homes;
+use super::buffers::Buffers;
 use super::storage::taken;
 use crate::ir::{Callee, Expr, Program, RoutineId, TensorId};
-use crate::loops::{Action, Body, Home, Nest};
+use crate::schedule::{Action, Body, Buffer, Nest, Write};
 
 pub(super) fn insert(
     program: &Program,
-    homes: &mut Homes,
+    buffers: &mut Buffers,
     mains: &mut [Body],
     routines: &mut [(RoutineId, Body)],
 ) {
-    let mut releaser = Releaser { program, homes };
+    let mut releaser = Releaser { program, buffers };
     for (routine, body) in routines {
         let routine = &program.routines[*routine];
         let params = routine.params.iter().filter_map(|param| param.value());
@@ -29,19 +29,19 @@ pub(super) fn insert(
 /// Throughout, memory goes by the first tensor in it.
 struct Releaser<'a> {
     program: &'a Program,
-    homes: &'a mut Homes,
+    buffers: &'a mut Buffers,
 }
 
 impl Releaser<'_> {
     fn is_passed(&self, tensor: TensorId) -> bool {
-        self.homes.get(tensor) == Some(Home::Passed)
+        self.buffers.get(tensor) == Some(Buffer::Passed)
     }
 
     fn pooled(&self, tensors: impl IntoIterator<Item = TensorId>) -> Vec<TensorId> {
         tensors
             .into_iter()
-            .filter(|&tensor| self.homes.is_pooled(tensor))
-            .map(|tensor| self.homes.root(tensor))
+            .filter(|&tensor| self.buffers.is_pooled(tensor))
+            .map(|tensor| self.buffers.root(tensor))
             .collect()
     }
 
@@ -62,14 +62,17 @@ impl Releaser<'_> {
                 Vec::new()
             }
             Action::Scalar(_, value) => self.roots([*value]),
-            Action::Store { tensor, target, value, .. } => {
+            Action::Store { write: Write { tensor, target, .. }, value, .. } => {
                 [self.pooled([*tensor]), self.roots(target.iter().copied().chain([*value]))]
                     .concat()
             }
             Action::Convert(conversion) => self.pooled([conversion.source, conversion.tensor]),
             Action::Run(nests) => {
                 let written = nests.iter().flat_map(|nest| {
-                    nest.writes().and_then(|writes| writes.base).into_iter().chain([nest.tensor])
+                    nest.sparse_writes()
+                        .and_then(|writes| writes.base)
+                        .into_iter()
+                        .chain(nest.writes.iter().map(|write| write.tensor))
                 });
                 [self.pooled(written), self.roots(nests.iter().flat_map(Nest::roots))].concat()
             }
@@ -89,7 +92,7 @@ impl Releaser<'_> {
     /// The memory that a block comes to own by an action.
     fn gained(&self, action: &Action) -> Vec<TensorId> {
         let results = match action {
-            Action::Acquire(tensor, _) if self.homes.get(*tensor) == Some(Home::Scratch) => {
+            Action::Acquire(tensor, _) if self.buffers.get(*tensor) == Some(Buffer::Scratch) => {
                 return vec![*tensor];
             }
             Action::Branch { results, .. } => results,
@@ -145,19 +148,20 @@ impl Releaser<'_> {
                     self.body(inner, gained, &given);
                 }
                 Action::Call(call) => {
-                    gone = self.roots(taken(self.program, self.homes, call).map(|at| call.args[at]))
+                    gone =
+                        self.roots(taken(self.program, self.buffers, call).map(|at| call.args[at]))
                 }
                 Action::Run(nests) if nests.len() > 1 => {
                     for nest in nests.iter().filter(|nest| {
-                        dying.contains(&nest.tensor) && spans[&nest.tensor].0 == Some(at)
+                        dying.contains(&nest.tensor()) && spans[&nest.tensor()].0 == Some(at)
                     }) {
                         let axis = nest
-                            .target
+                            .target()
                             .iter()
                             .position(|&subscript| self.program.as_index(subscript) == nest.split);
                         if let Some(axis) = axis {
-                            self.homes.set(nest.tensor, Home::Tile(axis));
-                            gone.push(nest.tensor);
+                            self.buffers.set(nest.tensor(), Buffer::Tile(axis));
+                            gone.push(nest.tensor());
                         }
                     }
                 }

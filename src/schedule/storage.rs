@@ -5,15 +5,16 @@
 
 use rustc_hash::FxHashSet;
 
-use super::homes::Homes;
+use super::buffers::Buffers;
+use super::in_place::{compute_ahead, overwritable};
 use crate::error::Place;
+use crate::ir::dependence::Scalars;
 use crate::ir::{
-    Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Op, Program,
-    Range, RoutineId, Statement, Step, TensorId, each_step,
+    Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Output, Program,
+    RoutineId, Statement, Step, TensorId, each_step,
 };
-use crate::loops::Home;
+use crate::schedule::Buffer;
 use crate::tensor::{Key, Passing, TensorType};
-use crate::world::Prim;
 
 type Owned = FxHashSet<TensorId>;
 
@@ -28,12 +29,12 @@ pub(super) struct Main {
 
 /// Puts results in the caller's outputs, updates in place where nothing needs the old value, and
 /// the rest in the pool. Each tensor takes the layout of its memory.
-pub(super) fn assign_homes(
+pub(super) fn assign_buffers(
     program: &mut Program,
     routines: &[RoutineId],
     mains: &mut [Main],
-) -> Homes {
-    let mut planner = Planner { homes: Homes::default(), program };
+) -> Buffers {
+    let mut planner = Planner { buffers: Buffers::default(), program, scalars: Scalars::default() };
     planner.own_parameters(routines);
     for &routine in routines {
         let own = &mut planner.program.routines[routine];
@@ -41,7 +42,7 @@ pub(super) fn assign_homes(
             Block { steps: std::mem::take(&mut own.body.steps), results: own.body.results.clone() };
         let params = own.params.iter().filter_map(|param| param.value());
         let owned = params
-            .filter(|&param| own.is_recursive && planner.homes.get(param) == Some(Home::Passed))
+            .filter(|&param| own.is_recursive && planner.buffers.get(param) == Some(Buffer::Passed))
             .collect();
         let mut owned = planner.block(&mut body, &[], owned, Extents::default());
         body.results
@@ -64,16 +65,17 @@ pub(super) fn assign_homes(
         planner.block(&mut main.block, &kept, owned, main.extents.clone());
         planner.deliver(main, suits);
     }
-    let Planner { homes, program } = planner;
-    for tensor in homes.successors() {
-        program.tensors[tensor].ty = program.tensors[homes.root(tensor)].ty.clone();
+    let Planner { buffers, program, .. } = planner;
+    for tensor in buffers.successors() {
+        program.tensors[tensor].ty = program.tensors[buffers.root(tensor)].ty.clone();
     }
-    homes
+    buffers
 }
 
 struct Planner<'a> {
     program: &'a mut Program,
-    homes: Homes,
+    buffers: Buffers,
+    scalars: Scalars,
 }
 
 impl Planner<'_> {
@@ -91,13 +93,10 @@ impl Planner<'_> {
                 each_step(&routine.body.steps, &mut |step| {
                     passed.extend(step.blocks().iter().flat_map(|block| &block.results));
                     match step {
-                        Step::Define(Statement { base: Base::Tensor(base), .. }) => {
-                            _ = consumed.insert(*base)
-                        }
+                        Step::Define(statement) => consumed.extend(statement.base_tensors()),
                         Step::Loop(own) => passed.extend(&own.initial),
-                        Step::Call(call) => {
-                            passed.extend(taken(program, &self.homes, call).map(|at| call.args[at]))
-                        }
+                        Step::Call(call) => passed
+                            .extend(taken(program, &self.buffers, call).map(|at| call.args[at])),
                         _ => {}
                     }
                 });
@@ -105,8 +104,8 @@ impl Planner<'_> {
                 for param in routine.params.iter().filter_map(|param| param.value()) {
                     let is_own = program.tensors[param].ty.rank() > 0
                         && program.inputs.iter().all(|input| input.0 != param);
-                    if is_own && consumed.contains(&param) && self.homes.get(param).is_none() {
-                        self.homes.set(param, Home::Passed);
+                    if is_own && consumed.contains(&param) && self.buffers.get(param).is_none() {
+                        self.buffers.set(param, Buffer::Passed);
                         is_growing = true;
                     }
                 }
@@ -126,7 +125,7 @@ impl Planner<'_> {
         let mut copied = Vec::new();
         for (at, &(position, key, result)) in outputs.iter().enumerate() {
             let own = Argument::Output(position);
-            let (root, ty) = (self.homes.root(result), &self.program.tensors[result].ty);
+            let (root, ty) = (self.buffers.root(result), &self.program.tensors[result].ty);
             // An in-out argument's old elements are still needed while the result is computed. A
             // sparse result has been planned to come last.
             let is_free = inputs.iter().all(|input| input.1 != own)
@@ -150,7 +149,7 @@ impl Planner<'_> {
     }
 
     fn put_in_output(&mut self, tensor: TensorId, position: usize, key: Key) {
-        self.homes.set(tensor, Home::Output(position));
+        self.buffers.set(tensor, Buffer::Output(position));
         if key.passing() == Passing::Borrowed {
             self.program.tensors[tensor].ty = key.tensor_type();
         }
@@ -167,7 +166,7 @@ impl Planner<'_> {
             false => Step::Define(self.program.copy(source, data.ty.dtype)),
         };
         let tensor = step.defined()[0];
-        self.homes.set(tensor, Home::Scratch);
+        self.buffers.set(tensor, Buffer::Scratch);
         steps.push(step);
         tensor
     }
@@ -175,7 +174,7 @@ impl Planner<'_> {
     /// Gives up memory from the pool for a value: its own if that is `available`, or a copy.
     fn pass(&mut self, value: &mut Expr, available: &mut Owned, steps: &mut Vec<Step>) {
         if let Some(tensor) = self.program.as_whole(*value)
-            && !(self.homes.is_pooled(tensor) && available.remove(&tensor))
+            && !(self.buffers.is_pooled(tensor) && available.remove(&tensor))
         {
             let copy = self.copy(tensor, steps);
             *value = self.program.value_of(copy);
@@ -228,13 +227,13 @@ impl Planner<'_> {
                 Step::Define(statement) => {
                     self.statement(statement, &dying, &extents, &mut block.steps)
                 }
-                Step::Convert(conversion) => self.homes.set(conversion.tensor, Home::Scratch),
+                Step::Convert(conversion) => self.buffers.set(conversion.tensor, Buffer::Scratch),
                 Step::Branch(branch) => self.branch(branch, &dying, &extents),
                 Step::Loop(own) => self.repeat(own, dying, &extents, &mut block.steps),
                 Step::Call(call) => self.call(call, dying, &mut block.steps),
             }
             owned.extend(
-                step.defined().into_iter().filter(|&tensor| self.homes.get(tensor).is_some()),
+                step.defined().into_iter().filter(|&tensor| self.buffers.get(tensor).is_some()),
             );
             block.steps.push(step);
         }
@@ -249,28 +248,50 @@ impl Planner<'_> {
         steps: &mut Vec<Step>,
     ) {
         if statement.target.is_empty() {
+            if statement.ranges.is_empty() && statement.reducer.is_none() {
+                self.scalars.define(self.program, statement.tensor, statement.body);
+            }
             return;
         }
-        let is_dense =
-            |program: &Program, tensor: TensorId| !program.tensors[tensor].ty.is_sparse();
-        let choose = |program: &Program, statement: &Statement| {
-            let fits = |&old: &TensorId| {
-                dying.contains(&old)
-                    && is_dense(program, old)
-                    && is_dense(program, statement.tensor)
-            };
-            overwritable(program, statement, extents).into_iter().find(fits)
-        };
-        let mut old = choose(self.program, statement);
-        if old.is_none()
-            && matches!(statement.base, Base::Tensor(base) if dying.contains(&base))
-            && let Some(ahead) = compute_ahead(self.program, statement, extents)
-        {
-            self.homes.set(ahead.tensor, Home::Scratch);
-            steps.push(Step::Define(ahead));
-            old = choose(self.program, statement);
+        if self.assign(statement, dying, extents) {
+            return;
         }
-        self.homes.set(statement.tensor, old.map_or(Home::Scratch, Home::InPlace));
+        let is_dense = |tensor: TensorId| !self.program.tensors[tensor].ty.is_sparse();
+        if matches!(statement.base, Base::Tensor(base) if dying.contains(&base) && is_dense(base) && is_dense(statement.tensor))
+            && let Some(parts) = compute_ahead(self.program, statement, extents)
+        {
+            for part in parts {
+                if !part.target.is_empty() {
+                    self.assign(&part, &part.base_tensors().collect(), extents);
+                }
+                steps.push(Step::Define(part));
+            }
+            self.assign(statement, dying, extents);
+        }
+    }
+
+    /// Gives each result the memory of a tensor that is `dying`, or else its own. Returns whether the first is in place.
+    fn assign(&mut self, statement: &Statement, dying: &Owned, extents: &Extents) -> bool {
+        let program = &*self.program;
+        let replaced = |output: Output| {
+            let fits = |old: &TensorId| {
+                dying.contains(old)
+                    && [*old, output.tensor]
+                        .iter()
+                        .all(|&tensor| !program.tensors[tensor].ty.is_sparse())
+            };
+            let may_fit = !dying.is_empty();
+            may_fit.then(|| {
+                overwritable(program, statement, &output, extents, &self.scalars)
+                    .into_iter()
+                    .find(fits)
+            })?
+        };
+        let replaced: Vec<_> = statement.outputs().map(replaced).collect();
+        for (tensor, old) in statement.tensors().zip(&replaced) {
+            self.buffers.set(tensor, old.map_or(Buffer::Scratch, Buffer::InPlace));
+        }
+        replaced[0].is_some()
     }
 
     fn branch(&mut self, branch: &mut Branch, dying: &Owned, extents: &Extents) {
@@ -283,15 +304,15 @@ impl Planner<'_> {
             else {
                 continue;
             };
-            if self.homes.root(a) == self.homes.root(b)
+            if self.buffers.root(a) == self.buffers.root(b)
                 && left[0].contains(&a)
                 && left[1].contains(&b)
             {
                 left[0].remove(&a);
                 left[1].remove(&b);
-                self.homes.set(result, Home::InPlace(self.homes.root(a)));
+                self.buffers.set(result, Buffer::InPlace(self.buffers.root(a)));
             } else {
-                self.homes.set(result, Home::Passed);
+                self.buffers.set(result, Buffer::Passed);
                 passed.push(at);
             }
         }
@@ -318,13 +339,17 @@ impl Planner<'_> {
         }
         let has_axes = |&at: &usize| self.program.tensors[own.carried[at]].ty.rank() > 0;
         let tensors: Vec<_> = (0..own.carried.len()).filter(has_axes).collect();
-        tensors.iter().for_each(|&at| self.homes.set(own.carried[at], Home::Passed));
+        tensors.iter().for_each(|&at| self.buffers.set(own.carried[at], Buffer::Passed));
         let owned = tensors.iter().map(|&at| own.carried[at]).collect();
+        self.scalars.enter_loop(own.counter, own.range);
         let mut left = self.block(&mut own.body, &[], owned, extents.clone());
+        self.scalars.leave_loop();
 
         let stays = |&at: &usize| {
             let next = self.program.as_whole(own.body.results[at]);
-            next.is_some_and(|next| self.homes.root(next) == own.carried[at] && left.remove(&next))
+            next.is_some_and(|next| {
+                self.buffers.root(next) == own.carried[at] && left.remove(&next)
+            })
         };
         let (staying, moving): (Vec<_>, Vec<_>) = tensors.into_iter().partition(stays);
         for at in moving {
@@ -337,12 +362,12 @@ impl Planner<'_> {
                 first = self.copy(first, steps);
                 own.initial[at] = self.program.value_of(first);
             }
-            self.homes.set(own.carried[at], Home::InPlace(first));
+            self.buffers.set(own.carried[at], Buffer::InPlace(first));
         }
     }
 
     fn call(&mut self, call: &mut Call, mut dying: Owned, steps: &mut Vec<Step>) {
-        let given: Vec<_> = taken(self.program, &self.homes, call).collect();
+        let given: Vec<_> = taken(self.program, &self.buffers, call).collect();
         for lent in (0..call.args.len())
             .filter(|at| !given.contains(at))
             .filter_map(|at| self.program.as_whole(call.args[at]))
@@ -350,11 +375,12 @@ impl Planner<'_> {
             dying.remove(&lent);
         }
         given.into_iter().for_each(|at| self.pass(&mut call.args[at], &mut dying, steps));
-        let home = if let Callee::Library(_) = call.callee { Home::Scratch } else { Home::Passed };
+        let buffer =
+            if let Callee::Library(_) = call.callee { Buffer::Scratch } else { Buffer::Passed };
         for &result in
             call.results.iter().filter(|&&result| self.program.tensors[result].ty.rank() > 0)
         {
-            self.homes.set(result, home);
+            self.buffers.set(result, buffer);
         }
     }
 }
@@ -362,7 +388,7 @@ impl Planner<'_> {
 /// The positions of the arguments whose memory the callee takes over.
 pub(super) fn taken<'a>(
     program: &'a Program,
-    homes: &'a Homes,
+    buffers: &'a Buffers,
     call: &Call,
 ) -> impl Iterator<Item = usize> + use<'a> {
     let params = match call.callee {
@@ -372,83 +398,6 @@ pub(super) fn taken<'a>(
         _ => &[],
     };
     (0..params.len()).filter(|&at| {
-        params[at].value().is_some_and(|param| homes.get(param) == Some(Home::Passed))
+        params[at].value().is_some_and(|param| buffers.get(param) == Some(Buffer::Passed))
     })
-}
-
-/// The operands that the statement could overwrite as it goes, were they not needed afterwards.
-fn overwritable(program: &Program, statement: &Statement, extents: &Extents) -> Vec<TensorId> {
-    let nodes = program.post_order(statement.roots());
-    let tensor_of = |&expr: &Expr| program.graph[expr].op.operand()?.value();
-    // A map that skips writes its gaps first.
-    let skips = statement
-        .sparsity
-        .as_ref()
-        .is_some_and(|sparsity| program.as_const(sparsity.support).is_none_or(|all| all.is_zero()));
-    let writes_once = !skips
-        && program
-            .output_indices(statement)
-            .is_some_and(|outputs| outputs.len() == statement.ranges.len());
-    // A point may read the very element that it then writes, but no other, unless it is the only one.
-    let undisturbed = |old: TensorId| {
-        let is_own = |&expr: &Expr| {
-            writes_once
-                && program.graph[expr].op == Op::Read(old)
-                && program.graph[expr].args == statement.target
-        };
-        statement.ranges.is_empty()
-            || nodes.iter().filter(|expr| tensor_of(expr) == Some(old)).all(is_own)
-    };
-    if let Base::Tensor(base) = statement.base {
-        return [base].into_iter().filter(|&base| undisturbed(base)).collect();
-    }
-    let is_map = writes_once
-        && statement.reducer.is_none()
-        && program.plain_target(statement, extents).is_some();
-    let new = &program.tensors[statement.tensor];
-    let is_earlier_version = |&old: &TensorId| {
-        let data = &program.tensors[old];
-        let is_copy = program.graph[statement.body].op == Op::Read(old);
-        (data.name == new.name || is_copy)
-            && (data.ty.dtype, data.shape.len()) == (new.ty.dtype, new.shape.len())
-            && data.shape.iter().zip(&new.shape).all(|(&a, &b)| extents.equal(program, a, b))
-    };
-    nodes
-        .iter()
-        .filter_map(tensor_of)
-        .filter(is_earlier_version)
-        .filter(|&old| is_map && undisturbed(old))
-        .collect()
-}
-
-/// Takes the body of an update of part of a tensor out into a statement of its own, so that reading
-/// another part of that tensor costs a copy of the part and not of the whole.
-fn compute_ahead(
-    program: &mut Program,
-    statement: &mut Statement,
-    extents: &Extents,
-) -> Option<Statement> {
-    let outputs = program.output_indices(statement).filter(|outputs| !outputs.is_empty())?;
-    let only_maps = outputs.len() == statement.ranges.len();
-    let is_whole = program.plain_target(statement, extents).is_some();
-    (only_maps && !is_whole && statement.sparsity.is_none()).then_some(())?;
-
-    let (zero, mut ranges, mut body, mut at) =
-        (program.int(0), Vec::new(), statement.body, crate::ir::Args::new());
-    for range in &statement.ranges {
-        let index = program.indices.push(program.indices[range.index].clone());
-        let (old, new) = (program.index(range.index), program.index(index));
-        let [length, shifted, back] = [(Prim::Sub, range.end), (Prim::Add, new), (Prim::Sub, old)]
-            .map(|(prim, left)| program.prim(prim, &[left, range.start]));
-        ranges.push(Range { index, start: zero, end: program.at_least_zero(length) });
-        body = program.substitute(body, |expr, _| (expr == old).then_some(shifted));
-        at.push(back);
-    }
-    let axes: Vec<_> = ranges.iter().map(|range| range.index).collect();
-    let ahead = Statement {
-        place: statement.place.clone(),
-        ..program.define("part".into(), &axes, ranges, None, body)
-    };
-    statement.body = program.add(Op::Read(ahead.tensor), &at, &statement.place);
-    Some(ahead)
 }

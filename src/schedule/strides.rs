@@ -52,6 +52,6 @@ pub(super) fn accesses<'a>(
         tensor,
         subscripts: program.graph[read].subscripts(),
     };
-    let reads = program.accesses([statement.body]).into_iter().map(access).collect();
+    let reads = program.accesses(statement.bodies()).into_iter().map(access).collect();
     (reads, Access { program, tensor: statement.tensor, subscripts: &statement.target })
 }

@@ -5,10 +5,8 @@
 //! operand, share a group too.
 
 use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
-use crate::loops::{Action, Nest};
-
-/// Bounds the work of checking a newcomer against a group, and the group's generated code.
-const MAX_GROUP: usize = 24;
+use crate::schedule::{Action, Nest};
+use crate::target::tuning::MAX_GROUP;
 
 /// Collects actions in order. The last statements form a group that the next may still join.
 #[derive(Default)]
@@ -41,14 +39,16 @@ impl Tiler {
         replaces: Option<TensorId>,
         fuses: bool,
     ) {
-        let first = &nests[0];
-        let acquire =
-            (!first.target.is_empty()).then(|| Action::Acquire(first.tensor, first.place.clone()));
+        let (first, last) = (&nests[0], &nests[nests.len() - 1]);
+        let with_axes = last.writes.iter().filter(|write| !write.target.is_empty());
+        let acquire: Vec<_> =
+            with_axes.map(|write| Action::Acquire(write.tensor, last.place.clone())).collect();
         // A plain copy, such as a packed operand, neither starts a group nor interrupts one.
         let is_copy = nests.len() == 1
+            && first.box_depth == 0
             && first.traversal.is_none()
             && first.reduction.is_none()
-            && matches!(program.graph[first.body].op, Op::Read(_));
+            && matches!(program.graph[first.values[0]].op, Op::Read(_));
         let axes = if fuses && nests.len() == 1 { tile_axes(program, first) } else { Vec::new() };
         let tilings = self.extended_tilings(program, extents, first, &axes, replaces);
         if tilings.is_empty() {
@@ -81,7 +81,7 @@ impl Tiler {
     }
 
     fn member(&self, tensor: TensorId) -> Option<usize> {
-        self.group.iter().position(|nest| nest.tensor == tensor)
+        self.group.iter().position(|nest| nest.tensor() == tensor)
     }
 
     fn reads_group(&self, program: &Program, roots: impl IntoIterator<Item = Expr>) -> bool {
@@ -106,7 +106,7 @@ impl Tiler {
             .accesses(nest.roots())
             .into_iter()
             .map(|(read, tensor)| (tensor, program.graph[read].subscripts()));
-        let uses = reads.chain(replaces.map(|old| (old, &nest.target[..])));
+        let uses = reads.chain(replaces.map(|old| (old, nest.target())));
         let uses: Vec<_> = uses
             .filter_map(|(tensor, subscripts)| Some((self.member(tensor)?, subscripts)))
             .collect();
@@ -124,13 +124,13 @@ impl Tiler {
         if clobbers || self.group.iter().flat_map(|member| &member.ranges).any(differs) {
             return Vec::new();
         }
-        let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor].shape[axis];
+        let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor()].shape[axis];
         let is_fed = !uses.is_empty();
         let extend = |tiling: &Vec<usize>| {
             let &axis = axes.iter().find(|&&axis| {
                 extents.equal(program, extent(&self.group[0], tiling[0]), extent(nest, axis))
                     && uses.iter().all(|&(member, subscripts)| {
-                        subscripts[tiling[member]] == nest.target[axis]
+                        subscripts[tiling[member]] == nest.target()[axis]
                     })
                     && (is_fed || self.has_sibling(program, tiling, nest, axis))
             })?;
@@ -149,10 +149,10 @@ impl Tiler {
                     tensor,
                     subscripts
                         .iter()
-                        .position(|&at| at == nest.target[axis] && subscripts.len() > 1)?,
+                        .position(|&at| at == nest.target()[axis] && subscripts.len() > 1)?,
                 ))
             };
-            program.accesses([nest.body]).into_iter().filter_map(position).collect()
+            program.accesses(nest.values.iter().copied()).into_iter().filter_map(position).collect()
         };
         let own = along(nest, axis);
         !own.is_empty()
@@ -168,7 +168,7 @@ impl Tiler {
         let mut group = std::mem::take(&mut self.group);
         if group.len() > 1 {
             for (nest, &axis) in group.iter_mut().zip(&self.tilings[0]) {
-                nest.split = program.as_index(nest.target[axis]);
+                nest.split = program.as_index(nest.target()[axis]);
             }
         }
         self.actions.extend((!group.is_empty()).then_some(Action::Run(group)));
@@ -179,14 +179,16 @@ impl Tiler {
 /// last, because tiles along it must be wide.
 fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     let is_apart =
-        nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.spread.is_some());
+        nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.scattered.is_some());
     let passes_whole = !program.routines.is_empty()
         && program
             .post_order(nest.roots())
             .into_iter()
             .any(|expr| program.as_whole(expr).is_some());
-    if program.tensors[nest.tensor].tag.is_some()
+    if program.tensors[nest.tensor()].tag.is_some()
         || nest.needs_points
+        || nest.writes.len() > 1
+        || nest.box_depth > 0
         || nest.has_copies
         || nest.product.is_some()
         || nest.split.is_none() && nest.traversal.is_none()
@@ -195,10 +197,10 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     {
         return Vec::new();
     }
-    let index = |axis: usize| program.as_index(nest.target[axis]);
+    let index = |axis: usize| program.as_index(nest.target()[axis]);
     let is_outer = |index: IndexId| nest.traversal.is_none() || nest.loops[0].index == index;
     let mut axes: Vec<_> =
-        (0..nest.target.len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
+        (0..nest.target().len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
     let is_long = |index| {
         nest.ranges
             .iter()

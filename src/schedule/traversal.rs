@@ -1,23 +1,26 @@
-//! Lowers a planned sparse statement: finds the loop in which each level is entered, and marks
+//! Schedules a planned sparse statement: finds the loop in which each level is entered, and marks
 //! the loops that merge, skip and vectorise.
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::nest::{Setting, next_totals};
 use super::order::{Liberties, vector_choice};
-use super::registers::{Rows, tile};
+use super::registers::{Fit, Rows};
 use crate::ir::{
-    Base, Expr, Extents, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
+    Args, Base, Expr, IndexId, IndexSet, Op, Outside, Program, Sparsity, Statement, TensorId,
 };
-use crate::loops::{Descent, DescentId, Loop, LoopKind, Stretch, Traversal, Writes};
-use crate::tensor::{Blueprint, DType, Delivery, Level};
+use crate::schedule::{
+    Collection, Gap, IteratorId, LevelIterator, Loop, LoopKind, Stretch, Traversal, Writes,
+};
+use crate::tensor::{Blueprint, Capabilities, DType, Delivery, EntryKind, Level};
 use crate::world::Prim;
 
-pub(super) struct Lowering<'a> {
+pub(super) struct Traverser<'a> {
     pub program: &'a mut Program,
     pub statement: &'a Statement,
     pub sparsity: &'a Sparsity,
-    pub extents: &'a Extents,
+    pub setting: Setting<'a>,
     pub may: &'a Liberties,
 }
 
@@ -31,31 +34,38 @@ pub(crate) fn blueprint(program: &Program, tensor: TensorId) -> Option<Blueprint
     })
 }
 
-impl Lowering<'_> {
-    /// The loops, the traversal, and the body at the points that are visited.
-    pub fn lower(mut self) -> (Vec<Loop>, Traversal, Expr) {
+impl Traverser<'_> {
+    /// The loops, the traversal, and the bodies at the points that are visited.
+    pub fn traverse(mut self) -> (Vec<Loop>, Traversal, Args) {
         let (order, vector) = self.order();
-        let mut traversal = self.descents(&order, vector);
+        let mut traversal = self.iterators(&order, vector);
         let loops: Vec<_> =
             (0..order.len()).map(|at| self.each(&traversal, &order, at, vector)).collect();
-        let body = self.simplified(&traversal, &order);
+        let bodies: Args =
+            self.statement.bodies().map(|body| self.simplified(&traversal, &order, body)).collect();
+        let body = bodies[0];
         let (program, statement) = (&*self.program, self.statement);
         let is_proven = |(access, tensor): (Expr, TensorId)| {
             (0..program.tensors[tensor].ty.rank())
-                .all(|axis| self.extents.is_proven(program, statement, access, axis))
+                .all(|axis| self.setting.extents.is_proven(program, statement, access, axis))
         };
-        let reducer = statement.reducer.map(|reducer| program.functions[reducer].body);
+        let reducer = statement.operator().map(|reducer| program.functions[reducer].body);
         traversal.speculates = reducer.is_some_and(|reducer| !program.graph[reducer].can_fail)
             && !program.graph[body].can_fail
             && program.accesses([body]).into_iter().all(is_proven);
-        traversal.spread = self.spread(&traversal, order.len()).filter(|_| self.may.optimize);
+        traversal.scattered = self.scattered(&traversal, order.len()).filter(|_| self.may.optimize);
         traversal.vanishes = self.vanishes(&traversal, body);
-        let is_lead =
-            |descent: &&Descent| descent.level == 0 && descent.depth == 1 && descent.is_whole;
-        traversal.lead = traversal.descents.values().find(is_lead).map(|descent| descent.tensor);
+        let is_lead = |iterator: &&LevelIterator| {
+            iterator.level == 0 && iterator.depth == 1 && iterator.is_whole
+        };
+        traversal.lead = traversal.iterators.values().find(is_lead).map(|iterator| iterator.tensor);
         traversal.writes = self
             .writes(loops.last().is_some_and(|last| last.kind == LoopKind::Merge(Stretch::Write)));
-        (loops, traversal, body)
+        (loops, traversal, bodies)
+    }
+
+    fn fit(&self) -> Fit<'_> {
+        Fit { program: self.program, statement: self.statement, target: self.setting.target }
     }
 
     fn conjuncts(&self) -> Vec<Expr> {
@@ -66,19 +76,24 @@ impl Lowering<'_> {
     fn order(&self) -> (IndexSet, Option<IndexId>) {
         let (program, statement, planned) =
             (&*self.program, self.statement, self.statement.indices());
-        let (Some(outputs), None, true) = (&self.may.outputs, self.sparsity.gap, self.may.optimize)
-        else {
+        let may_move =
+            self.may.optimize && self.sparsity.gaps.is_empty() && statement.scan().is_none();
+        let Some(outputs) = self.may.outputs.as_ref().filter(|_| may_move) else {
             return (planned, None);
         };
+        let pinned = program.box_depth(statement);
         let moved = |index: IndexId| {
             let mut order = planned.clone();
             order.retain(|other| *other != index);
             let after_outputs =
                 order.iter().rposition(|other| outputs.contains(other)).map_or(0, |last| last + 1);
-            order.insert(if outputs.contains(&index) { after_outputs } else { order.len() }, index);
+            order.insert(
+                if outputs.contains(&index) { after_outputs.max(pinned) } else { order.len() },
+                index,
+            );
             order
         };
-        let accesses = program.accesses([statement.body, self.sparsity.support]);
+        let accesses = program.accesses(statement.bodies().chain([self.sparsity.support]));
         let (atoms, conjuncts) = (program.atoms(self.sparsity.support), self.conjuncts());
         let is_free = |&index: &IndexId| {
             let uses = |&expr: &Expr| program.graph[expr].indices.contains(&index);
@@ -94,14 +109,14 @@ impl Lowering<'_> {
                     program.graph[atom].op == Op::Stored(tensor, Outside::Absent)
                         && program.graph[atom].args == node.args
                 };
-                ty.storage
-                    .as_ref()
-                    .is_some_and(|storage| storage.tiers[ty.rank() - 1].level == Level::Banded)
-                    && conjuncts.iter().any(is_same)
+                ty.storage.as_ref().is_some_and(|storage| {
+                    storage.tiers[ty.rank() - 1].capabilities().entries == EntryKind::Band
+                }) && conjuncts.iter().any(is_same)
                     && moved(index).last() == Some(&index)
                     && program.is_contiguous(tensor, node.subscripts(), index)
-                    && (0..ty.rank())
-                        .all(|axis| self.extents.is_proven(program, statement, access, axis))
+                    && (0..ty.rank()).all(|axis| {
+                        self.setting.extents.is_proven(program, statement, access, axis)
+                    })
             };
             let is_stored = |atom: &&Expr| matches!(program.graph[**atom].op, Op::Stored(..));
             let is_writable = !program.tensors[statement.tensor].ty.is_sparse();
@@ -111,25 +126,23 @@ impl Lowering<'_> {
                 })
                 && atoms.iter().filter(|atom| !is_stored(atom) && uses(atom)).all(is_bound)
         };
-        let (outer, inner): (IndexSet, IndexSet) = planned
+        let (outer, inner): (IndexSet, IndexSet) = planned[pinned..]
             .iter()
             .rev()
             .copied()
             .filter(is_free)
             .partition(|index| outputs.contains(index));
-        let vector = vector_choice(
-            program,
-            statement,
-            outer.into_iter().chain(inner),
-            planned.len() > outputs.len(),
-        );
+        let vector = vector_choice(self.fit(), outer.into_iter().chain(inner));
         (vector.map_or(planned.clone(), moved), vector)
     }
 
-    fn descents(&self, order: &IndexSet, vector: Option<IndexId>) -> Traversal {
-        let (program, statement, extents) = (&*self.program, self.statement, self.extents);
-        let certain = program.certain(statement.roots());
-        let accesses = program.accesses(statement.roots().chain([self.sparsity.support]));
+    fn iterators(&self, order: &IndexSet, vector: Option<IndexId>) -> Traversal {
+        let (program, statement, extents) = (&*self.program, self.statement, self.setting.extents);
+        let roots =
+            || statement.outputs().flat_map(|output| output.target).chain(statement.bodies());
+        let (certain, accesses) =
+            (program.certain(roots()), program.accesses(roots().chain([self.sparsity.support])));
+        let box_depth = program.box_depth(statement);
         let checked = accesses.iter().filter(|access| {
             certain.contains(&access.0) && program.graph[access.0].op.is_checked()
         });
@@ -142,8 +155,8 @@ impl Lowering<'_> {
                     .map(move |(axis, &at)| (tensor, axis, at))
             })
             .collect();
-        let (mut descents, mut reached) =
-            (PrimaryMap::<DescentId, Descent>::new(), FxHashMap::default());
+        let (mut iterators, mut reached) =
+            (PrimaryMap::<IteratorId, LevelIterator>::new(), FxHashMap::default());
         let mut known = FxHashMap::default();
         for &(access, tensor) in &accesses {
             let (data, mut parent) = (&program.tensors[tensor], None);
@@ -156,17 +169,17 @@ impl Lowering<'_> {
                 if !is_certain && !extents.is_harmless(program, statement, subscript) {
                     break;
                 }
-                let above = parent.map_or(0, |parent| descents[parent].depth);
+                let above = parent.map_or(0, |parent| iterators[parent].depth);
                 let depth = program.depth_in(subscript, order).max(above);
                 let index = order[..depth].last().filter(|_| depth > above);
-                let descent = || Descent {
+                let iterator = || LevelIterator {
                     access,
                     tensor,
                     level,
                     parent,
                     subscript,
                     depth,
-                    steps: tier.level != Level::Dense
+                    steps: !tier.is_full()
                         && index.is_some_and(|&index| program.ascends(subscript, index)),
                     is_whole: index.is_some_and(|&index| {
                         program.as_index(subscript) == Some(index)
@@ -178,12 +191,12 @@ impl Lowering<'_> {
                     }),
                     is_band: vector.is_some() && index.copied() == vector,
                     is_proven: extents.is_proven(program, statement, access, tier.axis),
-                    // An affine subscript is checked ahead of the loops.
-                    fails: is_certain && affine.is_none(),
+                    // An affine subscript is checked ahead of the loops that make a box.
+                    fails: is_certain && (affine.is_none() || depth < box_depth),
                 };
                 let id = *known
                     .entry((tensor, parent, subscript))
-                    .or_insert_with(|| descents.push(descent()));
+                    .or_insert_with(|| iterators.push(iterator()));
                 parent = Some(id);
             }
             reached.extend(parent.map(|last| (access, last)));
@@ -192,9 +205,9 @@ impl Lowering<'_> {
         Traversal {
             support,
             first,
-            descents,
+            iterators,
             reached,
-            spread: None,
+            scattered: None,
             speculates: false,
             vanishes: false,
             lead: None,
@@ -202,9 +215,11 @@ impl Lowering<'_> {
         }
     }
 
-    fn level(&self, descent: &Descent) -> Level {
-        let storage = self.program.tensors[descent.tensor].ty.storage.as_ref();
-        storage.map_or(Level::Dense, |storage| storage.tiers[descent.level].level)
+    fn level(&self, iterator: &LevelIterator) -> Capabilities {
+        let storage = self.program.tensors[iterator.tensor].ty.storage.as_ref();
+        storage.map_or(Level::Dense.capabilities(), |storage| {
+            storage.tiers[iterator.level].capabilities()
+        })
     }
 
     fn each(
@@ -221,10 +236,9 @@ impl Lowering<'_> {
         let is_here = |own: usize| own == depth || at == first && own < depth;
         let decides = |&atom: &Expr| match program.graph[atom].op {
             Op::Stored(..) => {
-                traversal.path(atom).map(|id| &traversal.descents[id]).any(|descent| {
-                    is_here(descent.depth)
-                        && (self.level(descent) != Level::Dense
-                            || !descent.is_proven && !descent.fails)
+                traversal.path(atom).map(|id| &traversal.iterators[id]).any(|iterator| {
+                    is_here(iterator.depth)
+                        && (!self.level(iterator).is_full || !iterator.is_proven && !iterator.fails)
                 })
             }
             _ => is_here(program.depth_in(atom, order)),
@@ -240,12 +254,12 @@ impl Lowering<'_> {
         };
         let merges = skips && atoms.iter().any(is_stretch)
             || traversal
-                .descents
+                .iterators
                 .values()
-                .any(|descent| descent.depth == depth && self.level(descent) != Level::Dense);
+                .any(|iterator| iterator.depth == depth && !self.level(iterator).is_full);
         let kind = match vector {
             Some(vector) if vector == index => {
-                LoopKind::Vector(tile(program, self.statement, index, Rows::Fixed(1)).1)
+                LoopKind::Vector(self.fit().tile(index, Rows::Fixed(1)).1)
             }
             _ if merges => {
                 LoopKind::Merge(self.stretch(traversal, order, at).unwrap_or(Stretch::Apart))
@@ -254,28 +268,48 @@ impl Lowering<'_> {
         };
         let folds =
             skips && !self.may.outputs.as_ref().is_some_and(|outputs| outputs.contains(&index));
-        let gap = self.sparsity.gap.zip(self.statement.reducer).filter(|_| folds).map(
-            |(gap, reducer)| {
-                let program = &mut *self.program;
-                let (start, count) =
-                    (program.param(0, program.dtype(gap)), program.param(1, DType::I64));
-                let block = program.block_of(reducer, gap, &self.statement.ranges[depth..]);
-                program.repeat(reducer, start, block, count)
-            },
-        );
+        let gap = (folds && !self.sparsity.gaps.is_empty()).then(|| self.gap(index, depth));
         Loop { index, kind, skips, gap }
+    }
+
+    /// What a stretch of gaps does in the loop over `index`, inside which `depth` loops are open.
+    fn gap(&mut self, index: IndexId, depth: usize) -> Gap {
+        let (program, statement, gaps) = (&mut *self.program, self.statement, &self.sparsity.gaps);
+        let Some(fold) = statement.fold() else {
+            let reducer = statement.operator().expect("only a reduction has gaps");
+            let (start, count) =
+                (program.param(0, program.dtype(gaps[0])), program.param(1, DType::I64));
+            let block = program.block_of(reducer, gaps[0], &statement.ranges[depth..]);
+            return Gap::Counted(program.repeat(reducer, start, block, count));
+        };
+        let is_identity = gaps.iter().map(|&gap| program.as_const(gap)).eq(self
+            .may
+            .identity
+            .iter()
+            .flatten()
+            .copied()
+            .map(Some));
+        match gaps.iter().any(|&gap| program.graph[gap].indices.contains(&index)) {
+            _ if fold.is_scan && is_identity => Gap::Scanned(
+                (0..gaps.len()).map(|at| program.param(at, program.dtype(gaps[at]))).collect(),
+            ),
+            _ if fold.is_scan => Gap::Scanned(next_totals(program, &fold.combine, gaps)),
+            true => Gap::Ends(next_totals(program, &fold.combine, gaps)),
+            false => Gap::Repeated(gaps.clone()),
+        }
     }
 
     /// A run can be taken at once if nothing else changes along it.
     fn stretch(&mut self, traversal: &Traversal, order: &IndexSet, at: usize) -> Option<Stretch> {
         let (program, index, outputs) = (&*self.program, order[at], self.may.outputs.as_ref()?);
         let uses = |expr: Expr| program.graph[expr].indices.contains(&index);
-        let is_run = |id: DescentId| {
-            let descent = &traversal.descents[id];
-            descent.depth == at + 1
-                && descent.steps
-                && descent.is_proven
-                && self.level(descent) == Level::RunLength
+        (self.statement.fold().is_none() && !self.statement.bounds().any(uses)).then_some(())?;
+        let is_run = |id: IteratorId| {
+            let iterator = &traversal.iterators[id];
+            iterator.depth == at + 1
+                && iterator.steps
+                && iterator.is_proven
+                && self.level(iterator).entries == EntryKind::Run
         };
         let nodes = program.post_order_by([self.statement.body, traversal.support], |_, node| {
             &node.args[node.op.accessed().map_or(0, |_| node.subscripts().len())..]
@@ -289,7 +323,7 @@ impl Lowering<'_> {
             _ => true,
         };
         nodes.iter().all(is_steady).then_some(())?;
-        let Some(reducer) = self.statement.reducer else {
+        let Some(reducer) = self.statement.operator() else {
             let Sparsity { delivery, ordered, .. } = self.sparsity;
             let is_last = at + 1 == order.len() && *ordered == delivery.len();
             let is_plain = is_last
@@ -298,7 +332,7 @@ impl Lowering<'_> {
             return (is_plain && blueprint(program, self.statement.tensor)?.takes_runs(delivery))
                 .then_some(Stretch::Write);
         };
-        (self.may.regroups && !order[at..].iter().any(|inner| outputs.contains(inner)))
+        (self.may.identity.is_some() && !order[at..].iter().any(|inner| outputs.contains(inner)))
             .then_some(())?;
         let (dtype, program) = (program.dtype(self.statement.body), &mut *self.program);
         let [start, value, count] =
@@ -307,7 +341,7 @@ impl Lowering<'_> {
     }
 
     /// The body, without the tests that the loops have made already.
-    fn simplified(&mut self, traversal: &Traversal, order: &IndexSet) -> Expr {
+    fn simplified(&mut self, traversal: &Traversal, order: &IndexSet, body: Expr) -> Expr {
         let (mut enforced, program) = (self.conjuncts(), &mut *self.program);
         enforced.retain(|&atom| match (program.graph[atom].op, program.inequality(atom)) {
             _ if order.len() <= traversal.first => false,
@@ -317,7 +351,7 @@ impl Lowering<'_> {
             (_, Some(inequality)) => program.never_wraps(&inequality),
             _ => false,
         });
-        program.rewrite(self.statement.body, |program, expr, args| {
+        program.rewrite(body, |program, expr, args| {
             let node = program.graph[expr].clone();
             let is_same = |&atom: &Expr| {
                 (program.graph[atom].op.accessed(), &program.graph[atom].args)
@@ -352,39 +386,40 @@ impl Lowering<'_> {
         })
     }
 
-    fn spread(&self, traversal: &Traversal, depth: usize) -> Option<DescentId> {
-        let (program, descents) = (&*self.program, &traversal.descents);
+    fn scattered(&self, traversal: &Traversal, depth: usize) -> Option<IteratorId> {
+        let (program, iterators) = (&*self.program, &traversal.iterators);
         let lasts = self.conjuncts().into_iter().filter_map(|atom| traversal.path(atom).next());
         let innermost: Vec<_> =
-            lasts.filter(|&id| descents[id].depth == depth && descents[id].steps).collect();
-        let above = |id: DescentId| descents[id].parent.map_or(0, |parent| descents[parent].depth);
+            lasts.filter(|&id| iterators[id].depth == depth && iterators[id].steps).collect();
+        let above =
+            |id: IteratorId| iterators[id].parent.map_or(0, |parent| iterators[parent].depth);
         let [a, b] = innermost[..] else { return None };
         let (id, other) = if above(a) < above(b) { (a, b) } else { (b, a) };
-        let (descent, data) = (&descents[id], &program.tensors[descents[id].tensor]);
+        let (iterator, data) = (&iterators[id], &program.tensors[iterators[id].tensor]);
         let tiers = &data.ty.storage.as_ref()?.tiers;
         let fits = above(id) < above(other)
-            && descent.is_whole
-            && descent.level + 1 == tiers.len()
-            && matches!(self.level(descent), Level::Compressed | Level::Coordinate)
+            && iterator.is_whole
+            && iterator.level + 1 == tiers.len()
+            && self.level(iterator) == Level::Compressed.capabilities()
             && program.as_const(data.fill?).is_some_and(|fill| !fill.to_f64().is_nan())
-            && self.extents.is_affordable(program, data.shape[tiers[descent.level].axis]);
+            && self.setting.extents.is_affordable(program, data.shape[tiers[iterator.level].axis]);
         fits.then_some(id)
     }
 
     fn vanishes(&self, traversal: &Traversal, body: Expr) -> bool {
-        let (program, reducer) = (&*self.program, self.statement.reducer);
-        let is_spread_zero = |factor: Expr| {
+        let (program, reducer) = (&*self.program, self.statement.operator());
+        let is_scattered_zero = |factor: Expr| {
             let Op::Read(tensor) = program.graph[factor].op else { return false };
             let fill = program.tensors[tensor].fill.and_then(|fill| program.as_const(fill));
             fill.is_some_and(|fill| fill.is_zero())
-                && traversal.path(factor).next().is_some_and(|id| Some(id) == traversal.spread)
+                && traversal.path(factor).next().is_some_and(|id| Some(id) == traversal.scattered)
         };
         traversal.speculates
             && self.may.reorders
-            && self.sparsity.gap.is_none()
+            && self.sparsity.gaps.is_empty()
             && program.dtype(body).is_float()
             && reducer.and_then(|reducer| program.function_prim(reducer)) == Some(Prim::Add)
-            && program.operands_of(Prim::Mul, body).into_iter().any(is_spread_zero)
+            && program.operands_of(Prim::Mul, body).into_iter().any(is_scattered_zero)
     }
 
     fn writes(&self, in_runs: bool) -> Option<Writes> {
@@ -398,14 +433,18 @@ impl Lowering<'_> {
             shape[*order.last()?],
             if let Base::Tensor(base) = self.statement.base { Some(base) } else { None },
         );
-        let width = self.extents.coordinate_width(program, extent);
-        let is_spread = ordered + 1 == order.len()
-            && base.is_none()
-            && self.extents.is_affordable(program, extent);
+        let width = self.setting.extents.coordinate_width(program, extent);
+        let collection = match order.len() - ordered {
+            0 => Collection::InOrder,
+            1 if base.is_none() && self.setting.extents.is_affordable(program, extent) => {
+                Collection::Dense
+            }
+            _ => Collection::Hashed,
+        };
         Some(Writes {
             delivery: Delivery { blueprint, order, width, in_runs },
             ordered,
-            is_spread,
+            collection,
             base,
         })
     }

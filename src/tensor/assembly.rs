@@ -114,10 +114,10 @@ impl Assembly {
         begin(&mut self.parts[0], draft, blueprint.leaf(order), own)
     }
 
-    /// If a result is open, readies a part for each of `shares` shares.
-    pub fn share(&mut self, shares: usize) -> Result<()> {
+    /// If a result is open, readies a part for each of `chunks` chunks.
+    pub fn chunk(&mut self, chunks: usize) -> Result<()> {
         let Some((_, order)) = &self.open else { return Ok(()) };
-        self.parts[1..shares].iter_mut().try_for_each(|part| part.begin(order))
+        self.parts[1..chunks].iter_mut().try_for_each(|part| part.begin(order))
     }
 
     /// Gives up the open result, if there is one.
@@ -135,15 +135,15 @@ impl Assembly {
         Ok(())
     }
 
-    /// Joins the first `shares` parts into the result.
+    /// Joins the first `chunks` parts into the result.
     pub fn finish(
         &mut self,
         Delivery { blueprint, order, in_runs, .. }: &Delivery,
-        shares: usize,
+        chunks: usize,
     ) -> Result<Tensor> {
         let (draft, _) = self.open.take().expect("the result is open");
         self.parts[0].drain(&[])?;
-        let (parts, entries) = (&mut self.parts[..shares], &mut self.entries);
+        let (parts, entries) = (&mut self.parts[..chunks], &mut self.entries);
         if *in_runs {
             return join_runs(draft, blueprint, order, parts, entries, &mut self.runs);
         }
@@ -261,7 +261,7 @@ fn join(
     }
 
     let total = parts.iter().map(Part::count).sum();
-    let (first, rest) = parts.split_first_mut().expect("there is a share");
+    let (first, rest) = parts.split_first_mut().expect("there is a chunk");
     first.coordinates.resize(total)?;
     first.values.resize(total)?;
     rest.iter().fold(first.count(), |start, part| {
@@ -303,7 +303,7 @@ fn join_runs(
     for (part, (outer, positions)) in
         parts.iter().flat_map(|part| part.fibres().map(move |fibre| (part, fibre)))
     {
-        // The shares of a vector are pieces of its one fibre.
+        // The chunks of a vector are pieces of its one fibre.
         let (before, first) = (starts.len(), if outer.is_empty() { 0 } else { starts.len() });
         for position in positions.step_by(2) {
             let (start, value) = (

@@ -1,4 +1,4 @@
-//! The entries that one share of a loop has produced, fibre by fibre and in order.
+//! The entries that one chunk of a loop has produced, fibre by fibre and in order.
 
 use std::mem::{offset_of, take};
 use std::ops::Range;
@@ -52,7 +52,7 @@ pub(crate) struct Part {
 
 const _: () = assert!(offset_of!(Part, cursor) == 0);
 
-/// What all parts of one result share.
+/// What all parts of one result chunk.
 #[derive(Clone)]
 pub(super) struct Order {
     pub width: IndexWidth,

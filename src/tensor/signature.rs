@@ -43,6 +43,16 @@ impl TensorType {
         }
     }
 
+    /// Whether the stride of an axis is known only at run time.
+    pub fn has_stride(&self, axis: usize) -> bool {
+        !self.is_sparse() && self.unit_axis != Some(axis)
+    }
+
+    /// For a sparse tensor: the words that give its number of values, and the address and the length of each index array.
+    pub fn array_words(&self) -> usize {
+        self.storage.as_ref().map_or(0, |storage| 1 + 2 * storage.array_count())
+    }
+
     pub fn is_sparse(&self) -> bool {
         self.storage.is_some()
     }

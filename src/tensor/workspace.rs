@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 /// The addresses that generated code uses.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Spread {
+pub(crate) struct DenseWorkspace {
     pub values: usize,
     /// A byte for each coordinate, which is 1 if it is listed.
     pub marks: usize,
@@ -19,7 +19,7 @@ pub(crate) struct Spread {
 
 #[repr(C)]
 pub(crate) struct Workspace {
-    spread: Spread,
+    arrays: DenseWorkspace,
     fill: Scalar,
     values: Values,
     marks: Vec<u8>,
@@ -31,8 +31,8 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub fn new(fill: Scalar) -> Workspace {
-        let (spread, marks, list, bits, summary) = Default::default();
-        Workspace { spread, fill, values: Values::new(fill.dtype()), marks, list, bits, summary }
+        let (arrays, marks, list, bits, summary) = Default::default();
+        Workspace { arrays, fill, values: Values::new(fill.dtype()), marks, list, bits, summary }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -59,7 +59,7 @@ impl Workspace {
             self.values.assign(extent, fill, std::iter::empty())?;
             self.fill = fill;
         }
-        self.spread = Spread {
+        self.arrays = DenseWorkspace {
             values: self.values.as_mut_ptr().expose_provenance(),
             marks: self.marks.as_mut_ptr().expose_provenance(),
             list: self.list.as_mut_ptr().expose_provenance(),

@@ -33,7 +33,7 @@ pub(crate) use lookup::{Log, Lookups};
 pub(crate) use native::Native;
 pub use native::NativeFn;
 pub(crate) use overload::{Body, DefinitionId, Overload, Rule};
-pub(crate) use prim::{ArithmeticFault, Prim};
+pub(crate) use prim::{ArithmeticFault, Prim, Simpler};
 pub use property::Property;
 pub(crate) use property::{Declared, Laws};
 pub(crate) use resolve::resolve;

@@ -49,6 +49,12 @@ pub(crate) enum Prim {
 
 use Prim::*;
 
+/// What [`Prim::simplify`] finds.
+pub(crate) enum Simpler {
+    Operand(usize),
+    Constant(Scalar),
+}
+
 /// Why an integer operation has no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ArithmeticFault {
@@ -133,6 +139,27 @@ impl Prim {
             });
         }
         Ok(Scalar::from_int(dtype, self.eval_integer(dtype, a.to_i128(), b.to_i128())))
+    }
+
+    /// What the operation comes to on integers or `bool`s, if that needs no instruction. `known` are
+    /// its first and its last operand, and `are_same` says that it has two which are one value.
+    pub fn simplify(self, known: [Option<Scalar>; 2], are_same: bool) -> Option<Simpler> {
+        if let [Some(a), Some(b)] = known {
+            return self.eval(&[a, b]).ok().map(Simpler::Constant);
+        }
+        let is_bool = known.iter().flatten().any(|value| value.dtype() == DType::Bool);
+        let [a, b] = known.map(|value| value.map(Scalar::to_i128));
+        Some(Simpler::Operand(match (self, a, b) {
+            (Add | Sub | Or | Xor | Shl | Shr, _, Some(0)) | (Mul, _, Some(1)) => 0,
+            (Add | Or | Xor, Some(0), _) | (Mul, Some(1), _) => 1,
+            (Mul | And, _, Some(0)) => 1,
+            (Mul | And, Some(0), _) => 0,
+            (And, _, Some(1)) | (Or, Some(1), _) if is_bool => 0,
+            (And, Some(1), _) | (Or, _, Some(1)) if is_bool => 1,
+            (And | Or | Min | Max, ..) if are_same => 0,
+            (Eq | Ne, ..) if are_same => return Some(Simpler::Constant(Scalar::Bool(self == Eq))),
+            _ => return None,
+        }))
     }
 
     /// Whether a comparison is true of operands in this order.

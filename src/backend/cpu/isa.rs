@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 use cranelift_codegen::isa::{Builder, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 
-use crate::backend::cpu::generate::Target;
 use crate::backend::cpu::machine::{Emitter, Unit};
 use crate::error::{Error, Result, error, list};
+use crate::target::{Caches, Target};
 
 /// Which code generators a kernel may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,8 +22,16 @@ pub enum Backend {
     Baseline,
 }
 
+/// The units for an entry that does little, and for all other code.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Units {
+    pub scalar: Unit,
+    pub vector: Unit,
+}
+
 pub(crate) struct Isa {
     pub cranelift: OwnedTargetIsa,
+    pub(super) units: Units,
     pub target: Target,
     /// All that the code depends on.
     pub description: String,
@@ -72,7 +80,6 @@ impl Isa {
             emitter: Emitter::Cranelift,
             fma: cranelift.has_native_fma(),
             rounding: cranelift.has_round(),
-            adds_apart: cranelift.has_native_fma() && is_amd(),
         };
         let has = |name| {
             cranelift
@@ -87,10 +94,20 @@ impl Isa {
             && has("has_avx2")
             && has("has_bmi2");
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
-        let target = Target { scalar, vector };
+        let is_x86 = cranelift.name() == "x64";
+        let target = Target {
+            vector_bytes: vector.vector_bytes(),
+            vector_registers: if is_x86 { 16 } else { 32 },
+            has_masked_memory: is_wide,
+            has_cache_hints: is_wide,
+            moves_lanes: is_wide,
+            has_rounding: scalar.rounding,
+            adds_apart: is_x86 && scalar.fma && is_amd(),
+            caches: Caches::TYPICAL,
+        };
         let description =
             format!("{} {} {target:?}", cranelift.triple(), list(cranelift.isa_flags()));
-        Ok(Isa { cranelift, target, description })
+        Ok(Isa { cranelift, units: Units { scalar, vector }, target, description })
     }
 }
 

@@ -1,11 +1,12 @@
-//! Machine IR to native code: through Cranelift, or for 256-bit loops through the wide emitter.
+//! The CPU back end. It [translates](translate) the loop IR to [`machine`] IR, and emits that through Cranelift,
+//! or where there are 256-bit vectors through its own [`x86`] emitter.
 //!
 //! A kernel's functions end up in one block of position-independent code with no relocations.
 
 mod cranelift;
-pub(crate) mod generate;
 mod isa;
 pub(crate) mod machine;
+mod translate;
 mod x86;
 
 use std::fmt::Write;
@@ -14,12 +15,14 @@ use std::sync::Arc;
 
 pub use isa::Backend;
 pub(crate) use isa::Isa;
+use isa::Units;
+use translate::Module;
 
-use crate::backend::cpu::generate::Module;
 use crate::backend::cpu::machine::Emitter;
 use crate::backend::cpu::machine::abi::{Import, Site};
 use crate::error::Result;
-use crate::ir::resume::Layout;
+use crate::loops;
+use crate::task_frame::Layout;
 
 /// A cache line, which also suits the constants of either emitter.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -49,10 +52,13 @@ struct Emitted {
     frame_bytes: usize,
 }
 
-pub(crate) fn emit(module: Module, isa: &Isa) -> Result<Object> {
-    let Module { functions, imports, sites, frame, routines, .. } = module;
+fn translated(source: &loops::Module, isa: &Isa) -> Result<Module> {
+    translate::translate(source, isa.units)
+}
 
-    let routines = routines.values().copied().collect();
+pub(crate) fn emit(source: &loops::Module, isa: &Isa) -> Result<Object> {
+    let Module { functions, imports, sites, routines, .. } = translated(source, isa)?;
+    let frame = source.frame.clone();
     let mut object = Object {
         bytes: Vec::new(),
         functions: Vec::new(),
@@ -77,19 +83,23 @@ pub(crate) fn emit(module: Module, isa: &Isa) -> Result<Object> {
     Ok(object)
 }
 
-/// Cranelift's IR for the functions that go through it.
-pub(crate) fn clif_text(module: &Module, isa: &Isa) -> String {
-    let own =
-        module.functions.iter().filter(|(_, function)| function.unit.emitter == Emitter::Cranelift);
-    own.map(|(name, function)| {
-        format!("; {name}\n{}\n", cranelift::translate(function, isa).display())
-    })
-    .collect()
+pub(crate) fn machine_text(source: &loops::Module, isa: &Isa) -> Result<String> {
+    Ok(translated(source, isa)?.to_string())
 }
 
-pub(crate) fn assembly_text(module: &Module, isa: &Isa) -> Result<String> {
+/// Cranelift's IR for the functions that go through it.
+pub(crate) fn clif_text(source: &loops::Module, isa: &Isa) -> Result<String> {
+    let mut functions = translated(source, isa)?.functions;
+    functions.retain(|(_, function)| function.unit.emitter == Emitter::Cranelift);
+    let text = |(name, function): &(String, _)| {
+        format!("; {name}\n{}\n", cranelift::translate(function, isa).display())
+    };
+    Ok(functions.iter().map(text).collect())
+}
+
+pub(crate) fn assembly_text(source: &loops::Module, isa: &Isa) -> Result<String> {
     let mut text = String::new();
-    for (name, function) in &module.functions {
+    for (name, function) in &translated(source, isa)?.functions {
         let listing = match function.unit.emitter {
             Emitter::Cranelift => cranelift::listing(function, isa)?,
             Emitter::Wide => x86::listing(function)?,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::places::Places;
 use crate::backend::cpu::Object;
 use crate::backend::cpu::machine::abi::{Import, Site};
-use crate::ir::resume::Layout;
+use crate::task_frame::Layout;
 use crate::tensor::DType;
 use crate::world::{Answers, Log, Native, Prim, Question, World};
 

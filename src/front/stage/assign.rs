@@ -7,7 +7,7 @@ use super::ranges::IndexSpec;
 use super::statement::{IndexStatement, Reducer};
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
-use crate::front::syntax::{Assignment, Target};
+use crate::front::syntax::{Assignment, IndexRange, Target, TermKind};
 use crate::ir::{Args, Base, Expr, Statement, Step, TensorId};
 use crate::world::{ParamElement, ParamType, Property, ScalarType};
 
@@ -24,6 +24,17 @@ pub(super) struct Indexed<'a> {
     pub indices: Vec<IndexSpec>,
     pub sides: Sides,
     pub accesses: Vec<Access>,
+}
+
+/// Whether the bounds of a range name an index of its statement.
+fn uses_index(text: &Assignment, range: &IndexRange) -> bool {
+    let mut is_named = false;
+    for bound in [&range.bounds.start, &range.bounds.end] {
+        bound.walk(&mut |term| {
+            is_named |= matches!(&term.kind, TermKind::Variable(local) if text.indices.iter().any(|index| index.slot == local.slot));
+        });
+    }
+    is_named
 }
 
 impl Stager<'_> {
@@ -75,13 +86,18 @@ impl Stager<'_> {
             {
                 self.combined(&own, &reducer)?
             }
-            Some(reducer) if self.is_serial(&own, &reducer) => self.serial(&own, &reducer)?,
+            Some(reducer) if self.is_fold(&own, &reducer) => self.fold(&own, &reducer)?,
             reducer => {
                 let values = self.split(text, &own.sides.value)?;
-                let each = values
-                    .iter()
-                    .enumerate()
-                    .map(|(at, value)| self.index_statement(&own, at, value, reducer.as_ref()));
+                let each = values.iter().enumerate().map(|(at, value)| {
+                    self.index_statement(
+                        &own,
+                        at,
+                        self.bound_to(&text.targets[at]),
+                        value,
+                        reducer.as_ref(),
+                    )
+                });
                 each.collect::<Flow<_>>()?
             }
         };
@@ -153,32 +169,35 @@ impl Stager<'_> {
             place: index.place.clone(),
         };
         let mut indices: Vec<_> = text.indices.iter().map(spec).collect();
-        if !text.ranges.is_empty() {
-            for index in &text.indices {
-                let error =
-                    error!(Unsupported, "a range cannot depend on the index `{}`", index.name);
-                let error = error.help(
-                    "use a condition, as in `if j <= i { A[i,j] } else { 0 }`, or a `for` loop",
-                );
-                self.set(self.variable(index.slot), Item::invalid(error));
-            }
-            for range in &text.ranges {
-                let at = text
-                    .indices
-                    .iter()
-                    .position(|index| index.slot == range.index.slot)
-                    .expect("a name with a range is an index");
-                indices[at].range = Some(self.bounds(&range.bounds)?);
-            }
-            text.indices.iter().for_each(|index| self.set(self.variable(index.slot), Item::Unset));
+        let position = |range: &IndexRange| {
+            text.indices
+                .iter()
+                .position(|index| index.slot == range.index.slot)
+                .expect("a name with a range is an index")
+        };
+        let (dependent, independent): (Vec<_>, Vec<_>) =
+            text.ranges.iter().partition(|range| uses_index(text, range));
+        for index in &text.indices {
+            let error = error!(
+                Unsupported,
+                "a range can use the index `{}` only outside closures and statements", index.name
+            );
+            self.set(self.variable(index.slot), Item::invalid(error));
         }
+        for range in independent {
+            indices[position(range)].range = Some(self.bounds(&range.bounds)?);
+        }
+        text.indices.iter().for_each(|index| self.set(self.variable(index.slot), Item::Unset));
         let ids: Vec<_> = indices.iter().map(|spec| spec.index).collect();
         let (all, accesses) = self
             .at_points(&ids, &text.place, &|stager, point| {
                 let Sides { subscripts, value } = stager.sides(text, point)?;
-                Ok(Item::Tuple(
-                    subscripts.into_iter().flatten().map(Item::typed).chain([value]).collect(),
-                ))
+                let bounds: Vec<_> = dependent
+                    .iter()
+                    .map(|range| stager.bounds(&range.bounds))
+                    .collect::<Flow<_>>()?;
+                let integers = subscripts.into_iter().flatten().chain(bounds.into_iter().flatten());
+                Ok(Item::Tuple(integers.map(Item::typed).chain([value]).collect()))
             })
             .map_err(|stop| stop.at(&text.value.place))?;
         let (value, mut rest) = (all.parts()[all.parts().len() - 1].clone(), all.parts().iter());
@@ -189,6 +208,15 @@ impl Stager<'_> {
                 .collect()
         };
         let subscripts = text.targets.iter().map(subscripts).collect::<Result<_>>()?;
+        for (range, bounds) in dependent.into_iter().zip(rest.as_slice().chunks_exact(2)) {
+            let mut bound = |item: &Item| match self.integer(item, "a bound")? {
+                bound if self.program.graph[bound].indices.is_empty() => {
+                    self.bound(item, "a bound")
+                }
+                bound => Ok(bound),
+            };
+            indices[position(range)].range = Some([bound(&bounds[0])?, bound(&bounds[1])?]);
+        }
         Ok(Indexed { text, indices, sides: Sides { subscripts, value }, accesses })
     }
 
@@ -314,7 +342,7 @@ impl Stager<'_> {
     fn is_element_reduction(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> bool {
         let (value, is_element) =
             (&own.sides.value, own.sides.subscripts.iter().all(|at| !at.is_empty()));
-        let target = reducer.target().filter(|_| is_element && !self.is_serial(own, reducer));
+        let target = reducer.target().filter(|_| is_element && !self.is_fold(own, reducer));
         let definition = target
             .and_then(|target| self.definition(target, &[value.clone(), value.clone()]).ok()?);
         definition.is_some_and(|definition| {
@@ -350,16 +378,18 @@ impl Stager<'_> {
         )?)
     }
 
-    fn index_statement(
+    /// The statement for one target, which holds `bound` before it.
+    pub(super) fn index_statement(
         &mut self,
         own: &Indexed<'_>,
         at: usize,
+        bound: Option<Item>,
         value: &Item,
         reducer: Option<&Reducer>,
     ) -> Flow<Item> {
         let body =
             self.scalar(value, "an element").map_err(|error| error.at(&own.text.value.place))?;
-        let bound = self.bound_to(&own.text.targets[at]);
+
         let tensor = self.define(&IndexStatement::new(own, at, bound, reducer, body))?;
         Ok(self.item(tensor))
     }

@@ -138,19 +138,6 @@ impl Stager<'_> {
         VariableId(self.frame().base + 2 + slot.0)
     }
 
-    /// Stages with a variable of the stager's own. No path may leave `stage` early.
-    pub(super) fn with_variable(
-        &mut self,
-        start: Item,
-        stage: impl FnOnce(&mut Self, VariableId) -> Flow<()>,
-    ) -> Flow<Item> {
-        let id = VariableId(self.variables.len());
-        self.variables.push(Variable { item: start, ..Variable::default() });
-        let staged = stage(self, id);
-        let last = self.variables.drain(id.0..).next().unwrap_or_default().item;
-        staged.map(|()| last)
-    }
-
     pub(super) fn get(&self, variable: VariableId) -> &Item {
         &self.variables[variable.0].item
     }

@@ -4,8 +4,9 @@ use super::functions::{Callee, Target};
 use super::resolve::mismatch;
 use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error, list};
+use crate::fault::Fault;
 use crate::front::syntax::Name;
-use crate::ir::{self, Args, Fault, Op, Step, TensorId};
+use crate::ir::{self, Args, Op, Step, TensorId};
 use crate::tensor::Format;
 use crate::world::{self, Arg, ArgType, Body, Factorisation, ParamElement, ParamType, Params};
 

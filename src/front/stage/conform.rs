@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
+use crate::fault::Fault;
 use crate::front::syntax::{Extent, Local, Mutability, Pattern, Term, Type};
-use crate::ir::Fault;
 use crate::tensor::Literal;
 use crate::world::{ArgType, ParamElement, ParamType, ScalarType};
 

@@ -4,8 +4,9 @@ use super::blocks::Exit;
 use super::loops::Repetition;
 use super::{Flow, Item, Stager, Stop};
 use crate::error::{Place, error};
+use crate::fault::Fault;
 use crate::front::syntax::{Bounds, For, Iteration, LoopBody, Term, TermKind};
-use crate::ir::{Expr, Fault, Op};
+use crate::ir::{Expr, Op};
 use crate::tensor::Literal;
 use crate::world::Prim;
 

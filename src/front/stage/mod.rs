@@ -14,6 +14,7 @@ mod chains;
 mod conform;
 mod derivative;
 mod flatten;
+mod fold;
 mod functions;
 mod guards;
 mod instance;
@@ -30,7 +31,7 @@ mod ranges;
 mod resolve;
 mod rules;
 mod scalars;
-mod serial;
+
 mod statement;
 mod terms;
 mod yields;

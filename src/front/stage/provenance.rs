@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Stager;
 use crate::error::{Result, error};
-use crate::ir::{Base, Callee, Expr, FunctionId, Op, Program, RoutineId, Step, TensorId};
+use crate::ir::{Base, Callee, Expr, FunctionId, Op, Output, Program, RoutineId, Step, TensorId};
 use crate::limits::with_stack;
 use crate::world::Prim;
 
@@ -68,14 +68,16 @@ impl Provenance {
         };
         match step {
             Step::Define(statement) => {
-                flows(statement.tensor, Source::Value(statement.body));
-                match statement.base {
-                    Base::Tensor(base) => flows(statement.tensor, Source::Tensor(base)),
-                    // A reduction depends on its extents too.
-                    Base::Fill(_) if statement.reducer.is_some() => {
-                        flows(statement.tensor, Source::Tensor(statement.tensor))
+                for Output { tensor, base, body, .. } in statement.outputs() {
+                    flows(tensor, Source::Value(body));
+                    match base {
+                        Base::Tensor(base) => flows(tensor, Source::Tensor(base)),
+                        // A reduction depends on its extents too.
+                        Base::Fill(_) if statement.reducer.is_some() => {
+                            flows(tensor, Source::Tensor(tensor))
+                        }
+                        Base::Fill(_) => {}
                     }
-                    Base::Fill(_) => {}
                 }
             }
             Step::Branch(branch) => {

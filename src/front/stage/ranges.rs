@@ -3,7 +3,8 @@
 use super::Stager;
 use super::points::Access;
 use crate::error::{Place, Result, error};
-use crate::ir::{Affine, Expr, Fault, IndexId, Linear, Op, Range, Requirement, Step, TensorId};
+use crate::fault::Fault;
+use crate::ir::{Affine, Expr, IndexId, Linear, Op, Range, Requirement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::world::Prim;
 
@@ -118,7 +119,30 @@ impl Stager<'_> {
                     .help(format!("give it a range, as in `for {index} in 0..n`"))
             })
         };
-        indices.iter().enumerate().map(range).collect()
+        let ranges = indices.iter().enumerate().map(range).collect::<Result<_>>()?;
+        self.in_order_of_dependence(ranges, target.place)
+    }
+
+    /// The order of the loops: that of first appearance, but that each index comes after those that its bounds use.
+    fn in_order_of_dependence(&self, mut pending: Vec<Range>, place: &Place) -> Result<Vec<Range>> {
+        let (graph, mut ordered) = (&self.program.graph, Vec::<Range>::new());
+        while let Some(first) = pending.first() {
+            let is_open = |index: &IndexId| ordered.iter().any(|range| range.index == *index);
+            let is_ready = |range: &Range| {
+                [range.start, range.end]
+                    .iter()
+                    .all(|&bound| graph[bound].indices.iter().all(is_open))
+            };
+            let Some(at) = pending.iter().position(is_ready) else {
+                return Err(error!(
+                    Extent,
+                    "the range of `{}` depends on itself", self.program.indices[first.index]
+                )
+                .at(place));
+            };
+            ordered.push(pending.remove(at));
+        }
+        Ok(ordered)
     }
 
     fn uses(
@@ -238,6 +262,11 @@ impl Inference<'_, '_> {
     fn lower(&mut self, read: &Use) {
         let inferred = || self.indices(read).find(|&at| self.known[at].explicit.is_none());
         let Some(at) = self.open_indices(read).next().or_else(inferred) else { return };
+        let varies = |&bound: &Expr| !self.stager.program.graph[bound].indices.is_empty();
+        if self.indices(read).any(|other| self.known[other].explicit.iter().flatten().any(varies)) {
+            // The subscript is checked when the statement runs.
+            return;
+        }
         let step = read.subscript.coefficient(self.known[at].index);
         // The rest of the subscript, at its extreme in the direction in which the index moves it.
         let mut rest = read.subscript.offset.clone();

@@ -4,8 +4,9 @@ use std::convert::Infallible;
 
 use super::{Item, Stager, Value};
 use crate::error::{Place, Result, error};
+use crate::fault::Fault;
 use crate::front::syntax::{Mark, Name};
-use crate::ir::{Args, Expr, Fault, Op, Requirement, Step, TensorId};
+use crate::ir::{Args, Expr, Op, Requirement, Step, TensorId};
 use crate::stress::threshold;
 use crate::tensor::{DType, Format, Scalar, Tag};
 use crate::world::ScalarType;

@@ -11,7 +11,9 @@ use super::ranges::{IndexSpec, Left};
 use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::front::syntax::{self, Ident, Name};
-use crate::ir::{Base, Expr, FunctionId, Linear, Op, Program, Range, Statement, Step, TensorId};
+use crate::ir::{
+    Base, Expr, FunctionId, IndexId, Linear, Op, Program, Range, Statement, Step, TensorId,
+};
 use crate::tensor::{DType, Scalar};
 use crate::world::{Prim, ScalarType};
 
@@ -44,17 +46,17 @@ pub(super) struct IndexStatement<'a> {
     name: &'a Name,
     /// What the name stood for before.
     bound: Option<Item>,
-    target: &'a [Expr],
+    pub target: &'a [Expr],
     reducer: Option<&'a Reducer>,
-    body: Value,
-    /// In order of first appearance, which is the order of the loops.
+    pub body: Value,
+    /// In order of first appearance.
     indices: &'a [IndexSpec],
     accesses: &'a [Access],
     place: &'a Place,
 }
 
 impl<'a> IndexStatement<'a> {
-    /// The statement for one target of an assignment.
+    /// The statement for one result of an assignment. A target that holds a tuple has them all.
     pub fn new(
         own: &'a Indexed<'_>,
         at: usize,
@@ -62,6 +64,7 @@ impl<'a> IndexStatement<'a> {
         reducer: Option<&'a Reducer>,
         body: Value,
     ) -> Self {
+        let at = at.min(own.text.targets.len() - 1);
         let (name, target) = (&own.text.targets[at].variable.name, &own.sides.subscripts[at]);
         IndexStatement {
             name,
@@ -130,29 +133,19 @@ impl Stager<'_> {
         }
         self.check_adds_no_infinity(body)?;
         let ranges = self.statement_ranges(own)?;
-        let base = match (own.bound.clone().filter(|_| updates), &reducer) {
-            (Some(Item::Tensor(tensor)), _) => Base::Tensor(self.cast_tensor(tensor, dtype)),
-            (Some(bound), _) => {
-                let start = Value::Typed(
-                    self.convert(self.scalar(&bound.valid()?, "the start of a reduction")?, dtype)?,
-                );
-                let (tensor, step) = self.materialise(own.name, start, None)?;
-                step.into_iter().for_each(|step| self.emit(step));
-                Base::Tensor(tensor)
-            }
+        let base = match (self.started(own, dtype)?, &reducer) {
+            (Some(base), _) => Base::Tensor(base),
             (None, None) => Base::Fill(self.program.zero(dtype)),
             (None, Some((definition, _))) => {
                 Base::Fill(self.program.constant(identity(definition, dtype, own)?))
             }
         };
-        let shape = match base {
-            Base::Tensor(base) => self.program.tensors[base].shape.clone(),
-            Base::Fill(_) => self.fresh_shape(own, &ranges)?,
-        };
-        let tensor = self.program.temporary(own.name.clone(), dtype, shape);
-        self.name_tensor(tensor, own.name);
-        let (target, reducer, place) =
-            (own.target.into(), reducer.map(|reducer| reducer.1), own.place.clone());
+        let tensor = self.declare_result(own, base, &ranges, dtype)?;
+        let (target, reducer, place) = (
+            own.target.into(),
+            reducer.map(|reducer| crate::ir::Reducer::Operator(reducer.1)),
+            own.place.clone(),
+        );
         self.emit(Step::Define(Statement {
             tensor,
             base,
@@ -164,6 +157,42 @@ impl Stager<'_> {
             place,
         }));
         Ok(if is_checked { self.narrowed_tensor(tensor, given, own.place) } else { tensor })
+    }
+
+    /// What the statement updates, if anything, as a tensor of `dtype`.
+    pub(super) fn started(
+        &mut self,
+        own: &IndexStatement<'_>,
+        dtype: DType,
+    ) -> Result<Option<TensorId>> {
+        match own.bound.clone() {
+            Some(_) if !self.updates(own)? => Ok(None),
+            Some(Item::Tensor(tensor)) => Ok(Some(self.cast_tensor(tensor, dtype))),
+            Some(bound) => {
+                let start =
+                    self.convert(self.scalar(&bound.valid()?, "the start of a reduction")?, dtype)?;
+                let (tensor, step) = self.materialise(own.name, Value::Typed(start), None)?;
+                step.into_iter().for_each(|step| self.emit(step));
+                Ok(Some(tensor))
+            }
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn declare_result(
+        &mut self,
+        own: &IndexStatement<'_>,
+        base: Base,
+        ranges: &[Range],
+        dtype: DType,
+    ) -> Result<TensorId> {
+        let shape = match base {
+            Base::Tensor(base) => self.program.tensors[base].shape.clone(),
+            Base::Fill(_) => self.fresh_shape(own, ranges)?,
+        };
+        let tensor = self.program.temporary(own.name.clone(), dtype, shape);
+        self.name_tensor(tensor, own.name);
+        Ok(tensor)
     }
 
     /// The tensor of the same rank that the name stood for before.
@@ -331,8 +360,47 @@ impl Stager<'_> {
         self.definition(&self.target(&name.into()), &args).ok()?
     }
 
+    /// A range that holds every value of an index, and depends on no other. It is the axis that the index
+    /// reads, if there is one, so that a triangle of a matrix has the matrix's shape.
+    fn enclosing(
+        &mut self,
+        own: &IndexStatement<'_>,
+        ranges: &[Range],
+        index: IndexId,
+    ) -> Option<Range> {
+        let range = *ranges.iter().find(|range| range.index == index)?;
+        if !self.program.is_dependent(range) {
+            return Some(range);
+        }
+        let (program, zero) = (&self.program, self.program.existing_int(0));
+        let axis = |access: &Access| {
+            let axis = access
+                .subscripts
+                .iter()
+                .position(|at| at.and_then(|at| program.as_index(at)) == Some(index))?;
+            Some(Range { index, start: zero?, end: program.tensors[access.tensor].shape[axis] })
+        };
+        if let Some(range) = own.accesses.iter().find_map(axis) {
+            return Some(range);
+        }
+        let clamped = &program.graph[range.end];
+        let is_clamped = clamped.op == Op::Prim(Prim::Max) && Some(clamped.args[1]) == zero;
+        let end = program.affine(if is_clamped { clamped.args[0] } else { range.end })?;
+        let mut greatest = end.offset;
+        for (other, coefficient) in end.terms {
+            let other = self.enclosing(own, ranges, other)?;
+            let far = if coefficient > 0 {
+                self.program.linear(other.end).shifted(-1)
+            } else {
+                self.program.linear(other.start)
+            };
+            greatest = greatest.plus(coefficient, &far);
+        }
+        Some(Range { index, start: self.program.int(0), end: self.program.sum(&greatest) })
+    }
+
     /// The least shape that holds every element that the statement writes.
-    pub(super) fn fresh_shape(
+    fn fresh_shape(
         &mut self,
         own: &IndexStatement<'_>,
         ranges: &[Range],
@@ -342,7 +410,11 @@ impl Stager<'_> {
             let grows = |affine: &crate::ir::Affine| {
                 !affine.terms.is_empty() && affine.terms.iter().all(|term| term.1 > 0)
             };
-            let Some(affine) = self.program.affine(subscript).filter(grows) else {
+            let affine = self.program.affine(subscript).filter(grows);
+            let indices = affine.iter().flat_map(|affine| &affine.terms).map(|term| term.0);
+            let ranges: Option<Vec<_>> =
+                indices.map(|index| self.enclosing(own, ranges, index)).collect();
+            let Some((affine, ranges)) = affine.zip(ranges) else {
                 let name = &own.name;
                 return Err(error!(Extent, "nothing determines the extent of axis {axis} of `{name}`")
                     .help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Deriver, Region};
 use crate::error::Result;
-use crate::ir::{Base, Call, Callee, Expr, Step, TensorId};
+use crate::ir::{Call, Callee, Expr, Step, TensorId};
 use crate::limits::with_stack;
 
 /// Each tensor with one that depends on it.
@@ -83,9 +83,18 @@ impl Deriver<'_> {
         for step in steps {
             match step {
                 Step::Define(statement) => {
-                    self.link(statement.body, statement.tensor, edges)?;
-                    if let Base::Tensor(base) = statement.base {
-                        edges.push((base, statement.tensor));
+                    // Each total of a fold is taken to depend on all that the fold does.
+                    let combine =
+                        statement.fold().into_iter().flat_map(|fold| fold.combine.iter().copied());
+                    let sources: Vec<_> = statement.bodies().chain(combine).collect();
+                    for tensor in statement.tensors() {
+                        sources.iter().try_for_each(|&source| self.link(source, tensor, edges))?;
+                        let is_float = |&base: &TensorId| {
+                            self.dtype_of(base).is_float() && self.dtype_of(tensor).is_float()
+                        };
+                        edges.extend(
+                            statement.base_tensors().filter(is_float).map(|base| (base, tensor)),
+                        );
                     }
                 }
                 Step::Loop(own) => self.link_all(&own.initial, &own.carried, edges)?,

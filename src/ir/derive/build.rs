@@ -4,7 +4,7 @@ use super::{Arithmetic, Deriver, Value};
 use crate::error::Result;
 use crate::front::syntax::Name;
 use crate::ir::{
-    Args, Base, Block, Expr, FunctionId, Loop, Op, Program, Range, Statement, Step, TensorId,
+    Args, Base, Block, Expr, Loop, Op, Program, Range, Reducer, Statement, Step, TensorId,
 };
 use crate::limits::with_stack;
 use crate::tensor::{DType, Scalar, TensorType};
@@ -84,8 +84,8 @@ impl Deriver<'_> {
         }
     }
 
-    pub(super) fn sum_reducer(&mut self, dtype: DType) -> Result<Option<FunctionId>> {
-        self.rules.arithmetic(Arithmetic::Add, dtype).map(Some)
+    pub(super) fn sum_reducer(&mut self, dtype: DType) -> Result<Option<Reducer>> {
+        Ok(Some(Reducer::Operator(self.rules.arithmetic(Arithmetic::Add, dtype)?)))
     }
 
     /// `value` where `test` is `truth`, and zero elsewhere.

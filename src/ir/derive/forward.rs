@@ -4,7 +4,8 @@ use super::chain::Term;
 use super::{Derived, Deriver, Region, Value};
 use crate::error::Result;
 use crate::ir::{
-    Base, Block, Call, Callee, Expr, Operand, Routine, RoutineId, Statement, Step, TensorId,
+    Base, Block, Call, Callee, Expr, Operand, Reducer, Routine, RoutineId, Statement, Step,
+    TensorId,
 };
 use crate::world::Prim;
 
@@ -112,7 +113,8 @@ impl Deriver<'_> {
         let position = self.steps.len();
         let body = self.body_of(statement)?;
         let zero = self.zero_of(statement.tensor);
-        let mut value = self.push_forward(&body)?.unwrap_or(zero);
+        let dtype = self.ir().dtype(statement.body);
+        let mut value = self.push_forward(&body)?.unwrap_or_else(|| self.number(dtype, 0.0));
         let mut base = if let Base::Tensor(base) = statement.base {
             self.tangents.get(&base).copied()
         } else {
@@ -135,15 +137,17 @@ impl Deriver<'_> {
         }
         let tangent = Statement {
             base: base.map_or(Base::Fill(zero), Base::Tensor),
-            reducer: if statement.reducer.is_some() {
-                self.sum_reducer(self.ir().dtype(zero))?
-            } else {
-                None
+            reducer: match statement.reducer {
+                None => None,
+                Some(Reducer::Operator(_)) => self.sum_reducer(self.ir().dtype(zero))?,
+                Some(Reducer::Fold(_)) => self.running_sum(statement)?.reducer,
             },
             body: value,
             ..statement.clone()
         };
         let tangent = self.emit(name, &shape, tangent);
+        // A scan may round its totals.
+        self.edit().tensors[tangent].ty.dtype = self.dtype_of(statement.tensor);
         self.tangents.insert(statement.tensor, tangent);
         if self.ir().tensors[statement.tensor].keeps_zeros {
             let format = self.ir().tensors[statement.tensor].format.clone();

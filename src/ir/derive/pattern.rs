@@ -62,7 +62,9 @@ impl Deriver<'_> {
         });
         let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
         let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
-        for statement in statements.into_iter().filter(|own| !own.target.is_empty()) {
+        for statement in
+            statements.into_iter().filter(|own| !own.target.is_empty() && own.fold().is_none())
+        {
             let is_plain = self.ir().plain_target(statement, &extents).is_some();
             let mut support = None;
             if is_plain && let Some(points) = self.points_of(statement)? {
@@ -111,7 +113,7 @@ impl Deriver<'_> {
         }
         let Some(&Support { formula, fill }) = known.get(&root) else { return Ok(None) };
         let program = self.edit();
-        if let Some(reducer) = statement.reducer {
+        if let Some(reducer) = statement.operator() {
             let identity =
                 program.functions[reducer].laws.identity.filter(|own| own.same_number(fill));
             if !matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)

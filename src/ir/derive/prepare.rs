@@ -13,11 +13,9 @@ use crate::ir::{
     Block, Call, Callee, Expr, FunctionId, Op, Operand, Renamer, Routine, RoutineId, Statement,
     Step,
 };
+use crate::target::tuning::STASHED_COST;
 use crate::tensor::Tag;
 use crate::world::Prim;
-
-/// An operation of this cost is stored, and not computed again for each derivative.
-const COSTLY: u32 = 20;
 
 type Pass<'a> = fn(&mut Deriver<'a>, Step) -> Result<()>;
 
@@ -100,8 +98,8 @@ impl<'a> Deriver<'a> {
     /// Whatever this changes, it declares a tensor for.
     fn simplify(&mut self, step: Step) -> Result<()> {
         match step {
-            Step::Define(statement) if self.is_serial(&statement)? => {
-                return self.serialise(statement);
+            Step::Define(statement) if let Some(depth) = self.serial_depth(&statement)? => {
+                return self.serialise(statement, depth);
             }
             Step::Call(Call { callee: Callee::Library(kind), place, .. }) => {
                 return Err(self.no_rule(kind.name(), &place));
@@ -222,7 +220,7 @@ impl<'a> Deriver<'a> {
             let is_whole = expr == statement.body
                 && statement.reducer.is_none()
                 && node.indices.len() == statement.ranges.len();
-            self.cost_of(function) >= COSTLY
+            self.cost_of(function) >= STASHED_COST
                 && program.functions[function].laws.annihilators.is_empty()
                 && !is_power
                 && !is_whole
@@ -249,8 +247,9 @@ impl<'a> Deriver<'a> {
             let node = &program.graph[expr];
             node.args.is_empty() || node.op.accessed().is_some()
         };
-        let is_exact = program.as_prim(statement.body).is_some_and(|prim| prim.cost() < COSTLY)
-            && program.graph[statement.body].args.iter().all(is_plain);
+        let is_exact =
+            program.as_prim(statement.body).is_some_and(|prim| prim.cost() < STASHED_COST)
+                && program.graph[statement.body].args.iter().all(is_plain);
         if !is_exact && !is_plain(&statement.body) {
             let all = statement.clone();
             let is_full = program.graph[all.body].indices.len() == all.ranges.len();

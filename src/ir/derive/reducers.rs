@@ -2,13 +2,15 @@
 
 use super::{Arithmetic, Deriver};
 use crate::error::Result;
-use crate::ir::{Base, Expr, FunctionId, Op, Statement, TensorId};
+use crate::ir::{Base, Expr, Fold, FoldLaws, FunctionId, Op, Reducer, Statement, TensorId};
 use crate::world::Prim;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reduction {
     None,
     Sum,
+    /// A scan by a sum.
+    RunningSum,
     /// The result is `f(element, rest)`, and the partial derivative of that in the element needs only
     /// the element and the result, which are parameters 0 and 2.
     Weighted(Expr),
@@ -32,7 +34,11 @@ pub(super) enum Weights {
 
 impl Deriver<'_> {
     pub(super) fn reduction(&mut self, statement: &Statement) -> Result<Reduction> {
-        let Some(reducer) = statement.reducer else { return Ok(Reduction::None) };
+        let reducer = match &statement.reducer {
+            None => return Ok(Reduction::None),
+            Some(Reducer::Operator(function)) => *function,
+            Some(Reducer::Fold(fold)) => return self.fold_reduction(statement, fold),
+        };
         let laws = self.ir().functions[reducer].laws.clone();
         let (function, dtype) = (self.behind(reducer)?, self.dtype_of(statement.tensor));
         let partials = self.rules.partials(function)?;
@@ -69,6 +75,75 @@ impl Deriver<'_> {
         })
     }
 
+    fn fold_reduction(&mut self, statement: &Statement, fold: &Fold) -> Result<Reduction> {
+        let (&[total], true) = (&fold.combine[..], fold.is_scan) else {
+            return Ok(Reduction::Serial);
+        };
+        let (total, dtype) = (self.expand(total, false)?, self.ir().dtype(statement.body));
+        let (node, params) =
+            (self.ir().graph[total].clone(), [0, 1].map(|at| self.edit().param(at, dtype)));
+        let Op::Call(function) = node.op else { return Ok(Reduction::Serial) };
+        let is_one = |this: &Self, partial: &Option<Expr>| {
+            partial.is_some_and(|partial| this.is_number(partial, 1.0))
+        };
+        let is_sum = self
+            .rules
+            .partials(function)?
+            .is_some_and(|partials| partials.iter().all(|partial| is_one(self, partial)));
+        Ok(if is_sum && node.args[..] == params && node.dtype == dtype {
+            Reduction::RunningSum
+        } else {
+            Reduction::Serial
+        })
+    }
+
+    /// A scan by the built-in sum, in place of a scan by any other.
+    pub(super) fn running_sum(&mut self, statement: &Statement) -> Result<Statement> {
+        let (dtype, mut sum) = (self.ir().dtype(statement.body), statement.clone());
+        let params = [0, 1].map(|at| self.edit().param(at, dtype));
+        let (total, identity) =
+            (self.arithmetic(Arithmetic::Add, &params)?, [crate::tensor::Scalar::zero(dtype)]);
+        let laws = FoldLaws {
+            identity: Some(identity[..].into()),
+            associative: true,
+            commutative: true,
+            picks_position: false,
+        };
+        sum.fold_mut()
+            .into_iter()
+            .for_each(|fold| (fold.combine, fold.laws) = ([total][..].into(), laws.clone()));
+        Ok(sum)
+    }
+
+    /// The adjoint of the body of a running sum, which is the sum of the result's from there to the end of the axis.
+    pub(super) fn sum_to_end(&mut self, statement: &Statement, adjoint: Expr) -> Result<Expr> {
+        let (axis, dtype) =
+            (statement.ranges[statement.ranges.len() - 1], self.ir().dtype(statement.body));
+        let (index, one, ends) = (
+            self.edit().index(axis.index),
+            self.edit().int(1),
+            self.prim(Prim::Add, axis.start, axis.end),
+        );
+        let last = self.prim(Prim::Sub, ends, one);
+        let mirrored = self.prim(Prim::Sub, last, index);
+        let mirror = |this: &mut Self, root| {
+            this.edit().substitute(root, |expr, _| (expr == index).then_some(mirrored))
+        };
+        let (adjoint, zero) = (mirror(self, adjoint), self.edit().zero(dtype));
+        let scan = Statement {
+            base: Base::Fill(zero),
+            body: self.edit().cast(adjoint, dtype),
+            ..self.running_sum(statement)?
+        };
+        let sums = self.emit(
+            self.derivative_name(statement.tensor),
+            &self.shape_of(statement.tensor),
+            scan,
+        );
+        let sum = self.read(sums, &statement.target);
+        Ok(mirror(self, sum))
+    }
+
     /// The function that a reducer without a rule only passes its operands to, or else the reducer.
     fn behind(&mut self, reducer: FunctionId) -> Result<FunctionId> {
         if self.rules.partials(reducer)?.is_some() {
@@ -95,7 +170,7 @@ impl Deriver<'_> {
         adapt: &mut dyn FnMut(&mut Self, Expr) -> Expr,
     ) -> Result<Option<Weights>> {
         Ok(match self.reduction(statement)? {
-            Reduction::None | Reduction::Sum => None,
+            Reduction::None | Reduction::Sum | Reduction::RunningSum => None,
             Reduction::Weighted(partial) => Some(Weights::Partial(partial)),
             Reduction::Serial => unreachable!("it has been written out"),
             Reduction::Selection => {
@@ -153,7 +228,7 @@ impl Deriver<'_> {
         let (is_equal, is_nan) =
             (self.prim(Prim::Eq, element, result), self.prim(Prim::Ne, element, element));
         let wins = self.prim(Prim::Or, is_equal, is_nan);
-        let identity = statement.reducer.and_then(|own| self.ir().functions[own].laws.identity);
+        let identity = statement.operator().and_then(|own| self.ir().functions[own].laws.identity);
         let Some(identity) = identity.filter(|own| own.to_f64().is_infinite()) else { return wins };
         let identity = self.edit().constant(identity);
         let counts = self.prim(Prim::Ne, element, identity);

@@ -5,9 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Deriver, Region};
 use crate::ir::{Base, Block, Expr, Op, Operand, Renamer, Statement, Step, TensorId, each_step};
-
-/// In a loop, a statement of at most this cost is computed again rather than saved.
-const CHEAP: u32 = 12;
+use crate::target::tuning::RECOMPUTED_COST;
 
 impl Deriver<'_> {
     /// A tensor is volatile if it exists anew in each iteration or call, or has single elements updated.
@@ -119,7 +117,7 @@ impl Deriver<'_> {
         is_map
             && !decides
             && program.tensors[statement.tensor].tag.is_none()
-            && cost <= if self.is_repeated { CHEAP } else { 16 * CHEAP }
+            && cost <= if self.is_repeated { RECOMPUTED_COST } else { 16 * RECOMPUTED_COST }
     }
 
     /// The steps that are computed again, by position. `needed` grows by what they need.

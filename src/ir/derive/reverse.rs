@@ -83,7 +83,10 @@ impl Deriver<'_> {
         let adapt: &mut dyn FnMut(&mut Self, Expr) -> Expr =
             &mut |this, expr| this.stable(statement, expr, &mut kept, parts);
         let weights = self.weights(statement, adapt)?;
-        let element = self.element(adjoint.value, &statement.target);
+        let mut element = self.element(adjoint.value, &statement.target);
+        if statement.scan().is_some() {
+            element = self.sum_to_end(statement, element)?;
+        }
         let mut seed = Term::new(element, adjoint.has_gaps);
         if statement.reducer.is_none() && self.ir().output_indices(statement).is_none() {
             seed = seed.under(self.is_last_write(statement, adapt), true);
@@ -138,7 +141,7 @@ impl Deriver<'_> {
         weights: Option<super::reducers::Weights>,
         adapt: &mut dyn FnMut(&mut Self, Expr) -> Expr,
     ) -> Result<()> {
-        match (statement.reducer, weights) {
+        match (&statement.reducer, weights) {
             (None, _) if self.covers(statement, &self.shape_of(base)) => Ok(()),
             (None, _) => {
                 let whole = self.tensor_of(adjoint.value, statement.tensor);

@@ -1,98 +1,294 @@
-//! Writes a statement out as loops over scalars, for when its derivative has no form of its own: its
-//! body invokes a routine, or its reducer must be followed step by step.
+//! Writes a statement out as loops, for when its derivative has no form of its own: its ranges depend on
+//! each other, its body invokes a routine, or its reducer must be followed step by step.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Deriver;
 use super::reducers::Reduction;
 use crate::error::Result;
-use crate::ir::{Args, Base, Branch, Expr, Op, RoutineId, Statement, Step, TensorId};
+use crate::ir::{
+    Args, Base, Branch, Expr, Op, Output, Range, Reducer, Renamer, RoutineId, Statement, Step,
+    TensorId,
+};
+use crate::world::Prim;
 
-/// What has been emitted for the nodes of one expression.
+/// What has been emitted for the nodes of some expressions.
 #[derive(Clone, Default)]
 struct Spelt {
     nodes: FxHashMap<Expr, Expr>,
     results: FxHashMap<(RoutineId, Args), Vec<Expr>>,
 }
 
+/// Takes the counters and the tensors that the loops carry, and gives the next of those.
+type Visit<'v, D> = dyn FnMut(&mut D, &[Expr], &[TensorId]) -> Result<Vec<TensorId>> + 'v;
+
 impl Deriver<'_> {
-    pub(super) fn is_serial(&mut self, statement: &Statement) -> Result<bool> {
+    /// How many of a statement's ranges must become loops, if any must.
+    pub(super) fn serial_depth(&mut self, statement: &Statement) -> Result<Option<usize>> {
         let root = self.expand(statement.body, false)?;
-        let varied = self.varied(root)?;
-        let invokes = varied.iter().any(|&expr| matches!(self.ir().graph[expr].op, Op::Invoke(..)));
-        // A weight for each element of the base would make the update of one element cost as much as all.
-        Ok(invokes
-            || match self.reduction(statement)? {
-                Reduction::None | Reduction::Sum => false,
-                Reduction::Serial => true,
-                Reduction::Weighted(_) | Reduction::Selection | Reduction::Softmax => {
-                    statement.ranges.is_empty()
-                }
-            })
+        let invokes = self
+            .varied(root)?
+            .iter()
+            .any(|&expr| matches!(self.ir().graph[expr].op, Op::Invoke(..)));
+        let box_depth = self.ir().box_depth(statement);
+        let is_stepwise = match self.reduction(statement)? {
+            Reduction::None | Reduction::Sum => false,
+            Reduction::RunningSum => box_depth > 0,
+            Reduction::Serial => true,
+            // A weight for each element of the base would make the update of one element cost as much as all.
+            Reduction::Weighted(_) | Reduction::Selection | Reduction::Softmax => {
+                statement.ranges.is_empty() || box_depth > 0
+            }
+        };
+        Ok(if invokes || is_stepwise {
+            Some(statement.ranges.len())
+        } else {
+            Some(box_depth).filter(|&depth| depth > 0)
+        })
     }
 
-    pub(super) fn serialise(&mut self, statement: Statement) -> Result<()> {
+    /// Emits loops over the first `depth` ranges.
+    pub(super) fn serialise(&mut self, statement: Statement, depth: usize) -> Result<()> {
         let outer = std::mem::replace(&mut self.place, statement.place.clone());
-        let name = self.ir().tensors[statement.tensor].name.clone();
-        let start = match statement.base {
+        let start = |output: Output| match output.base {
             Base::Tensor(base) => base,
-            Base::Fill(value) => self.filled(name, &self.shape_of(statement.tensor), value),
+            Base::Fill(value) => self.filled(
+                self.ir().tensors[output.tensor].name.clone(),
+                &self.shape_of(output.tensor),
+                value,
+            ),
         };
-        let ranges: Vec<_> =
-            statement.ranges.iter().map(|range| [range.start, range.end]).collect();
-        self.loops(&ranges, &[start], &mut |this, point, current| {
-            Ok(vec![this.visit(&statement, point, current[0])?])
-        })?;
-        match self.steps.last_mut() {
-            Some(Step::Define(last)) => last.tensor = statement.tensor,
-            Some(Step::Loop(last)) => {
-                let (old, mut body) = (last.carried[0], last.body.clone());
-                let mut renamer = crate::ir::Renamer::default();
-                renamer.alias(self.ir(), old, statement.tensor);
-                body = renamer.block(self.edit(), &body);
-                if let Some(Step::Loop(last)) = self.steps.last_mut() {
-                    (last.carried[0], last.body) = (statement.tensor, body);
-                }
-            }
-            _ => unreachable!("the last step gives the result"),
-        }
+        let starts: Vec<_> = statement.outputs().map(start).collect();
+        // The totals of the innermost loops stay in scalars.
+        let is_left = |range: &Range| {
+            let mut subscripts = statement.outputs().flat_map(|output| output.target);
+            Some(range.index) != statement.scan()
+                && subscripts.any(|at| self.ir().graph[at].indices.contains(&range.index))
+        };
+        let is_plain = statement
+            .outputs()
+            .flat_map(|output| output.target)
+            .all(|at| self.ir().as_index(at).is_some());
+        let left = statement.ranges.iter().rposition(is_left).map_or(0, |last| last + 1);
+        let has_totals = statement.fold().is_some()
+            && (is_plain && self.is_whole(&statement) || statement.scan().is_some());
+        let loops = if has_totals { left } else { depth };
+        let results =
+            self.nest(
+                &statement,
+                loops,
+                &[],
+                &starts,
+                &mut |this, point, current| match statement.scan() {
+                    _ if depth < statement.ranges.len() => {
+                        Ok(vec![this.rest(&statement, point, current[0])])
+                    }
+                    Some(_) => this.scan(&statement, point, current),
+                    None => this.visit(&statement, point, current),
+                },
+            )?;
+        self.rename_results(&results, &Vec::from_iter(statement.tensors()));
         self.place = outer;
         Ok(())
     }
 
-    /// What a statement does at one point.
+    /// Whether every element of the first result has its points.
+    fn is_whole(&self, statement: &Statement) -> bool {
+        self.covers(statement, &self.shape_of(statement.tensor))
+    }
+
+    /// Makes the steps just emitted define `wanted` in place of `given`.
+    fn rename_results(&mut self, given: &[TensorId], wanted: &[TensorId]) {
+        let mut renamer = Renamer::default();
+        given.iter().zip(wanted).for_each(|(&old, &new)| renamer.alias(self.ir(), old, new));
+        if let Some(Step::Loop(mut last)) =
+            self.steps.pop_if(|last| matches!(last, Step::Loop(last) if last.carried == given))
+        {
+            (last.carried, last.body) = (wanted.into(), renamer.block(self.edit(), &last.body));
+            return self.steps.push(Step::Loop(last));
+        }
+        for (&old, &tensor) in given.iter().zip(wanted) {
+            match self.steps.last_mut() {
+                Some(Step::Define(last)) if last.tensor == old && given.len() == 1 => {
+                    last.tensor = tensor
+                }
+                _ => {
+                    let dtype = self.dtype_of(old);
+                    let copy = self.edit().copy(old, dtype);
+                    self.steps.push(Step::Define(Statement { tensor, ..copy }));
+                }
+            }
+        }
+    }
+
+    /// An expression of a statement, with its first indices at `point`.
+    fn at_point(&mut self, statement: &Statement, point: &[Expr], root: Expr) -> Expr {
+        self.edit().substitute(root, |_, op| {
+            point
+                .get(statement.ranges.iter().position(|range| op == Op::Index(range.index))?)
+                .copied()
+        })
+    }
+
+    fn range_at(&mut self, statement: &Statement, point: &[Expr], range: Range) -> [Expr; 2] {
+        [range.start, range.end].map(|bound| match self.at_point(statement, point, bound) {
+            fixed if fixed == bound => bound,
+            bound => self.named("bound".into(), bound),
+        })
+    }
+
+    /// Emits loops over the ranges after those that are at `point`, until `depth` are open.
+    fn nest(
+        &mut self,
+        statement: &Statement,
+        depth: usize,
+        point: &[Expr],
+        carried: &[TensorId],
+        visit: &mut Visit<'_, Self>,
+    ) -> Result<Vec<TensorId>> {
+        if point.len() == depth {
+            return visit(self, point, carried);
+        }
+        let range = self.range_at(statement, point, statement.ranges[point.len()]);
+        self.loops(&[range], carried, &mut |this, counter, carried| {
+            this.nest(statement, depth, &[point, counter].concat(), carried, visit)
+        })
+    }
+
+    /// The statement over the ranges that are not at `point`, as an update of `base`.
+    fn rest(&mut self, statement: &Statement, point: &[Expr], base: TensorId) -> TensorId {
+        let mut rest =
+            Statement { base: Base::Tensor(base), ranges: Vec::new(), ..statement.clone() };
+        for &range in &statement.ranges[point.len()..] {
+            let [start, end] = self.range_at(statement, point, range);
+            rest.ranges.push(Range { start, end, ..range });
+        }
+        rest.roots_mut().for_each(|root| *root = self.at_point(statement, point, *root));
+        self.emit(self.ir().tensors[base].name.clone(), &[], rest)
+    }
+
+    fn targets_at(&mut self, statement: &Statement, point: &[Expr]) -> Result<Vec<Vec<Expr>>> {
+        let target = |output: Output| {
+            let subscripts: Vec<_> =
+                output.target.iter().map(|&at| self.at_point(statement, point, at)).collect();
+            self.spelt(&subscripts)
+        };
+        statement.outputs().map(target).collect()
+    }
+
+    fn bodies_at(&mut self, statement: &Statement, point: &[Expr]) -> Result<Vec<Expr>> {
+        let bodies: Vec<_> =
+            statement.bodies().map(|body| self.at_point(statement, point, body)).collect();
+        self.spelt(&bodies)
+    }
+
+    /// The next totals, before they are spelt out.
+    fn combined(&mut self, reducer: &Reducer, totals: &[Expr], bodies: &[Expr]) -> Vec<Expr> {
+        let params = [totals, bodies].concat();
+        match reducer {
+            Reducer::Operator(function) => vec![self.node(Op::Call(*function), &params)],
+            Reducer::Fold(fold) => {
+                fold.combine.iter().map(|&next| self.edit().bind(next, &params)).collect()
+            }
+        }
+    }
+
+    fn scalars(&mut self, values: &[Expr]) -> Vec<TensorId> {
+        values.iter().map(|&value| self.map("total".into(), &[], &[], value)).collect()
+    }
+
+    /// The results, with `values` at their targets.
+    fn written(
+        &mut self,
+        current: &[TensorId],
+        targets: &[Vec<Expr>],
+        values: &[Expr],
+    ) -> Vec<TensorId> {
+        let write = |((&tensor, target), &value): ((&TensorId, &Vec<Expr>), &Expr)| {
+            let dtype = self.dtype_of(tensor);
+            let value = self.edit().cast(value, dtype);
+            if target.is_empty() {
+                self.map(self.ir().tensors[tensor].name.clone(), &[], &[], value)
+            } else {
+                self.update(tensor, &[], target, value)
+            }
+        };
+        current.iter().zip(targets).zip(values).map(write).collect()
+    }
+
+    /// What a statement does to one element of each result. The ranges that are not at `point` only reduce.
     fn visit(
         &mut self,
         statement: &Statement,
         point: &[Expr],
-        current: TensorId,
-    ) -> Result<TensorId> {
-        let mut roots = Args::new();
-        for root in [statement.body].into_iter().chain(statement.target.iter().copied()) {
-            let root = self.edit().substitute(root, |_, op| {
-                Some(
-                    point
-                        [statement.ranges.iter().position(|range| op == Op::Index(range.index))?],
-                )
-            });
-            roots.push(self.spelt(root)?);
-        }
-        let (mut value, target) = (roots[0], &roots[1..]);
-        if let Some(reducer) = statement.reducer {
-            let old = self.read(current, target);
-            let combined = self.node(Op::Call(reducer), &[old, value]);
-            value = self.spelt(combined)?;
-        }
-        Ok(match target {
-            [] => self.map(self.ir().tensors[current].name.clone(), &[], &[], value),
-            _ => self.update(current, &[], target, value),
-        })
+        current: &[TensorId],
+    ) -> Result<Vec<TensorId>> {
+        let targets = self.targets_at(statement, point)?;
+        let Some(reducer) = &statement.reducer else {
+            let values = self.bodies_at(statement, point)?;
+            return Ok(self.written(current, &targets, &values));
+        };
+        let stored: Vec<_> = current
+            .iter()
+            .zip(&targets)
+            .map(|(&tensor, target)| self.read(tensor, target))
+            .collect();
+        let totals = self.scalars(&stored);
+        let totals = self.nest(
+            statement,
+            statement.ranges.len(),
+            point,
+            &totals,
+            &mut |this, point, totals| {
+                let (totals, bodies) = (this.values_of(totals), this.bodies_at(statement, point)?);
+                let next = this.combined(reducer, &totals, &bodies);
+                let next = this.spelt(&next)?;
+                Ok(this.scalars(&next))
+            },
+        )?;
+        let totals = self.values_of(&totals);
+        Ok(self.written(current, &targets, &totals))
     }
 
-    /// Emits the routines that an expression invokes, under their conditions, and then the rest of it.
-    fn spelt(&mut self, root: Expr) -> Result<Expr> {
-        let (root, mut invoking) = (self.expand(root, false)?, FxHashSet::default());
-        for expr in self.ir().post_order([root]) {
+    /// The axis of a scan. Its loop carries the results, and then the totals.
+    fn scan(
+        &mut self,
+        statement: &Statement,
+        point: &[Expr],
+        current: &[TensorId],
+    ) -> Result<Vec<TensorId>> {
+        let reducer = statement.reducer.as_ref().expect("a scan has a reducer");
+        let dtypes: Vec<_> =
+            self.ir().combination(reducer).iter().map(|&total| self.ir().dtype(total)).collect();
+        let zeros: Vec<_> = dtypes.iter().map(|&dtype| self.edit().zero(dtype)).collect();
+        let ([start, _], initial) = (
+            self.range_at(statement, point, statement.ranges[point.len()]),
+            [current, &self.scalars(&zeros)].concat(),
+        );
+        let mut last =
+            self.nest(statement, point.len() + 1, point, &initial, &mut |this, point, carried| {
+                let ((current, totals), bodies) =
+                    (carried.split_at(dtypes.len()), this.bodies_at(statement, point)?);
+                let (totals, is_first) =
+                    (this.values_of(totals), this.prim(Prim::Eq, point[point.len() - 1], start));
+                let mut next = this.combined(reducer, &totals, &bodies);
+                for ((next, &body), &dtype) in next.iter_mut().zip(&bodies).zip(&dtypes) {
+                    let first = this.edit().cast(body, dtype);
+                    *next = this.node(Op::If, &[is_first, first, *next]);
+                }
+                let (next, targets) = (this.spelt(&next)?, this.targets_at(statement, point)?);
+                Ok([this.written(current, &targets, &next), this.scalars(&next)].concat())
+            })?;
+        last.truncate(dtypes.len());
+        Ok(last)
+    }
+
+    /// Emits the routines that expressions invoke, under their conditions, and then the rest of them.
+    fn spelt(&mut self, roots: &[Expr]) -> Result<Vec<Expr>> {
+        let roots: Vec<_> =
+            roots.iter().map(|&root| self.expand(root, false)).collect::<Result<_>>()?;
+        let (mut invoking, mut spelt) = (FxHashSet::default(), Spelt::default());
+        for expr in self.ir().post_order(roots.iter().copied()) {
             let node = &self.ir().graph[expr];
             if matches!(node.op, Op::Invoke(..))
                 || node.args.iter().any(|arg| invoking.contains(arg))
@@ -100,8 +296,10 @@ impl Deriver<'_> {
                 invoking.insert(expr);
             }
         }
-        let value = self.spell(root, &invoking, &mut Spelt::default())?;
-        Ok(self.named("element".into(), value))
+        let spell = |root| {
+            self.spell(root, &invoking, &mut spelt).map(|value| self.named("element".into(), value))
+        };
+        roots.into_iter().map(spell).collect()
     }
 
     fn spell(&mut self, root: Expr, invoking: &FxHashSet<Expr>, spelt: &mut Spelt) -> Result<Expr> {

@@ -1,13 +1,13 @@
-//! Evaluates index statements and scalar expressions.
+//! Evaluates scalar expressions.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Held, Machine, transformed};
 use crate::error::Result;
-use crate::ir::{Base, Expr, Fault, FunctionId, Op, Statement, TensorId};
-use crate::limits::MAX_EXTENT;
-use crate::tensor::{Coordinates, Scalar, Tensor};
+use crate::fault::Fault;
+use crate::ir::{Expr, FunctionId, Op, TensorId};
+use crate::tensor::Scalar;
 
 /// Where a value comes from. This decides the one case in which a sparse tensor differs from its
 /// dense equivalent: an annihilator that stems from unstored elements wins over NaN and infinity.
@@ -36,54 +36,14 @@ impl Machine<'_> {
         Ok(self.eval(expr, &[])?.scalar.to_i128() as i64)
     }
 
-    pub(super) fn statement(&mut self, statement: &Statement) -> Result<Tensor> {
-        let (mut starts, mut lengths) = (Vec::new(), Vec::new());
-        for range in &statement.ranges {
-            let (start, end) = (self.integer(range.start)?, self.integer(range.end)?);
-            if let Some(bound) =
-                [start, end].into_iter().find(|bound| bound.unsigned_abs() > MAX_EXTENT as u64)
-            {
-                let index = self.program.indices[range.index].clone();
-                return Err(Fault::HugeRange { index }.error([bound, 0]));
-            }
-            starts.push(start);
-            lengths.push((end - start).max(0) as usize);
-        }
-        let data = &self.program.tensors[statement.tensor];
-        let shape = data.shape.iter().map(|&extent| Ok(self.integer(extent)? as usize));
-        let shape = shape.collect::<Result<Vec<_>>>()?;
-        let mut result = Tensor::zeros(data.ty.dtype, &shape)?;
-        let mut elements = result.view_mut();
-        match statement.base {
-            Base::Fill(fill) => {
-                let fill = self.eval(fill, &[])?.scalar;
-                elements.fill_with(|_| fill);
-            }
-            Base::Tensor(base) => {
-                let base = self.tensors[&base].view();
-                elements.fill_with(|at| base.get(at).unwrap_or(Scalar::zero(data.ty.dtype)))
-            }
-        }
-        let mut points = Coordinates::new(&lengths);
-        while let Some(point) = points.advance() {
-            for ((range, start), &step) in statement.ranges.iter().zip(&starts).zip(point) {
-                self.indices[range.index] = start + step as i64;
-            }
-            let mut value = self.eval(statement.body, &[])?.scalar;
-            let subscripts = statement.target.iter().map(|&subscript| self.integer(subscript));
-            let at =
-                self.locate(statement.tensor, &shape, &subscripts.collect::<Result<Vec<_>>>()?)?;
-            if let Some((reducer, old)) = statement.reducer.zip(elements.view().get(&at)) {
-                let operands = [old, value].map(|scalar| Value { scalar, origin: Origin::Data });
-                value = self.call(reducer, &operands)?.scalar;
-            }
-            elements.set(&at, value);
-        }
-        drop(elements);
-        Ok(result)
+    /// An operator on two values that stem from data.
+    pub(super) fn combined(&self, function: FunctionId, operands: [Scalar; 2]) -> Result<Scalar> {
+        Ok(self
+            .call(function, &operands.map(|scalar| Value { scalar, origin: Origin::Data }))?
+            .scalar)
     }
 
-    fn locate(
+    pub(super) fn locate(
         &self,
         tensor: TensorId,
         shape: &[usize],

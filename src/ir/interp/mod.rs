@@ -5,6 +5,7 @@
 
 mod expr;
 mod library;
+mod statement;
 
 use std::cell::Cell;
 
@@ -12,8 +13,9 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result, error};
+use crate::fault::Fault;
 use crate::ir::{
-    Block, Call, Callee, Expr, Fault, IndexId, Loop, Operand, Program, RoutineId, Step, TensorId,
+    Block, Call, Callee, Expr, IndexId, Loop, Operand, Program, RoutineId, Step, TensorId,
 };
 use crate::limits::{DEFAULT_DEPTH, with_stack};
 use crate::tensor::{Scalar, Tensor, View};
@@ -127,9 +129,10 @@ impl<'a> Machine<'a> {
             }
             Step::Convert(_) => return Err(transformed()),
             Step::Define(statement) => {
-                let result =
+                let results =
                     self.statement(statement).map_err(|error| error.at(&statement.place))?;
-                self.tensors.insert(statement.tensor, Held::Computed(result));
+                self.tensors
+                    .extend(statement.tensors().zip(results.into_iter().map(Held::Computed)));
             }
             Step::Branch(branch) => {
                 let results = self

@@ -11,16 +11,9 @@ mod places;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::Place;
 use crate::ir::{Argument, Expr, Extents, Operand, Program, Step, TensorId};
-use crate::tensor::DType;
-
-/// Word 0 of a frame is the number of the segment to go on with. With this bit, that one takes a value.
-pub(crate) const EXPECTS: u64 = 1 << 32;
-pub(crate) const RETURNED: u64 = 2 << 32;
-pub(crate) const FAILED: u64 = 3 << 32;
+use crate::task_frame::Layout;
 
 pub(crate) struct Machine {
     /// Each comes before those that it leads to without a yield, except round a loop or a recursion.
@@ -41,7 +34,7 @@ pub(crate) struct Segment {
 
 /// What a segment does before and after its steps.
 pub(crate) struct Ports {
-    /// The [`Operation`] that comes first.
+    /// The [`Operation`](crate::task_frame::Operation) that comes first.
     pub claim: Option<usize>,
     pub scalars: Vec<(Operand, Word)>,
     /// The tensors in slots, each with the one whose extents it has. A slot is an [`Argument::Output`]
@@ -75,64 +68,10 @@ pub(crate) enum Word {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Next {
     Segment(usize),
-    /// The one in word 0, which [`Operation::Return`] has set.
+    /// The one in word 0, which [`Operation::Return`](crate::task_frame::Operation::Return) has set.
     Caller,
     /// Goes back to the host, with this in word 0.
     Suspend(u64),
-}
-
-/// What the host does to a frame. Pairs of slots are from and to.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Operation {
-    /// Copies tensors all at once. The slots that are `cleared` become empty, unless they get one.
-    Shuffle {
-        moves: Vec<[usize; 2]>,
-        cleared: Vec<usize>,
-    },
-    /// Moves tensors, and copies the elements of those that are shared.
-    Claim(Vec<[usize; 2]>),
-    /// Saves what the caller of a routine needs afterwards.
-    Call {
-        words: Vec<usize>,
-        slots: Vec<usize>,
-        landing: usize,
-        routine: crate::front::syntax::Name,
-    },
-    Return,
-}
-
-/// A scalar or a tensor that passes between a task and its host.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Part {
-    #[serde(with = "crate::tensor::stored")]
-    pub dtype: DType,
-    pub rank: usize,
-    /// Its word or its slot, unless nothing reads it.
-    pub place: Option<usize>,
-}
-
-/// What a segment takes from the host.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Expected {
-    pub parts: Vec<Part>,
-    /// That of the yield before it.
-    #[serde(skip)]
-    pub place: Place,
-}
-
-/// What the host knows of a task's frame.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Layout {
-    pub words: usize,
-    pub slots: usize,
-    pub inputs: Vec<Part>,
-    pub locals: Vec<Part>,
-    /// Nothing if it never yields.
-    pub yielded: Option<Vec<Part>>,
-    pub results: Vec<Part>,
-    /// By segment.
-    pub expected: Vec<Expected>,
-    pub operations: Vec<Operation>,
 }
 
 /// Takes the steps out of a program, whose last inputs are so many task-local values.

@@ -9,12 +9,11 @@ use rustc_hash::FxHashMap;
 
 use super::cut::{Edge, Exit, Graph, Moves, Piece};
 use super::liveness::{Live, live_after, read_by};
-use super::{
-    EXPECTS, Layout, Leap, Machine, Move, Next, Operation, Part, Ports, RETURNED, Segment, Word,
-};
+use super::{Leap, Machine, Move, Next, Ports, Segment, Word};
 use crate::ir::{
     Argument, Base, Conversion, Expr, Operand, Program, Renamer, Step, TensorId, each_step,
 };
+use crate::task_frame::{EXPECTS, Expected, Layout, Operation, Part, RETURNED};
 use crate::tensor::TensorType;
 
 /// Numbers from `first` on for the operands that are `chosen`, which differ within each set.
@@ -78,7 +77,7 @@ pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Mach
     let mut expected = vec![Default::default(); end];
     for piece in &graph.pieces {
         if let Exit::Yield(Edge { to, .. }) = piece.exit {
-            expected[to] = super::Expected {
+            expected[to] = Expected {
                 parts: places.parts(&graph.pieces[to].received, Some(to)),
                 place: piece.place.clone(),
             };
@@ -123,8 +122,15 @@ impl Places<'_> {
         let (program, mut parents) = (&*self.program, FxHashMap::default());
         each_step(&piece.steps, &mut |step| {
             let values = match step {
-                Step::Define(own) if let Base::Tensor(base) = own.base => {
-                    parents.insert(own.tensor, base);
+                Step::Define(statement) => {
+                    let parent = |output: crate::ir::Output| {
+                        if let Base::Tensor(base) = output.base {
+                            Some((output.tensor, base))
+                        } else {
+                            None
+                        }
+                    };
+                    parents.extend(statement.outputs().filter_map(parent));
                     return;
                 }
                 Step::Loop(own) => &own.initial,

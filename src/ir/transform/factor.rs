@@ -1,8 +1,8 @@
 //! Splits a reduction of a product into cheaper ones, where the product distributes over the
 //! reducer: `Σ_r Σ_j R[r] × D[r,j] × U[j]` becomes `Σ_r R[r] × (Σ_j D[r,j] × U[j])`.
 //!
-//! Extents are not known, so a cost is an order of magnitude. Each index adds [`AXIS`] to it, or
-//! only [`FIBRE`] if a sparse factor ties it to another.
+//! Extents are not known, so a cost is an order of magnitude. Each index adds [`AXIS_MAGNITUDE`] to it, or
+//! only [`FIBRE_MAGNITUDE`] if a sparse factor ties it to another.
 
 use super::Freedom;
 use crate::error::Result;
@@ -10,14 +10,9 @@ use crate::ir::{
     Args, Block, Expr, Extents, FunctionId, IndexId, IndexSet, Op, Outside, Program, Statement,
     Step,
 };
+use crate::target::tuning::{AXIS_MAGNITUDE, FIBRE_MAGNITUDE, MAX_FACTORS};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
-
-/// A product of more factors is left as it is.
-const MAX_FACTORS: usize = 16;
-
-const AXIS: usize = 3;
-const FIBRE: usize = 1;
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     super::each_block(program, |program, block, extents| {
@@ -70,11 +65,12 @@ fn operands(
     freedom: Freedom,
 ) -> Vec<Statement> {
     let (body, mut parts) = (program.graph[statement.body].clone(), Vec::new());
-    let is_product = statement.reducer.and_then(|own| program.function_prim(own))
+    let is_product = statement.operator().and_then(|own| program.function_prim(own))
         == Some(Prim::Add)
         && program.as_prim(statement.body) == Some(Prim::Mul)
         && (statement.target.len(), statement.ranges.len(), body.indices.len()) == (2, 3, 3)
         && statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0))
+        && program.is_box(statement)
         && body.args.iter().all(|&factor| program.graph[factor].indices.len() == 2);
     if !is_product
         || !body.dtype.is_float()
@@ -119,7 +115,7 @@ fn cost(program: &Program, indices: &[IndexId], factors: &[Expr], zero: Scalar) 
         let tied: IndexSet = groups.extract_if(.., is_tied).flatten().collect();
         groups.extend((!tied.is_empty()).then_some(tied));
     }
-    groups.iter().map(|group| AXIS + FIBRE * (group.len() - 1)).sum()
+    groups.iter().map(|group| AXIS_MAGNITUDE + FIBRE_MAGNITUDE * (group.len() - 1)).sum()
 }
 
 /// The cost of any reduction, and whether it has a sparse factor.
@@ -129,9 +125,10 @@ pub(super) fn cost_of(
     extents: &Extents,
     freedom: Freedom,
 ) -> (usize, bool) {
-    let Some(zero) = statement.reducer.and_then(|reducer| program.functions[reducer].laws.identity)
+    let Some(zero) =
+        statement.operator().and_then(|reducer| program.functions[reducer].laws.identity)
     else {
-        return (AXIS * statement.ranges.len(), false);
+        return (AXIS_MAGNITUDE * statement.ranges.len(), false);
     };
     let lone = || match program.graph[statement.body] {
         ref node if node.op == Op::If => node.args[1],
@@ -162,7 +159,7 @@ impl Product {
         extents: &Extents,
         freedom: Freedom,
     ) -> Option<Product> {
-        let reducer = &program.functions[statement.reducer?];
+        let reducer = &program.functions[statement.operator()?];
         let (sum, zero, mut body) = (&reducer.laws, reducer.laws.identity?, statement.body);
         let mut masks = Args::new();
         if let (Op::If, &[test, then, otherwise]) =
@@ -182,6 +179,7 @@ impl Product {
             || !freedom.regroups(zero.dtype())
             || program.graph[body].can_fail
             || statement.ranges.len() < 2
+            || !program.is_box(statement)
             || !masks.iter().all(is_mask)
         {
             return None;
@@ -312,7 +310,7 @@ impl Product {
             parts.push(inner);
             read
         };
-        outside.factors.push(part(program, "inner", &axes, &order, statement.reducer, body));
+        outside.factors.push(part(program, "inner", &axes, &order, statement.operator(), body));
         // A sum without a stored term must still win over a NaN that it is multiplied by.
         if let Some(present) = inside.presence(program) {
             let [axes, order] = [&axes, &order].map(|all| -> IndexSet {
@@ -321,7 +319,7 @@ impl Product {
                     .filter(|index| program.graph[present].indices.contains(index))
                     .collect()
             });
-            let any = program.own_reducer(Prim::Or, DType::Bool);
+            let any = program.builtin_reducer(Prim::Or, DType::Bool);
             outside.masks.push(part(program, "present", &axes, &order, Some(any), present));
         }
         statement.body = outside.body(program, statement)?;

@@ -8,18 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Freedom;
 use crate::error::{Result, error};
 use crate::ir::{
-    Base, Block, Callee, Expr, Extents, IndexSet, Op, Program, Statement, Stay, Step, TensorId,
+    Block, Callee, Expr, Extents, IndexSet, Op, Program, Statement, Stay, Step, TensorId,
 };
 use crate::limits::MAX_NESTING;
+use crate::target::tuning::{MAX_FUSED_COST, MAX_REPEATS, REPEATABLE_COST, UNCOPIED_COST};
 use crate::tensor::Tag;
-
-/// A larger body stays where it is. This keeps a long chain of statements linear to compile.
-const MAX_COST: u32 = 400;
-/// A body this cheap may be computed a few times over.
-pub(super) const CHEAP: u32 = 6;
-const MAX_REPEATS: usize = 3;
-/// A longer body is not copied when it moves. It has one reader, so no two statements come to share an index.
-const LONG: u32 = 32;
 
 /// How a tensor is read.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +48,7 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
             continue;
         };
         adopt_indices(program, statement, &fused);
-        for root in statement.target.iter_mut().chain([&mut statement.body]) {
+        for root in statement.roots_mut() {
             *root = program.rewrite(*root, |program, expr, subscripts| {
                 let Op::Read(tensor) = program.graph[expr].op else { return None };
                 let (axes, body) = fused.get(&tensor)?;
@@ -74,7 +67,14 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
                 }))
             });
         }
-        program.check_size(statement.body)?;
+        statement.bodies().try_for_each(|body| program.check_size(body))?;
+        for other in statement.tensors().skip(1) {
+            let data = &mut program.tensors[other];
+            data.stays = Some(Stay::Reduction);
+            if data.tag == Some(Tag::Inlined) {
+                return Err(not_inlined(&data.name, Stay::Reduction).at(&statement.place));
+            }
+        }
         let own = readers(statement.tensor);
         let is_updated = |source| {
             readers(source).updated.is_some_and(|update| at < update && update <= own.last)
@@ -92,14 +92,17 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         let data = &mut program.tensors[statement.tensor];
         data.stays = stays;
         if let Some(reason) = stays.filter(|_| data.tag == Some(Tag::Inlined)) {
-            return Err(error!(Unsupported, "`{}` cannot be inlined, because {reason}", data.name)
-                .at(&statement.place));
+            return Err(not_inlined(&data.name, reason).at(&statement.place));
         }
         fused.extend(
             axes.filter(|_| stays.is_none()).map(|axes| (statement.tensor, (axes, statement.body))),
         );
     }
     Ok(())
+}
+
+fn not_inlined(name: &str, reason: Stay) -> crate::error::Error {
+    error!(Unsupported, "`{name}` cannot be inlined, because {reason}")
 }
 
 /// What a loop, a branch or a call gives is always stored, and has no loops of its own to share out.
@@ -109,8 +112,7 @@ fn check_untagged(program: &Program, tensor: TensorId) -> Result<()> {
         None | Some(Tag::Stored) => Ok(()),
         Some(tag) => Err(error!(
             Unsupported,
-            "`{}` cannot be tagged `{tag}`, because a scan, a loop, a branch or a call gives it",
-            data.name
+            "`{}` cannot be tagged `{tag}`, because a loop, a branch or a call gives it", data.name
         )),
     }
 }
@@ -131,7 +133,7 @@ fn adopt_indices(
             .collect::<Option<_>>()?;
         let is_distinct = (0..own.len()).all(|at| !own[..at].contains(&own[at]));
         let is_free = statement.ranges.iter().all(|range| !axes.contains(&range.index));
-        (is_distinct && is_free && program.cost(*body) > LONG).then(|| (own, axes.clone()))
+        (is_distinct && is_free && program.cost(*body) > UNCOPIED_COST).then(|| (own, axes.clone()))
     };
     let Some((old, new)) = program.accesses([statement.body]).into_iter().find_map(renaming) else {
         return;
@@ -141,7 +143,7 @@ fn adopt_indices(
         .ranges
         .iter_mut()
         .for_each(|range| range.index = renamed(range.index).unwrap_or(range.index));
-    for root in statement.target.iter_mut().chain([&mut statement.body]) {
+    for root in statement.expressions_mut() {
         *root = program.rewrite(*root, |program, expr, _| {
             Some(program.index(renamed(program.as_index(expr)?)?))
         });
@@ -172,7 +174,7 @@ fn reason_to_stay(program: &Program, statement: &Statement, readers: Readers) ->
         _ if statement.target.is_empty() => Some(Stay::Repeated),
         (1, _) => None,
         _ if readers.broadcast => Some(Stay::Repeated),
-        (..=MAX_COST, 1) | (..=CHEAP, ..=MAX_REPEATS) => None,
+        (..=MAX_FUSED_COST, 1) | (..=REPEATABLE_COST, ..=MAX_REPEATS) => None,
         (_, 1) => Some(Stay::Long),
         _ => Some(Stay::Repeated),
     }
@@ -210,7 +212,11 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
         };
         defined
             .extend(program.as_const(statement.body).is_none().then_some((statement.tensor, at)));
-        if let Base::Tensor(base) = statement.base {
+        // A bound is evaluated apart from the body.
+        pinned.extend(
+            program.tensors_in(statement.bounds().filter(|&bound| program.graph[bound].reads)),
+        );
+        for base in statement.base_tensors() {
             pinned.insert(base);
             all.entry(base).or_default().updated = (!statement.target.is_empty()).then_some(at);
         }

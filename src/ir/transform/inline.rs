@@ -17,10 +17,9 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let mut reducers = Vec::new();
     super::each_block(program, |_, block, _| {
         reducers.extend(
-            block
-                .steps
-                .iter()
-                .filter_map(|step| if let Step::Define(own) = step { own.reducer } else { None }),
+            block.steps.iter().filter_map(|step| {
+                if let Step::Define(own) = step { own.operator() } else { None }
+            }),
         );
         Ok(())
     })?;

@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Freedom;
-use super::fuse::CHEAP;
 use crate::error::Result;
 use crate::ir::{Args, Base, Expr, FunctionId, Op, Program, Statement, Step, TensorId};
+use crate::target::tuning::REPEATABLE_COST;
 use crate::tensor::{DType, Format};
 
 /// All that decides a statement's value.
@@ -43,7 +43,7 @@ pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
             // A second reader may force the first into memory, which a cheap map is not worth.
             if statement.reducer.is_some()
                 || statement.target.is_empty()
-                || program.cost(statement.body) > CHEAP
+                || program.cost(statement.body) > REPEATABLE_COST
             {
                 let copy = program.copy(first, program.dtype(statement.body));
                 *statement =
@@ -64,6 +64,7 @@ fn key(
         return None;
     };
     if data.tag.is_some()
+        || statement.fold().is_some()
         || data.format != Format::default()
         || program.as_const(statement.body).is_some()
     {
@@ -91,6 +92,6 @@ fn key(
         nodes,
         roots: statement.roots().map(|root| positions[&root]).collect(),
         frame,
-        reducer: statement.reducer,
+        reducer: statement.operator(),
     })
 }

@@ -14,7 +14,7 @@ mod sparse;
 pub(crate) use raise::raise_loops;
 
 use crate::error::Result;
-use crate::ir::{Block, Expr, Extents, Function, Program, Statement, Step, verify};
+use crate::ir::{Block, Expr, Extents, Fold, Identity, Program, Reducer, Statement, Step, verify};
 use crate::tensor::{DType, Scalar};
 
 /// An optimisation that [`Options::without`](crate::Options::without) can turn off. If a later release drops one, its variant stays and has no effect.
@@ -69,20 +69,34 @@ impl Freedom {
         self.optimize && !(self.strict && dtype.is_float())
     }
 
-    /// The identity of a statement's reducer, if its elements may be regrouped.
+    /// The identity of a statement's operator, if its elements may be regrouped.
     pub fn regrouping(self, program: &Program, statement: &Statement) -> Option<Scalar> {
-        let laws = &program.functions[statement.reducer?].laws;
+        let laws = &program.functions[statement.operator()?].laws;
         laws.identity.filter(|identity| laws.associative && self.regroups(identity.dtype()))
+    }
+
+    /// The identity of any reducer, if its elements may be regrouped.
+    pub fn identity(self, program: &Program, statement: &Statement) -> Option<Identity> {
+        let Some(Fold { laws, combine, .. }) = statement.fold() else {
+            return self.regrouping(program, statement).map(|identity| [identity][..].into());
+        };
+        // Picking a position rounds nothing.
+        let is_exact = laws.picks_position && self.optimize;
+        let regroups = is_exact || combine.iter().all(|&total| self.regroups(program.dtype(total)));
+        laws.identity.clone().filter(|_| laws.associative && regroups)
     }
 
     /// Whether a statement's elements may be combined in any order, and in several accumulators.
     pub fn reorders(self, program: &Program, statement: &Statement) -> bool {
+        let Some(reducer) = &statement.reducer else { return false };
+        let commutes = match reducer {
+            Reducer::Operator(function) => program.functions[*function].laws.commutative,
+            Reducer::Fold(fold) => fold.laws.commutative,
+        };
         // Spare lanes combine identities, which must not raise an error that no element would.
-        let commutes =
-            |reducer: &Function| reducer.laws.commutative && !program.graph[reducer.body].can_fail;
-        self.regrouping(program, statement)
-            .and(statement.reducer)
-            .is_some_and(|reducer| commutes(&program.functions[reducer]))
+        commutes
+            && self.identity(program, statement).is_some()
+            && program.combination(reducer).iter().all(|&total| !program.graph[total].can_fail)
     }
 }
 
@@ -197,13 +211,7 @@ fn map_roots(
             }
             let roots: Vec<&mut Expr> = match step {
                 Step::Require(requirement) => requirement.extents.iter_mut().collect(),
-                Step::Define(statement) => {
-                    let bounds = statement
-                        .ranges
-                        .iter_mut()
-                        .flat_map(|range| [&mut range.start, &mut range.end]);
-                    bounds.chain(&mut statement.target).chain([&mut statement.body]).collect()
-                }
+                Step::Define(statement) => statement.expressions_mut().collect(),
                 _ => step.entering_mut(),
             };
             for root in roots {

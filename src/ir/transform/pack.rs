@@ -17,7 +17,7 @@ fn pack(program: &mut Program, block: &mut Block, mut extents: Extents, freedom:
         if let Step::Require(requirement) = &step {
             extents.learn(requirement);
         }
-        if let Step::Define(statement) = &mut step && statement.sparsity.is_none()
+        if let Step::Define(statement) = &mut step && statement.sparsity.is_none() && statement.fold().is_none()
 
             // The matrix product library packs its operands itself.
             && !(freedom.regroups(program.dtype(statement.body)) && program.matrix_product(statement).is_some() && !program.is_known_thin(statement))

@@ -47,6 +47,7 @@ pub(super) fn regroup(
             Step::Define(own)
                 if readers.get(&own.tensor) == Some(&1)
                     && program.tensors[own.tensor].tag.is_none()
+                    && program.is_box(own)
                     && starts_afresh(program, own) =>
             {
                 sources.extend(
@@ -76,7 +77,8 @@ pub(super) fn regroup(
 }
 
 fn starts_afresh(program: &Program, statement: &Statement) -> bool {
-    let identity = statement.reducer.and_then(|reducer| program.functions[reducer].laws.identity);
+    let identity =
+        statement.operator().and_then(|reducer| program.functions[reducer].laws.identity);
     matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)
 }
 
@@ -120,7 +122,7 @@ fn absorb(
         (unwrapped(program, statement.body), program.accesses(statement.roots()));
     accesses.iter().find_map(|&(read, tensor)| {
         let (source, axes) =
-            sources.get(&tensor).filter(|source| source.0.reducer == statement.reducer)?;
+            sources.get(&tensor).filter(|source| source.0.operator() == statement.operator())?;
         let (node, is_alone) = (
             program.graph[read].clone(),
             accesses.iter().filter(|access| access.1 == tensor).count() == 1,
@@ -145,7 +147,7 @@ fn absorb(
             if let Op::Index(index) = op { values.get(&index).copied() } else { None }
         });
         // The source's own masks join those of the product.
-        let zero = program.functions[statement.reducer?].laws.identity?;
+        let zero = program.functions[statement.operator()?].laws.identity?;
         let (zero, always) = (program.constant(zero), program.truth(true));
         let unmasked = |program: &Program, body: Expr| match (
             program.graph[body].op,
@@ -173,7 +175,7 @@ fn absorb(
             (own, false) => own.max(cost(statement).0),
         };
         let is_cheaper =
-            |part: &Statement| part.reducer != statement.reducer || cost(part).0 < before;
+            |part: &Statement| part.operator() != statement.operator() || cost(part).0 < before;
         parts.iter().all(is_cheaper).then_some((tensor, parts))
     })
 }

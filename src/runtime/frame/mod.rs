@@ -17,7 +17,7 @@ pub(super) use self::running::opened;
 use super::Executable;
 use super::context::Entry;
 use crate::error::{Result, error};
-use crate::ir::resume::{EXPECTS, FAILED, Layout, Part, RETURNED};
+use crate::task_frame::{EXPECTS, FAILED, Layout, Part, RETURNED};
 use crate::tensor::{Key, Scalar, Source, Tensor};
 
 /// The key that an input has in a frame. A [`Tensor`] is shared, and any other dense one is copied by rows.

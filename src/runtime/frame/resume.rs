@@ -4,10 +4,10 @@ use std::mem::MaybeUninit;
 use std::ptr::{self};
 
 use super::{Frame, opened};
-use crate::backend::cpu::machine::abi::{ENDED, UNREADY};
 use crate::error::{Error, Result};
 use crate::runtime::context::Context;
 use crate::runtime::{Limits, enter};
+use crate::task_frame::{ENDED, UNREADY};
 
 /// A frame, with the knowledge that `Words` can hold what it yields.
 pub(crate) struct Resumable<Words> {

@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::{Caller, Frame, layout_of};
 use crate::error::{Result, error};
-use crate::ir::Fault;
-use crate::ir::resume::Operation;
+use crate::fault::Fault;
 use crate::runtime::context::{Context, Sinks, Sources};
+use crate::task_frame::Operation;
 use crate::tensor::{Sink, Source, Tensor};
 
 /// Stands at the address of a frame whose code is running, and holds the addresses of its words and slots.

@@ -7,6 +7,7 @@
 mod banded;
 mod bitmap;
 mod blocked;
+mod capabilities;
 mod compressed;
 mod coordinate;
 mod dense;
@@ -15,6 +16,7 @@ mod runs;
 
 use std::ops::Range;
 
+pub(crate) use capabilities::{Capabilities, EntryKind};
 pub(crate) use hash::HASH_FACTORS;
 
 use super::entries::Packing;

@@ -156,7 +156,9 @@ impl Translator<'_> {
                 };
                 self.b.ins().splat(own, lane)
             }
-            Op::Iota => self.vector(ty, |lane| Scalar::from_int(ty.dtype, lane as i128)),
+            Op::Iota(step) => {
+                self.vector(ty, |lane| Scalar::from_int(ty.dtype, lane as i128 * i128::from(step)))
+            }
             Op::Swap(bit) => {
                 self.permute(args[0], own, |at| at ^ (bit * own.lane_type().bytes() as usize))
             }

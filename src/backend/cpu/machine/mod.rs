@@ -12,6 +12,7 @@ pub(crate) use builder::{Address, Builder, Motion};
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
+pub(crate) use crate::loops::Type;
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -22,8 +23,6 @@ pub(crate) struct Unit {
     pub fma: bool,
     /// Whether `floor` and its kin are instructions.
     pub rounding: bool,
-    /// Whether sums, minima and maxima share pipes that fused multiplications leave alone, as on AMD's Zen.
-    pub adds_apart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,43 +35,12 @@ impl Unit {
     pub fn vector_bytes(self) -> usize {
         if self.emitter == Emitter::Wide { 32 } else { 16 }
     }
-
-    pub fn has_masked_memory(self) -> bool {
-        self.emitter == Emitter::Wide
-    }
-
-    /// Whether it has [`Op::Blend`], [`Op::Pick`] and [`Op::Half`].
-    pub fn moves_lanes(self) -> bool {
-        self.emitter == Emitter::Wide
-    }
 }
 
-/// A scalar or a vector. `u8` does not occur: it is held in a `u32`. Addresses are `i64`.
-///
-/// The operands of an operation have the same number of lanes. Where 32-bit and 64-bit elements
-/// mix, the narrow ones fill the low half of a register. A vector of `bool` is a mask, whose
-/// lanes always fill the register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Type {
-    pub dtype: DType,
-    pub lanes: usize,
-}
-
+// Here `u8` does not occur: it is held in a `u32`. The operands of an operation have the same number of
+// lanes. Where 32-bit and 64-bit elements mix, the narrow ones fill the low half of a register. A vector
+// of `bool` is a mask, whose lanes always fill the register.
 impl Type {
-    pub const WORD: Type = Type::scalar(DType::I64);
-
-    pub const fn scalar(dtype: DType) -> Type {
-        Type { dtype, lanes: 1 }
-    }
-
-    pub fn with(self, dtype: DType) -> Type {
-        Type { dtype, ..self }
-    }
-
-    pub fn is_vector(self) -> bool {
-        self.lanes > 1
-    }
-
     /// Whether this is a vector whose lanes fill only the low half of a register.
     pub fn is_half(self, unit: Unit) -> bool {
         self.is_vector() && self.lanes * self.lane_bytes(unit) < unit.vector_bytes()
@@ -122,8 +90,8 @@ pub(crate) enum Op {
     Convert,
     Bitcast,
     Splat,
-    /// Each lane's number.
-    Iota,
+    /// Each lane's number, times this.
+    Iota(i64),
     /// Exchanges each lane with the one whose number differs in this bit.
     Swap(usize),
     /// Lane 0.
@@ -155,9 +123,6 @@ pub(crate) enum Op {
     /// Operands: the function's address, and up to four words. Gives its status, a `u32`.
     Call,
 }
-
-/// The strides at which four bytes lie within 16, and eight span at least as many.
-pub(crate) const PICKED_STRIDES: std::ops::RangeInclusive<i64> = 3..=5;
 
 /// Memory at `base + index × element size + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

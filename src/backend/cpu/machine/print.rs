@@ -2,18 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Access, Block, Function, Inst, Join, Op, Type, Value};
+use super::{Access, Block, Function, Inst, Join, Op, Value};
 use crate::error::list;
-
-impl Display for Type {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.is_vector() {
-            write!(f, "{}x{}", self.dtype, self.lanes)
-        } else {
-            self.dtype.fmt(f)
-        }
-    }
-}
 
 impl Function {
     fn operands(&self, values: &[Value]) -> String {

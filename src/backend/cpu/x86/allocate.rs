@@ -138,14 +138,15 @@ impl Allocation {
             let entry = |lane: usize| match op {
                 // The byte to take from the lane's half, and three that become zero.
                 Op::Pick { stride, .. } => {
-                    0x8080_8000 | (lane * usize::from(stride) - lane / 4 * second_load(stride))
+                    0x8080_8000
+                        | (lane * usize::from(stride) - lane / 4 * second_load(stride)) as i128
                 }
-                _ => lane,
+                Op::Iota(step) => lane as i128 * i128::from(step),
+                _ => unreachable!("{op:?} has no table"),
             };
             self.tables[value] = self.pool.len();
-            self.pool.extend(
-                function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, entry(lane) as i128)),
-            );
+            self.pool
+                .extend(function.vector_image(ty, |lane| Scalar::from_int(ty.dtype, entry(lane))));
         }
         let weight = |value: Value| self.liveness.lives[value].weight;
         let mut constants: Vec<_> = (function.values.iter())

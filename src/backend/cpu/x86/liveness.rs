@@ -188,8 +188,9 @@ impl Liveness {
                     let hint =
                         if matches!(op, Op::Fma | Op::Select) { args.last() } else { args.first() };
                     self.define(*value, hint.copied(), weight);
-                    self.tables
-                        .extend(matches!(op, Op::Iota | Op::Pick { .. }).then_some((*value, *op)));
+                    self.tables.extend(
+                        matches!(op, Op::Iota(_) | Op::Pick { .. }).then_some((*value, *op)),
+                    );
                     self.calls.extend((*op == Op::Call).then_some((self.position, *value)));
                 }
                 Inst::Store { args, .. } => self.uses(args.iter().copied(), weight),

@@ -249,7 +249,7 @@ impl Emitter<'_> {
                     &[to.into(), source],
                 );
             }
-            Op::Iota => self.copy(
+            Op::Iota(_) => self.copy(
                 Location::Register(to),
                 Location::Pool(self.allocation.tables[value]),
                 Class::Vector,

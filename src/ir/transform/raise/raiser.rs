@@ -4,11 +4,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::count;
 use crate::error::Place;
+use crate::ir::dependence::{Pairs, Reference, Scalars};
 use crate::ir::transform::Freedom;
 use crate::ir::{
     Base, Block, Branch, Expr, Flattener, FunctionId, IndexId, Loop, Op, Program, Range, Statement,
     Step, TensorId, is_flat,
 };
+use crate::target::tuning::MAX_TESTED_PAIRS;
 use crate::tensor::DType;
 use crate::world::Prim;
 
@@ -70,10 +72,8 @@ impl<'a> Raiser<'a> {
                 }
             }
         }
-        for &chain in &chains {
-            self.is_independent(&updates, chain, index).then_some(())?;
-        }
         updates.iter_mut().for_each(|update| update.statement.ranges.insert(0, range));
+        chains.iter().all(|&chain| self.is_independent(&updates, chain, index)).then_some(())?;
         (outer.is_some() || self.pays(&updates)).then_some(updates)
     }
 
@@ -134,7 +134,7 @@ impl<'a> Raiser<'a> {
     }
 
     fn statement(&mut self, statement: &Statement) -> Option<Vec<Update>> {
-        let mut new = statement.clone();
+        let mut new = statement.fold().is_none().then(|| statement.clone())?;
         for root in new
             .ranges
             .iter_mut()
@@ -144,7 +144,7 @@ impl<'a> Raiser<'a> {
             *root = self.current(*root)?;
         }
         if statement.target.is_empty() {
-            let start = self.program.scalar_base(statement);
+            let start = self.program.scalar_start(statement.base);
             new.body = self.current(statement.body)?;
             let start = self.expr(start);
             self.totals.insert(
@@ -195,7 +195,8 @@ impl<'a> Raiser<'a> {
         };
         let (mut then, otherwise) = (arm(&branch.arms[0])?, arm(&branch.arms[1])?);
         let (a, b) = (&mut then.statement, &otherwise.statement);
-        let alike = (then.chain, &a.target, a.reducer) == (otherwise.chain, &b.target, b.reducer);
+        let alike =
+            (then.chain, &a.target, a.operator()) == (otherwise.chain, &b.target, b.operator());
         (alike && a.ranges.is_empty() && b.ranges.is_empty()).then_some(())?;
         a.body = self.program.add(Op::If, &[test, a.body, b.body], &a.place);
         self.program.check_size(a.body).ok()?;
@@ -252,7 +253,7 @@ impl<'a> Raiser<'a> {
         // Running one to its end before the other reorders their elements.
         let all = [earlier, updates].concat();
         let reorders = |own: &Update| {
-            own.statement.reducer == all[0].statement.reducer
+            own.statement.operator() == all[0].statement.operator()
                 && self.freedom.reorders(self.program, &own.statement)
         };
         all.iter().all(reorders).then_some(all)
@@ -296,23 +297,28 @@ impl<'a> Raiser<'a> {
     /// Whether the iterations along `index` touch distinct parts of a chain, or only reduce into it.
     fn is_independent(&self, updates: &[Update], chain: TensorId, index: IndexId) -> bool {
         let program = &*self.program;
-        let accesses = program.accesses(updates.iter().flat_map(|update| update.statement.roots()));
-        let reads = accesses
-            .iter()
-            .filter(|access| access.1 == chain)
-            .map(|access| program.graph[access.0].subscripts());
-        let writes = updates.iter().filter(|update| update.chain == chain);
-        let all: Vec<_> =
-            reads.chain(writes.clone().map(|update| &update.statement.target[..])).collect();
-        let Some(first) = all.first().filter(|first| !first.is_empty()) else { return true };
-        let separates = |axis: usize| {
-            program
-                .affine(first[axis])
-                .is_some_and(|affine| matches!(affine.terms[..], [(own, _)] if own == index))
-                && all.iter().all(|other| other[axis] == first[axis])
-        };
-        (0..first.len()).any(separates)
-            || all.len() == 1 && writes.clone().all(|update| update.statement.reducer.is_some())
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        for Update { chain: written, statement } in updates {
+            let reference = |subscripts| Reference { subscripts, ranges: &statement.ranges };
+            let accesses = program.accesses(statement.roots().chain(statement.bounds()));
+            let own = accesses.into_iter().filter(|access| access.1 == chain);
+            reads.extend(own.map(|access| reference(program.graph[access.0].subscripts())));
+            writes.extend(
+                (*written == chain)
+                    .then(|| (reference(&statement.target[..]), statement.reducer.is_some())),
+            );
+        }
+        let meet =
+            |a, b| program.may_meet(&Scalars::default(), [a, b], Pairs::Differing([index; 2]));
+        // Equal subscripts need one test between them, so a long body does not take quadratic time.
+        let mut seen = FxHashSet::default();
+        let written = writes.iter().map(|write| write.0);
+        let mut all: Vec<_> = written.clone().chain(reads.iter().copied()).collect();
+        all.retain(|reference| reference.ranges.len() > 1 || seen.insert(reference.subscripts));
+        program.tensors[chain].ty.rank() == 0
+            || reads.is_empty() && matches!(writes[..], [(_, true)])
+            || writes.len() * all.len() <= MAX_TESTED_PAIRS
+                && written.into_iter().all(|write| all.iter().all(|&other| !meet(write, other)))
     }
 
     /// Whether each statement can be vectorised, and they repeat little of each other's work.
@@ -326,6 +332,7 @@ impl<'a> Raiser<'a> {
             };
             bounds.into_iter().all(is_fixed)
                 && statement.ranges.len() <= crate::limits::MAX_RANK
+                && program.is_box(statement)
                 && program.output_indices(statement).is_some()
         };
         let bodies = || updates.iter().map(|update| update.statement.body);

@@ -4,12 +4,9 @@ use super::raiser::Update;
 use crate::error::Place;
 use crate::ir::{Base, Block, Branch, Expr, Loop, Op, Program, Range, Statement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
+use crate::target::tuning::RAISED_POINTS;
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
-
-/// With fewer points, starting a nest costs more than its vectors save. With more, the loop stays
-/// one that can be cancelled at each step.
-const POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
 
 /// Puts the statements in place of the loop. Where their extents may not suit them, the loop
 /// follows, and runs if they have not.
@@ -29,9 +26,9 @@ pub(super) fn replace(
             .iter()
             .all(|range| program.within_limit(range.start) && program.within_limit(range.end))
         && (ranges.iter().any(|range| program.as_const(range.end).is_none()) || ranges.len() == 1)
-        && ranges
-            .iter()
-            .all(|range| program.as_int(range.end).is_none_or(|end| (end as f64) < POINTS[1]));
+        && ranges.iter().all(|range| {
+            program.as_int(range.end).is_none_or(|end| (end as f64) < RAISED_POINTS[1])
+        });
     let test = worthwhile(program, &ranges, &updates);
 
     let mut raised = Block { steps: Vec::new(), results: own.initial.clone() };
@@ -103,7 +100,7 @@ pub(super) fn replace(
     ]);
 }
 
-/// Whether the number of points is among [`POINTS`], and every bound is one that a range may have.
+/// Whether the number of points is among [`RAISED_POINTS`], and every bound is one that a range may have.
 fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Expr {
     let float = |program: &mut Program, value: f64| program.constant(Scalar::F64(value));
     let (zero, limit) = (float(program, 0.0), float(program, MAX_EXTENT as f64));
@@ -123,7 +120,7 @@ fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Ex
         points = Some(points.map_or(length, |points| program.prim(Prim::Mul, &[points, length])));
     }
     let (points, [least, most]) =
-        (points.unwrap_or(zero), POINTS.map(|bound| float(program, bound)));
+        (points.unwrap_or(zero), RAISED_POINTS.map(|bound| float(program, bound)));
     tests.extend([[least, points], [points, most]].map(|sides| program.prim(Prim::Le, &sides)));
     tests.into_iter().reduce(|a, b| program.prim(Prim::And, &[a, b])).unwrap_or(zero)
 }

@@ -4,15 +4,9 @@
 use super::Planner;
 use crate::error::Result;
 use crate::ir::{Base, Block, Branch, Expr, IndexId, IndexSet, Op, Statement, Step};
-use crate::stress::threshold;
+use crate::target::tuning::{DRIFTING_TERMS, ELEMENTS_PER_POINT};
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::Prim;
-
-/// So few terms do not drift.
-const FEW_TERMS: i64 = threshold(512, 4);
-
-/// An update of a tensor goes through a wide copy only if it has a point for every so many elements.
-const ELEMENTS_PER_POINT: i64 = 16;
 
 impl Planner<'_> {
     /// Whether it is a sum of `f32` that may be long, and that the compiler may regroup.
@@ -20,10 +14,10 @@ impl Planner<'_> {
         let program = &*self.program;
         let points = program.known_points(statement.ranges.iter().copied());
         self.freedom.regrouping(program, statement).is_some_and(|zero| zero.dtype() == DType::F32)
-            && statement.reducer.and_then(|reducer| program.function_prim(reducer))
+            && statement.operator().and_then(|reducer| program.function_prim(reducer))
                 == Some(Prim::Add)
             && !statement.target.is_empty()
-            && points.is_none_or(|points| points > FEW_TERMS as usize)
+            && points.is_none_or(|points| points > DRIFTING_TERMS as usize)
     }
 
     /// Whether its subscripts depend on data, so that all its terms may meet in one element.
@@ -55,12 +49,16 @@ impl Planner<'_> {
             statement.ranges.iter().filter_map(|&range| program.known_length(range)).collect();
         let has_short_window = statement.ranges.len() - known.len() <= statement.target.len()
             && known.iter().fold(1usize, |all, &length| all.saturating_mul(length))
-                <= FEW_TERMS as usize;
-        if !is_irregular && has_short_window {
+                <= DRIFTING_TERMS as usize;
+        let is_fresh = matches!(statement.base, Base::Fill(_));
+        if !program.is_box(&statement) && is_fresh {
+            return self.plan_wide(statement);
+        }
+        if !is_irregular && has_short_window || !program.is_box(&statement) {
             program.steps.push(Step::Define(statement));
             return Ok(());
         }
-        if is_irregular && matches!(statement.base, Base::Fill(_)) {
+        if is_irregular && is_fresh {
             return self.plan_wide(statement);
         }
         let lengths: Vec<_> = statement
@@ -70,7 +68,7 @@ impl Planner<'_> {
             .collect();
         let shape = program.tensors[statement.tensor].shape.clone();
         let [one, few, elements] =
-            [1, FEW_TERMS, ELEMENTS_PER_POINT].map(|value| program.int(value));
+            [1, DRIFTING_TERMS, ELEMENTS_PER_POINT].map(|value| program.int(value));
         let [points, size] = [&lengths[..], &shape].map(|factors| {
             factors.iter().fold(one, |all, &factor| program.prim(Prim::Mul, &[all, factor]))
         });
@@ -120,7 +118,7 @@ impl Planner<'_> {
         let start = program.constant(Scalar::F64(if is_update { -0.0 } else { 0.0 }));
         let (body, reducer) = (
             program.cast(statement.body, DType::F64),
-            Some(program.own_reducer(Prim::Add, DType::F64)),
+            Some(crate::ir::Reducer::Operator(program.builtin_reducer(Prim::Add, DType::F64))),
         );
         self.plan(Statement {
             tensor: wide,
@@ -133,7 +131,7 @@ impl Planner<'_> {
         copy.body = self.program.add(Op::Cast(DType::F32), &[copy.body], &statement.place);
         copy.base = statement.base;
         let zero = self.program.zero(DType::F32);
-        copy.reducer = statement.reducer.filter(|_| statement.base != Base::Fill(zero));
+        copy.reducer = statement.reducer.clone().filter(|_| statement.base != Base::Fill(zero));
         self.plan(copy)
     }
 }

@@ -2,11 +2,9 @@
 
 use super::Planner;
 use crate::ir::{Base, Expr, IndexId, Op, Range, Statement};
+use crate::target::tuning::MAX_WINDOW;
 use crate::tensor::Coordinates;
 use crate::world::Prim;
-
-/// The most points of a window that are written out.
-const MAX_WINDOW: usize = 32;
 
 impl Planner<'_> {
     /// A reduction over a small window of constant size, as a map. Its gaps then have one value for
@@ -31,7 +29,7 @@ impl Planner<'_> {
         let size = shape.iter().fold(1usize, |size, &length| size.saturating_mul(length));
         ((1..=MAX_WINDOW).contains(&size) && !ranges.is_empty()).then_some(())?;
         let (combine, mut points) =
-            (program.functions[statement.reducer?].body, Coordinates::new(&shape));
+            (program.functions[statement.operator()?].body, Coordinates::new(&shape));
         while let Some(point) = points.advance() {
             let values: Vec<_> = point
                 .iter()

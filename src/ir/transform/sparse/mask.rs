@@ -12,7 +12,7 @@ impl Planner<'_> {
         let program = &mut *self.program;
         let Base::Fill(mut unneeded) = statement.base else { return None };
         program.plain_target(statement, &self.extents)?;
-        if let Some(reducer) = statement.reducer {
+        if let Some(reducer) = statement.operator() {
             unneeded = program.constant(program.functions[reducer].laws.identity?);
         }
         let all: Vec<_> = readers
@@ -30,6 +30,7 @@ impl Planner<'_> {
 /// Tests, in the indices of `statement`, without which `reader` does not read its result.
 fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<Vec<Expr>> {
     let Step::Define(reader) = reader else { return None };
+    (reader.fold().is_none() && program.is_box(reader)).then_some(())?;
     let body = resolve(program, reader.body);
     let reads = |program: &Program, root| -> Vec<Expr> {
         let all = program.accesses(reader.target.iter().copied().chain([root]));

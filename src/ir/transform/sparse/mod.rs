@@ -6,6 +6,7 @@
 
 mod control;
 mod drift;
+mod fold;
 mod gaps;
 mod guard;
 mod indices;
@@ -27,7 +28,6 @@ use crate::ir::{
     Argument, Base, Block, Expr, Extents, IndexSet, Op, Program, RoutineId, Sparsity, Statement,
     Step, TensorData, TensorId,
 };
-use crate::tensor::Format;
 
 struct Planner<'a> {
     /// Its steps are those of the block being planned, so far.
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
                 }
             };
             if self.is_sparse {
-                for root in statement.target.iter_mut().chain([&mut statement.body]) {
+                for root in statement.expressions_mut() {
                     *root = guard::resolve(self.program, *root);
                 }
                 if let Some(readers) = self.readers.get(&statement.tensor)
@@ -129,6 +129,7 @@ impl<'a> Planner<'a> {
                     && !self.program.outputs.contains(&statement.tensor)
                     && !self.program.graph.is_passed(statement.tensor)
                     && !statement.target.is_empty()
+                    && statement.fold().is_none()
                     && self.freedom.optimize
                 {
                     self.mask(&mut statement, &readers);
@@ -144,6 +145,9 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(&mut self, mut statement: Statement) -> Result<()> {
+        if statement.fold().is_some() {
+            return self.plan_fold(statement);
+        }
         let program = &mut *self.program;
         let is_plain = program.plain_target(&statement, &self.extents).is_some();
         if let Base::Tensor(base) = statement.base {
@@ -221,7 +225,7 @@ impl<'a> Planner<'a> {
         base: TensorId,
         is_plain: bool,
     ) -> Result<Option<Statement>> {
-        let Some(reducer) = statement.reducer else { return Ok(None) };
+        let Some(reducer) = statement.operator() else { return Ok(None) };
         let mut merge = Statement { reducer: None, ..statement.clone() };
         if !is_plain || statement.ranges.len() > statement.target.len() {
             let Some(identity) = self.freedom.regrouping(self.program, statement) else {
@@ -292,12 +296,8 @@ impl<'a> Planner<'a> {
             return self.plan(copy);
         }
         match statement.base {
-            Base::Tensor(base) if !is_sparse && self.program.tensors[base].ty.is_sparse() => {
-                let dense = self.sibling(base);
-                self.program.tensors[dense].format = Format::dense();
-                let copy = Statement { tensor: dense, ..self.copy(base, &statement) };
-                self.plan(copy)?;
-                statement.base = Base::Tensor(dense);
+            Base::Tensor(base) if !is_sparse => {
+                statement.base = Base::Tensor(self.densified(base, &statement)?)
             }
             Base::Fill(_) if statement.reducer.is_none() => {
                 statement.base = background.map_or(statement.base, Base::Fill)
@@ -309,8 +309,11 @@ impl<'a> Planner<'a> {
             self.program.output_indices(&statement),
             self.freedom.reorders(self.program, &statement),
         );
-        let is_free =
-            |index| reorders || outputs.as_ref().is_some_and(|outputs| outputs.contains(&index));
+        // Where ranges depend on each other, the loops stay as they are written.
+        let is_box = self.program.is_box(&statement);
+        let is_free = |index| {
+            is_box && (reorders || outputs.as_ref().is_some_and(|outputs| outputs.contains(&index)))
+        };
         let chain: IndexSet =
             statement.indices().into_iter().filter(|&index| !is_free(index)).collect();
         // With a second sparse operand, an update may cost far less than a pass over its result.
@@ -369,8 +372,13 @@ impl<'a> Planner<'a> {
         if let Some(fill) = fill.filter(|_| is_sparse) {
             self.settle(&statement, support, &delivery, fill)?;
         }
-        statement.sparsity =
-            Some(Sparsity { support, first, gap: gap.map(|gap| gap.0), delivery, ordered });
+        statement.sparsity = Some(Sparsity {
+            support,
+            first,
+            gaps: gap.map(|gap| gap.0).into_iter().collect(),
+            delivery,
+            ordered,
+        });
         self.program.steps.push(Step::Define(statement));
         Ok(())
     }

@@ -18,7 +18,7 @@ impl Planner<'_> {
         mut rewrite: impl FnMut(&mut Self, Expr) -> Expr,
     ) {
         let others = others.iter_mut().map(|root| &mut **root);
-        for root in statement.target.iter_mut().chain([&mut statement.body]).chain(others) {
+        for root in statement.roots_mut().chain(others) {
             let mut new = rustc_hash::FxHashMap::default();
             for expr in self.program.post_order([*root]) {
                 let args: Args = self.program.graph[expr].args.iter().map(|arg| new[arg]).collect();
@@ -63,7 +63,7 @@ impl Planner<'_> {
             return tensor;
         }
         let (tensor, data) = (self.sibling(source), self.program.tensors[source].clone());
-        let is_tall = data.ty.storage.is_some_and(|storage| storage.tiers[0].level == Level::Dense);
+        let is_tall = data.ty.storage.is_some_and(|storage| storage.tiers[0].is_full());
         let format = self.plain_format(tensor, &axes, is_tall);
         self.make_sparse(tensor, &format, data.fill.expect("the source is sparse"), false)
             .expect("the format has the tensor's rank");
@@ -96,7 +96,7 @@ impl Planner<'_> {
             let (zero, one, joined) =
                 (self.program.int(0), self.program.int(1), self.program.index(index));
             let other = usize::from(axis == 0);
-            let spread = |rest: Expr, gathered: Expr, own: Expr| -> Args {
+            let by_axis = |rest: Expr, gathered: Expr, own: Expr| -> Args {
                 (0..=axis.max(1))
                     .map(|at| {
                         if at == axis {
@@ -110,14 +110,14 @@ impl Planner<'_> {
                     .collect()
             };
             let pairs =
-                self.program.temporary(data.name, DType::Bool, spread(one, new.end, old.end));
+                self.program.temporary(data.name, DType::Bool, by_axis(one, new.end, old.end));
             let mut axes: Vec<_> = (0..=axis.max(1)).collect();
             axes.sort_by_key(|&at| (at == other, at == axis));
             self.program.tensors[pairs].format = self.plain_format(pairs, &axes, true);
             let (own, base) =
                 (self.program.index(old.index), Base::Fill(self.program.truth(false)));
             let body = self.program.truth(true);
-            let target = spread(zero, subscript, own);
+            let target = by_axis(zero, subscript, own);
             self.plan(Statement {
                 tensor: pairs,
                 base,
@@ -138,7 +138,7 @@ impl Planner<'_> {
             });
             let pair = self.program.add(
                 Op::Stored(pairs, Outside::Absent),
-                &spread(zero, joined, own),
+                &by_axis(zero, joined, own),
                 &place,
             );
             *support = self.program.both(*support, pair);
@@ -182,7 +182,7 @@ impl Planner<'_> {
                 let is_other = |&above: &Expr| {
                     program.graph[above].indices.iter().any(|&other| other != index)
                 };
-                tiers[at].level != Level::Dense
+                !tiers[at].is_full()
                     && subscripts[..at].iter().any(is_other)
                     && !program.ascends(subscripts[at], index)
                     && is_free(index)

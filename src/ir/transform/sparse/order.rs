@@ -8,25 +8,11 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::{Args, Expr, IndexId, IndexSet, Op, Program, Statement};
+use crate::target::tuning::sparse_order::{
+    BEAM, FIBRE, HASHED, LONG, ROOT, SCATTER, SHORT, STRIDED, TRANSPOSE, VAST, WORKSPACE,
+};
 use crate::tensor::{Level, Storage};
 use crate::world::Prim;
-
-/// The typical steps through the whole of a sparse axis, through one that is too long for that,
-/// and through any other, which is vectorised.
-const LONG: f64 = 16384.0;
-const VAST: f64 = 1e9;
-const SHORT: f64 = 8.0;
-/// The typical entries of an outermost sparse level, and of a fibre below.
-const ROOT: f64 = 256.0;
-const FIBRE: f64 = 8.0;
-/// The cost of one entry, against that of one step of a loop.
-const TRANSPOSE: f64 = 12.0;
-const SCATTER: f64 = 0.5;
-const STRIDED: f64 = 4.0;
-const WORKSPACE: f64 = 2.0;
-const HASHED: f64 = 24.0;
-/// The partial orders of each length that the search keeps.
-const BEAM: usize = 12;
 
 pub(super) struct Problem<'a> {
     pub program: &'a Program,
@@ -75,7 +61,7 @@ pub(super) fn fights(
     let depths: SmallVec<[usize; 8]> = subscripts.iter().map(depth).collect();
     (0..depths.len()).any(|at| {
         let (above, own) = (&depths[..at], depths[at]);
-        levels[at] != Level::Dense
+        !levels[at].capabilities().is_full
             && own > 0
             && !above.contains(&own)
             && above.iter().any(|&other| other > own)
@@ -110,7 +96,7 @@ impl Problem<'_> {
         let (program, written) = (self.program, self.statement.indices());
         let mut operands: Vec<Operand> = Vec::new();
         let mut numbers = FxHashMap::default();
-        for (access, tensor) in program.accesses([self.statement.body, self.support]) {
+        for (access, tensor) in program.accesses(self.statement.bodies().chain([self.support])) {
             let Some(storage) = &program.tensors[tensor].ty.storage else { continue };
             let subscripts = program.level_subscripts(access);
             let levels: SmallVec<_> = storage.tiers.iter().map(|tier| tier.level).collect();
@@ -256,7 +242,7 @@ impl Problem<'_> {
 /// The share of its axis that a level typically stores.
 fn density(level: Level, depth: usize) -> f64 {
     match level {
-        Level::Dense => 1.0,
+        _ if level.capabilities().is_full => 1.0,
         _ if depth == 0 => ROOT / LONG,
         _ => FIBRE / LONG,
     }

@@ -3,7 +3,7 @@
 use super::Planner;
 use crate::error::Result;
 use crate::ir::{Base, Conversion, Expr, Statement, Step, TensorId};
-use crate::tensor::{Format, IndexWidth, Level, TensorType};
+use crate::tensor::{EntryKind, Format, IndexWidth, Level, TensorType};
 use crate::world::Prim;
 
 /// Whether a format is anything but dense and row-major.
@@ -64,11 +64,8 @@ impl Planner<'_> {
             .chain(base);
         let mut storages =
             operands.filter_map(|operand| program.tensors[operand].ty.storage.as_ref());
-        let mut plain = self.plain_format(
-            tensor,
-            axes,
-            storages.any(|storage| storage.tiers[0].level == Level::Dense),
-        );
+        let mut plain =
+            self.plain_format(tensor, axes, storages.any(|storage| storage.tiers[0].is_full()));
         let is_runs = |(access, tensor): (Expr, TensorId)| {
             let last = program.tensors[tensor]
                 .ty
@@ -76,7 +73,7 @@ impl Planner<'_> {
                 .as_ref()
                 .and_then(|storage| storage.tiers.last());
             program.graph[access].args.is_empty()
-                || last.is_some_and(|tier| tier.level == Level::RunLength)
+                || last.is_some_and(|tier| tier.capabilities().entries == EntryKind::Run)
         };
         let reads = program.accesses([statement.body]);
         if statement.reducer.is_none()

@@ -3,7 +3,6 @@
 use super::gaps::Gaps;
 use crate::ir::transform::Freedom;
 use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
-use crate::tensor::Level;
 
 pub(super) struct Skips {
     pub support: Expr,
@@ -27,7 +26,8 @@ impl Skipper<'_> {
         let (statement, all) = (self.statement, self.program.truth(true));
         let start = if let Base::Fill(fill) = statement.base { Some(fill) } else { None };
         let (support, background) =
-            match statement.reducer.map(|reducer| self.program.functions[reducer].laws.identity) {
+            match statement.operator().map(|reducer| self.program.functions[reducer].laws.identity)
+            {
                 Some(Some(identity)) => {
                     let identity = self.program.constant(identity);
                     let support = self.support(identity);
@@ -56,12 +56,12 @@ impl Skipper<'_> {
     }
 
     /// The indices that step through sparse levels, those of outer levels first.
-    fn sparse_indices(&self) -> IndexSet {
+    pub fn sparse_indices(&self) -> IndexSet {
         let (program, mut indices) = (&*self.program, IndexSet::new());
-        for (access, tensor) in program.accesses([self.statement.body]) {
+        for (access, tensor) in program.accesses(self.statement.bodies()) {
             let tiers =
                 program.tensors[tensor].ty.storage.iter().flat_map(|storage| &storage.tiers);
-            for tier in tiers.filter(|tier| tier.level != Level::Dense) {
+            for tier in tiers.filter(|tier| !tier.is_full()) {
                 let own = &program.graph[program.graph[access].args[tier.axis]].indices;
                 indices.retain(|index| !own.contains(index));
                 indices.extend_from_slice(own);
@@ -74,7 +74,10 @@ impl Skipper<'_> {
         let (all, sparse) = (self.statement.indices(), self.sparse_indices());
         let support = Gaps::of(self.program, self.statement, self.extents, &all, None)
             .support(self.program, value);
-        if self.program.is_thin(support) || sparse.is_empty() {
+        if self.program.is_thin(support)
+            || sparse.is_empty()
+            || !self.program.is_box(self.statement)
+        {
             return support;
         }
         let usual = Gaps::of(self.program, self.statement, self.extents, &all, Some(&sparse))
@@ -110,11 +113,12 @@ impl Skipper<'_> {
     /// Gaps that are not the identity can be folded in bulk, if they all have one value along the
     /// innermost loops.
     fn folded(&mut self, start: Option<Expr>) -> Option<Skips> {
-        let (statement, reducer) = (self.statement, self.statement.reducer?);
+        let (statement, reducer) = (self.statement, self.statement.operator()?);
         let laws = &self.program.functions[reducer].laws;
         let is_exact = laws.associative && laws.idempotent;
         (is_exact || self.freedom.regrouping(self.program, statement).is_some()).then_some(())?;
-        let outputs = self.program.output_indices(statement)?;
+        let outputs =
+            self.program.output_indices(statement).filter(|_| self.program.is_box(statement))?;
         let reduced: IndexSet =
             statement.indices().into_iter().filter(|index| !outputs.contains(index)).collect();
         let mut inner = reduced.clone();

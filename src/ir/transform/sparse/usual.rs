@@ -40,7 +40,7 @@ fn sample(program: &mut Program, expr: Expr, value: f64) -> Option<Scalar> {
 
 /// The sum of a count over its indices, which a new statement computes.
 fn total(program: &mut Program, statement: &Statement, count: Expr) -> Expr {
-    let sum = program.own_reducer(Prim::Add, program.dtype(count));
+    let sum = program.builtin_reducer(Prim::Add, program.dtype(count));
     let ranges = program.graph[count].indices.iter().map(|&index| statement.range(index)).collect();
     let total = program.define("unusual".into(), &[], ranges, Some(sum), count);
     let read = program.add(Op::Read(total.tensor), &[], &total.place);

@@ -51,20 +51,6 @@ impl Builder {
         self.eq(value, one)
     }
 
-    /// The addresses of the vectors that the innermost loop or arm has loaded, with their element sizes.
-    pub fn vector_loads(&self) -> Vec<(Address, usize)> {
-        let load = |inst: &Inst| match inst {
-            Inst::Let { value, op: Op::Load(access), args } if self.ty(*value).is_vector() => {
-                Some((
-                    Address { base: args[0], index: args[1], offset: access.offset },
-                    access.element_size(self.ty(*value)),
-                ))
-            }
-            _ => None,
-        };
-        self.scopes[self.scopes.len() - 1].block.iter().filter_map(load).collect()
-    }
-
     pub fn load_word(&mut self, base: Value, offset: usize, motion: Motion) -> Value {
         let address = self.at(base, offset);
         self.load(Type::WORD, address, None, motion)

@@ -6,12 +6,11 @@ mod memory;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
 
 use super::abi::Convention;
 use super::{Block, Function, Inst, Op, Type, Unit, Value, ValueData, Values};
 use crate::tensor::{DType, Scalar};
-use crate::world::Prim;
+use crate::world::{Prim, Simpler};
 
 /// How freely an operation may be moved or shared.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,11 +95,6 @@ impl Builder {
         self.function.ty(value)
     }
 
-    /// How many loops and branches deep the value is defined.
-    pub fn depth(&self, value: Value) -> usize {
-        self.depths[value]
-    }
-
     pub fn push(&mut self, inst: Inst) {
         self.scopes.last_mut().expect("the function's scope is open").block.push(inst);
     }
@@ -157,16 +151,6 @@ impl Builder {
         value
     }
 
-    /// Notes that `test` is false from here to the end of the scope. Returns whether that was known.
-    pub fn rule_out(&mut self, test: Value) -> bool {
-        // No instruction has this signature, since a call has more operands.
-        let signature = (Op::Call, self.ty(test), smallvec![test]);
-        let is_known = self.shared.insert(signature.clone(), test).is_some();
-        let scope = self.scopes.last_mut().expect("the function's scope is open");
-        scope.shared.extend((!is_known).then_some(signature));
-        is_known
-    }
-
     pub fn splat(&mut self, value: Value, lanes: usize) -> Value {
         let ty = self.ty(value);
         match self.function.constant(value) {
@@ -205,37 +189,13 @@ impl Builder {
     }
 
     fn simplify_integers(&mut self, prim: Prim, a: Value, b: Value) -> Option<Value> {
-        if let (Some(x), Some(y)) = (self.function.constant(a), self.function.constant(b)) {
-            return prim.eval(&[x, y]).ok().map(|result| self.constant(result));
-        }
-        let is_bool = self.ty(a).dtype == DType::Bool;
-        match (prim, self.function.integer(a), self.function.integer(b)) {
-            (Prim::Add | Prim::Sub | Prim::Or | Prim::Xor | Prim::Shl | Prim::Shr, _, Some(0))
-            | (Prim::Mul, _, Some(1)) => Some(a),
-            (Prim::Add | Prim::Or | Prim::Xor, Some(0), _) | (Prim::Mul, Some(1), _) => Some(b),
-            (Prim::Mul | Prim::And, _, Some(0)) => Some(b),
-            (Prim::Mul | Prim::And, Some(0), _) => Some(a),
-            (Prim::And, _, Some(1)) | (Prim::Or, Some(1), _) if is_bool => Some(a),
-            (Prim::And, Some(1), _) | (Prim::Or, _, Some(1)) if is_bool => Some(b),
-            (Prim::And | Prim::Or, ..) if a == b => Some(a),
-            (Prim::Eq | Prim::Ne, ..) if a == b => {
-                Some(self.constant(Scalar::Bool(prim == Prim::Eq)))
-            }
-            _ => None,
-        }
+        Some(match prim.simplify([a, b].map(|value| self.function.constant(value)), a == b)? {
+            Simpler::Operand(at) => [a, b][at],
+            Simpler::Constant(value) => self.constant(value),
+        })
     }
 
     binary!(add Add, sub Sub, mul Mul, div Div, and And, or Or, xor Xor, eq Eq, ne Ne, lt Lt, le Le);
-
-    pub fn offset(&mut self, word: Value, by: i64) -> Value {
-        let by = self.word(by);
-        self.add(word, by)
-    }
-
-    pub fn scale(&mut self, word: Value, by: i64) -> Value {
-        let by = self.word(by);
-        self.mul(word, by)
-    }
 
     pub fn shift(&mut self, prim: Prim, value: Value, count: u32) -> Value {
         let count = self.bits(value, count.into());
@@ -245,12 +205,6 @@ impl Builder {
     pub fn not(&mut self, test: Value) -> Value {
         let truth = self.constant(Scalar::Bool(true));
         self.xor(test, truth)
-    }
-
-    /// 1 or 0, as a word.
-    pub fn count_if(&mut self, test: Value) -> Value {
-        let [one, zero] = [1, 0].map(|value| self.word(value));
-        self.select(test, one, zero)
     }
 
     pub fn select(&mut self, test: Value, then: Value, otherwise: Value) -> Value {
@@ -268,24 +222,6 @@ impl Builder {
             _ => then,
         };
         self.splat(chosen, self.lanes(&[test, then, otherwise]))
-    }
-
-    /// The lesser of two scalar integers.
-    pub fn min(&mut self, a: Value, b: Value) -> Value {
-        let test = self.lt(a, b);
-        self.select(test, a, b)
-    }
-
-    /// The greater of two scalar integers.
-    pub fn max(&mut self, a: Value, b: Value) -> Value {
-        let test = self.lt(a, b);
-        self.select(test, b, a)
-    }
-
-    /// Whether the word `index` lies in `0..extent`.
-    pub fn within(&mut self, index: Value, extent: Value) -> Value {
-        let [index, extent] = [index, extent].map(|word| self.bitcast(word, DType::U64));
-        self.lt(index, extent)
     }
 
     /// `a * b + c`, fused if the CPU can.

@@ -1,0 +1,166 @@
+//! Calls of the host, of functions written in Rust, and of routines.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use super::Translator;
+use crate::backend::cpu::machine::abi::{Header, Host, Import};
+use crate::backend::cpu::machine::{Motion, Type, Value};
+use crate::error::Place;
+use crate::fault::Fault;
+use crate::loops::host::{Description, HostCall};
+use crate::loops::{self, Call, CallMode};
+use crate::tensor::DType;
+use crate::watch::Watch;
+use crate::world::Native;
+
+impl Translator<'_> {
+    pub(super) fn import(&mut self, import: Import) -> Value {
+        let is_same = |other: &Import| match (other, &import) {
+            (Import::Host(a), Import::Host(b)) => a == b,
+            (Import::Native(a), Import::Native(b)) => {
+                Arc::ptr_eq(a, b) || a.prim.is_some() && (a.prim, &a.params) == (b.prim, &b.params)
+            }
+            (Import::Routine(a), Import::Routine(b)) => a == b,
+            (Import::FrameBytes, Import::FrameBytes) => true,
+            _ => false,
+        };
+        let module = &mut *self.module;
+        let known = module.common_imports.iter().copied().find(|&at| is_same(&module.imports[at]));
+        let position = known.unwrap_or_else(|| {
+            module.common_imports.extend(is_same(&import).then_some(module.imports.len()));
+            module.imports.push(import.clone());
+            module.imports.len() - 1
+        });
+        let table = self.b.load_word(self.context(), offset_of!(Header, imports), Motion::Volatile);
+        self.b.load_word(table, 8 * position, Motion::Volatile)
+    }
+
+    /// Puts words on the stack, with room for `more`, and runs `body` with their address.
+    pub(super) fn with_words<T>(
+        &mut self,
+        words: &[Value],
+        more: usize,
+        body: impl FnOnce(&mut Self, Value) -> T,
+    ) -> T {
+        let (array, mark) = self.b.reserve(8 * (words.len() + more));
+        for (at, &word) in words.iter().enumerate() {
+            self.b.store_at(word, array, 8 * at);
+        }
+        let result = body(self, array);
+        self.b.release(mark);
+        result
+    }
+
+    /// The value of a type that is in a word of an array.
+    pub(super) fn word_at(
+        &mut self,
+        array: Value,
+        position: usize,
+        dtype: DType,
+        motion: Motion,
+    ) -> Value {
+        let address = self.b.at(array, 8 * position);
+        self.b.load(Type::scalar(dtype), address, None, motion)
+    }
+
+    /// Returns the host's status, and its result as a `dtype`.
+    pub(super) fn call_host(
+        &mut self,
+        host: Host,
+        words: &[Value],
+        dtype: DType,
+    ) -> (Value, Value) {
+        self.with_words(words, 0, |this, array| {
+            let function = this.import(Import::Host(host));
+            (this.b.call(function, &[array]), this.word_at(array, 0, dtype, Motion::Volatile))
+        })
+    }
+
+    /// Like [`Self::call_host`], but it fails at `place` if the host does. Without a place, that cannot.
+    fn ask_host(
+        &mut self,
+        host: Host,
+        words: &[Value],
+        dtype: DType,
+        place: Option<&Place>,
+    ) -> Value {
+        let (status, result) = self.call_host(host, words, dtype);
+        if let Some(place) = place {
+            let failed = self.is_failure(status);
+            self.fail_if(failed, None, &[], place);
+        }
+        result
+    }
+
+    pub(super) fn serve(&mut self, call: &HostCall, args: &[Value]) -> Value {
+        let description = call.description.clone().map(|description| match description {
+            Description::Blueprint(blueprint) => self.import(Import::Blueprint(blueprint)),
+            Description::Delivery(delivery) => self.import(Import::Delivery(delivery)),
+        });
+        let words = [description.as_slice(), args].concat();
+        self.ask_host(Host::Service(call.service), &words, DType::I64, call.place.as_ref())
+    }
+
+    pub(super) fn native(&mut self, native: &Arc<Native>, args: &[Value], place: &Place) -> Value {
+        let words = [&[self.import(Import::Native(native.clone()))], args].concat();
+        self.ask_host(Host::Native, &words, native.result, (!native.total).then_some(place))
+    }
+
+    /// A routine's environment is in its caller's frame. It holds the arguments, and then the results.
+    pub(super) fn call_routine(
+        &mut self,
+        call: &Call,
+        args: &[Value],
+        results: &[loops::Value],
+    ) -> Vec<Value> {
+        self.with_words(args, results.len(), |this, environment| {
+            let function = this.import(Import::Routine(call.routine));
+            let status = match &call.mode {
+                CallMode::Plain => this.b.call(function, &[environment]),
+                CallMode::Apart => {
+                    this.call_host(Host::Nested, &[function, environment], DType::I64).0
+                }
+                CallMode::Recursive(fault) => {
+                    this.recurse(function, environment, fault, &call.place)
+                }
+            };
+            this.propagate(status);
+            let read = |(at, &result)| {
+                this.word_at(environment, at, this.source.ty(result).dtype, Motion::Volatile)
+            };
+            (args.len()..).zip(results).map(read).collect()
+        })
+    }
+
+    /// Calls within the limits on time, depth and stack, and returns the status.
+    fn recurse(
+        &mut self,
+        function: Value,
+        environment: Value,
+        too_deep: &Fault,
+        place: &Place,
+    ) -> Value {
+        let context = self.context();
+        self.poll(place);
+        let depth = self.b.load_word(context, offset_of!(Header, depth), Motion::Volatile);
+        let limit = self.watched(offset_of!(Watch, depth));
+        let is_too_deep = self.b.le(limit, depth);
+        self.fail_if(is_too_deep, Some(too_deep.clone()), &[limit], place);
+        let one = self.b.word(1);
+        let deeper = self.b.add(depth, one);
+        self.b.store_at(deeper, context, offset_of!(Header, depth));
+        let floor = self.b.load_word(context, offset_of!(Header, stack_floor), Motion::Volatile);
+        let [top, floor] = [environment, floor].map(|address| self.b.bitcast(address, DType::U64));
+        let is_low = self.b.lt(top, floor);
+        let status = self.rarely(is_low, |this, is_low| {
+            if !is_low {
+                return vec![this.b.call(function, &[environment])];
+            }
+            let frame = this.import(Import::FrameBytes);
+            vec![this.call_host(Host::Deepen, &[function, environment, frame], DType::I64).0]
+        });
+        self.b.store_at(depth, context, offset_of!(Header, depth));
+        status[0]
+    }
+}

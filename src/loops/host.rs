@@ -1,0 +1,112 @@
+//! The host plan: the steps that find memory, launch nests, convert tensors and call libraries.
+//!
+//! They stand among the other steps, so that a user's loops and branches order them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Place;
+use crate::tensor::{Blueprint, Delivery};
+
+/// A launch has at most this many chunks. Their bounds depend on its range and its operands alone,
+/// so that no result depends on the number of threads.
+pub(crate) const MAX_CHUNKS: usize = 64;
+
+/// Runs a block on a range, as a function of its own. The block's two parameters are its part of the range.
+///
+/// Operands: the start and the end. If it may be shared, also whether it is, a divisor of the chunks'
+/// length, and 0 or the [`Holder`] of a tensor whose entries they divide evenly. Gives the number of chunks.
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub name: String,
+    pub sharing: Sharing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sharing {
+    Never,
+    /// The chunks write distinct elements, so one thread may take the whole range at once.
+    Parallel,
+    /// Each chunk has a result of its own, so they are kept apart even on one thread.
+    Apart,
+}
+
+#[derive(Clone)]
+pub(crate) struct HostCall {
+    pub service: Service,
+    /// It comes before the operands.
+    pub description: Option<Description>,
+    /// Where it is blamed if it fails. Without one, it cannot.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Description {
+    Blueprint(Arc<Blueprint>),
+    Delivery(Arc<Delivery>),
+}
+
+/// What the host does. Each takes words and gives one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Service {
+    /// 0, element size, rank, extents. Gives the [`Holder`] of that much memory from the pool.
+    Acquire,
+    /// A holder. Returns its memory to the pool.
+    Release,
+    /// An output's position, element type, rank, extents. Updates that output's descriptor.
+    Fit,
+    /// The number of an [`Operation`](crate::task_frame::Operation) on the frame of a task.
+    Frame,
+    /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
+    /// row stride and column stride of the result, the first and the last argument.
+    Factorise,
+    /// Element size, rows, columns, depth, and 1 to add to the result; then address, row stride
+    /// and column stride of the result, the left and the right operand.
+    MatrixProduct,
+    /// A [`Blueprint`], and the holders of the result and of its source. Gives the address of the
+    /// result's descriptor.
+    Convert,
+    /// A [`Delivery`], the result's holder, 0 or that of a base, the fill, and the extents. Gives the
+    /// address of the parts, of which there is one for each chunk.
+    Open,
+    /// A delivery, the result's holder and the number of chunks. Gives the address of a descriptor.
+    Finish,
+    /// A part and a number of entries. Makes room for those, and for another fibre.
+    Grow,
+    /// Slot, element type, fill and extent. Gives the address of a dense workspace.
+    Workspace,
+    /// A part, a count, and that many coordinates. Gives the address of a hashed accumulator.
+    Accumulator,
+    /// A part, 0 or a dense workspace, the length of its list, a count, and that many outer
+    /// coordinates. Empties the workspace into the part.
+    Drain,
+}
+
+/// Where the host has a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Input(usize),
+    Output(usize),
+    /// The address of a slot of a pool, whose first word is the address of its memory.
+    Slot(usize),
+}
+
+impl Holder {
+    /// A word that is not 0. That of a slot is its address.
+    pub fn to_word(self) -> usize {
+        match self {
+            Holder::Input(at) => 4 * at + 1,
+            Holder::Output(at) => 4 * at + 2,
+            Holder::Slot(address) => address,
+        }
+    }
+
+    pub fn from_word(word: usize) -> Holder {
+        match word % 4 {
+            1 => Holder::Input(word / 4),
+            2 => Holder::Output(word / 4),
+            _ => Holder::Slot(word),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! Lowers the expressions at one point.
+
+use std::rc::Rc;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::level::Position;
+use super::{Actions, Context, Tensors};
+use crate::error::Place;
+use crate::fault::Fault;
+use crate::ir::{Args, Expr, IndexId, Op, RoutineId};
+use crate::loops::{self, Build, Builder, Kind, Likelihood, Type, Value, Values};
+use crate::schedule::{Bound, IteratorId, LoopKind, Nest};
+use crate::tensor::{DType, Scalar};
+use crate::world::{Native, Prim};
+
+/// What the open loops of a nest have found.
+#[derive(Clone, Default)]
+pub(super) struct Point {
+    indices: SmallVec<[(IndexId, Value); 4]>,
+    /// Where the level iterators stand.
+    pub positions: Rc<SecondaryMap<IteratorId, Option<Position>>>,
+    /// Whether every [`Bound::Edge`] is known to hold.
+    pub is_interior: bool,
+}
+
+impl Point {
+    pub fn with(&self, index: IndexId, value: Value) -> Point {
+        let mut point = self.clone();
+        point.indices.retain(|entry| entry.0 != index);
+        point.indices.push((index, value));
+        point
+    }
+
+    pub fn get(&self, index: IndexId) -> Option<Value> {
+        self.indices.iter().find(|entry| entry.0 == index).map(|entry| entry.1)
+    }
+}
+
+pub(super) struct Evaluator<'a> {
+    pub cx: Context<'a>,
+    pub b: &'a mut Builder,
+    pub tensors: &'a mut Tensors,
+    /// Outside a nest, every subscript is tested.
+    pub nest: Option<&'a Nest>,
+    pub point: Point,
+    params: Values,
+    known: FxHashMap<Expr, Value>,
+    /// The keys of `known` in order, so that an arm can forget its own.
+    trail: Vec<Expr>,
+    /// The results of the routines that have been invoked.
+    invoked: Vec<(RoutineId, Args, Vec<Value>)>,
+}
+
+impl Build for Evaluator<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        self.b
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(cx: Context<'a>, b: &'a mut Builder, tensors: &'a mut Tensors) -> Self {
+        let (point, params, known, trail, invoked) = Default::default();
+        Evaluator { cx, b, tensors, nest: None, point, params, known, trail, invoked }
+    }
+
+    pub fn at(self, nest: &'a Nest, point: &Point) -> Self {
+        Evaluator { nest: Some(nest), point: point.clone(), ..self }
+    }
+
+    pub fn with_params(self, params: &[Value]) -> Self {
+        Evaluator { params: params.into(), ..self }
+    }
+
+    pub fn all(&mut self, roots: &[Expr]) -> Vec<Value> {
+        roots.iter().map(|&root| self.eval(root)).collect()
+    }
+
+    /// Uses an explicit stack, and recurses only into subscripts and the arms of branches.
+    pub fn eval(&mut self, root: Expr) -> Value {
+        let program = self.cx.program;
+        let mut pending: SmallVec<[Expr; 16]> = SmallVec::from_slice(&[root]);
+        let mut selects = FxHashSet::default();
+        while let Some(&expr) = pending.last() {
+            if self.b.is_full() {
+                return self.b.zero(program.dtype(root));
+            }
+            let (node, is_known) =
+                (&program.graph[expr], |arg: &Expr| self.known.contains_key(arg));
+            if is_known(&expr) {
+                pending.pop();
+                continue;
+            }
+            if node.op == Op::If
+                && is_known(&node.args[0])
+                && !selects.contains(&expr)
+                && self.is_harmless(&node.args[1..])
+            {
+                selects.insert(expr);
+            }
+            let product = self.fused_product(expr);
+            let operands: Args = match (node.op, product) {
+                (_, Some(product)) => {
+                    [&node.args[..1], &program.graph[product].args].concat().into()
+                }
+                (Op::If, _) if !selects.contains(&expr) => node.args[..1].into(),
+                (Op::Padded(_), _) => node.args[node.args.len() - 1..].into(),
+                (Op::Read(_) | Op::Stored(..), _) => Args::new(),
+                _ => node.args.clone(),
+            };
+            if let Some(&missing) = operands.iter().find(|arg| !is_known(arg)) {
+                pending.push(missing);
+                continue;
+            }
+            let args: Values = operands.iter().map(|arg| self.known[arg]).collect();
+            let value = match product {
+                Some(_) => self.multiply_add(node.op, args[0], [args[1], args[2]]),
+                None if self.is_multiplied_sum(expr) => {
+                    let one = self.b.constant(Scalar::from_int(node.dtype, 1));
+                    self.multiply_add(node.op, args[0], [one, args[1]])
+                }
+                None => self.apply(expr, &args),
+            };
+            self.known.insert(expr, value);
+            self.trail.push(expr);
+        }
+        self.known[&root]
+    }
+
+    /// The multiplication that is part of an addition to an accumulator. No other is fused: a product that
+    /// is rounded in one place and not in another no longer cancels.
+    fn fused_product(&self, sum: Expr) -> Option<Expr> {
+        let graph = &self.cx.program.graph;
+        self.nest.filter(|nest| {
+            nest.contracts && nest.values[..] == [sum] && graph[sum].dtype.is_float()
+        })?;
+        let (Op::Prim(Prim::Add | Prim::Sub), &[total, term]) =
+            (graph[sum].op, &graph[sum].args[..])
+        else {
+            return None;
+        };
+        (matches!(graph[total].op, Op::Param(..)) && graph[term].op == Op::Prim(Prim::Mul))
+            .then_some(term)
+    }
+
+    /// Whether it is a sum under the minimum or maximum of a register tile, whose multipliers would idle.
+    fn is_multiplied_sum(&self, sum: Expr) -> bool {
+        let (graph, Some(nest)) = (&self.cx.program.graph, self.nest) else { return false };
+        let body = &graph[nest.values[0]];
+        self.cx.target.adds_apart
+            && matches!(graph[sum].op, Op::Prim(Prim::Add | Prim::Sub))
+            && matches!(body.op, Op::Prim(Prim::Min | Prim::Max))
+            && body.dtype.is_float()
+            && body.args.contains(&sum)
+            && nest.loops.iter().any(|each| matches!(each.kind, LoopKind::Jam(_)))
+    }
+
+    /// `total ± a * b`, as `sum` says.
+    fn multiply_add(&mut self, sum: Op, total: Value, [mut a, b]: [Value; 2]) -> Value {
+        if sum == Op::Prim(Prim::Sub) {
+            a = self.b.prim(Prim::Neg, &[a]);
+        }
+        self.b.apply(loops::Op::MulAdd, self.b.ty(total).dtype, &[a, b, total])
+    }
+
+    /// Whether what is left to evaluate of `arms` can be evaluated even if it is not wanted.
+    fn is_harmless(&self, arms: &[Expr]) -> bool {
+        let program = self.cx.program;
+        let remaining = program.post_order_by(arms.iter().copied(), |expr, node| {
+            if self.known.contains_key(&expr) { &[] } else { &node.args }
+        });
+        remaining.into_iter().filter(|expr| !self.known.contains_key(expr)).all(|expr| {
+            let node = &program.graph[expr];
+            match node.op {
+                Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Narrow(_) => false,
+                Op::Padded(tensor) => {
+                    !program.tensors[tensor].ty.is_sparse()
+                        && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
+                }
+                Op::Prim(prim) => !prim.can_fail(
+                    node.dtype,
+                    node.args.last().and_then(|&last| program.as_const(last)),
+                ),
+                Op::Read(tensor) | Op::Stored(tensor, _) => {
+                    !program.tensors[tensor].ty.is_sparse()
+                        && (0..node.args.len()).all(|axis| self.bound(expr, axis) != Bound::Each)
+                }
+                _ => true,
+            }
+        })
+    }
+
+    fn apply(&mut self, expr: Expr, args: &[Value]) -> Value {
+        let program = self.cx.program;
+        let (node, place) = (&program.graph[expr], program.graph.place(expr));
+        match node.op {
+            Op::Const(value) => self.b.constant(value),
+            Op::Param(at, _) => self.params[at],
+            Op::Extent(tensor, axis) => self.tensors[&tensor].shape[axis],
+            Op::Index(index) => self.point.get(index).expect("the index's loop is open"),
+            Op::Read(tensor) if node.args.is_empty() => self.tensors[&tensor].data,
+            Op::Read(_) | Op::Padded(_) | Op::Stored(..) => self.read(expr, args.first().copied()),
+            // The routine that takes it looks it up.
+            Op::Whole(_) => self.b.word(0),
+            Op::Invoke(routine, result) => self.invoke(routine, &node.args, args, place)[result],
+            Op::Repeat(function) => {
+                self.repeated(&[program.functions[function].body], &args[..1], &args[1..2], args[2])
+                    [0]
+            }
+            Op::Narrow(dtype) => self.narrow(args[0], dtype, place),
+            Op::Cast(dtype) => self.b.cast(args[0], dtype),
+            Op::Prim(prim) => self.primitive(prim, args, place),
+            Op::Native(native) => self.native(program.natives[native].clone(), args, place),
+            Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),
+            Op::If => self.lazy_branch(args[0], [node.args[1], node.args[2]]),
+            Op::Call(_) | Op::Absorbing(_) => unreachable!("calls are inlined"),
+        }
+    }
+
+    fn native(&mut self, native: std::sync::Arc<Native>, args: &[Value], place: &Place) -> Value {
+        let ty = Type::scalar(native.result);
+        self.b.step(Kind::Native(native, place.clone()), args, Vec::new(), &[ty])[0]
+    }
+
+    fn primitive(&mut self, prim: Prim, args: &[Value], place: &Place) -> Value {
+        let dtype = self.b.ty(args[0]).dtype;
+        match prim {
+            Prim::Pow if !dtype.is_float() => {
+                return self.native(Native::from_prim(prim, dtype), args, place);
+            }
+            Prim::Div | Prim::Rem if !dtype.is_float() => {
+                let zero = self.b.zero(dtype);
+                let is_zero = self.b.eq(args[1], zero);
+                self.b.check(is_zero, Fault::DivisionByZero(dtype), &args[..1], place);
+            }
+            _ => {}
+        }
+        self.b.prim(prim, args)
+    }
+
+    /// A cast between integer types that fails if it changes the value.
+    fn narrow(&mut self, value: Value, to: DType, place: &Place) -> Value {
+        let from = self.b.ty(value).dtype;
+        let [least, greatest] = [f64::NEG_INFINITY, f64::INFINITY].map(|bound| {
+            let bound = Scalar::exactly(from, Scalar::from_float(to, bound).to_i128()).ok()?;
+            Some(self.b.constant(bound))
+        });
+        let sides = [least.map(|least| [value, least]), greatest.map(|greatest| [greatest, value])];
+        let tests: Vec<_> =
+            sides.into_iter().flatten().map(|[low, high]| self.b.lt(low, high)).collect();
+        let misfits = self.b.any(&tests);
+        self.b.check(misfits, Fault::Overflow(from, to), &[value], place);
+        self.b.cast(value, to)
+    }
+
+    /// What `combine` makes of two sets of totals.
+    pub fn combined(&mut self, combine: &[Expr], a: &[Value], b: &[Value]) -> Vec<Value> {
+        Evaluator::new(self.cx, self.b, self.tensors).with_params(&[a, b].concat()).all(combine)
+    }
+
+    /// `totals`, combined with `count` copies of `elements`, in as many steps as the count has bits.
+    pub fn repeated(
+        &mut self,
+        combine: &[Expr],
+        totals: &[Value],
+        elements: &[Value],
+        count: Value,
+    ) -> Vec<Value> {
+        let [zero, one] = [0, 1].map(|value| self.b.word(value));
+        let has_more = |carried: &[Value]| [loops::Test::Below(zero, carried[0])];
+        let last =
+            self.repeat_while(&[&[count], totals, elements].concat(), has_more, |this, carried| {
+                let (left, (totals, powers)) = (carried[0], carried[1..].split_at(totals.len()));
+                let (bit, rest) = (this.b.and(left, one), this.b.floor_div(left, 2));
+                // Nothing is combined that is not needed, since it could fail.
+                let [totals, powers] = [(bit, totals), (rest, powers)].map(|(needed, old)| {
+                    let is_needed = this.b.ne(needed, zero);
+                    this.branch(is_needed, Likelihood::Usual, |this, is_needed| {
+                        if is_needed { this.combined(combine, old, powers) } else { old.into() }
+                    })
+                });
+                [vec![rest], totals, powers].concat()
+            });
+        last[1..=totals.len()].into()
+    }
+
+    /// All the results of a routine. It runs once for equal arguments.
+    fn invoke(
+        &mut self,
+        routine: RoutineId,
+        args: &Args,
+        values: &[Value],
+        place: &Place,
+    ) -> &[Value] {
+        let done = self.invoked.iter().position(|done| (done.0, &done.1) == (routine, args));
+        let at = done.unwrap_or_else(|| {
+            let mut actions = Actions { cx: self.cx, b: self.b, tensors: self.tensors };
+            self.invoked.push((
+                routine,
+                args.clone(),
+                actions.invoke(routine, args, values, place),
+            ));
+            self.invoked.len() - 1
+        });
+        &self.invoked[at].2
+    }
+
+    /// Runs `body` in an arm of a branch, and forgets what it has evaluated.
+    pub fn in_arm<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let (known, invoked) = (self.trail.len(), self.invoked.len());
+        let result = body(self);
+        self.trail.drain(known..).for_each(|expr| _ = self.known.remove(&expr));
+        self.invoked.truncate(invoked);
+        result
+    }
+
+    fn lazy_branch(&mut self, test: Value, arms: [Expr; 2]) -> Value {
+        // What both arms need comes first. Otherwise nested branches would repeat it exponentially.
+        let [first, second] = arms.map(|arm| {
+            self.cx.program.post_order_by([arm], |expr, node| match node.op.accessed() {
+                None if !self.known.contains_key(&expr) => node.strict_args(),
+                _ => &[],
+            })
+        });
+        let first: FxHashSet<_> = first.into_iter().collect();
+        for shared in second.into_iter().filter(|expr| first.contains(expr)) {
+            self.eval(shared);
+        }
+        self.branch(test, Likelihood::Usual, |this, taken| {
+            vec![this.in_arm(|this| this.eval(arms[usize::from(!taken)]))]
+        })[0]
+    }
+}

@@ -1,0 +1,132 @@
+//! Lowers what the host computes: matrix products, factorisations, and the building of sparse tensors.
+
+use std::sync::Arc;
+
+use super::arguments::DescriptorAt;
+use super::{Actions, Ranges, TensorWords};
+use crate::ir::{Call, Conversion, MatrixProduct, TensorId};
+use crate::loops::host::{Description, Service};
+use crate::loops::{Address, Build, Likelihood, Stability, Value};
+use crate::schedule::{Buffer, Nest, Writes, blueprint};
+use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
+use crate::world::Factorisation;
+
+impl Actions<'_> {
+    /// The word by which the host finds a sparse tensor, or 0.
+    pub fn holder(&mut self, tensor: Option<TensorId>) -> Value {
+        tensor.and_then(|tensor| self.tensors[&tensor].holder).unwrap_or_else(|| self.b.word(0))
+    }
+
+    /// Holds a sparse tensor that the host has just built.
+    fn receive(&mut self, tensor: TensorId, descriptor: Value) {
+        if self.cx.schedule.buffers[&tensor] == Buffer::Scratch {
+            let TensorWords { holder, shape, .. } = self.tensors[&tensor].clone();
+            let words =
+                self.described(tensor, DescriptorAt { base: descriptor, offset: 0 }, Some(shape));
+            self.tensors.insert(tensor, TensorWords { holder, ..words });
+        }
+    }
+
+    pub fn convert(&mut self, &Conversion { tensor, source, ref place }: &Conversion) {
+        let blueprint = blueprint(self.cx.program, tensor).expect("the result is sparse");
+        let holders = [tensor, source].map(|tensor| self.holder(Some(tensor)));
+        let descriptor = self.b.described_host(
+            Service::Convert,
+            Some(Description::Blueprint(Arc::new(blueprint))),
+            &holders,
+            place,
+        );
+        self.receive(tensor, descriptor);
+    }
+
+    /// Runs `launch`, which gives its number of chunks. Meanwhile the tensor's data is its parts.
+    pub fn assemble(
+        &mut self,
+        nest: &Nest,
+        writes: &Writes,
+        launch: impl FnOnce(&mut Self) -> Value,
+    ) {
+        let (tensor, delivery) =
+            (nest.tensor(), Some(Description::Delivery(Arc::new(writes.delivery.clone()))));
+        let (mut words, holder) = (self.tensors[&tensor].clone(), self.holder(Some(tensor)));
+        let head = [holder, self.holder(writes.base), words.fill.expect("the result is sparse")];
+        words.data = self.b.described_host(
+            Service::Open,
+            delivery.clone(),
+            &[&head[..], &words.shape].concat(),
+            &nest.place,
+        );
+        self.tensors.insert(tensor, words);
+        let chunks = launch(self);
+        let descriptor =
+            self.b.described_host(Service::Finish, delivery, &[holder, chunks], &nest.place);
+        self.receive(tensor, descriptor);
+    }
+
+    /// A large product goes to the library, and any other to the nest's own loops.
+    pub fn multiply(&mut self, nest: &Nest, product: MatrixProduct, ranges: &Ranges) {
+        let b = &mut *self.b;
+        let sides = [product.row, product.column, product.depth]
+            .map(|index| b.sub(ranges[&index][1], ranges[&index][0]));
+        let (shortest, area) = (b.min(sides[0], sides[1]), b.mul(sides[0], sides[1]));
+        let (shortest, work) = (b.min(shortest, sides[2]), b.mul(area, sides[2]));
+        let [least_side, least_work] =
+            [SHORTEST_PRODUCT_SIDE, LEAST_PRODUCT_WORK].map(|value| b.word(value));
+        let tests = [b.le(least_side, shortest), b.le(least_work, work)];
+        let is_large = b.all(&tests);
+        self.branch(is_large, Likelihood::Usual, |this, is_large| {
+            if !is_large {
+                this.launch(std::slice::from_ref(nest), ranges);
+                return Vec::new();
+            }
+            let adds = nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none());
+            let [size, adds] = [this.cx.program.dtype(nest.values[0]).size() as i64, adds.into()]
+                .map(|value| this.b.word(value));
+            let mut words = vec![size, sides[0], sides[1], sides[2], adds];
+            let [(_, left, left_depth), (_, right, right_depth)] = product.operands;
+            for (tensor, row_axis) in
+                [(nest.tensor(), 0), (left, 1 - left_depth), (right, right_depth)]
+            {
+                let TensorWords { data, strides, .. } = &this.tensors[&tensor];
+                words.extend([*data, strides[row_axis], strides[1 - row_axis]]);
+            }
+            this.b.host(Service::MatrixProduct, &words, &nest.place);
+            Vec::new()
+        });
+    }
+
+    pub fn factorise(&mut self, kind: Factorisation, call: &Call) {
+        let program = self.cx.program;
+        let [first, last] = [0, call.args.len() - 1]
+            .map(|at| program.as_whole(call.args[at]).expect("the library takes tensors"));
+        let (dtype, [zero, one]) =
+            (program.dtype(call.args[0]), [0, 1].map(|value| self.b.word(value)));
+        let matrix = |this: &Self, tensor: TensorId| {
+            let TensorWords { data, strides, .. } = &this.tensors[&tensor];
+            [*data, strides[0], strides.get(1).copied().unwrap_or(zero)]
+        };
+        let run = |this: &mut Self, result: [Value; 3]| {
+            let shape = &this.tensors[&last].shape;
+            let head = [
+                this.b.word(kind as i64),
+                this.b.word(dtype.size() as i64),
+                shape[0],
+                shape.get(1).copied().unwrap_or(one),
+            ];
+            let words = [&head[..], &result, &matrix(this, first), &matrix(this, last)].concat();
+            this.b.host(Service::Factorise, &words, &call.place);
+        };
+        if kind != Factorisation::LogDeterminant {
+            return run(self, matrix(self, call.results[0]));
+        }
+        let values = self.with_local(8 * call.results.len(), |this, scalars| {
+            run(this, [scalars, one, zero]);
+            let load = |at: usize| {
+                this.b.load(dtype, Address::field(scalars, at * dtype.size()), Stability::Changing)
+            };
+            (0..call.results.len()).map(load).collect()
+        });
+        self.tensors
+            .extend(call.results.iter().copied().zip(values.into_iter().map(TensorWords::scalar)));
+    }
+}

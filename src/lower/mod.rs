@@ -1,0 +1,126 @@
+//! Lowers a schedule to loop IR: spells out memory, addresses, checks and sparse iteration.
+//!
+//! It follows the schedule's choices, and gives scalar code. Three things build that:
+//! - [`Actions`] lowers the steps of a function, and gives the host plan.
+//! - [`nest::NestLowering`] lowers the loops of one statement.
+//! - [`expr::Evaluator`] lowers the expressions at one point.
+
+mod access;
+mod actions;
+mod arguments;
+mod chunks;
+mod expr;
+mod launch;
+mod level;
+mod library;
+mod nest;
+mod routine;
+mod scatter;
+mod sparse;
+mod task;
+mod tiles;
+
+use rustc_hash::FxHashMap;
+
+use self::level::TensorLevel;
+use crate::error::Result;
+use crate::front::stage::Signature;
+use crate::ir::{IndexId, Program, TensorId};
+use crate::limits::too_many_instructions;
+use crate::loops::{Build, Builder, Module, Role, Value, Values};
+use crate::schedule::Schedule;
+use crate::target::Target;
+
+pub(crate) fn lower(schedule: &Schedule, signature: &Signature, target: &Target) -> Result<Module> {
+    let (program, mut functions) = (&schedule.program, Vec::new());
+    let size_limit = program.caps.instructions;
+    let mut room = size_limit;
+    let mut add = |name: &str, role, body: &dyn Fn(&mut Actions<'_>) -> Vec<Value>| -> Result<()> {
+        let mut b = Builder::new(name.into(), role, room);
+        let site = if role == Role::Formula { Site::Formula } else { Site::Host };
+        let cx = Context { schedule, program, target, site };
+        let results = body(&mut Actions { cx, b: &mut b, tensors: &mut Tensors::default() });
+        crate::watch::poll()?;
+        room = room
+            .checked_sub(b.function.values.len())
+            .ok_or_else(|| too_many_instructions(size_limit))?;
+        functions.push(b.finish(&results));
+        Ok(())
+    };
+    for (routine, body) in &schedule.routines {
+        let role = Role::Routine(routine.as_u32() as usize);
+        add(&program.routines[*routine].name, role, &|actions| actions.routine(*routine, body))?;
+    }
+    match &schedule.task {
+        Some((_, stack_words)) => add("entry", Role::Entry, &|actions| actions.task(*stack_words))?,
+        None if signature.is_formula() => {
+            add("entry", Role::Formula, &|actions| actions.formula(signature))?
+        }
+        None => add("entry", Role::Entry, &|actions| actions.kernel())?,
+    }
+    Ok(Module { functions, frame: schedule.task.as_ref().map(|task| task.0.clone()), size_limit })
+}
+
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    schedule: &'a Schedule,
+    program: &'a Program,
+    target: &'a Target,
+    site: Site,
+}
+
+/// Where the code that is being lowered will run.
+#[derive(Clone, Copy, PartialEq)]
+enum Site {
+    /// In an entry or a routine, where memory may change from step to step.
+    Host,
+    /// Likewise, in a function that has no vectors.
+    Formula,
+    /// Inside a nest, whose operands do not change, and which launches nothing.
+    Nest,
+}
+
+/// The values that stand for a tensor.
+#[derive(Clone)]
+struct TensorWords {
+    /// The address of the element whose coordinates are all 0, or a scalar's value.
+    data: Value,
+    /// The [`Holder`](crate::loops::host::Holder) of a temporary or a sparse tensor.
+    holder: Option<Value>,
+    shape: Values,
+    strides: Values,
+    /// For a sparse tensor: the number of values, then the address and the length of each index array.
+    arrays: Values,
+    fill: Option<Value>,
+}
+
+impl TensorWords {
+    fn scalar(value: Value) -> TensorWords {
+        let [shape, strides, arrays] = Default::default();
+        TensorWords { data: value, holder: None, shape, strides, arrays, fill: None }
+    }
+}
+
+type Tensors = FxHashMap<TensorId, TensorWords>;
+
+/// The part of each index's range that is left to visit.
+type Ranges = FxHashMap<IndexId, [Value; 2]>;
+
+impl Context<'_> {
+    fn level(self, tensors: &Tensors, tensor: TensorId, depth: usize) -> TensorLevel {
+        TensorLevel::new(&self.program.tensors[tensor].ty, &tensors[&tensor], depth)
+    }
+}
+
+/// Lowers the actions of one function, or of a body that is inlined in an expression.
+struct Actions<'a> {
+    cx: Context<'a>,
+    b: &'a mut Builder,
+    tensors: &'a mut Tensors,
+}
+
+impl Build for Actions<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        self.b
+    }
+}

@@ -1,0 +1,215 @@
+//! Writes a sparse result: straight into its arrays when the entries come in order, and otherwise
+//! through a workspace.
+//!
+//! The builder's first variable is the number of entries written, or of those listed in a dense workspace.
+
+use std::mem::offset_of;
+
+use super::scattered::Slot;
+use crate::loops::host::Service;
+use crate::loops::{Address, Build, Likelihood, Op, Stability, Sum, Type, Value};
+use crate::lower::level::index_type;
+use crate::lower::nest::{Front, NestLowering};
+use crate::schedule::{Collection, Writes};
+use crate::tensor::{Cursor, DType, DenseWorkspace, Part, Scalar};
+
+/// The addresses through which one chunk writes.
+#[derive(Clone, Copy)]
+pub(super) struct Writer {
+    part: Value,
+    dense: Option<DenseArrays>,
+}
+
+/// The addresses of a [`DenseWorkspace`] and of its arrays.
+#[derive(Clone, Copy)]
+struct DenseArrays {
+    workspace: Value,
+    values: Value,
+    marks: Value,
+    list: Value,
+}
+
+impl<'a> NestLowering<'a> {
+    pub(super) fn writer(&mut self) -> Option<Writer> {
+        let (writes, tensor) = (self.nest.sparse_writes()?, self.nest.tensor());
+        let chunk = self.b.emit(Op::Chunk, Type::WORD, &[]);
+        let offset = self.b.scale(chunk, size_of::<Part>() as i64);
+        let dense = (writes.collection == Collection::Dense).then(|| {
+            let workspace =
+                self.workspace(Slot::Result, tensor, writes.delivery.order[writes.ordered]);
+            let [values, marks, list] = [
+                offset_of!(DenseWorkspace, values),
+                offset_of!(DenseWorkspace, marks),
+                offset_of!(DenseWorkspace, list),
+            ]
+            .map(|field| self.b.field(workspace, field));
+            DenseArrays { workspace, values, marks, list }
+        });
+        if writes.collection != Collection::Hashed {
+            let zero = self.b.word(0);
+            self.b.variables.push(zero);
+        }
+        Some(Writer { part: self.b.add(self.tensors[&tensor].data, offset), dense })
+    }
+
+    fn writing(&self) -> Option<(&'a Writes, Writer)> {
+        self.nest.sparse_writes().zip(self.sparse.writer)
+    }
+
+    fn target_coordinates(&mut self, front: &Front, axes: &[usize]) -> Vec<Value> {
+        let (nest, mut evaluator) = (self.nest, self.at(front));
+        let coordinate = |&axis: &usize| {
+            let sum = evaluator.target_subscript(&nest.writes[0], axis, &nest.place);
+            evaluator.b.total(sum)
+        };
+        axes.iter().map(coordinate).collect()
+    }
+
+    /// The place of the result's element, if that is in a workspace.
+    pub fn workspace_slot(&mut self, front: &Front) -> Option<Address> {
+        let (writes, writer) =
+            self.writing().filter(|(writes, _)| writes.collection != Collection::InOrder)?;
+        let at = self.target_coordinates(front, &writes.delivery.order[writes.ordered..]);
+        let b = &mut *self.b;
+        let Some(DenseArrays { values, marks, list, .. }) = writer.dense else {
+            let words = [&[writer.part, b.word(at.len() as i64)], &at[..]].concat();
+            return Some(Address::field(b.host(Service::Accumulator, &words, &self.nest.place), 0));
+        };
+        let (count, one) = (b.variables[0], b.constant(Scalar::U8(1)));
+        let (mark, narrow) = (
+            b.load(DType::U8, Address::of(marks, at[0]), Stability::Changing),
+            b.cast(at[0], DType::U32),
+        );
+        b.store(narrow, Address::of(list, count));
+        b.store(one, Address::of(marks, at[0]));
+        let is_new = b.xor(mark, one);
+        let added = b.cast(is_new, DType::I64);
+        b.variables[0] = b.advance(count, added);
+        Some(Address::of(values, at[0]))
+    }
+
+    /// Has the host make room for `entries` entries, unless `needed` is within the cursor's field `room`.
+    fn make_room(&mut self, part: Value, [entries, needed]: [Value; 2], room: usize) {
+        let room = self.b.field(part, room);
+        let is_full = self.b.lt(room, needed);
+        self.b.when(is_full, Likelihood::Rare, |b| {
+            _ = b.host(Service::Grow, &[part, entries], &self.nest.place)
+        });
+    }
+
+    /// The addresses of the coordinates and of the values, with room for `more` entries.
+    fn arrays(&mut self, part: Value, more: Value) -> [Value; 2] {
+        let entries = self.b.add(self.b.variables[0], more);
+        self.make_room(part, [entries; 2], offset_of!(Cursor, room));
+        [offset_of!(Cursor, coordinates), offset_of!(Cursor, values)]
+            .map(|field| self.b.field(part, field))
+    }
+
+    /// If the loop at `front` writes a fibre, makes room for one entry for each in `ranges`, so that
+    /// it need not ask each time.
+    pub(super) fn with_room(&mut self, front: &Front, ranges: &[[Value; 2]]) -> Front {
+        let writes_fibre = |(writes, _): &(&Writes, _)| {
+            writes.collection == Collection::InOrder && writes.ordered == front.depth + 1
+        };
+        let Some((_, writer)) = self.writing().filter(writes_fibre) else { return front.clone() };
+        let terms = ranges.iter().map(|&[first, end]| self.b.sub(end, first)).collect();
+        let more = self.b.total(Sum { terms, constant: 0 });
+        Front { room: Some(self.arrays(writer.part, more)), ..front.clone() }
+    }
+
+    /// Writes the next entry, or the two ends of a run. It counts unless it equals the fill.
+    pub fn append(&mut self, front: &Front, value: Value) {
+        let ((writes, writer), count) =
+            (self.writing().expect("the result is sparse"), self.b.variables[0]);
+        let (order, tensor) = (&writes.delivery.order, self.nest.tensor());
+        let mut coordinates = self.target_coordinates(front, &order[order.len() - 1..]);
+        if let Some(length) = front.run {
+            let past = self.b.add(coordinates[0], length);
+            coordinates.push(self.b.offset(past, -1));
+        }
+        let taken = self.b.word(coordinates.len() as i64);
+        let arrays = front.room.unwrap_or_else(|| self.arrays(writer.part, taken));
+        let b = &mut *self.b;
+        for (at, coordinate) in (0..).zip(coordinates) {
+            let coordinate = b.cast(coordinate, index_type(writes.delivery.width));
+            b.store(coordinate, Address::of(arrays[0], Sum::from(count).shifted(at)));
+            b.store(value, Address::of(arrays[1], Sum::from(count).shifted(at)));
+        }
+        let is_dropped = if self.cx.program.tensors[tensor].keeps_zeros {
+            b.truth(false)
+        } else {
+            self.is_fill(value)
+        };
+        let b = &mut *self.b;
+        // Floats seldom cancel, and a branch spares the next store from waiting for this value.
+        b.variables[0] = if b.ty(value).dtype.is_float() {
+            b.branch(is_dropped, Likelihood::Rare, |b, is_dropped| {
+                vec![if is_dropped { count } else { b.advance(count, taken) }]
+            })[0]
+        } else {
+            let next = b.advance(count, taken);
+            b.select(is_dropped, count, next)
+        };
+    }
+
+    fn is_fill(&mut self, value: Value) -> Value {
+        let (fill, b) =
+            (self.tensors[&self.nest.tensor()].fill.expect("the result is sparse"), &mut *self.b);
+        let is_equal = b.eq(value, fill);
+        if !b.ty(value).dtype.is_float()
+            || b.function.constant(fill).is_some_and(|fill| !fill.to_f64().is_nan())
+        {
+            return is_equal;
+        }
+        let are_nan = [value, fill].map(|number| b.ne(number, number));
+        let are_nan = b.all(&are_nan);
+        b.or(is_equal, are_nan)
+    }
+
+    /// Ends a fibre of the result or empties its workspace, if `front` is at the depth for that.
+    pub(super) fn end_fibre(&mut self, front: &Front) {
+        let Some((writes, writer)) = self.writing() else { return };
+        let order = &writes.delivery.order;
+        if front.depth != writes.ordered.min(order.len() - 1) {
+            return;
+        }
+        let prefix = self.target_coordinates(front, &order[..front.depth]);
+        if writes.collection == Collection::InOrder {
+            self.list_fibre(writer.part, &prefix)
+        } else {
+            self.drain(writer, &prefix)
+        }
+    }
+
+    fn drain(&mut self, writer: Writer, prefix: &[Value]) {
+        let b = &mut *self.b;
+        let zero = b.word(0);
+        let (workspace, count) = writer.dense.map_or((zero, zero), |dense| {
+            (dense.workspace, std::mem::replace(&mut b.variables[0], zero))
+        });
+        let words =
+            [&[writer.part, workspace, count, b.word(prefix.len() as i64)], prefix].concat();
+        let may_have_entries =
+            if writer.dense.is_some() { b.lt(zero, count) } else { b.truth(true) };
+        b.when(may_have_entries, Likelihood::Usual, |b| {
+            _ = b.host(Service::Drain, &words, &self.nest.place)
+        });
+    }
+
+    /// Notes the outer coordinates and the end of a fibre, if it has any entries.
+    fn list_fibre(&mut self, part: Value, prefix: &[Value]) {
+        let (count, before) = (self.b.variables[0], self.b.field(part, offset_of!(Cursor, count)));
+        let has_entries = self.b.lt(before, count);
+        self.when(has_entries, Likelihood::Usual, |this| {
+            let first = this.b.field(part, offset_of!(Cursor, fibre_words));
+            let used = this.b.offset(first, prefix.len() as i64 + 1);
+            this.make_room(part, [count, used], offset_of!(Cursor, fibre_room));
+            let fibres = this.b.field(part, offset_of!(Cursor, fibres));
+            for (at, &word) in (0..).zip(prefix.iter().chain([&count])) {
+                this.b.store(word, Address::of(fibres, Sum::from(first).shifted(at)));
+            }
+            this.b.store(used, Address::field(part, offset_of!(Cursor, fibre_words)));
+            this.b.store(count, Address::field(part, offset_of!(Cursor, count)));
+        });
+    }
+}

@@ -1,0 +1,228 @@
+//! Prints a schedule.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{
+    Action, Body, Bound, Buffer, Collection, LevelIterator, LoopKind, Nest, Schedule, Stretch,
+    Write,
+};
+use crate::error::list;
+use crate::ir::{Callee, Conversion, Expr, Requirement, TensorId};
+
+impl Schedule {
+    fn print_buffer(&self, f: &mut Formatter<'_>, tensor: TensorId) -> fmt::Result {
+        write!(
+            f,
+            "buffer {}: {} ",
+            self.program.tensor_label(tensor),
+            self.program.shape_text(tensor)
+        )?;
+        match self.buffers[&tensor] {
+            Buffer::Output(position) => writeln!(f, "in output {position}"),
+            Buffer::Scratch => writeln!(f, "in scratch"),
+            Buffer::Tile(axis) => writeln!(f, "as one tile along axis {axis}"),
+            Buffer::InPlace(old) => writeln!(f, "in place of {}", self.program.tensor_label(old)),
+            Buffer::Passed => writeln!(f, "passed"),
+        }
+    }
+
+    fn merge_text(&self, nest: &Nest, depth: usize, takes_runs: bool) -> String {
+        let iterators = nest.traversal.iter().flat_map(|traversal| traversal.iterators.values());
+        let is_sparse = |iterator: &LevelIterator| {
+            let storage = self.program.tensors[iterator.tensor].ty.storage.as_ref();
+            storage.is_some_and(|storage| !storage.tiers[iterator.level].is_full())
+        };
+        let levels = iterators
+            .filter(|iterator| iterator.depth == depth + 1 && is_sparse(iterator))
+            .map(|iterator| {
+                let verb = match iterator.steps {
+                    true if takes_runs => "runs of",
+                    true => "steps",
+                    false => "searches",
+                };
+                format!(
+                    "{verb} {} level {}",
+                    self.program.tensor_label(iterator.tensor),
+                    iterator.level
+                )
+            });
+        list(["merge".into()].into_iter().chain(levels))
+    }
+
+    fn print_nest(
+        &self,
+        f: &mut Formatter<'_>,
+        nest: &Nest,
+        mut indent: String,
+        tiled: bool,
+    ) -> fmt::Result {
+        let program = &self.program;
+        let mut lines = String::new();
+        let text = |write: &Write| {
+            format!(
+                "{}[{}]",
+                program.tensor_label(write.tensor),
+                list(program.render(&write.target, &indent, &mut lines))
+            )
+        };
+        let (target, totals) = (
+            list(nest.writes.iter().map(text)),
+            list((0..nest.writes.len()).map(|at| format!("${at}"))),
+        );
+        f.write_str(&lines)?;
+        if nest.product.is_some() {
+            writeln!(f, "{indent}matrix product if large, else")?;
+        }
+        if let Some(traversal) =
+            nest.traversal.as_ref().filter(|own| program.as_const(own.support).is_none())
+        {
+            writeln!(f, "{indent}where {}", program.extent_text(traversal.support))?;
+        }
+        for depth in 0..=nest.loops.len() {
+            if let Some(writes) = nest.sparse_writes().filter(|writes| {
+                writes.collection != Collection::InOrder && writes.ordered == depth
+            }) {
+                writeln!(
+                    f,
+                    "{indent}in a {} workspace",
+                    if writes.collection == Collection::Dense { "dense" } else { "hashed" }
+                )?;
+            }
+            if let Some(reduction) = nest.reduction.as_ref().filter(|_| depth == nest.fold_depth) {
+                let (verb, stored) =
+                    if nest.scan.is_some() { ("scan", "the first") } else { ("fold", &target[..]) };
+                let start =
+                    reduction.start.as_ref().map_or(stored.into(), |start| program.texts(start));
+                match reduction.factor.map(|factor| program.extent_text(factor)) {
+                    Some(factor) => {
+                        writeln!(f, "{indent}{target} = {start} + {factor} * fold $0 from 0")?
+                    }
+                    None => writeln!(f, "{indent}{target} = {verb} {totals} from {start}")?,
+                }
+                indent += "  ";
+            }
+            let Some(each) = nest.loops.get(depth) else { break };
+            let kind = match each.kind {
+                LoopKind::Serial => "serial".into(),
+                LoopKind::Block(size) => format!("blocks of {size}"),
+                LoopKind::Jam(count) => format!("jam {count}"),
+                LoopKind::Vector(count) => format!("vector x{count}"),
+                LoopKind::Merge(stretch) => self.merge_text(nest, depth, stretch != Stretch::Apart),
+            };
+            let range = match nest.ranges.iter().find(|range| range.index == each.index) {
+                Some(&range) if !tiled || nest.split != Some(each.index) => {
+                    program.range_text(range)
+                }
+                _ => format!("{} in tile", program.indices[each.index]),
+            };
+            let parallel = match !tiled && nest.split == Some(each.index) {
+                true if nest.has_copies => "parallel into copies, ",
+                true => "parallel, ",
+                false => "",
+            };
+            let skips = match (each.skips, &each.gap) {
+                (_, Some(_)) => ", folds gaps",
+                (true, _) => ", skips",
+                _ => "",
+            };
+            writeln!(f, "{indent}for {range} ({parallel}{kind}{skips})")?;
+            indent += "  ";
+        }
+        lines.clear();
+        let body = list(program.render(&nest.values, &indent, &mut lines));
+        let checks =
+            nest.bounds.values().chain(nest.writes.iter().map(|write| &write.bounds)).flatten();
+        let checked = checks.filter(|bound| matches!(bound, Bound::Edge | Bound::Each)).count();
+        let note = if checked > 0 {
+            format!("  // subscripts tested here: {checked}")
+        } else {
+            String::new()
+        };
+        let left = if nest.reduction.is_some() { &totals } else { &target };
+        writeln!(f, "{lines}{indent}{left} = {body}{note}")
+    }
+}
+
+impl Schedule {
+    fn print_body(&self, f: &mut Formatter<'_>, body: &Body, indent: &str) -> fmt::Result {
+        let indent = format!("{indent}  ");
+        body.actions.iter().try_for_each(|action| self.print_action(f, action, &indent))?;
+        writeln!(f, "{indent}give {}", self.program.texts(&body.results))
+    }
+
+    fn print_action(&self, f: &mut Formatter<'_>, action: &Action, indent: &str) -> fmt::Result {
+        let program = &self.program;
+        let (label, text) = (
+            |tensor: &TensorId| program.tensor_label(*tensor),
+            |expr: &Expr| program.extent_text(*expr),
+        );
+        if !matches!(action, Action::Run(nests) if nests.len() == 1) {
+            f.write_str(indent)?;
+        }
+        match action {
+            Action::Require(Requirement { extents: [a, b], .. }) => {
+                writeln!(f, "require {} == {}", text(a), text(b))
+            }
+            Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range)),
+            Action::Acquire(tensor, _) => self.print_buffer(f, *tensor),
+            Action::Release(tensor) => writeln!(f, "release {}", label(tensor)),
+            Action::Convert(Conversion { tensor, source, .. }) => {
+                writeln!(f, "convert {} to {}", label(source), label(tensor))
+            }
+            Action::Scalar(tensor, value) => writeln!(f, "{} = {}", label(tensor), text(value)),
+            Action::Store { write: Write { tensor, target, .. }, value, .. } => {
+                writeln!(f, "{}[{}] = {}", label(tensor), program.texts(target), text(value))
+            }
+            Action::Run(nests) if nests.len() == 1 => {
+                self.print_nest(f, &nests[0], indent.into(), false)
+            }
+            Action::Run(nests) => {
+                writeln!(f, "for each tile (parallel)")?;
+                nests
+                    .iter()
+                    .try_for_each(|nest| self.print_nest(f, nest, format!("{indent}  "), true))
+            }
+            Action::Segment(ports, body) => {
+                writeln!(
+                    f,
+                    "segment, to {:?}",
+                    Vec::from_iter(ports.leaps.iter().map(|leap| leap.next))
+                )?;
+                self.print_body(f, body, indent)
+            }
+            Action::Branch { test, arms, results } => {
+                writeln!(f, "({}) = if {}", list(results.iter().map(label)), text(test))?;
+                self.print_body(f, &arms[0], indent)?;
+                writeln!(f, "{indent}else")?;
+                self.print_body(f, &arms[1], indent)
+            }
+            Action::Repeat(own, body) => {
+                let (carried, [start, end]) =
+                    (list(own.carried.iter().map(label)), own.range.each_ref().map(text));
+                let kind = if own.is_conditional { "while" } else { "loop" };
+                writeln!(
+                    f,
+                    "({carried}) = {kind} {} in {start}..{end} from ({})",
+                    label(&own.counter),
+                    program.texts(&own.initial)
+                )?;
+                self.print_body(f, body, indent)
+            }
+            Action::Call(call) => {
+                let (results, callee) =
+                    (list(call.results.iter().map(label)), program.callee_label(call.callee));
+                writeln!(f, "({results}) = call {callee}({})", program.texts(&call.args))
+            }
+        }
+    }
+}
+
+impl Display for Schedule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (routine, body) in &self.routines {
+            writeln!(f, "routine {}", self.program.callee_label(Callee::Routine(*routine)))?;
+            self.print_body(f, body, "")?;
+        }
+        self.actions.iter().try_for_each(|action| self.print_action(f, action, ""))
+    }
+}

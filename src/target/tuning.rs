@@ -1,0 +1,168 @@
+//! The constants by which the compiler chooses between ways that are all right, each with its reason.
+//!
+//! A *cost* is roughly a number of instructions, as [`Prim::cost`](crate::world::Prim::cost) counts them. The values were
+//! measured on AMD's Zen 3 and Zen 4. Those that follow from a machine's size are in its [`Target`](super::Target).
+
+use crate::stress::threshold;
+
+// What is computed where it is read, and what is stored.
+
+/// A map above this cost is not fused into its reader. That keeps a long chain of statements linear to compile.
+pub(crate) const MAX_FUSED_COST: u32 = 400;
+/// A map this cheap may be computed a few times over...
+pub(crate) const REPEATABLE_COST: u32 = 6;
+/// ...namely this many.
+pub(crate) const MAX_REPEATS: usize = 3;
+/// A map above this cost is not copied when it is fused: its one reader takes over its indices.
+pub(crate) const UNCOPIED_COST: u32 = 32;
+/// An operation of this cost is stored, and not computed again for each derivative.
+pub(crate) const STASHED_COST: u32 = 20;
+/// The reverse pass computes a value up to this cost again, in place of taking it from the tape.
+pub(crate) const RECOMPUTED_COST: u32 = 12;
+/// With fewer points, starting a nest costs more than its vectors save, so a loop is not raised to one.
+/// With more, it stays a loop, which can be cancelled at each step.
+pub(crate) const RAISED_POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
+/// A loop is not raised if more pairs of accesses than this would need the dependence test.
+pub(crate) const MAX_TESTED_PAIRS: usize = 1024;
+/// A tensor of constant shape with at most this many elements is filled without a loop.
+pub(crate) const FEW_ELEMENTS: usize = 16;
+
+// The order of contractions. Extents are not known, so a cost is an order of magnitude.
+
+/// A product of more factors is left as it is, since the search is quadratic in them.
+pub(crate) const MAX_FACTORS: usize = 16;
+/// What an index adds to the cost...
+pub(crate) const AXIS_MAGNITUDE: usize = 3;
+/// ...unless a sparse factor ties it to another.
+pub(crate) const FIBRE_MAGNITUDE: usize = 1;
+/// With a shorter side, the matrix library's packing costs more than it saves.
+pub(crate) const SHORTEST_PRODUCT_SIDE: i64 = 16;
+/// Likewise with fewer multiplications.
+pub(crate) const LEAST_PRODUCT_WORK: i64 = 1 << 18;
+
+// The order of dense loops.
+
+/// An axis that is known to be no longer than this is not worth sharing out or cutting into tiles.
+pub(crate) const SHORT_AXIS: usize = 64;
+/// Steps of a reduction between two visits to the result, when the operands are reused...
+pub(crate) const REUSED_BLOCK: i64 = 256;
+/// ...and when they stream from memory, where each step is one more stream to prefetch.
+pub(crate) const STREAMED_BLOCK: i64 = 16;
+/// A body above this cost has enough independent work of its own, and gains little from unrolling.
+pub(crate) const HEAVY_COST: u32 = 24;
+/// The statements that run together tile by tile. It bounds the work of checking a newcomer, and the code.
+pub(crate) const MAX_GROUP: usize = 24;
+/// The elements of a row of vectors that is long enough to stream from memory.
+pub(crate) const STREAMED_ROW: i64 = 256;
+/// Shares and tiles have a multiple of this many rows, which keeps register tiles whole.
+pub(crate) const ROW_GRAIN: i64 = 4;
+
+// Vectors and unrolling.
+
+/// Vector work must outweigh each operation that goes lane by lane by this much.
+pub(crate) const LANE_BY_LANE_COST: u64 = 14;
+/// The steps that an inner loop of unknown length is taken to have, when lanes are chosen.
+pub(crate) const USUAL_STEPS: u64 = 64;
+/// A subscript of up to this many operations is computed for each lane apart, which beats taking it out of a vector.
+pub(crate) const MAX_LANE_SLICE: u32 = 16;
+/// Scalar steps, times their cost, that are faster than one partial vector.
+pub(crate) const SHORT_LOOP_COST: usize = 32;
+/// The cost of a vector's worth of scalar steps, up to which a map's tail is scalar: a masked store costs more.
+pub(crate) const LIGHT_TAIL_COST: u32 = 40;
+/// An arm up to this cost runs whether or not a lane wants it, since asking would take as long.
+pub(crate) const UNGUARDED_COST: u32 = 12;
+/// The vectors that go through a masked loop together. One alone would wait for its own results.
+pub(crate) const MASKED_COPIES: usize = 2;
+/// From this many vectors, a map repays a partial first one that aligns its stores.
+pub(crate) const ALIGNED_VECTORS: usize = 32;
+/// A shorter row of vectors has too many partial lines at its ends to be stored around the caches.
+pub(crate) const STREAMED_VECTORS: i64 = 128;
+/// How far ahead a loop prefetches. A CPU's own prefetcher stays too few lines ahead to hide the way to memory.
+pub(crate) const PREFETCH_BYTES: i32 = 2048;
+/// A loop of known length is written out up to this cost.
+pub(crate) const WRITTEN_OUT_COST: usize = 128;
+/// A scatter up to this cost is little more than its loop...
+pub(crate) const LIGHT_SCATTER_COST: u32 = 8;
+/// ...so it takes this many steps at a time.
+pub(crate) const SCATTER_STEPS: usize = 4;
+/// A nest of known size, up to this cost in all, is plain inline code. A function of its own would cost as much again.
+pub(crate) const INLINE_NEST_COST: usize = 256;
+/// A loop inside an expression is inlined up to this cost, which bounds the growth of the code.
+pub(crate) const INLINE_BODY_COST: u32 = 600;
+
+/// No more are inlined into a function that has this many values, however many there are.
+pub(crate) const INLINING_FUNCTION_SIZE: usize = 20_000;
+
+// Sums of `f32`, which are taken in blocks so that rounding errors do not pile up.
+
+/// The terms of a block in one scalar. So few do not drift.
+pub(crate) const SERIAL_BLOCK: i64 = 512;
+/// The terms of a block that is spread over lanes.
+pub(crate) const VECTOR_BLOCK: i64 = 4096;
+/// Blocks that come back to the result's memory grow, so that there are about this many.
+pub(crate) const MAX_BLOCKS: u32 = 2048;
+/// A scatter of more terms goes through `f64`...
+pub(crate) const DRIFTING_TERMS: i64 = threshold(SERIAL_BLOCK, 4);
+/// ...if it has a point for every so many elements, which pays for the wide copy.
+pub(crate) const ELEMENTS_PER_POINT: i64 = 16;
+
+// Threads and cancellation.
+
+/// The work, in points times their cost, from which waking other threads pays: about 50 µs.
+pub(crate) const PARALLEL_WORK: i64 = threshold(1 << 21, 256);
+/// A nest that is known to have no more work than this gets no code for sharing.
+pub(crate) const UNSHARED_WORK: usize = 1 << 16;
+/// The copies of its target that a scatter may have. Each must be cleared and merged.
+pub(crate) const MAX_SCATTER_CHUNKS: i64 = 16;
+/// A chunk of a scatter has at least this many points for each element, which pays for its copy.
+pub(crate) const POINTS_PER_COPIED_ELEMENT: i64 = 8;
+/// Beside a body of this cost, a look for a cancellation at each step is free.
+pub(crate) const POLLED_COST: u32 = 25;
+/// This many points take no time worth interrupting.
+pub(crate) const UNPOLLED_POINTS: usize = 4096;
+
+// Sparse loops.
+
+/// The length of a fibre, or of a range that depends on data, when the work of a nest is estimated.
+pub(crate) const USUAL_FIBRE: i64 = 16;
+/// The most points of a window that are written out, so that the outer loops can skip.
+pub(crate) const MAX_WINDOW: usize = 32;
+/// A body up to this cost is copied into special forms of the innermost loop. No other loop copies
+/// its body, so code grows linearly with the rank.
+pub(crate) const COPIED_COST: u32 = 40;
+/// The entries that a reduction over one list takes at a time, each into its own accumulator.
+pub(crate) const LIST_COPIES: usize = 4;
+/// From this ratio of lengths on, an intersection gallops through the longer list.
+pub(crate) const GALLOP_RATIO: u32 = 16;
+/// How many entries ahead a list prefetches the dense elements that it will reach.
+pub(crate) const PREFETCH_ENTRIES: i64 = 32;
+/// A shorter list is over before prefetching pays.
+pub(crate) const LEAST_PREFETCHED_LIST: i64 = 1 << 16;
+/// The places at which a list is sampled, to see whether its coordinates lie far apart.
+pub(crate) const LIST_SAMPLES: i64 = 8;
+
+/// The sizes and costs at which orders of sparse loops are compared.
+pub(crate) mod sparse_order {
+    /// The steps through the whole of a sparse axis.
+    pub(crate) const LONG: f64 = 16384.0;
+    /// The steps through an axis that is out of proportion to the entries.
+    pub(crate) const VAST: f64 = 1e9;
+    /// The steps through any other axis, which is vectorised.
+    pub(crate) const SHORT: f64 = 8.0;
+    /// The entries of an outermost sparse level.
+    pub(crate) const ROOT: f64 = 256.0;
+    /// The entries of a fibre below it.
+    pub(crate) const FIBRE: f64 = 8.0;
+    /// What transposing costs for one entry, in steps of a loop.
+    pub(crate) const TRANSPOSE: f64 = 12.0;
+    /// Likewise for a write that comes out of order: into a dense result...
+    pub(crate) const SCATTER: f64 = 0.5;
+    /// ...into one that the vectors would stride through...
+    pub(crate) const STRIDED: f64 = 4.0;
+    /// ...into a dense workspace...
+    pub(crate) const WORKSPACE: f64 = 2.0;
+    /// ...and into a hashed one.
+    pub(crate) const HASHED: f64 = 24.0;
+    /// The partial orders of each length that the search keeps.
+    pub(crate) const BEAM: usize = 12;
+}
