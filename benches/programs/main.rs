@@ -1,4 +1,4 @@
-//! Scalar programs against the same Rust, on one thread, and the time to compile long programs.
+//! Scalar programs against the same Rust, on one thread; first spellings against careful ones; and the time to compile long programs.
 
 mod programs;
 
@@ -122,6 +122,50 @@ fn rk4(c: &mut Criterion) {
     });
 }
 
+/// 100,000 square roots.
+fn newton(c: &mut Criterion) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let x: Vec<_> = (0..100_000).map(|_| 100.0 * rng.f64()).collect();
+    let peer = |y: &mut Vec<f64>| programs::newton(black_box(&x), y);
+    let run = |kernel: &Kernel, y: &mut Vec<f64>| kernel.run(&x, y).unwrap();
+    row(c, "newton", programs::NEWTON, Options::new(), peer, run, |kernel| {
+        kernel.compile(&x, &mut vec![0.0]).unwrap()
+    });
+}
+
+/// Times two ways to write one computation. The second is the peer.
+fn spellings(c: &mut Criterion, name: &str, texts: [(&str, &str); 2], inputs: &[Tensor]) {
+    let (mut group, jit) = (c.benchmark_group(name), Jit::new().unwrap());
+    let [first, second] = texts.map(|(contender, text)| {
+        let kernel = jit.kernel_with(text, &Options::new().parallel(false)).unwrap();
+        let mut result = kernel.eval(inputs).unwrap();
+        group.bench_function(contender, |b| b.iter(|| kernel.run(inputs, &mut result).unwrap()));
+        format!("{result:.6}")
+    });
+    assert_eq!(first, second, "the two spellings of {name} differ");
+}
+
+/// 100,000 steps of a state of two elements.
+fn small_state(c: &mut Criterion) {
+    let inputs = [
+        Tensor::new(vec![1.0, 0.0], &[2]).unwrap(),
+        Tensor::new(vec![0.9, 0.1, -0.2, 0.8], &[2, 2]).unwrap(),
+    ];
+    let texts = [("redpoll", programs::STATE_AS_VECTOR), ("scalars", programs::STATE_AS_SCALARS)];
+    spellings(c, "small_state", texts, &inputs);
+}
+
+/// A million elements, in rows of each length.
+fn argmax_of_rows(c: &mut Criterion) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let values: Vec<_> = (0..1_000_000).map(|_| rng.f32()).collect();
+    for length in [10, 50, 100, 1000] {
+        let rows = Tensor::new(values.clone(), &[values.len() / length, length]).unwrap();
+        let texts = [("redpoll", programs::ARGMAX), ("two_passes", programs::ARGMAX_IN_TWO_PASSES)];
+        spellings(c, &format!("argmax_rows_{length:04}"), texts, &[rows]);
+    }
+}
+
 fn long_programs(c: &mut Criterion) {
     for (kind, count) in ["scalars", "mixed", "tensors"]
         .into_iter()
@@ -145,6 +189,6 @@ fn long_programs(c: &mut Criterion) {
 criterion_group! {
     name = benches;
     config = Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1)).sample_size(30);
-    targets = n_body, mandelbrot, tridiagonal, rk4, long_programs
+    targets = n_body, mandelbrot, tridiagonal, rk4, newton, small_state, argmax_of_rows, long_programs
 }
 criterion_main!(benches);

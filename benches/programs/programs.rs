@@ -62,6 +62,46 @@ pub fn mandelbrot(re: &[f64], im: &[f64], image: &mut [i64]) {
     }
 }
 
+pub const NEWTON: &str = "
+    fn root(a) {
+        let mut r = a + 1
+        while r * r - a > 1e-10 { r = (r + a / r) / 2 }
+        r
+    }
+    y[i] = root(x[i])";
+
+pub fn newton(x: &[f64], y: &mut Vec<f64>) {
+    let root = |&a: &f64| {
+        let mut r = a + 1.0;
+        while r * r - a > 1e-10 {
+            r = (r + a / r) / 2.0;
+        }
+        r
+    };
+    y.clear();
+    y.extend(x.iter().map(root));
+}
+
+pub const STATE_AS_VECTOR: &str = "
+    x = start
+    for step in 0..100000 {
+        let y[i] += A[i,j] * x[j]
+        x[i] = y[i] + 1
+    }
+    x";
+
+pub const STATE_AS_SCALARS: &str = "
+    (a, b) = (start[0], start[1])
+    for step in 0..100000 {
+        (a, b) = (A[0,0] * a + A[0,1] * b + 1, A[1,0] * a + A[1,1] * b + 1)
+    }
+    [a, b]";
+
+pub const ARGMAX: &str = "(_[i], at[i]) argmax= (A[i,j], j)";
+
+pub const ARGMAX_IN_TWO_PASSES: &str =
+    "m[i] max= A[i,j]; at[i] min= if A[i,j] == m[i] { j } else { len(A, 1) }";
+
 pub const TRIDIAGONAL: &str = "
     fn thomas(below: f64[n], middle: f64[n], above: f64[n], right: f64[n]) {
         let (mut ratio, mut x) = ([0.0; n], [0.0; n])

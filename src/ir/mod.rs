@@ -19,6 +19,7 @@ pub(crate) mod interp;
 mod linear;
 #[cfg(test)]
 mod parse;
+mod part;
 mod print;
 mod product;
 mod rename;
@@ -39,6 +40,7 @@ pub(crate) use extents::Extents;
 
 pub(crate) use flatten::{Flattener, is_flat};
 pub(crate) use linear::{Affine, Linear};
+pub(crate) use part::compute_ahead;
 pub(crate) use product::MatrixProduct;
 pub(crate) use rename::Renamer;
 use smallvec::SmallVec;

@@ -231,16 +231,16 @@ impl<'a> Parser<'a> {
             }
         });
         self.program.functions[id].params = params.iter().copied().collect();
+        self.bind_params(params);
+        (self.program.functions[id].body, self.program.functions[id].laws) = (self.expr(), laws);
+    }
+
+    fn bind_params(&mut self, params: Vec<DType>) {
         for (at, dtype) in params.into_iter().enumerate() {
             let (name, param) = (format!("${at}"), self.program.param(at, dtype));
-            self.names.extend(
-                self.tokens[self.next..]
-                    .iter()
-                    .find(|token| **token == name)
-                    .map(|&token| (token, param)),
-            );
+            let token = self.tokens[self.next..].iter().find(|token| **token == name);
+            self.names.extend(token.map(|&token| (token, param)));
         }
-        (self.program.functions[id].body, self.program.functions[id].laws) = (self.expr(), laws);
     }
 
     fn routine(&mut self) {
@@ -365,6 +365,10 @@ impl<'a> Parser<'a> {
                 start: self.after("in", Self::expr),
                 end: self.after("..", Self::expr),
             });
+        }
+        if self.eat("with") {
+            let params = self.list(Self::dtype);
+            self.bind_params(params);
         }
         self.shared();
         let (mut others, mut reducer) = (Vec::new(), "");

@@ -171,6 +171,10 @@ impl Program {
         {
             write!(f, " where {}", self.extent_text(sparsity.support))?;
         }
+        if let Some(fold) = statement.fold() {
+            let params = fold.combine.iter().copied().chain(statement.bodies());
+            write!(f, " with ({})", list(params.map(|param| self.dtype(param))))?;
+        }
         let (mut lines, indent) = (String::new(), format!("{indent}    "));
         let mut texts =
             self.render(&statement.roots().collect::<Vec<_>>(), &indent, &mut lines).into_iter();

@@ -27,6 +27,12 @@ impl Program {
         }
     }
 
+    /// Whether two extents are equal in every call.
+    pub fn are_known_equal(&self, extents: [Expr; 2]) -> bool {
+        let [a, b] = extents.map(|extent| self.known(extent, 8));
+        a.is_some() && a == b
+    }
+
     pub fn known_length(&self, range: Range) -> Option<usize> {
         let [start, end] = [range.start, range.end].map(|bound| self.known(bound, 8));
         Some(end?.checked_sub(start?)?.max(0) as usize)

@@ -145,6 +145,16 @@ impl Program {
         nodes.into_iter().map(cost).sum()
     }
 
+    /// Roughly the arithmetic in expressions whose calls have not been inlined yet.
+    pub fn staged_cost(&self, roots: impl IntoIterator<Item = Expr>) -> u32 {
+        let cost = |expr| match self.as_prim(expr) {
+            Some(prim) => prim.cost(),
+            None if matches!(self.graph[expr].op, Op::Call(_) | Op::Invoke(..)) => 20,
+            None => 0,
+        };
+        self.post_order(roots).into_iter().map(cost).sum()
+    }
+
     /// Every expression that a step evaluates, leaving aside its blocks.
     pub fn step_roots(&self, step: &Step) -> Vec<Expr> {
         let shapes = |tensors: &[TensorId]| {

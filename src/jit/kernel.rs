@@ -79,7 +79,8 @@ impl Kernel {
     /// The signature of a call, with the sizes that it would gain from.
     fn signature(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
         let views: Vec<_> = (0..).map_while(|at| inputs.source(at)).map(Source::as_view).collect();
-        let sizes = self.handle.program.spec.specialising.sizes(&views);
+        let spec = &self.handle.program.spec;
+        let sizes = spec.specialising.sizes(&views, spec.source.has_loops());
         Ok(Signature { sizes, ..signature(inputs, outputs)? })
     }
 

@@ -385,6 +385,19 @@ impl Function {
         self.computed(value).expect("a `Let` defines a computed value")
     }
 
+    /// The numbers of the routines that it calls.
+    pub fn callees(&self) -> Vec<usize> {
+        let mut callees = Vec::new();
+        self.body.walk(&mut |inst| {
+            if let Inst::Step(step) = inst
+                && let Kind::Call(call) = &step.kind
+            {
+                callees.push(call.routine);
+            }
+        });
+        callees
+    }
+
     /// The values that a block uses and does not define, in the order of their first use. Constants are left out.
     pub fn free_values(&self, block: &Block) -> Vec<Value> {
         let (mut used, mut seen) = (Vec::new(), FxHashSet::from_iter(block.params.iter().copied()));

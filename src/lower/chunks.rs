@@ -47,8 +47,8 @@ impl Actions<'_> {
         nest: &Nest,
         body: impl FnOnce(&mut Self, &ChunkTotals) -> Vec<Value>,
     ) -> Vec<Value> {
-        let dtypes: Vec<_> =
-            nest.values.iter().map(|&value| self.cx.program.dtype(value)).collect();
+        let totals = nest.reduction.as_ref().map_or(&nest.values, |reduction| &reduction.combine);
+        let dtypes: Vec<_> = totals.iter().map(|&total| self.cx.program.dtype(total)).collect();
         self.with_local(8 * MAX_CHUNKS * dtypes.len(), |this, memory| {
             body(this, &ChunkTotals { memory, dtypes })
         })

@@ -132,17 +132,18 @@ impl<'a> Evaluator<'a> {
     /// The multiplication that is part of an addition to an accumulator. No other is fused: a product that
     /// is rounded in one place and not in another no longer cancels.
     fn fused_product(&self, sum: Expr) -> Option<Expr> {
-        let graph = &self.cx.program.graph;
-        self.nest.filter(|nest| {
-            nest.contracts && nest.values[..] == [sum] && graph[sum].dtype.is_float()
-        })?;
+        let (program, graph) = (self.cx.program, &self.cx.program.graph);
         let (Op::Prim(Prim::Add | Prim::Sub), &[total, term]) =
             (graph[sum].op, &graph[sum].args[..])
         else {
             return None;
         };
-        (matches!(graph[total].op, Op::Param(..)) && graph[term].op == Op::Prim(Prim::Mul))
-            .then_some(term)
+        let is_step = matches!(graph[total].op, Op::Param(..))
+            && self.nest.is_some_and(|nest| nest.has_operator && nest.values[..] == [sum]);
+        // The first step of a sum that has been written out. It rounds once either way.
+        let is_first = program.as_const(total).is_some_and(|start| start.to_bits() == 0);
+        let fuses = self.cx.schedule.contracts && graph[sum].dtype.is_float();
+        (fuses && graph[term].op == Op::Prim(Prim::Mul) && (is_first || is_step)).then_some(term)
     }
 
     /// Whether it is a sum under the minimum or maximum of a register tile, whose multipliers would idle.

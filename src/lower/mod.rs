@@ -20,44 +20,54 @@ mod sparse;
 mod task;
 mod tiles;
 
+use std::collections::btree_map::{BTreeMap, Entry};
+
 use rustc_hash::FxHashMap;
 
 use self::level::TensorLevel;
 use crate::error::Result;
 use crate::front::stage::Signature;
-use crate::ir::{IndexId, Program, TensorId};
+use crate::ir::{IndexId, Program, RoutineId, TensorId};
 use crate::limits::too_many_instructions;
-use crate::loops::{Build, Builder, Module, Role, Value, Values};
+use crate::loops::{Build, Builder, Function, Module, Role, Value, Values};
 use crate::schedule::Schedule;
 use crate::target::Target;
 
 pub(crate) fn lower(schedule: &Schedule, signature: &Signature, target: &Target) -> Result<Module> {
-    let (program, mut functions) = (&schedule.program, Vec::new());
+    let program = &schedule.program;
     let size_limit = program.caps.instructions;
     let mut room = size_limit;
-    let mut add = |name: &str, role, body: &dyn Fn(&mut Actions<'_>) -> Vec<Value>| -> Result<()> {
-        let mut b = Builder::new(name.into(), role, room);
-        let site = if role == Role::Formula { Site::Formula } else { Site::Host };
-        let cx = Context { schedule, program, target, site };
-        let results = body(&mut Actions { cx, b: &mut b, tensors: &mut Tensors::default() });
-        crate::watch::poll()?;
-        room = room
-            .checked_sub(b.function.values.len())
-            .ok_or_else(|| too_many_instructions(size_limit))?;
-        functions.push(b.finish(&results));
-        Ok(())
-    };
-    for (routine, body) in &schedule.routines {
-        let role = Role::Routine(routine.as_u32() as usize);
-        add(&program.routines[*routine].name, role, &|actions| actions.routine(*routine, body))?;
-    }
-    match &schedule.task {
+    let mut add =
+        |name: &str, role, body: &dyn Fn(&mut Actions<'_>) -> Vec<Value>| -> Result<Function> {
+            let mut b = Builder::new(name.into(), role, room);
+            let site = if role == Role::Formula { Site::Formula } else { Site::Host };
+            let cx = Context { schedule, program, target, site };
+            let results = body(&mut Actions { cx, b: &mut b, tensors: &mut Tensors::default() });
+            crate::watch::poll()?;
+            room = room
+                .checked_sub(b.function.values.len())
+                .ok_or_else(|| too_many_instructions(size_limit))?;
+            Ok(b.finish(&results))
+        };
+    let entry = match &schedule.task {
         Some((_, stack_words)) => add("entry", Role::Entry, &|actions| actions.task(*stack_words))?,
         None if signature.is_formula() => {
             add("entry", Role::Formula, &|actions| actions.formula(signature))?
         }
         None => add("entry", Role::Entry, &|actions| actions.kernel())?,
+    };
+    // A routine that is inlined everywhere gets no function.
+    let (mut pending, mut routines) = (entry.callees(), BTreeMap::new());
+    while let Some(number) = pending.pop() {
+        if let Entry::Vacant(place) = routines.entry(number) {
+            let routine = RoutineId::from_u32(number as u32);
+            let (name, body) = (&program.routines[routine].name, schedule.routine(routine));
+            let function =
+                add(name, Role::Routine(number), &|actions| actions.routine(routine, body))?;
+            pending.extend(place.insert(function).callees());
+        }
     }
+    let functions = routines.into_values().chain([entry]).collect();
     Ok(Module { functions, frame: schedule.task.as_ref().map(|task| task.0.clone()), size_limit })
 }
 

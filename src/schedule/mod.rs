@@ -10,6 +10,7 @@ mod factors;
 mod in_place;
 mod nest;
 mod order;
+mod picks;
 mod plan;
 mod registers;
 mod release;
@@ -101,6 +102,7 @@ pub(crate) fn schedule(
         actions,
         routines,
         outputs: outputs.into(),
+        contracts: freedom.regroups(crate::tensor::DType::F64),
         task,
     }
 }

@@ -6,7 +6,7 @@ use super::threads::{Sharing, sharing};
 use super::traversal::Traverser;
 use super::{
     Bound, Buffer, Collection, Loop, LoopKind, Nest, Reduction, Scan, Traversal, Write, bounds,
-    factors,
+    factors, picks,
 };
 use crate::error::Place;
 use crate::ir::transform::{Freedom, Transform};
@@ -196,10 +196,13 @@ impl<'a> Draft<'a> {
             has_copies: matches!(sharing, Sharing::IntoCopies(_)),
             is_flat: false,
             product,
-            contracts: freedom.regroups(DType::F64) && statement.fold().is_none(),
+            has_operator: statement.operator().is_some(),
             place: statement.place.clone(),
         };
         bounds::classify(program, statement, setting.extents, &mut nest);
+        if freedom.optimize {
+            picks::shorten_step(program, statement, &mut nest);
+        }
         nest.is_flat = self.is_flat
             && nest
                 .bounded_accesses(program)
@@ -283,6 +286,7 @@ impl<'a> Draft<'a> {
                 && laws.is_some_and(|laws| !laws.idempotent),
             identity,
             reorders: self.may.reorders,
+            ascending: None,
             // A float's annihilator does not win over a NaN that comes later.
             exit: laws
                 .and_then(|laws| laws.annihilators.first().copied())

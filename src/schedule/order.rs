@@ -8,7 +8,7 @@ use super::{Loop, LoopKind};
 use crate::ir::transform::Freedom;
 use crate::ir::{Identity, IndexId, IndexSet, Op, Program, Range, Statement};
 use crate::target::Target;
-use crate::target::tuning::{HEAVY_COST, REUSED_BLOCK, SHORT_AXIS, STREAMED_BLOCK};
+use crate::target::tuning::{HEAVY_COST, REUSED_BLOCK, SHORT_AXIS, SHORT_FOLD, STREAMED_BLOCK};
 
 /// What a statement's meaning allows.
 pub(super) struct Liberties {
@@ -78,7 +78,11 @@ pub(super) fn vector_choice(
     let write_weight = if fit.statement.ranges.iter().all(is_written) { 3 } else { 1 };
     candidates.min_by_key(|&index| {
         let strided = reads.iter().filter(|read| read.stride(index) == Stride::Other).count();
-        8 * usize::from(fit.stub(index).is_some())
+        let range = fit.statement.range(index);
+        let is_short_fold = fit.statement.fold().is_some()
+            && !is_written(&range)
+            && fit.program.known_length(range).is_some_and(|length| length <= SHORT_FOLD);
+        8 * usize::from(fit.stub(index).is_some() || is_short_fold)
             + 2 * strided
             + write_weight * usize::from(write.stride(index) == Stride::Other)
     })

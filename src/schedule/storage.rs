@@ -6,12 +6,12 @@
 use rustc_hash::FxHashSet;
 
 use super::buffers::Buffers;
-use super::in_place::{compute_ahead, overwritable};
+use super::in_place::overwritable;
 use crate::error::Place;
 use crate::ir::dependence::Scalars;
 use crate::ir::{
     Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Output, Program,
-    RoutineId, Statement, Step, TensorId, each_step,
+    RoutineId, Statement, Step, TensorId, compute_ahead, each_step,
 };
 use crate::schedule::Buffer;
 use crate::tensor::{Key, Passing, TensorType};

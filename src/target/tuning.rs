@@ -24,8 +24,13 @@ pub(crate) const RECOMPUTED_COST: u32 = 12;
 pub(crate) const RAISED_POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
 /// A loop is not raised if more pairs of accesses than this would need the dependence test.
 pub(crate) const MAX_TESTED_PAIRS: usize = 1024;
-/// A tensor of constant shape with at most this many elements is filled without a loop.
+/// A tensor of constant shape with at most this many elements is filled without a loop, or taken apart
+/// into scalars. More would not fit the registers.
 pub(crate) const FEW_ELEMENTS: usize = 16;
+/// A statement on such tensors is written out up to this cost, which takes in a product of 4 × 4 matrices.
+pub(crate) const SCALARISED_COST: u32 = 256;
+/// What that may add to one function in all, which bounds the time to compile it.
+pub(crate) const SCALARISED_GROWTH: usize = 8192;
 
 // The order of contractions. Extents are not known, so a cost is an order of magnitude.
 
@@ -44,6 +49,8 @@ pub(crate) const LEAST_PRODUCT_WORK: i64 = 1 << 18;
 
 /// An axis that is known to be no longer than this is not worth sharing out or cutting into tiles.
 pub(crate) const SHORT_AXIS: usize = 64;
+/// Joining the lanes of a fold costs as much as this many steps that gather across its rows.
+pub(crate) const SHORT_FOLD: usize = 64;
 /// Steps of a reduction between two visits to the result, when the operands are reused...
 pub(crate) const REUSED_BLOCK: i64 = 256;
 /// ...and when they stream from memory, where each step is one more stream to prefetch.
@@ -54,7 +61,7 @@ pub(crate) const HEAVY_COST: u32 = 24;
 pub(crate) const MAX_GROUP: usize = 24;
 /// The elements of a row of vectors that is long enough to stream from memory.
 pub(crate) const STREAMED_ROW: i64 = 256;
-/// Shares and tiles have a multiple of this many rows, which keeps register tiles whole.
+/// Chunks and tiles have a multiple of this many rows, which keeps register tiles whole.
 pub(crate) const ROW_GRAIN: i64 = 4;
 
 // Vectors and unrolling.
@@ -71,7 +78,7 @@ pub(crate) const SHORT_LOOP_COST: usize = 32;
 pub(crate) const LIGHT_TAIL_COST: u32 = 40;
 /// An arm up to this cost runs whether or not a lane wants it, since asking would take as long.
 pub(crate) const UNGUARDED_COST: u32 = 12;
-/// The vectors that go through a masked loop together. One alone would wait for its own results.
+/// The vectors that go through a masked loop together, if their values fit the registers. One alone would wait for its own results.
 pub(crate) const MASKED_COPIES: usize = 2;
 /// From this many vectors, a map repays a partial first one that aligns its stores.
 pub(crate) const ALIGNED_VECTORS: usize = 32;

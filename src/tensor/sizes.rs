@@ -1,6 +1,7 @@
 //! The extents and strides that a kernel is specialised on.
 
 use super::View;
+use crate::target::tuning::FEW_ELEMENTS;
 
 /// An axis up to this long gains from loops that are unrolled to fit it.
 const SMALL: usize = 64;
@@ -11,7 +12,7 @@ const LARGE: usize = 4096;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Specialising {
     Never,
-    /// For the small ones of a large call. Once those change, one kernel serves all.
+    /// For the small ones of a call that may be long. Once those change, one kernel serves all.
     #[default]
     Once,
     Always,
@@ -32,11 +33,14 @@ pub(crate) struct Size {
 }
 
 impl Specialising {
-    pub fn sizes(self, inputs: &[View<'_>]) -> Vec<Size> {
-        let stored =
-            |view: &View<'_>| view.sparse.as_ref().map_or(view.values.len(), |own| own.words[0]);
+    /// A program that `has_loops` may run for long on few elements, which it can keep in registers.
+    pub fn sizes(self, inputs: &[View<'_>], has_loops: bool) -> Vec<Size> {
+        let stored = |view: &View<'_>| {
+            view.sparse.as_ref().map_or(view.values.len(), |parts| parts.words[0])
+        };
         let extents = match self {
             Specialising::Once if inputs.iter().any(|view| stored(view) >= LARGE) => 1..=SMALL,
+            Specialising::Once if has_loops => 1..=FEW_ELEMENTS,
             Specialising::Always => 0..=usize::MAX,
             _ => return Vec::new(),
         };

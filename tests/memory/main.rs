@@ -340,3 +340,31 @@ fn tasks_leak_nothing() {
     let [_, second, third] = [round(), round(), round()];
     assert_eq!(second, third);
 }
+
+/// Updates that read their own table `F`, which starts as the input `A`.
+const SELF_UPDATES: [&str; 3] = [
+    "for t in 1..len(F) { F[t,j] += F[t-1,l] * A[l,j] * 1e-3 }",
+    "for r in 0..len(F) {
+        for c in 0..r { F[r,c] -= F[r,k] * F[k,c] for k in 0..c; F[r,c] /= F[c,c] }
+        F[r,c] -= F[r,k] * F[k,c] for c in r..len(F), k in 0..r
+    }",
+    "fn mix(a, b) = 0.5 * a + sin(b); for r in 1..len(F) { F[r,0] mix= F[r-1,k] }",
+];
+
+#[test]
+fn an_update_that_reads_its_table_does_not_copy_it() {
+    let (jit, n) = (Jit::new().unwrap(), 70);
+    let values =
+        (0..n * n).map(|at| if at % (n + 1) == 0 { n as f64 } else { (at % 7) as f64 / 7.0 });
+    let a = Tensor::new(values.collect::<Vec<_>>(), &[n, n]).unwrap();
+    for update in SELF_UPDATES {
+        let kernel = jit.kernel(&format!("F = A\n{update}\ns += F[i,j]")).unwrap();
+        // The table itself, and no row beside it.
+        assert!(peak(&kernel, &a) < 8 * n * (n + 1), "{update}");
+        let gradient = kernel.grad(["A"]).unwrap();
+        let loops = gradient.show(redpoll::Stage::Loops, &a, &mut Tensor::default()).unwrap();
+        let is_whole_table =
+            |line: &&str| line.contains("f64[len(A.0, 0), len(A.0, 1)] in scratch");
+        assert!(loops.lines().filter(is_whole_table).all(|line| !line.starts_with(' ')), "{loops}");
+    }
+}

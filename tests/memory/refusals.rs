@@ -51,7 +51,7 @@ fn explosions() -> [(isize, String); 7] {
         (16, format!("{}|v| exp(sin(v) * v){}(x[0])", "grad(".repeat(40), ")".repeat(40))),
         // These have few expressions and many instructions: in one function, and in many.
         (24, format!("let f = |v| sin(v)\n{}f(x[0])", twice(14))),
-        (24, format!("{nests}\n{}f(x)", twice(10))),
+        (32, format!("{nests}\n{}f(x)", twice(10))),
     ]
 }
 

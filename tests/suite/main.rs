@@ -14,6 +14,7 @@ mod language;
 mod programs;
 mod shapes;
 mod sparse;
+mod statements;
 mod support;
 mod tasks;
 mod threads;

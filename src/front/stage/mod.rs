@@ -59,6 +59,13 @@ pub(crate) struct Source {
     pub names: Names,
 }
 
+impl Source {
+    /// Whether it has a `for` or `while` loop, leaving aside those of the world's operators.
+    pub fn has_loops(&self) -> bool {
+        self.names.has_loops || self.script.functions.iter().any(|function| function.has_loops)
+    }
+}
+
 /// What is fixed when a kernel is made, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Pins {

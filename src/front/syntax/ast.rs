@@ -71,6 +71,7 @@ pub(crate) struct FnDef {
     /// For each variable that a closure copies, its slot outside and its slot inside.
     pub captures: Vec<[Slot; 2]>,
     pub slots: usize,
+    pub has_loops: bool,
     /// Whether its attributes have passed their trial.
     pub is_tried: AtomicBool,
 }
@@ -354,6 +355,7 @@ impl FnDef {
             result: Type::Any,
             body,
             captures: Vec::new(),
+            has_loops: false,
             slots: 0,
             is_tried: AtomicBool::new(false),
         }

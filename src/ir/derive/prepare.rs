@@ -95,11 +95,18 @@ impl<'a> Deriver<'a> {
         Ok(())
     }
 
-    /// Whatever this changes, it declares a tensor for.
+    /// Whatever this changes so that it needs another look, it declares a tensor for.
     fn simplify(&mut self, step: Step) -> Result<()> {
         match step {
-            Step::Define(statement) if let Some(depth) = self.serial_depth(&statement)? => {
-                return self.serialise(statement, depth);
+            Step::Define(mut statement) => {
+                self.subtract_as_sum(&mut statement)?;
+                return match self.serial_depth(&statement)? {
+                    Some(depth) => self.serialise(statement, depth),
+                    None => {
+                        self.steps.push(Step::Define(statement));
+                        Ok(())
+                    }
+                };
             }
             Step::Call(Call { callee: Callee::Library(kind), place, .. }) => {
                 return Err(self.no_rule(kind.name(), &place));

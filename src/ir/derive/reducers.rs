@@ -75,6 +75,20 @@ impl Deriver<'_> {
         })
     }
 
+    /// Makes `-=` a sum of negated terms, whose derivative has a closed form.
+    pub(super) fn subtract_as_sum(&mut self, statement: &mut Statement) -> Result<()> {
+        let is_plain = |&reducer: &FunctionId| {
+            self.ir().function_prim(reducer) == Some(Prim::Sub)
+                && !self.rules.has_custom_rule(reducer)
+        };
+        let dtype = self.dtype_of(statement.tensor);
+        if dtype.is_float() && statement.operator().is_some_and(|reducer| is_plain(&reducer)) {
+            statement.body = self.arithmetic(Arithmetic::Neg, &[statement.body])?;
+            statement.reducer = self.sum_reducer(dtype)?;
+        }
+        Ok(())
+    }
+
     fn fold_reduction(&mut self, statement: &Statement, fold: &Fold) -> Result<Reduction> {
         let (&[total], true) = (&fold.combine[..], fold.is_scan) else {
             return Ok(Reduction::Serial);

@@ -8,7 +8,7 @@ use super::reducers::Reduction;
 use crate::error::Result;
 use crate::ir::{
     Args, Base, Branch, Expr, Op, Output, Range, Reducer, Renamer, RoutineId, Statement, Step,
-    TensorId,
+    TensorId, compute_ahead,
 };
 use crate::world::Prim;
 
@@ -48,7 +48,16 @@ impl Deriver<'_> {
     }
 
     /// Emits loops over the first `depth` ranges.
-    pub(super) fn serialise(&mut self, statement: Statement, depth: usize) -> Result<()> {
+    pub(super) fn serialise(&mut self, mut statement: Statement, depth: usize) -> Result<()> {
+        // Loops that read the old tensor while they update the new one would need a copy of it all.
+        let reads_base = matches!(statement.base, Base::Tensor(base) if self.ir().tensors_in(statement.roots()).contains(&base));
+        if reads_base && !statement.ranges.is_empty() && !statement.target.is_empty() {
+            let extents = self.extents.clone();
+            if let Some(parts) = compute_ahead(self.edit(), &mut statement, &extents) {
+                self.steps.extend(parts.into_iter().chain([statement]).map(Step::Define));
+                return Ok(());
+            }
+        }
         let outer = std::mem::replace(&mut self.place, statement.place.clone());
         let start = |output: Output| match output.base {
             Base::Tensor(base) => base,

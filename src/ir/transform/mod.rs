@@ -9,6 +9,7 @@ mod pack;
 mod prune;
 mod raise;
 mod regroup;
+mod scalarise;
 mod sparse;
 
 pub(crate) use raise::raise_loops;
@@ -39,6 +40,8 @@ pub enum Transform {
     Pack,
     /// Runs statements together, tile by tile.
     Tile,
+    /// Takes the small tensors of loops apart into scalars.
+    Scalarise,
 }
 
 /// What the compiler may do to a program.
@@ -107,6 +110,7 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     const PASSES: &[(Pass, Option<Transform>)] = &[
         (prune::run, Some(Transform::Prune)),
         (raise::run, Some(Transform::Raise)),
+        (scalarise::run, Some(Transform::Scalarise)),
         (cancel::run, Some(Transform::Cancel)),
         (regroup::run, Some(Transform::Regroup)),
         (factor::run, Some(Transform::Factor)),

@@ -180,7 +180,14 @@ pub(crate) trait Build: Sized {
         let mut joined =
             b.step(Kind::If(likelihood), &[test], vec![then, otherwise], &types).into_iter();
         let result = |(a, b)| if a == b { a } else { joined.next().expect("it has a result") };
-        let mut results: Vec<_> = pairs.into_iter().map(result).collect();
+        let mut results: Vec<_> = pairs.iter().copied().map(result).collect();
+        for (&result, (then, otherwise)) in
+            results.iter().zip(pairs).filter(|(_, pair)| pair.0 != pair.1)
+        {
+            if let Some(arms) = b.function.constant(then).zip(b.function.constant(otherwise)) {
+                b.choices.insert(result, (test, arms.into()));
+            }
+        }
         b.variables = results.split_off(results.len() - variables.len());
         results
     }

@@ -60,6 +60,8 @@ pub(crate) struct Builder {
     scopes: Vec<Scope>,
     known: FxHashMap<Known, Value>,
     constants: FxHashMap<Scalar, Value>,
+    /// The results of branches whose arms both give a constant, each with the test and those constants.
+    choices: FxHashMap<Value, (Value, [Scalar; 2])>,
     /// How many values the function may have.
     room: usize,
 }
@@ -81,6 +83,7 @@ impl Builder {
             scopes: vec![Scope::default()],
             known: FxHashMap::default(),
             constants: FxHashMap::default(),
+            choices: FxHashMap::default(),
             room,
         }
     }
@@ -189,6 +192,17 @@ impl Builder {
     fn folded(&mut self, op: Op, dtype: DType, args: &[Value]) -> Option<Value> {
         let constant = |at: usize| self.function.constant(args[at]);
         match op {
+            // The way in which an iteration has ended is such a choice.
+            Op::Prim(prim)
+                if dtype == DType::Bool
+                    && let &[choice, other] = args
+                    && let Some(&(test, arms)) = self.choices.get(&choice) =>
+            {
+                let other = self.function.constant(other)?;
+                let [then, otherwise] =
+                    arms.map(|arm| prim.eval(&[arm, other]).ok().map(|holds| self.constant(holds)));
+                Some(self.select(test, then?, otherwise?))
+            }
             Op::Prim(prim) if !self.ty(args[0]).dtype.is_float() => {
                 let last = args.len() - 1;
                 match prim
@@ -202,9 +216,20 @@ impl Builder {
             Op::Cast => constant(0).map(|value| self.constant(value.cast(dtype))),
             Op::Select => match (self.integer(args[0]), constant(1), constant(2)) {
                 (Some(test), ..) => Some(args[if test == 0 { 2 } else { 1 }]),
+                (_, Some(Scalar::Bool(false)), Some(Scalar::Bool(true))) => Some(self.not(args[0])),
                 (_, _, Some(Scalar::Bool(false))) => Some(self.and(args[0], args[1])),
                 (_, Some(Scalar::Bool(true)), _) => Some(self.or(args[0], args[2])),
-                _ => (args[1] == args[2]).then_some(args[1]),
+                _ if args[1] == args[2] => Some(args[1]),
+                // Under two masks, a value changes only where both hold.
+                _ => match self.function.computed(args[1])? {
+                    (Op::Select, &[inner, new, old])
+                        if old == args[2] && self.ty(inner).is_vector() =>
+                    {
+                        let both = self.and(args[0], inner);
+                        Some(self.select(both, new, old))
+                    }
+                    _ => None,
+                },
             },
             _ => None,
         }

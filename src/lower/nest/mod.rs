@@ -7,6 +7,7 @@ mod blocks;
 mod counted;
 mod edges;
 mod flat;
+mod picks;
 mod poll;
 mod scan;
 
@@ -33,6 +34,8 @@ pub(super) struct NestLowering<'a> {
     pub ranges: Ranges,
     pub sparse: SparseState,
     start: Start,
+    /// That of the loops that are being lowered.
+    reduction: Option<&'a Reduction>,
     has_vectors: bool,
     /// Whether the result is stored around the caches, if it ever may be.
     streams: Option<Value>,
@@ -81,6 +84,7 @@ impl<'a> NestLowering<'a> {
             ranges,
             sparse,
             start,
+            reduction: nest.reduction.as_ref(),
             has_vectors,
             streams: None,
             prefetches: None,
@@ -103,7 +107,7 @@ impl<'a> NestLowering<'a> {
     }
 
     pub fn reduction(&self) -> &'a Reduction {
-        self.nest.reduction.as_ref().expect("only a reduction has totals")
+        self.reduction.expect("only a reduction has totals")
     }
 
     /// The loop that `front` is about to enter.
@@ -287,7 +291,7 @@ impl<'a> NestLowering<'a> {
 
     fn reduce(
         &mut self,
-        reduction: &Reduction,
+        reduction: &'a Reduction,
         front: &Front,
         slot: Option<&Address>,
     ) -> Vec<Value> {
@@ -304,13 +308,17 @@ impl<'a> NestLowering<'a> {
         let is_partial = matches!(self.start, Start::Identity);
         if !(is_partial
             || reduction.factor.is_some()
+            || reduction.ascending.is_some()
             || reduction.is_blocked && front.is_first_block.is_some())
         {
             let starts = starts(self);
             return self.fold(front, &starts);
         }
         let identities = self.identities();
-        let mut partials = self.fold(front, &identities);
+        let mut partials = match &reduction.ascending {
+            Some(ascending) => self.pick(ascending, front),
+            None => self.fold(front, &identities),
+        };
         if is_partial {
             return partials;
         }
@@ -319,7 +327,11 @@ impl<'a> NestLowering<'a> {
             partials[0] = self.b.mul(partials[0], factor);
         }
         let starts = starts(self);
-        self.combine(&starts, &partials)
+        if starts == identities && reduction.ascending.is_some() {
+            partials
+        } else {
+            self.combine(&starts, &partials)
+        }
     }
 
     pub fn identities(&mut self) -> Vec<Value> {

@@ -8,7 +8,9 @@ mod print;
 mod races;
 mod traversal;
 
-pub(crate) use nest::{Bound, Bounds, Gap, Loop, LoopKind, Nest, Reduction, Scan, Stretch, Write};
+pub(crate) use nest::{
+    Ascending, Bound, Bounds, Gap, Loop, LoopKind, Nest, Reduction, Scan, Stretch, Write,
+};
 use rustc_hash::FxHashMap;
 pub(crate) use traversal::{Collection, IteratorId, LevelIterator, Traversal, Writes};
 
@@ -26,6 +28,8 @@ pub(crate) struct Schedule {
     /// In order of their numbers.
     pub routines: Vec<(RoutineId, Body)>,
     /// The keys of the call's outputs.
+    /// Whether a product may be fused with the addition that takes it into a sum.
+    pub contracts: bool,
     pub outputs: Vec<Key>,
     /// For a task, whose actions are all segments: its frame, and the words that it needs on the stack.
     pub task: Option<(std::sync::Arc<Layout>, usize)>,

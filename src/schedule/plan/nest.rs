@@ -40,8 +40,8 @@ pub(crate) struct Nest {
     pub is_flat: bool,
     /// Set if the library's matrix product can stand in for the loops.
     pub product: Option<MatrixProduct>,
-    /// Whether a multiplication and an addition may be fused.
-    pub contracts: bool,
+    /// Whether its reducer is an operator, and no fold.
+    pub has_operator: bool,
     /// Roughly the instructions for one point.
     pub cost: u32,
     pub place: Place,
@@ -69,6 +69,14 @@ pub(crate) struct Reduction {
     pub reorders: bool,
     /// A value that its one total never leaves, so that the loops may end there.
     pub exit: Option<Scalar>,
+    pub ascending: Option<Box<Ascending>>,
+}
+
+/// An `argmin` or `argmax` over one loop, along which the positions ascend. The nest's values ignore ties.
+pub(crate) struct Ascending {
+    pub position: Expr,
+    /// The reduction inside the loop, whose values may have a wider type.
+    pub inner: Reduction,
 }
 
 pub(crate) struct Scan {

@@ -634,11 +634,76 @@ impl Writer {
         })
     }
 
+    /// A statement over `i` and `j`, whose inner range may depend on the outer index.
+    fn nested_statement(
+        &mut self,
+        scope: &mut Scope,
+        inner: &Scope,
+        [name, i, j]: [&str; 3],
+    ) -> Option<String> {
+        let bounds = self.pick(&[
+            "0..len(x)",
+            "0..len(x)",
+            "0..I",
+            "I..len(x)",
+            "I / 2..=I",
+            "(x[I] as i64 & 3)..len(x)",
+        ]);
+        let ranges = format!("for {i} in 0..len(x), {j} in {}", bounds.replace('I', i));
+        let (matrix, int, float) =
+            (self.named(scope, Matrix)?, self.value(inner, Int, 1), self.value(inner, Float, 1));
+        let (text, kind) = match self.rng.u8(..6) {
+            0 => {
+                (format!("let mut {name}[{i}] += {matrix}[{i}, {j}] as i64 * {int} {ranges}"), Ints)
+            }
+            1 => (
+                format!(
+                    "let mut {name}[{i}] = x[{i}]; {name}[{j}] max= {matrix}[{i}, {j}] + {float} {ranges}"
+                ),
+                Floats,
+            ),
+            2 => {
+                let (reducer, element) =
+                    (self.pick(&["argmin", "argmax"]), format!("{matrix}[{i}, {j}]"));
+                let element =
+                    if self.rng.bool() { element } else { format!("{element} + {float}") };
+                (
+                    format!("let (_[{i}], mut {name}[{i}]) {reducer}= ({element}, {j}) {ranges}"),
+                    Ints,
+                )
+            }
+            3 => {
+                let (reducer, axis) = (self.pick(&["max", "min"]), self.pick(&[i, j]));
+                (
+                    format!("let mut {name}[{i}, {j}] {reducer}= {matrix}[{i}, {j}] scan {axis}"),
+                    Matrix,
+                )
+            }
+            _ => {
+                // An update of a row, a column or a triangle, from other elements of its own table.
+                let table = self
+                    .variable(scope, |variable| variable.is_mutable && variable.kind == Matrix)?
+                    .name;
+                let row = self.value(scope, Position, 0);
+                let mut element =
+                    || format!("{table}[{}, {}]", self.pick(&[i, j, &row]), self.pick(&[i, j]));
+                let (target, source) = (element(), element());
+                return Some(format!("{target} max= ({source} + {float}) % 8 {ranges}"));
+            }
+        };
+        scope.variables.push(Variable { name: name.into(), kind, is_mutable: true });
+        Some(text)
+    }
+
     fn index_statement(&mut self, scope: &mut Scope) -> Option<String> {
         let (name, i, j) = (self.name("v"), self.name("i"), self.name("j"));
         let (inner, all) =
             (scope.sealed(LENGTH).with(&i, Position), format!("for {i} in 0..len(x)"));
-        let (text, kind) = match self.rng.u8(..8) {
+        let (text, kind) = match self.rng.u8(..12) {
+            6..=9 if scope.affords(LENGTH * LENGTH) => {
+                let inner = inner.inner(LENGTH).with(&j, Position);
+                return self.nested_statement(scope, &inner, [&name, &i, &j]);
+            }
             0 => (format!("let mut {name}[{i}] = {} {all}", self.value(&inner, Int, 3)), Ints),
             1 => (
                 format!(

@@ -30,6 +30,7 @@ pub(crate) struct Names {
     pub last: Vec<Name>,
     /// Whether those are a final expression, and not just what is assigned last.
     pub has_value: bool,
+    pub has_loops: bool,
     /// The indices of all its statements.
     pub indices: Vec<Name>,
     /// Where an argument or a constant of each name goes.
@@ -162,6 +163,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn function(&mut self, function: &mut FnDef) -> Result<()> {
+        let outside = std::mem::take(&mut self.names.has_loops);
         self.scopes.enter(Some(function.name.name.clone()));
         let mut seen = Vec::new();
         function
@@ -178,6 +180,8 @@ impl<'a> Resolver<'a> {
         self.scopes.release(mark);
         self.term(&mut function.body)?;
         (function.slots, function.captures) = self.scopes.leave()?;
+        function.has_loops = self.names.has_loops;
+        self.names.has_loops |= outside;
         Ok(())
     }
 
@@ -260,7 +264,8 @@ impl<'a> Resolver<'a> {
 
     fn visit(&mut self, Term { kind, place }: &mut Term) -> Result<()> {
         match kind {
-            TermKind::Literal(..) | TermKind::Operator(_) | TermKind::Unit(_) => {}
+            TermKind::Literal(..) | TermKind::Operator(_) => {}
+            TermKind::Unit(unit) => self.names.has_loops |= unit.entry.has_loops,
             TermKind::Variable(local) => match self.scopes.find(&local.name) {
                 Some(slot) => local.slot = slot,
                 None if self.siblings.binary_search(&local.name).is_ok() => {
@@ -366,6 +371,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn repeated(&mut self, body: &mut LoopBody) -> Result<()> {
+        self.names.has_loops = true;
         let outer = self.scopes.enter_loop();
         self.perhaps(|resolver| resolver.term(&mut body.term))?;
         body.assigned = self.scopes.leave_loop(outer);

@@ -9,7 +9,7 @@ mod raiser;
 mod replace;
 
 use self::raiser::Raiser;
-use self::replace::replace;
+use self::replace::{is_fallback, replace};
 use super::{Freedom, each_body};
 use crate::error::Result;
 use crate::ir::{Expr, Flattener, Loop, Op, Program, Step};
@@ -36,7 +36,9 @@ pub(crate) fn raise_loops(
         return;
     }
     for mut step in std::mem::take(steps) {
-        if let Step::Loop(own) = &mut step {
+        if let Step::Loop(own) = &mut step
+            && !is_fallback(program, own)
+        {
             count(program, own);
             if let Some(raised) = Raiser::new(program, freedom).raise(own, None) {
                 replace(program, own.clone(), raised, is_repeated, steps);

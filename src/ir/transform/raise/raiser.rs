@@ -12,7 +12,6 @@ use crate::ir::{
 };
 use crate::target::tuning::MAX_TESTED_PAIRS;
 use crate::tensor::DType;
-use crate::world::Prim;
 
 /// One statement that a loop stands for. It updates what the one before it in its chain gave.
 #[derive(Clone)]
@@ -121,6 +120,8 @@ impl<'a> Raiser<'a> {
             match step {
                 _ if is_flat(self.program, step) => self.flattener.step(self.program, step).ok()?,
                 Step::Define(statement) => updates.extend(self.statement(statement)?),
+                Step::Require(requirement) if self.program.are_known_equal(requirement.extents) => {
+                }
                 Step::Branch(branch) => updates.push(self.branch(branch)?),
                 Step::Loop(inner) => {
                     let mut inner = inner.clone();
@@ -336,22 +337,9 @@ impl<'a> Raiser<'a> {
                 && program.output_indices(statement).is_some()
         };
         let bodies = || updates.iter().map(|update| update.statement.body);
-        let weight = |nodes: Vec<Expr>| -> u32 {
-            let cost = |expr| {
-                program.as_prim(expr).map_or(
-                    if matches!(program.graph[expr].op, Op::Call(_) | Op::Invoke(..)) {
-                        20
-                    } else {
-                        0
-                    },
-                    Prim::cost,
-                )
-            };
-            nodes.into_iter().map(cost).sum()
-        };
-        let apart: u32 = bodies().map(|body| weight(program.post_order([body]))).sum();
+        let apart: u32 = bodies().map(|body| program.staged_cost([body])).sum();
         !updates.is_empty()
             && updates.iter().all(is_regular)
-            && 2 * apart <= 3 * weight(program.post_order(bodies())) + 8
+            && 2 * apart <= 3 * program.staged_cost(bodies()) + 8
     }
 }

@@ -100,6 +100,12 @@ pub(super) fn replace(
     ]);
 }
 
+/// Whether a loop is one that [`replace`] has left, to run where its statements have not.
+pub(super) fn is_fallback(program: &Program, each: &Loop) -> bool {
+    let start = &program.graph[each.range[0]];
+    start.op == Op::If && start.args[1] == each.range[1]
+}
+
 /// Whether the number of points is among [`RAISED_POINTS`], and every bound is one that a range may have.
 fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Expr {
     let float = |program: &mut Program, value: f64| program.constant(Scalar::F64(value));

@@ -21,8 +21,8 @@ pub(super) struct Survey {
     /// Some access or check could not take the mask of a tail as it is.
     pub resists_masks: bool,
     pub has_loops: bool,
-    /// It has a loop that the lanes leave at different times.
-    pub has_masked_loops: bool,
+    /// The most vectors that a loop carries, of those loops that the lanes leave at different times.
+    pub masked_vectors: Option<usize>,
 }
 
 struct Surveyor<'a> {
@@ -134,7 +134,10 @@ impl Surveyor<'_> {
             }
             Kind::While(_) => {
                 (steps, survey.has_loops) = (USUAL_STEPS, true);
-                survey.has_masked_loops |= shapes.varies(&step.controls());
+                let vectors =
+                    step.blocks[0].params.iter().filter(|&&param| shapes.varies(&[param])).count();
+                survey.masked_vectors =
+                    survey.masked_vectors.max(shapes.varies(&step.controls()).then_some(vectors));
             }
             Kind::Store(access, _) => {
                 survey.resists_masks |=

@@ -62,11 +62,14 @@ impl Expander<'_> {
     /// A scalar if the value is the same in all lanes, and otherwise a vector.
     pub(super) fn operand(&mut self, value: Value, point: Point) -> Value {
         let form = self.form(value, point);
-        let first = self.settled(form);
-        let Some(step) = self.shape(value).and_then(|shape| shape.step) else { return first };
+        let Some(step) = self.shape(value).and_then(|shape| shape.step) else {
+            return self.settled(form);
+        };
         let steps =
             self.b.emit(Op::Iota(step), Type { dtype: DType::I64, lanes: self.lane_count() }, &[]);
-        self.b.add(first, steps)
+        // The copies share all but their offsets.
+        let lanes = self.b.add(form.value, steps);
+        self.b.offset(lanes, form.offset)
     }
 
     fn scalar_operation(&mut self, value: Value, forms: &[Form]) -> Form {

@@ -36,7 +36,10 @@ impl<'a> Expander<'a> {
             Carry::Scan => 1,
             // Scalar code gains from copies only where they break a chain of additions.
             Carry::Nothing if count == 1 && !survey.has_loops => 1,
-            _ if count > 1 && survey.has_masked_loops => MASKED_COPIES,
+            // Each copy has a mask beside them.
+            _ if let Some(vectors) = survey.masked_vectors.filter(|_| count > 1) => {
+                (self.target.accumulators() / (vectors + 1)).clamp(1, MASKED_COPIES)
+            }
             _ => vector.copies.min(MAX_COPIES - 1),
         };
         // Each further accumulator must be combined with the others, so it should have a few steps of its own.
