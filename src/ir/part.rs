@@ -1,6 +1,7 @@
 //! Splits an update into the new values of the part that it changes, and their copy into place.
 
 use super::{Args, Base, Extents, Op, Program, Range, Statement};
+use crate::tensor::DType;
 use crate::world::Prim;
 
 /// Computes the part of a tensor that a statement updates in a tensor of its own, so that reading what it
@@ -13,60 +14,66 @@ pub(crate) fn compute_ahead(
 ) -> Option<Vec<Statement>> {
     let (Base::Tensor(base), None) = (statement.base, statement.fold()) else { return None };
     let outputs = program.output_indices(statement)?;
-    let (kept, reduced): (Vec<Range>, Vec<_>) =
+    let (mut ranges, reduced): (Vec<Range>, Vec<_>) =
         statement.ranges.iter().partition(|range| outputs.contains(&range.index));
+    let has_gaps = statement.sparsity.as_ref().is_some_and(|sparsity| !sparsity.gaps.is_empty());
     let is_whole = program.plain_target(statement, extents).is_some();
-    (!is_whole
-        && program.is_box(statement)
-        && statement.sparsity.as_ref().is_none_or(|sparsity| sparsity.gaps.is_empty()))
-    .then_some(())?;
-    let (zero, place, mut shape, mut at) =
-        (program.int(0), statement.place.clone(), Args::new(), Args::new());
-    for range in &kept {
-        let index = program.index(range.index);
-        let [length, position] =
-            [range.end, index].map(|value| program.prim(Prim::Sub, &[value, range.start]));
-        shape.push(program.at_least_zero(length));
-        at.push(if range.start == zero { index } else { position });
-    }
-    let dtype = program.tensors[base].ty.dtype;
+    let has_value = statement.reducer.is_some() || !ranges.is_empty();
+    (has_value && !is_whole && !has_gaps && program.is_box(statement)).then_some(())?;
+
+    let (dtype, place) = (program.tensors[base].ty.dtype, statement.place.clone());
+    let (shape, at) = box_of(program, &ranges);
     let [start, part] = [(); 2].map(|()| program.temporary("part".into(), dtype, shape.clone()));
+    let (zero, old) = (program.zero(dtype), program.add(Op::Read(base), &statement.target, &place));
     // Where a reduced range is empty, nothing is touched, and the target need not be in range.
-    let mut ranges = kept;
-    for Range { index, start, end } in reduced {
-        let (one, is_filled) = (program.int(1), program.prim(Prim::Lt, &[start, end]));
-        ranges.push(Range {
-            index,
-            start: zero,
-            end: program.fold(Op::If, &[is_filled, one, zero], &place),
-        });
+    let mut is_touched = program.truth(true);
+    for range in &reduced {
+        let is_filled = program.prim(Prim::Lt, &[range.start, range.end]);
+        is_touched = program.both(is_touched, is_filled);
     }
-    let (blank, old) =
-        (Base::Fill(program.zero(dtype)), program.add(Op::Read(base), &statement.target, &place));
     let copy = Statement {
         tensor: start,
-        base: blank,
-        ranges,
+        base: Base::Fill(zero),
+        ranges: ranges.clone(),
         target: at.clone(),
         reducer: None,
-        body: old,
+        body: program.fold(Op::If, &[is_touched, old, zero], &place),
         sparsity: None,
         place,
     };
-    let is_blank = statement.reducer.is_none() && statement.sparsity.is_none();
+    let needs_start = statement.reducer.is_some() || statement.sparsity.is_some();
     let update = Statement {
         tensor: part,
-        base: if is_blank { blank } else { Base::Tensor(start) },
+        base: if needs_start { Base::Tensor(start) } else { copy.base },
         target: at.clone(),
         ..statement.clone()
     };
-    let body = program.add(Op::Read(part), &at, &copy.place);
+    if let Some(&Range { index, .. }) = reduced.first() {
+        let (start, end) = (program.int(0), program.cast(is_touched, DType::I64));
+        ranges.push(Range { index, start, end });
+    }
+    let (body, target) = (program.add(Op::Read(part), &at, &copy.place), statement.target.clone());
     *statement = Statement {
         tensor: statement.tensor,
         base: statement.base,
-        target: statement.target.clone(),
+        ranges,
+        target,
         body,
         ..copy.clone()
     };
-    Some(if is_blank { vec![update] } else { vec![copy, update] })
+    Some(if needs_start { vec![copy, update] } else { vec![update] })
+}
+
+/// The shape of a tensor with an element for each point of some ranges, and the subscripts of a point in it.
+fn box_of(program: &mut Program, ranges: &[Range]) -> (Args, Args) {
+    let axis = |range: &Range| {
+        let index = program.index(range.index);
+        let [length, position] =
+            [range.end, index].map(|value| program.prim(Prim::Sub, &[value, range.start]));
+        (
+            program.at_least_zero(length),
+            if program.as_int(range.start) == Some(0) { index } else { position },
+        )
+    };
+    ranges.iter().map(axis).unzip()
 }

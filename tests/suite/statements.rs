@@ -34,12 +34,13 @@ fn triangles_and_bands() {
     let (jit, mut rng) = (Jit::new().unwrap(), Rng::with_seed(1));
     for (bounds, range) in cases {
         let both = format!("for i in 0..len(x), j in {bounds}");
-let [rows, columns, total] = [
-format!("y[i] += A[i,j] * x[j] for j in {bounds}"),
-format!("y = 0 * x; y[j] += A[i,j] * x[i] {both}"),
-format!("s += A[i,j] * x[j] {both}"),
-].map(|text| Suite::with(&jit, &text, Match::Equal, |options| options.inputs(["A", "x"])));
-for (n, format) in
+        let [rows, columns, total] = [
+            format!("y[i] += A[i,j] * x[j] for j in {bounds}"),
+            format!("y = 0 * x; y[j] += A[i,j] * x[i] {both}"),
+            format!("s += A[i,j] * x[j] {both}"),
+        ]
+        .map(|text| Suite::with(&jit, &text, Match::Equal, |options| options.inputs(["A", "x"])));
+        for (n, format) in
             lengths().zip([Format::dense(), Format::csr(), Format::csc()].iter().cycle())
         {
             let (a, x) = (small(&mut rng, DType::F64, &[n, n]), small(&mut rng, DType::F64, &[n]));
