@@ -46,8 +46,13 @@ impl Expander<'_> {
         if stability == Stability::Proven {
             point.mask = point.tail;
         }
-        match lanes.shapes.load_reach(value, point.activity()) {
-            Reach::Adjacent => {
+        let reach = lanes.shapes.load_reach(value, point.activity());
+if reach != Reach::Blended && stability != Stability::Proven {
+// A pair of vectors is loaded for two points at once.
+self.make_waiting_checks(half.is_none().then_some(point));
+}
+match reach {
+Reach::Adjacent => {
                 let address = self.first_address(access, args, point, ty.dtype.size());
                 let pair = half.map(|half| {
                     let bytes = address.bytes - (half * ty.lanes * ty.dtype.size()) as i32;
@@ -57,8 +62,9 @@ impl Expander<'_> {
                 Form { pair, ..self.b.load_lanes(ty, address, point.mask, stability).into() }
             }
             Reach::Blended => {
-                let mut vector = None;
-                for lane in 0..ty.lanes {
+                let (mut vector, checks) = (None, self.take_waiting_checks(Some(point)));
+for lane in 0..ty.lanes {
+self.check_in_lane(&checks, lane);
                     let forms = self.all_in_lane(args, point, Lane::Fixed(lane));
                     let address = self.address(access, &forms, ty.dtype.size());
                     let element = self.b.load(ty.dtype, address, stability);
