@@ -202,7 +202,7 @@ pub(crate) enum Place {
 
 impl Place {
     pub fn is_same_line(&self, other: &Place) -> bool {
-        matches!((self, other), (Place::Rust(own), Place::Rust(other)) if own == other)
+        matches!((self, other), (Place::Rust(this), Place::Rust(other)) if this == other)
     }
 
     #[track_caller]

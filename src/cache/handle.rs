@@ -125,7 +125,10 @@ impl Handle {
     /// Moves to `world`, and drops the entries that are not valid there. Returns them and the
     /// old world.
     pub(super) fn advance(&self, world: &Arc<World>) -> (Arc<World>, Vec<Held>) {
-        let mut own = self.world.lock();
-        (std::mem::replace(&mut own, world.clone()), self.retain(|entry| entry.is_valid_in(world)))
+        let mut current = self.world.lock();
+        (
+            std::mem::replace(&mut current, world.clone()),
+            self.retain(|entry| entry.is_valid_in(world)),
+        )
     }
 }

@@ -101,8 +101,8 @@ impl Entry {
 
     /// Whether its code takes a call of this signature.
     fn serves(&self, signature: &Signature) -> bool {
-        let own = &self.executable.signature;
-        own == signature || own.sizes.is_empty() && *own == signature.without_sizes()
+        let compiled = &self.executable.signature;
+        compiled == signature || compiled.sizes.is_empty() && *compiled == signature.without_sizes()
     }
 
     /// Writes only after the clock has passed, so that threads do not fight over the cache line.

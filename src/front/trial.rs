@@ -88,7 +88,7 @@ fn try_claim(
     let arity = if overload.params.rest.is_some() { 2 } else { overload.params.fixed.len() };
     // Floats come first, because their counterexamples are the ones that users expect.
     for dtype in DType::ALL.into_iter().rev() {
-        let Some((dtypes, own)) =
+        let Some((dtypes, closed_operator)) =
             stager.closed(definition, arity, dtype).filter(|closed| !seen.contains(&closed.0))
         else {
             continue;
@@ -100,7 +100,9 @@ fn try_claim(
                 .filter(|closed| closed.0 == dtypes)
                 .map(|closed| Operator(closed.1))
         });
-        for [left, right] in equations(property, &Operator(own), arity, &partner, &dtypes) {
+        for [left, right] in
+            equations(property, &Operator(closed_operator), arity, &partner, &dtypes)
+        {
             applies = true;
             if let Some(example) = counterexample(&stager.program, &left, &right, &dtypes) {
                 let error = error!(
@@ -129,7 +131,7 @@ fn written(parts: &[impl std::fmt::Display]) -> String {
 /// `partner` is the other operator with one parameter, and with two.
 fn equations(
     property: &Property,
-    own: &Operator,
+    operator: &Operator,
     arity: usize,
     partner: &[Option<Operator>; 2],
     dtypes: &[DType],
@@ -138,7 +140,7 @@ fn equations(
     let call = |operator: &Operator, args: &[&Term]| {
         Term::Call(operator.clone(), args.iter().map(|&arg| arg.clone()).collect())
     };
-    let f = |args: &[&Term]| call(own, args);
+    let f = |args: &[&Term]| call(operator, args);
     match (property, arity, partner) {
         (Property::Associative, 2, _) => vec![[f(&[&f(&[a, b]), c]), f(&[a, &f(&[b, c])])]],
         (Property::Commutative, 2, _) => vec![[f(&[a, b]), f(&[b, a])]],

@@ -114,14 +114,14 @@ impl Step {
             Step::Branch(Branch { results, .. }) | Step::Call(Call { results, .. }) => {
                 results[..].into()
             }
-            Step::Loop(own) => own.carried.iter().copied().chain([own.counter]).collect(),
+            Step::Loop(header) => header.carried.iter().copied().chain([header.counter]).collect(),
         }
     }
 
     pub fn blocks(&self) -> &[Block] {
         match self {
             Step::Branch(branch) => &branch.arms,
-            Step::Loop(own) => std::slice::from_ref(&own.body),
+            Step::Loop(header) => std::slice::from_ref(&header.body),
             _ => &[],
         }
     }
@@ -129,7 +129,7 @@ impl Step {
     pub fn blocks_mut(&mut self) -> &mut [Block] {
         match self {
             Step::Branch(branch) => &mut branch.arms,
-            Step::Loop(own) => std::slice::from_mut(&mut own.body),
+            Step::Loop(header) => std::slice::from_mut(&mut header.body),
             _ => &mut [],
         }
     }
@@ -138,7 +138,7 @@ impl Step {
     pub fn entering_mut(&mut self) -> Vec<&mut Expr> {
         match self {
             Step::Branch(branch) => vec![&mut branch.test],
-            Step::Loop(own) => own.range.iter_mut().chain(&mut own.initial).collect(),
+            Step::Loop(header) => header.range.iter_mut().chain(&mut header.initial).collect(),
             Step::Call(call) => call.args.iter_mut().collect(),
             _ => Vec::new(),
         }
@@ -147,7 +147,11 @@ impl Step {
     /// The statement, if it computes a scalar without any loop.
     pub fn as_scalar(&self) -> Option<&Statement> {
         match self {
-            Step::Define(own) if own.ranges.is_empty() && own.target.is_empty() => Some(own),
+            Step::Define(statement)
+                if statement.ranges.is_empty() && statement.target.is_empty() =>
+            {
+                Some(statement)
+            }
             _ => None,
         }
     }
@@ -324,7 +328,7 @@ impl Program {
         let (routines, mut found) = (self.reachable(steps, Vec::new()), None);
         for steps in [steps]
             .into_iter()
-            .chain(routines.iter().map(|&own| &self.routines[own].body.steps[..]))
+            .chain(routines.iter().map(|&routine| &self.routines[routine].body.steps[..]))
         {
             each_step(steps, &mut |step| match step {
                 Step::Call(call) if wanted(call.callee) => found = found.or(Some(call)),

@@ -117,14 +117,17 @@ impl Flattener {
             let mut needed = program.free(&after, &results);
             needed.retain(|operand| defined.contains(&operand.tensor()));
             let has_axes = |operand: &Operand| {
-                operand.value().is_some_and(|own| program.tensors[own].ty.rank() > 0)
+                operand.value().is_some_and(|tensor| program.tensors[tensor].ty.rank() > 0)
             };
             let given: Vec<_> = if needed.iter().any(has_axes) {
                 middle.append(&mut after);
                 // A result that needs none of these steps, as a subscript may, stays visible.
                 let defined: FxHashSet<_> = middle.iter().flat_map(Step::defined).collect();
                 let is_inner = |&result: &Expr| {
-                    program.free(&[], &[result]).iter().any(|own| defined.contains(&own.tensor()))
+                    program
+                        .free(&[], &[result])
+                        .iter()
+                        .any(|operand| defined.contains(&operand.tensor()))
                 };
                 results.iter().copied().filter(is_inner).collect()
             } else {

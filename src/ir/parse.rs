@@ -32,7 +32,7 @@ fn tokenize(mut text: &str) -> Vec<&str> {
             _ if is_break(text) => 1,
             _ => text
                 .char_indices()
-                .map(|own| own.0)
+                .map(|found| found.0)
                 .find(|&at| is_break(&text[at..]))
                 .unwrap_or(text.len()),
         };
@@ -319,7 +319,7 @@ impl<'a> Parser<'a> {
                 let name = self.take();
                 let library = Factorisation::ALL
                     .into_iter()
-                    .find(|own| own.name() == name)
+                    .find(|kind| kind.name() == name)
                     .map(Callee::Library);
                 let callee = library.unwrap_or_else(|| Callee::Routine(label(name).unwrap().1));
                 Step::Call(Call { callee, args: self.list(Self::expr), results, place })

@@ -235,19 +235,19 @@ impl Program {
                 writeln!(f, "{indent}else")?;
                 self.print_block(f, &branch.arms[1], indent)
             }
-            Step::Loop(own) => {
+            Step::Loop(header) => {
                 let ([start, end], kind) = (
-                    own.range.map(|bound| self.extent_text(bound)),
-                    if own.is_conditional { "while" } else { "for" },
+                    header.range.map(|bound| self.extent_text(bound)),
+                    if header.is_conditional { "while" } else { "for" },
                 );
                 let (carried, counter) =
-                    (self.declarations(&own.carried), self.declaration(own.counter));
+                    (self.declarations(&header.carried), self.declaration(header.counter));
                 writeln!(
                     f,
                     "({carried}) = {kind} {counter} in {start}..{end} from ({})",
-                    self.texts(&own.initial)
+                    self.texts(&header.initial)
                 )?;
-                self.print_block(f, &own.body, indent)
+                self.print_block(f, &header.body, indent)
             }
             Step::Call(call) => writeln!(
                 f,

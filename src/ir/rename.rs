@@ -50,9 +50,9 @@ impl Renamer {
         let data = program.tensors[old].clone();
         let mut shape = Vec::new();
         for (axis, &extent) in data.shape.iter().enumerate() {
-            let is_own = program.graph[extent].op == Op::Extent(old, axis)
+            let is_its_extent = program.graph[extent].op == Op::Extent(old, axis)
                 && !self.known.contains_key(&extent);
-            shape.push((!is_own).then(|| self.expr(program, extent)));
+            shape.push((!is_its_extent).then(|| self.expr(program, extent)));
         }
         let new = program.opaque(data.name.clone(), data.ty.clone(), &shape);
         let fill = data.fill.map(|fill| self.expr(program, fill));
@@ -103,25 +103,30 @@ impl Renamer {
             return old;
         }
         let new = self.routines.get(&old).copied().unwrap_or_else(|| {
-            let own = program.routines[old].clone();
-            let body = self.block(program, &own.body);
+            let original = program.routines[old].clone();
+            let body = self.block(program, &original.body);
             let params = program.with_shapes(program.free(&body.steps, &body.results));
-            program.routines.push(Routine { params, body, ..own })
+            program.routines.push(Routine { params, body, ..original })
         });
         self.routines.insert(old, new);
         let wanted = program.routines[new].params.clone();
-        let argument =
-            |param: Operand| match params.iter().position(|&own| self.operand(own) == param) {
-                Some(at) => args[at],
-                None => program.operand_value(param),
-            };
+        let argument = |param: Operand| match params
+            .iter()
+            .position(|&candidate| self.operand(candidate) == param)
+        {
+            Some(at) => args[at],
+            None => program.operand_value(param),
+        };
         *args = wanted.into_iter().map(argument).collect();
         new
     }
 
     pub fn block(&mut self, program: &mut Program, block: &Block) -> Block {
         let steps = self.steps(program, &block.steps);
-        Block { steps, results: block.results.iter().map(|&own| self.expr(program, own)).collect() }
+        Block {
+            steps,
+            results: block.results.iter().map(|&result| self.expr(program, result)).collect(),
+        }
     }
 
     pub fn steps(&mut self, program: &mut Program, steps: &[Step]) -> Vec<Step> {
@@ -141,11 +146,11 @@ impl Renamer {
                 vec![&mut conversion.tensor]
             }
             Step::Require(requirement) => {
-                requirement.extents = requirement.extents.map(|own| self.expr(program, own));
+                requirement.extents = requirement.extents.map(|extent| self.expr(program, extent));
                 Vec::new()
             }
             Step::Branch(branch) => branch.results.iter_mut().collect(),
-            Step::Loop(own) => own.carried.iter_mut().chain([&mut own.counter]).collect(),
+            Step::Loop(header) => header.carried.iter_mut().chain([&mut header.counter]).collect(),
             Step::Call(call) => call.results.iter_mut().collect(),
         };
         defined.into_iter().for_each(|tensor| *tensor = self.fresh(program, *tensor));

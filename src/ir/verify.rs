@@ -62,9 +62,9 @@ pub(crate) fn verify(program: &Program) -> Result<()> {
             Default::default()
         }
     };
-    let mut own: FxHashSet<_> = program.steps.iter().flat_map(defines).collect();
+    let mut defined: FxHashSet<_> = program.steps.iter().flat_map(defines).collect();
     for output in &program.outputs {
-        ensure!(own.remove(output), "output {output} needs a statement of its own");
+        ensure!(defined.remove(output), "output {output} needs a statement of its own");
     }
     Ok(())
 }
@@ -126,12 +126,12 @@ impl Verifier<'_> {
             receivers.len()
         );
         for (&value, receiver) in values.iter().zip(receivers) {
-            let own = receiver.value().map(|tensor| &program.tensors[tensor].ty);
+            let received = receiver.value().map(|tensor| &program.tensors[tensor].ty);
             let given = (
                 program.dtype(value),
                 program.as_whole(value).map_or(0, |tensor| program.tensors[tensor].ty.rank()),
             );
-            let fits = given == own.map_or((DType::I64, 0), |ty| (ty.dtype, ty.rank()));
+            let fits = given == received.map_or((DType::I64, 0), |ty| (ty.dtype, ty.rank()));
             ensure!(
                 fits && program.graph[value].indices.is_empty(),
                 "{value} does not fit {}",
@@ -182,17 +182,17 @@ impl Verifier<'_> {
                     self.passes(&arm.results, values(&branch.results))?;
                 }
             }
-            Step::Loop(own) => {
-                self.roots(own.initial.iter().copied().chain(own.range))?;
-                self.extents(own.range)?;
-                self.passes(&own.initial, values(&own.carried))?;
-                self.passes(&own.body.results, values(&own.carried))?;
+            Step::Loop(header) => {
+                self.roots(header.initial.iter().copied().chain(header.range))?;
+                self.extents(header.range)?;
+                self.passes(&header.initial, values(&header.carried))?;
+                self.passes(&header.body.results, values(&header.carried))?;
                 let has_flag =
-                    own.initial.first().is_some_and(|&flag| program.dtype(flag) == DType::Bool);
+                    header.initial.first().is_some_and(|&flag| program.dtype(flag) == DType::Bool);
                 ensure!(
-                    has_flag || !own.is_conditional,
+                    has_flag || !header.is_conditional,
                     "the loop over {} lacks its condition",
-                    own.counter
+                    header.counter
                 );
             }
             Step::Call(call) => {
@@ -208,7 +208,7 @@ impl Verifier<'_> {
         self.roots(
             step.defined().into_iter().flat_map(|tensor| program.tensors[tensor].shape.clone()),
         )?;
-        if let Step::Loop(own) = step { self.block(&own.body) } else { Ok(()) }
+        if let Step::Loop(header) = step { self.block(&header.body) } else { Ok(()) }
     }
 
     fn extents(&self, extents: impl IntoIterator<Item = Expr>) -> Result<()> {

@@ -71,7 +71,7 @@ impl Program {
         let widest = accesses
             .iter()
             .rev()
-            .map(|own| &self.graph[own.0])
+            .map(|access| &self.graph[access.0])
             .max_by_key(|node| node.indices.len());
         let axis = |index| {
             widest?.subscripts().iter().rposition(|&at| self.graph[at].indices.contains(&index))
@@ -168,9 +168,13 @@ impl Program {
             Step::Require(requirement) => requirement.extents.to_vec(),
             Step::Convert(conversion) => self.tensors[conversion.tensor].shape.to_vec(),
             Step::Branch(branch) => shapes(&branch.results).chain([branch.test]).collect(),
-            Step::Loop(own) => {
-                own.initial.iter().copied().chain(own.range).chain(shapes(&own.carried)).collect()
-            }
+            Step::Loop(header) => header
+                .initial
+                .iter()
+                .copied()
+                .chain(header.range)
+                .chain(shapes(&header.carried))
+                .collect(),
             Step::Call(call) => call.args.iter().copied().chain(shapes(&call.results)).collect(),
             Step::Define(statement) => {
                 let mut roots: Vec<_> = statement.roots().chain(statement.bounds()).collect();

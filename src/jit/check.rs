@@ -26,11 +26,13 @@ fn changed(
     let entries = view
         .entries()
         .enumerate()
-        .map(|(at, own)| (own.coordinates().to_vec(), change(at, own.value().to_f64())));
+        .map(|(at, entry)| (entry.coordinates().to_vec(), change(at, entry.value().to_f64())));
     match view.dtype() {
-        DType::F32 => {
-            Tensor::from_entries(view.shape(), &format, entries.map(|(at, own)| (at, own as f32)))
-        }
+        DType::F32 => Tensor::from_entries(
+            view.shape(),
+            &format,
+            entries.map(|(at, value)| (at, value as f32)),
+        ),
         _ => Tensor::from_entries(view.shape(), &format, entries),
     }
 }
@@ -42,7 +44,7 @@ fn scattered(at: usize) -> f64 {
 }
 
 fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().map(f64::abs).filter(|own| own.is_finite()).fold(0.0, f64::max)
+    values.into_iter().map(f64::abs).filter(|value| value.is_finite()).fold(0.0, f64::max)
 }
 
 /// The terms of the inner product of two tensors of one shape.
@@ -50,7 +52,9 @@ fn products(a: &Tensor, b: &Tensor) -> Vec<f64> {
     let b = b.view();
     a.view()
         .entries()
-        .map(|own| own.value().to_f64() * b.get(own.coordinates()).map_or(0.0, Scalar::to_f64))
+        .map(|entry| {
+            entry.value().to_f64() * b.get(entry.coordinates()).map_or(0.0, Scalar::to_f64)
+        })
         .collect()
 }
 
@@ -91,12 +95,12 @@ impl Kernel {
     fn check_in(&self, name: &str, inputs: &[&dyn Input], values: &[Tensor]) -> Result<()> {
         let (forward, reverse) = (self.jvp([name])?, self.vjp([name])?);
         let position =
-            self.inputs().position(|own| own == name).expect("the derivative has found it");
+            self.inputs().position(|input| input == name).expect("the derivative has found it");
         let point = inputs[position].as_view();
         let direction = changed(&point, Some(0.0), |at, _| scattered(at))?;
         let tangents = forward.results(&[inputs, &[&direction]].concat())?.split_off(values.len());
         let is_narrow =
-            point.dtype() == DType::F32 || values.iter().any(|own| own.dtype() == DType::F32);
+            point.dtype() == DType::F32 || values.iter().any(|value| value.dtype() == DType::F32);
         let (tolerance, epsilon) = (
             TOLERANCES[usize::from(is_narrow)],
             if is_narrow { f32::EPSILON.into() } else { f64::EPSILON },
@@ -106,7 +110,7 @@ impl Kernel {
         let (mut verdict, mut gap) = (Ok(()), 0.0);
         for (attempt, step) in STEPS[usize::from(is_narrow)].into_iter().enumerate() {
             let step =
-                step * Some(largest(numbers(&point))).filter(|&own| own > 0.0).unwrap_or(1.0);
+                step * Some(largest(numbers(&point))).filter(|&size| size > 0.0).unwrap_or(1.0);
             let [above, below] = [step, -step].map(|step| {
                 let (moved, mut inputs) =
                     (changed(&point, None, |at, old| old + step * scattered(at))?, inputs.to_vec());
@@ -121,7 +125,7 @@ impl Kernel {
                 let allowed = tolerance * scale + if hides { gap / 2.0 } else { noise };
                 views.iter().flat_map(View::entries).find_map(|entry| {
                     let at = entry.coordinates();
-                    let [tangent, above, below] = views.each_ref().map(|own| own.get(at).map_or(0.0, Scalar::to_f64));
+                    let [tangent, above, below] = views.each_ref().map(|view| view.get(at).map_or(0.0, Scalar::to_f64));
                     let slope = if above == below { 0.0 } else { (above - below) / (2.0 * step) };
                     let element = if at.is_empty() { String::new() } else { format!("{at:?}") };
                     ((tangent - slope).abs() > allowed || tangent.is_nan() || slope.is_nan()).then(|| {
@@ -141,11 +145,15 @@ impl Kernel {
         }
         verdict?;
 
-        let weights =
-            tangents.iter().map(|own| changed(&own.view(), Some(0.0), |at, _| scattered(at + 7)));
+        let weights = tangents
+            .iter()
+            .map(|tangent| changed(&tangent.view(), Some(0.0), |at, _| scattered(at + 7)));
         let weights = weights.collect::<Result<Vec<_>>>()?;
-        let all: Vec<_> =
-            inputs.iter().copied().chain(weights.iter().map(|own| own as &dyn Input)).collect();
+        let all: Vec<_> = inputs
+            .iter()
+            .copied()
+            .chain(weights.iter().map(|weight| weight as &dyn Input))
+            .collect();
         let adjoint = reverse.results(&all)?.pop().unwrap_or_default();
         let sides = [
             weights.iter().zip(&tangents).flat_map(|(a, b)| products(a, b)).collect(),

@@ -23,7 +23,7 @@ impl Kernel {
         let (derivation, interface) = Derivation::new(kind, chosen, &spec.interface)?;
         let mut spec = Spec { interface, has_result: true, ..spec.clone() };
         spec.derivations.push(derivation);
-        let [label, identity] = [label, identity].map(|own| format!("{prefix} {own}").into());
+        let [label, identity] = [label, identity].map(|text| format!("{prefix} {text}").into());
         Ok(Kernel::new(self.handle.sibling(Program { spec, label, identity })))
     }
 

@@ -133,8 +133,9 @@ impl Editor {
 
     fn set_version(&mut self, key: &Name, version: Name) -> Result<()> {
         let mut overloads = self.existing(key)?;
-        let is_open =
-            |own: &Arc<Overload>| self.closures.contains(&own.id) && own.version.is_none();
+        let is_open = |overload: &Arc<Overload>| {
+            self.closures.contains(&overload.id) && overload.version.is_none()
+        };
         if !overloads.iter().any(is_open) {
             return Err(error!(
                 Definition,
@@ -142,7 +143,7 @@ impl Editor {
             )
             .help("a version follows its closure in one batch"));
         }
-        for overload in overloads.iter_mut().filter(|own| is_open(own)) {
+        for overload in overloads.iter_mut().filter(|overload| is_open(overload)) {
             Arc::make_mut(overload).version = Some(version.clone());
         }
         self.world.set(key, overloads);
@@ -222,12 +223,12 @@ impl Editor {
         let (key, rule) = (derivative_of(key), Overload::from_rule(text, of.clone()));
         let mut rules = self.world.overloads(&key);
         // The rules of definitions that are gone count for nothing.
-        rules.retain(|own| matches!(&own.body, Body::Rule(_, old) if old.iter().any(|id| of.contains(id)) || own.params.fixed.len() != rule.params.fixed.len()));
-        if !replaces && rules.iter().any(|own| own.params == rule.params) {
+        rules.retain(|existing| matches!(&existing.body, Body::Rule(_, old) if old.iter().any(|id| of.contains(id)) || existing.params.fixed.len() != rule.params.fixed.len()));
+        if !replaces && rules.iter().any(|existing| existing.params == rule.params) {
             return Err(error!(Definition, "`{rule}` is already defined")
                 .help("to replace it, redefine it"));
         }
-        rules.retain(|own| own.params != rule.params);
+        rules.retain(|existing| existing.params != rule.params);
         rules.push(Arc::new(rule));
         self.world.set(&key, rules);
         Ok(())

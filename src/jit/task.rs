@@ -28,7 +28,7 @@ use crate::tensor::{Inputs, Key, Source, Tensor, TensorType};
 /// # Ok::<(), redpoll::Error>(())
 /// ```
 pub struct Task<Y: Parts> {
-    own: Resumable<Y::Words>,
+    state: Resumable<Y::Words>,
 }
 
 #[inline]
@@ -101,7 +101,7 @@ impl Kernel {
         match &frame.layout().yielded {
             Some(parts) if !Y::fits(Types(parts)) => Err(misfit::<Y>("yields", parts)),
             _ => Resumable::new(frame)
-                .map(|own| Task { own })
+                .map(|state| Task { state })
                 .ok_or_else(|| error!(Internal, "a yield has no room")),
         }
     }
@@ -219,16 +219,16 @@ impl<Y: Parts> Task<Y> {
     #[inline]
     fn hand(&mut self, values: &impl Inputs) -> Result<()> {
         let fits = match values.source(0) {
-            None => self.own.frame.state() == State::Ready,
-            Some(_) => self.own.frame.hand(sources(values))?,
+            None => self.state.frame.state() == State::Ready,
+            Some(_) => self.state.frame.hand(sources(values))?,
         };
         if fits { Ok(()) } else { Err(self.refusal(&given(values))) }
     }
 
     #[inline(always)]
     fn run(&mut self, limits: Option<&Limits>) -> Result<Option<Y>> {
-        match self.own.run(limits) {
-            Ok(mut words) => Ok(Some(Y::read(&mut Yielded(&mut self.own.frame, words.as_mut())))),
+        match self.state.run(limits) {
+            Ok(mut words) => Ok(Some(Y::read(&mut Yielded(&mut self.state.frame, words.as_mut())))),
             Err(Halt::Returned) => Ok(None),
             Err(Halt::Unready) => Err(self.refusal("()")),
             Err(Halt::Failed(error)) => Err(error),
@@ -238,13 +238,13 @@ impl<Y: Parts> Task<Y> {
     /// Why the task cannot be resumed with values of the types `given`.
     #[cold]
     fn refusal(&self, given: &str) -> Error {
-        match self.own.frame.state() {
+        match self.state.frame.state() {
             State::Returned => error!(Finished, "the task has finished"),
             State::Failed => error!(Finished, "the task has finished, with an error"),
             State::Ready => error!(Argument, "the task waits for no value, but is handed {given}")
                 .help("only `let v: T = yield ..` takes one, and the first resume only starts the task"),
             State::Expecting(segment) => {
-                let crate::task_frame::Expected { parts, place } = &self.own.frame.layout().expected[segment];
+                let crate::task_frame::Expected { parts, place } = &self.state.frame.layout().expected[segment];
                 error!(Argument, "this yield waits for {}, but is handed {given}", shown(parts)).at(place)
             }
         }
@@ -252,12 +252,12 @@ impl<Y: Parts> Task<Y> {
 
     /// Whether it has returned, or has failed.
     pub fn is_finished(&self) -> bool {
-        matches!(self.own.frame.state(), State::Returned | State::Failed)
+        matches!(self.state.frame.state(), State::Returned | State::Failed)
     }
 
     fn read<T: Parts>(&self, verb: &str, parts: &[Part]) -> Result<T> {
         if T::fits(Types(parts)) {
-            Ok(T::read(&mut Held(&self.own.frame, parts)))
+            Ok(T::read(&mut Held(&self.state.frame, parts)))
         } else {
             Err(misfit::<T>(verb, parts))
         }
@@ -265,8 +265,8 @@ impl<Y: Parts> Task<Y> {
 
     /// What it has returned: the kernel's final expression, or the outputs that its options name.
     pub fn result<R: Parts>(&self) -> Result<R> {
-        match self.own.frame.state() {
-            State::Returned => self.read("returns", &self.own.frame.layout().results),
+        match self.state.frame.state() {
+            State::Returned => self.read("returns", &self.state.frame.layout().results),
             State::Failed => Err(self.refusal("")),
             _ => Err(error!(Argument, "the task has not returned yet")
                 .help("resume it until it gives `None`")),
@@ -275,22 +275,22 @@ impl<Y: Parts> Task<Y> {
 
     /// The task-local value.
     pub fn local<L: Parts>(&self) -> Result<L> {
-        self.read("has the task-local value", &self.own.frame.layout().locals)
+        self.read("has the task-local value", &self.state.frame.layout().locals)
     }
 
     /// Replaces the task-local value by one of the same types and ranks. Copies keep theirs.
     pub fn set_local(&mut self, local: impl Inputs) -> Result<()> {
-        if self.own.frame.set_locals(sources(&local))? {
+        if self.state.frame.set_locals(sources(&local))? {
             return Ok(());
         }
-        let own = shown(&self.own.frame.layout().locals);
-        Err(error!(Type, "the task-local value is {own}, and cannot become {}", given(&local)))
+        let locals = shown(&self.state.frame.layout().locals);
+        Err(error!(Type, "the task-local value is {locals}, and cannot become {}", given(&local)))
     }
 
     /// The size of what the task holds now: 8 bytes for each scalar that its frame has room for, and the elements
     /// of its tensors, shared or not.
     pub fn frame_bytes(&self) -> usize {
-        self.own.frame.bytes()
+        self.state.frame.bytes()
     }
 }
 
@@ -303,7 +303,7 @@ impl<Y: Parts> Iterator for Task<Y> {
         match self.resume() {
             Err(error) if error.kind() == crate::error::ErrorKind::Finished => None,
             Err(error) => {
-                self.own.frame.fail();
+                self.state.frame.fail();
                 Some(Err(error))
             }
             result => result.transpose(),
@@ -314,7 +314,7 @@ impl<Y: Parts> Iterator for Task<Y> {
 impl<Y: Parts> Clone for Task<Y> {
     #[inline]
     fn clone(&self) -> Self {
-        Task { own: self.own.clone() }
+        Task { state: self.state.clone() }
     }
 }
 

@@ -26,10 +26,10 @@ fn undo<T: RealField + Copy>(l: MatRef<'_, T>, mut g: MatMut<'_, T>) {
         for j in (0..n).rev() {
             let (scale, mut diagonal) = (T::one() / l[(j, j)], g[(j, j)]);
             for i in j + 1..n {
-                let own =
+                let below =
                     (j + 1..n).fold(g[(i, j)], |rest, k| rest - g[(i, k)] * l[(k, j)]) * scale;
-                (g[(i, j)], g[(j, i)]) = (own, own);
-                diagonal -= own * l[(i, j)];
+                (g[(i, j)], g[(j, i)]) = (below, below);
+                diagonal -= below * l[(i, j)];
             }
             g[(j, j)] = diagonal * scale;
         }

@@ -98,8 +98,8 @@ impl Callable {
             // SAFETY: the key has matched, so the input has this axis and at least two, and is still borrowed.
             unsafe { *std::ptr::with_exposed_provenance::<usize>(array).add(axis) == value }
         };
-        let is_same = |(position, own): &(usize, Function)| {
-            inputs.get(*position).and_then(Function::passed_as) == Some(own)
+        let is_same = |(position, kept): &(usize, Function)| {
+            inputs.get(*position).and_then(Function::passed_as) == Some(kept)
         };
         signature.sizes.iter().all(has_size)
             && signature.functions.iter().all(is_same)

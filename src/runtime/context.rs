@@ -110,10 +110,10 @@ impl Context {
     /// Writes only what generated code needs until it calls the host.
     #[inline(always)]
     pub fn begin(place: &mut MaybeUninit<Context>, imports: *const usize, unopened: usize) {
-        let own = place.as_mut_ptr();
+        let context = place.as_mut_ptr();
         // SAFETY: the place has room for them.
         unsafe {
-            write_fields!((*own).header, Header {
+            write_fields!((*context).header, Header {
                 imports: imports, watch: &UNLIMITED, stack_floor: usize::MAX, unopened: unopened, depth: 0,
                 fault: [0; 2], chunk: 0; status
             });
@@ -125,15 +125,15 @@ impl Context {
     /// # Safety
     /// It has been begun, and lives for `'a`.
     #[inline(always)]
-    pub unsafe fn open<'a>(own: *mut Context, parallel: bool) -> &'a mut Context {
+    pub unsafe fn open<'a>(context: *mut Context, parallel: bool) -> &'a mut Context {
         // SAFETY: as the caller promises.
         unsafe {
-            write_fields!((*own).header, Header { unopened: 0, status: 0; imports watch stack_floor depth fault chunk });
-            write_fields!((*own), Context {
+            write_fields!((*context).header, Header { unopened: 0, status: 0; imports watch stack_floor depth fault chunk });
+            write_fields!((*context), Context {
                 descriptors: ptr::null_mut(), scratch: None, error: None, account: None, parallel: parallel,
                 sources: None, sinks: None; header
             });
-            &mut *own
+            &mut *context
         }
     }
 

@@ -82,23 +82,23 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
     let (rows, columns) = if kind == LogDeterminant { (2, 1) } else { (n, job.columns) };
     // SAFETY: as the caller promises.
     let (mut result, a, b) = unsafe {
-        let read = |own: Matrix, columns| {
+        let read = |matrix: Matrix, columns| {
             MatRef::<T>::from_raw_parts(
-                own.from(0, 0),
+                matrix.from(0, 0),
                 n,
                 columns,
-                own.row_stride,
-                own.column_stride,
+                matrix.row_stride,
+                matrix.column_stride,
             )
         };
-        let own = job.result;
+        let result = job.result;
         (
             MatMut::<T>::from_raw_parts_mut(
-                own.from(0, 0),
+                result.from(0, 0),
                 rows,
                 columns,
-                own.row_stride,
-                own.column_stride,
+                result.row_stride,
+                result.column_stride,
             ),
             read(job.first, n),
             read(job.last, job.columns),

@@ -54,21 +54,26 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
     }
     let (inherited, failure) = (context.inherited(), Mutex::new(None::<Failure>));
     share_out(count, threads, |chunk| {
-        let mut own = inherited.context(false);
-        (own.header.chunk, own.error) = (chunk, watch.check().err());
-        let status = match own.error {
+        let mut inner = inherited.context(false);
+        (inner.header.chunk, inner.error) = (chunk, watch.check().err());
+        let status = match inner.error {
             Some(_) => HOST_FAILURE,
             // SAFETY: lowering splits an index only if its parts write distinct elements.
             None => enter(frame_bytes, || unsafe {
-                function(&mut own, environment, bounds[chunk] as usize, bounds[chunk + 1] as usize)
+                function(
+                    &mut inner,
+                    environment,
+                    bounds[chunk] as usize,
+                    bounds[chunk + 1] as usize,
+                )
             }),
         };
         if status != 0 {
-            own.spoil();
+            inner.spoil();
             // The earliest chunk's failure is the one that a single thread would have met.
             let mut failure = failure.lock();
             if failure.as_ref().is_none_or(|&(earliest, ..)| chunk < earliest) {
-                *failure = Some((chunk, status, own.header.fault, own.error.take()));
+                *failure = Some((chunk, status, inner.header.fault, inner.error.take()));
             }
         }
     });

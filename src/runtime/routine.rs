@@ -53,13 +53,13 @@ fn stack_address() -> usize {
 /// # Safety
 /// `words` is as [`Host::Nested`](crate::backend::cpu::machine::abi::Host::Nested) says.
 pub(super) unsafe fn nested(context: &mut Context, words: *mut usize) -> Result<u32> {
-    let mut own = context.inherited().context(context.parallel);
-    own.header.stack_floor = context.header.stack_floor;
+    let mut inner = context.inherited().context(context.parallel);
+    inner.header.stack_floor = context.header.stack_floor;
     // SAFETY: as the caller promises.
-    let status = unsafe { call(&mut own, words) };
+    let status = unsafe { call(&mut inner, words) };
     if status != 0 {
-        own.spoil();
-        (context.header.fault, context.error) = (own.header.fault, own.error.take());
+        inner.spoil();
+        (context.header.fault, context.error) = (inner.header.fault, inner.error.take());
     }
     Ok(status)
 }

@@ -77,9 +77,9 @@ impl Context {
                 unsafe { exclusive::<Slot>(address) }.charged = tensor.bytes();
             }
         }
-        let own = self.tensor(holder)?;
-        *own = tensor;
-        Ok(ptr::from_ref(own.descriptor()).expose_provenance())
+        let held = self.tensor(holder)?;
+        *held = tensor;
+        Ok(ptr::from_ref(held.descriptor()).expose_provenance())
     }
 }
 

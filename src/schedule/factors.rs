@@ -34,8 +34,10 @@ pub(super) fn split(
             _ => parts[usize::from(is_steady)].push(factor),
         }
     }
-    parts.iter().all(|own| !own.is_empty()).then_some(())?;
-    Some(parts.map(|own| {
-        own[1..].iter().fold(own[0], |product, &factor| program.prim(Prim::Mul, &[product, factor]))
+    parts.iter().all(|factors| !factors.is_empty()).then_some(())?;
+    Some(parts.map(|factors| {
+        factors[1..]
+            .iter()
+            .fold(factors[0], |product, &factor| program.prim(Prim::Mul, &[product, factor]))
     }))
 }

@@ -70,8 +70,9 @@ pub(crate) fn schedule(
     };
     let mut routines = Vec::new();
     for routine in live {
-        let own = &mut scheduler.program.routines[routine].body;
-        let block = Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+        let original = &mut scheduler.program.routines[routine].body;
+        let block =
+            Block { steps: std::mem::take(&mut original.steps), results: original.results.clone() };
         routines.push((routine, scheduler.block(block, Extents::default())));
     }
     let mut bodies = Vec::new();
@@ -109,7 +110,7 @@ pub(crate) fn schedule(
 
 /// A segment's arguments are slots of the frame, which take whatever they are given.
 fn segment(Segment { steps, extents, outputs, ports }: Segment) -> (Main, Ports) {
-    let inputs = ports.tensors.iter().map(|own| (own.0, own.1)).collect();
+    let inputs = ports.tensors.iter().map(|port| (port.0, port.1)).collect();
     let outputs =
         outputs.into_iter().map(|(slot, tensor)| (slot, Key::ANY_OWNED, tensor)).collect();
     (Main { block: Block { steps, results: Vec::new() }, extents, inputs, outputs }, ports)
@@ -144,13 +145,13 @@ impl Scheduler<'_> {
                     tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
                     Action::Convert(conversion)
                 }
-                Step::Branch(own) => {
-                    let arms = own.arms.map(|arm| self.block(arm, extents.clone()));
-                    Action::Branch { test: own.test, arms, results: own.results }
+                Step::Branch(branch) => {
+                    let arms = branch.arms.map(|arm| self.block(arm, extents.clone()));
+                    Action::Branch { test: branch.test, arms, results: branch.results }
                 }
-                Step::Loop(mut own) => {
-                    let body = self.block(std::mem::take(&mut own.body), extents.clone());
-                    Action::Repeat(own, body)
+                Step::Loop(mut header) => {
+                    let body = self.block(std::mem::take(&mut header.body), extents.clone());
+                    Action::Repeat(header, body)
                 }
                 Step::Call(call) => {
                     if let (Callee::Library(_), &[result]) = (call.callee, &call.results[..]) {

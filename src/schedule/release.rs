@@ -77,7 +77,7 @@ impl Releaser<'_> {
                 [self.pooled(written), self.roots(nests.iter().flat_map(Nest::roots))].concat()
             }
             Action::Branch { .. } | Action::Segment(..) => Vec::new(),
-            Action::Repeat(own, _) => self.roots(own.initial.iter().copied()),
+            Action::Repeat(header, _) => self.roots(header.initial.iter().copied()),
             Action::Call(call) => {
                 [self.roots(call.args.iter().copied()), self.pooled(call.results.iter().copied())]
                     .concat()
@@ -96,7 +96,7 @@ impl Releaser<'_> {
                 return vec![*tensor];
             }
             Action::Branch { results, .. } => results,
-            Action::Repeat(own, _) => &own.carried,
+            Action::Repeat(header, _) => &header.carried,
             Action::Call(call) if matches!(call.callee, Callee::Routine(_)) => &call.results,
             _ => return Vec::new(),
         };
@@ -142,9 +142,9 @@ impl Releaser<'_> {
                         self.body(arm, gone.clone(), &given);
                     }
                 }
-                Action::Repeat(own, inner) => {
-                    gone = self.given(&own.initial, &own.carried);
-                    let given = self.given(&inner.results, &own.carried);
+                Action::Repeat(header, inner) => {
+                    gone = self.given(&header.initial, &header.carried);
+                    let given = self.given(&inner.results, &header.carried);
                     self.body(inner, gained, &given);
                 }
                 Action::Call(call) => {

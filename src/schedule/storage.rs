@@ -35,14 +35,18 @@ pub(super) fn assign_buffers(
     mains: &mut [Main],
 ) -> Buffers {
     let mut planner = Planner { buffers: Buffers::default(), program, scalars: Scalars::default() };
-    planner.own_parameters(routines);
+    planner.take_over_parameters(routines);
     for &routine in routines {
-        let own = &mut planner.program.routines[routine];
-        let mut body =
-            Block { steps: std::mem::take(&mut own.body.steps), results: own.body.results.clone() };
-        let params = own.params.iter().filter_map(|param| param.value());
+        let data = &mut planner.program.routines[routine];
+        let mut body = Block {
+            steps: std::mem::take(&mut data.body.steps),
+            results: data.body.results.clone(),
+        };
+        let params = data.params.iter().filter_map(|param| param.value());
         let owned = params
-            .filter(|&param| own.is_recursive && planner.buffers.get(param) == Some(Buffer::Passed))
+            .filter(|&param| {
+                data.is_recursive && planner.buffers.get(param) == Some(Buffer::Passed)
+            })
             .collect();
         let mut owned = planner.block(&mut body, &[], owned, Extents::default());
         body.results
@@ -80,21 +84,21 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// A recursive function takes over the arguments that it updates or passes on.
-    fn own_parameters(&mut self, routines: &[RoutineId]) {
+    fn take_over_parameters(&mut self, routines: &[RoutineId]) {
         let program = &*self.program;
         let mut is_growing = true;
         while std::mem::take(&mut is_growing) {
             for routine in routines
                 .iter()
                 .map(|&routine| &program.routines[routine])
-                .filter(|own| own.is_recursive)
+                .filter(|routine| routine.is_recursive)
             {
                 let (mut passed, mut consumed) = (routine.body.results.clone(), Owned::default());
                 each_step(&routine.body.steps, &mut |step| {
                     passed.extend(step.blocks().iter().flat_map(|block| &block.results));
                     match step {
                         Step::Define(statement) => consumed.extend(statement.base_tensors()),
-                        Step::Loop(own) => passed.extend(&own.initial),
+                        Step::Loop(header) => passed.extend(&header.initial),
                         Step::Call(call) => passed
                             .extend(taken(program, &self.buffers, call).map(|at| call.args[at])),
                         _ => {}
@@ -102,9 +106,9 @@ impl Planner<'_> {
                 });
                 consumed.extend(passed.into_iter().filter_map(|value| program.as_whole(value)));
                 for param in routine.params.iter().filter_map(|param| param.value()) {
-                    let is_own = program.tensors[param].ty.rank() > 0
+                    let is_local = program.tensors[param].ty.rank() > 0
                         && program.inputs.iter().all(|input| input.0 != param);
-                    if is_own && consumed.contains(&param) && self.buffers.get(param).is_none() {
+                    if is_local && consumed.contains(&param) && self.buffers.get(param).is_none() {
                         self.buffers.set(param, Buffer::Passed);
                         is_growing = true;
                     }
@@ -124,15 +128,15 @@ impl Planner<'_> {
         let argument = |tensor| inputs.iter().find(|input| input.0 == tensor).map(|input| input.1);
         let mut copied = Vec::new();
         for (at, &(position, key, result)) in outputs.iter().enumerate() {
-            let own = Argument::Output(position);
+            let destination = Argument::Output(position);
             let (root, ty) = (self.buffers.root(result), &self.program.tensors[result].ty);
             // An in-out argument's old elements are still needed while the result is computed. A
             // sparse result has been planned to come last.
-            let is_free = inputs.iter().all(|input| input.1 != own)
+            let is_free = inputs.iter().all(|input| input.1 != destination)
                 && (key.passing() != Passing::Borrowed || suits(&key.tensor_type()));
             match argument(root) {
                 _ if ty.rank() == 0 => {}
-                Some(argument) if argument == own => {}
+                Some(argument) if argument == destination => {}
                 // It must leave another output's memory before that is written.
                 Some(_) => copied.push((at, self.copy(result, steps))),
                 None if ty.is_sparse() || is_free && defined.contains(&root) => {
@@ -229,7 +233,7 @@ impl Planner<'_> {
                 }
                 Step::Convert(conversion) => self.buffers.set(conversion.tensor, Buffer::Scratch),
                 Step::Branch(branch) => self.branch(branch, &dying, &extents),
-                Step::Loop(own) => self.repeat(own, dying, &extents, &mut block.steps),
+                Step::Loop(header) => self.repeat(header, dying, &extents, &mut block.steps),
                 Step::Call(call) => self.call(call, dying, &mut block.steps),
             }
             owned.extend(
@@ -324,45 +328,45 @@ impl Planner<'_> {
     /// A tensor that the body only updates in place stays where it is, which may be an output.
     fn repeat(
         &mut self,
-        own: &mut Loop,
+        header: &mut Loop,
         mut dying: Owned,
         extents: &Extents,
         steps: &mut Vec<Step>,
     ) {
         for tensor in self
             .program
-            .free(&own.body.steps, &own.body.results)
+            .free(&header.body.steps, &header.body.results)
             .into_iter()
             .filter_map(|operand| operand.value())
         {
             dying.remove(&tensor);
         }
-        let has_axes = |&at: &usize| self.program.tensors[own.carried[at]].ty.rank() > 0;
-        let tensors: Vec<_> = (0..own.carried.len()).filter(has_axes).collect();
-        tensors.iter().for_each(|&at| self.buffers.set(own.carried[at], Buffer::Passed));
-        let owned = tensors.iter().map(|&at| own.carried[at]).collect();
-        self.scalars.enter_loop(own.counter, own.range);
-        let mut left = self.block(&mut own.body, &[], owned, extents.clone());
+        let has_axes = |&at: &usize| self.program.tensors[header.carried[at]].ty.rank() > 0;
+        let tensors: Vec<_> = (0..header.carried.len()).filter(has_axes).collect();
+        tensors.iter().for_each(|&at| self.buffers.set(header.carried[at], Buffer::Passed));
+        let owned = tensors.iter().map(|&at| header.carried[at]).collect();
+        self.scalars.enter_loop(header.counter, header.range);
+        let mut left = self.block(&mut header.body, &[], owned, extents.clone());
         self.scalars.leave_loop();
 
         let stays = |&at: &usize| {
-            let next = self.program.as_whole(own.body.results[at]);
+            let next = self.program.as_whole(header.body.results[at]);
             next.is_some_and(|next| {
-                self.buffers.root(next) == own.carried[at] && left.remove(&next)
+                self.buffers.root(next) == header.carried[at] && left.remove(&next)
             })
         };
         let (staying, moving): (Vec<_>, Vec<_>) = tensors.into_iter().partition(stays);
         for at in moving {
-            self.pass(&mut own.body.results[at], &mut left, &mut own.body.steps);
-            self.pass(&mut own.initial[at], &mut dying, steps);
+            self.pass(&mut header.body.results[at], &mut left, &mut header.body.steps);
+            self.pass(&mut header.initial[at], &mut dying, steps);
         }
         for at in staying {
-            let Some(mut first) = self.program.as_whole(own.initial[at]) else { continue };
+            let Some(mut first) = self.program.as_whole(header.initial[at]) else { continue };
             if !dying.remove(&first) {
                 first = self.copy(first, steps);
-                own.initial[at] = self.program.value_of(first);
+                header.initial[at] = self.program.value_of(first);
             }
-            self.buffers.set(own.carried[at], Buffer::InPlace(first));
+            self.buffers.set(header.carried[at], Buffer::InPlace(first));
         }
     }
 

@@ -119,8 +119,9 @@ impl Tiler {
                     .any(|read| read.1 == old)
         });
         // The group's function holds one range for each index.
-        let differs =
-            |own: &Range| nest.ranges.iter().any(|other| other.index == own.index && other != own);
+        let differs = |range: &Range| {
+            nest.ranges.iter().any(|other| other.index == range.index && other != range)
+        };
         if clobbers || self.group.iter().flat_map(|member| &member.ranges).any(differs) {
             return Vec::new();
         }
@@ -154,13 +155,13 @@ impl Tiler {
             };
             program.accesses(nest.values.iter().copied()).into_iter().filter_map(position).collect()
         };
-        let own = along(nest, axis);
-        !own.is_empty()
+        let reads = along(nest, axis);
+        !reads.is_empty()
             && self
                 .group
                 .iter()
                 .zip(tiling)
-                .any(|(member, &axis)| along(member, axis).iter().any(|read| own.contains(read)))
+                .any(|(member, &axis)| along(member, axis).iter().any(|read| reads.contains(read)))
     }
 
     /// Ends the open group.
@@ -178,8 +179,10 @@ impl Tiler {
 /// The axes along which a nest can compute any part of its result alone. That of its vectors comes
 /// last, because tiles along it must be wide.
 fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
-    let is_apart =
-        nest.traversal.as_ref().is_some_and(|own| own.writes.is_some() || own.scattered.is_some());
+    let is_apart = nest
+        .traversal
+        .as_ref()
+        .is_some_and(|traversal| traversal.writes.is_some() || traversal.scattered.is_some());
     let passes_whole = !program.routines.is_empty()
         && program
             .post_order(nest.roots())

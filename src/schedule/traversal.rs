@@ -233,7 +233,7 @@ impl Traverser<'_> {
         let (atoms, conjuncts, first) =
             (program.atoms(traversal.support), self.conjuncts(), traversal.first);
         // What was decided before the first loop that may skip is acted on there.
-        let is_here = |own: usize| own == depth || at == first && own < depth;
+        let is_here = |at_depth: usize| at_depth == depth || at == first && at_depth < depth;
         let decides = |&atom: &Expr| match program.graph[atom].op {
             Op::Stored(..) => {
                 traversal.path(atom).map(|id| &traversal.iterators[id]).any(|iterator| {
@@ -315,7 +315,7 @@ impl Traverser<'_> {
             &node.args[node.op.accessed().map_or(0, |_| node.subscripts().len())..]
         });
         let is_steady = |&expr: &Expr| match program.graph[expr].op {
-            Op::Index(own) => own != index,
+            Op::Index(used) => used != index,
             op if op.accessed().is_some() => {
                 program.graph[expr].subscripts().iter().filter(|&&at| uses(at)).count()
                     == traversal.path(expr).filter(|&id| is_run(id)).count()

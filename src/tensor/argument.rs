@@ -113,9 +113,9 @@ pub trait Sink {
     /// Takes this type and shape, or says why it cannot. The type was checked when compiling.
     fn fit(&mut self, _dtype: DType, shape: &[usize]) -> Result<()> {
         match self.as_view_mut().view().shape() {
-            own if own == shape => Ok(()),
-            own => {
-                Err(error!(Extent, "the result has shape {shape:?}, but the buffer has {own:?}"))
+            actual if actual == shape => Ok(()),
+            actual => {
+                Err(error!(Extent, "the result has shape {shape:?}, but the buffer has {actual:?}"))
             }
         }
     }

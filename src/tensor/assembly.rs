@@ -107,11 +107,11 @@ impl Assembly {
             ));
         }
         self.parts.resize_with(parts, Part::default);
-        let (draft, own) = self.open.insert((
+        let (draft, current) = self.open.insert((
             Draft::new(old, blueprint, shape, fill),
             Order { width: *width, extents, fill },
         ));
-        begin(&mut self.parts[0], draft, blueprint.leaf(order), own)
+        begin(&mut self.parts[0], draft, blueprint.leaf(order), current)
     }
 
     /// If a result is open, readies a part for each of `chunks` chunks.
@@ -269,14 +269,14 @@ fn join(
         first.values.copy_from(start, &part.values, part.count());
         start + part.count()
     });
-    let (own, last) = (first.coordinates.width(), leaf.names().len() - 1);
+    let (first_width, last) = (first.coordinates.width(), leaf.names().len() - 1);
     let width = blueprint.width(
         leaf,
         last,
-        first.coordinates.iter().take(if own == IndexWidth::Bits32 { 0 } else { total }),
+        first.coordinates.iter().take(if first_width == IndexWidth::Bits32 { 0 } else { total }),
     )?;
     let coordinates = &mut draft.arrays()[leaf.arrays().end - 1];
-    if width == own {
+    if width == first_width {
         swap(coordinates, &mut first.coordinates);
     } else {
         coordinates.prepare(width);

@@ -194,8 +194,8 @@ impl Packing<'_> {
             let coordinate = self.table.coordinate(item, self.tier.axis);
             let (block, offset) =
                 if size == 1 { (coordinate, 0) } else { (coordinate / size, coordinate % size) };
-            let continues = |(last, own): (Item, usize)| {
-                (last.position, own) == (item.position, block)
+            let continues = |(last, last_block): (Item, usize)| {
+                (last.position, last_block) == (item.position, block)
                     && self.table.agree(&last, item, joined)
             };
             if !last.is_some_and(continues) {

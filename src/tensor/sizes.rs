@@ -45,14 +45,14 @@ impl Specialising {
             _ => return Vec::new(),
         };
         let mut sizes = Vec::new();
-        for (input, view) in inputs.iter().enumerate().filter(|own| !own.1.is_sparse()) {
+        for (input, view) in inputs.iter().enumerate().filter(|pair| !pair.1.is_sparse()) {
             // A stride is fixed only where the extents after it would fix that of a row-major tensor.
             let mut packed = Some(1usize);
             for (axis, &extent) in view.shape().iter().enumerate().rev() {
-                let stride = packed.filter(|&own| {
-                    axis + 1 < view.shape().len() && view.layout.strides[axis] == own as isize
+                let stride = packed.filter(|&stride| {
+                    axis + 1 < view.shape().len() && view.layout.strides[axis] == stride as isize
                 });
-                let extent = Some(extent).filter(|own| extents.contains(own));
+                let extent = Some(extent).filter(|extent| extents.contains(extent));
                 for (measure, value) in
                     [(Measure::Stride(axis), stride), (Measure::Extent(axis), extent)]
                 {

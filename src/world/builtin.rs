@@ -192,7 +192,7 @@ fn scalars(dtype: DType, count: usize) -> Params {
 fn factorisations() -> Vec<Overload> {
     let mut all = Vec::new();
     for (factorisation, dtype) in
-        Factorisation::ALL.into_iter().flat_map(|own| DType::FLOATS.map(|dtype| (own, dtype)))
+        Factorisation::ALL.into_iter().flat_map(|kind| DType::FLOATS.map(|dtype| (kind, dtype)))
     {
         for ranks in factorisation.forms() {
             let params = Params::fixed(
@@ -261,7 +261,11 @@ fn overloads() -> Vec<Overload> {
     }
     for rule in rules {
         for name in aliases(&rule.operator.name) {
-            let of = all.iter().filter(|own| *own.name == *name).map(|own| own.id).collect();
+            let of = all
+                .iter()
+                .filter(|overload| *overload.name == *name)
+                .map(|overload| overload.id)
+                .collect();
             all.push(Overload {
                 name: derivative_of(name),
                 ..Overload::from_rule(rule.clone(), of)
@@ -273,9 +277,9 @@ fn overloads() -> Vec<Overload> {
 
 /// All names of an operator on floats.
 fn aliases(name: &str) -> Vec<&str> {
-    let prims = PRIMS.iter().filter(|own| own.2.contains(&DType::F64)).map(|own| own.0);
+    let prims = PRIMS.iter().filter(|row| row.2.contains(&DType::F64)).map(|row| row.0);
     let mut groups =
-        prims.chain(UNARY.iter().map(|own| own.0)).chain(BINARY.iter().map(|own| own.0));
+        prims.chain(UNARY.iter().map(|row| row.0)).chain(BINARY.iter().map(|row| row.0));
     groups.find(|group| group.contains(&name)).map_or(vec![name], <[_]>::to_vec)
 }
 

@@ -76,7 +76,10 @@ impl Log {
     }
 
     pub fn questions(&self) -> Vec<Question> {
-        self.lookups.iter().map(|own| Question(own.name.clone(), own.args.to_vec())).collect()
+        self.lookups
+            .iter()
+            .map(|lookup| Question(lookup.name.clone(), lookup.args.to_vec()))
+            .collect()
     }
 
     pub fn bytes(&self) -> usize {

@@ -50,7 +50,9 @@ fn cotangent_derivative(order: usize, angle: f64) -> f64 {
     let mut polynomial = [0.0; MAX_ORDER + 3];
     polynomial[1] = 1.0;
     for _ in 0..order {
-        let slope = |power: usize| polynomial.get(power).map_or(0.0, |own| own * power as f64);
+        let slope = |power: usize| {
+            polynomial.get(power).map_or(0.0, |coefficient| coefficient * power as f64)
+        };
         polynomial =
             std::array::from_fn(|power| -slope(power + 1) - slope(power.saturating_sub(1)));
     }

@@ -143,7 +143,7 @@ pub(crate) struct Laws {
 impl Laws {
     /// The annihilator that equals `value`, whatever the sign of a zero.
     pub fn annihilator_like(&self, value: Scalar) -> Option<Scalar> {
-        self.annihilators.iter().copied().find(|own| own.same_number(value))
+        self.annihilators.iter().copied().find(|annihilator| annihilator.same_number(value))
     }
 }
 

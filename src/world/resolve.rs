@@ -84,8 +84,8 @@ impl<'a> Call<'a> {
                 distance.promotion_width += param as usize;
             }
             ScalarType::Literal(_) if param == self.common && param != DType::Bool => {}
-            ScalarType::Literal(own)
-                if param.is_float() || param.is_integer() && !own.is_float() =>
+            ScalarType::Literal(default)
+                if param.is_float() || param.is_integer() && !default.is_float() =>
             {
                 distance.promotes |= self.only_literals;
                 distance.literals += if self.common.promotes_to(param) { 1 } else { 2 };

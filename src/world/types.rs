@@ -68,8 +68,8 @@ impl ScalarType {
             ScalarType::Literal(_) => common,
         });
         args.iter().fold(typed, |common, arg| match *arg {
-            ScalarType::Literal(own) if own.is_float() && !typed.is_float() => own,
-            ScalarType::Literal(own) if typed == DType::Bool => common.max(own),
+            ScalarType::Literal(default) if default.is_float() && !typed.is_float() => default,
+            ScalarType::Literal(default) if typed == DType::Bool => common.max(default),
             _ => common,
         })
     }
@@ -88,7 +88,7 @@ impl ArgType {
     /// The element type and the rank of a scalar or a tensor.
     pub fn as_array(&self) -> Option<(ScalarType, usize)> {
         match *self {
-            ArgType::Scalar(own) => Some((own, 0)),
+            ArgType::Scalar(scalar) => Some((scalar, 0)),
             ArgType::Tensor(dtype, rank) => Some((ScalarType::Typed(dtype), rank)),
             _ => None,
         }
@@ -109,8 +109,10 @@ impl ParamType {
         };
         match ty {
             Type::Any => ParamType::Any,
-            Type::Array(own, extents) => ParamType::Array(element(own), Some(extents.len())),
-            Type::AnyRank(own) => ParamType::Array(element(own), None),
+            Type::Array(written, extents) => {
+                ParamType::Array(element(written), Some(extents.len()))
+            }
+            Type::AnyRank(written) => ParamType::Array(element(written), None),
             Type::Tuple(parts) => {
                 ParamType::Tuple(parts.iter().map(|part| ParamType::of(part, generic)).collect())
             }
@@ -179,7 +181,9 @@ impl Params {
     pub fn generic(&self, position: usize, args: &[ArgType]) -> Option<DType> {
         fn collect(param: &ParamType, arg: &ArgType, position: usize, found: &mut Vec<ScalarType>) {
             match (param, arg) {
-                (&ParamType::Array(ParamElement::Generic(own), _), _) if own == position => {
+                (&ParamType::Array(ParamElement::Generic(generic), _), _)
+                    if generic == position =>
+                {
                     found.extend(arg.as_array().map(|array| array.0))
                 }
                 (ParamType::Tuple(params), ArgType::Tuple(args)) => {
@@ -222,7 +226,7 @@ impl fmt::Display for ScalarType {
 impl fmt::Display for ArgType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            ArgType::Scalar(own) => own.fmt(f),
+            ArgType::Scalar(scalar) => scalar.fmt(f),
             ArgType::Tensor(dtype, rank) => write_array(f, dtype, Some(*rank)),
             ArgType::Tuple(parts) => write!(f, "({})", list(&**parts)),
             ArgType::Function => f.write_str("a function"),

@@ -44,9 +44,10 @@ impl<'a> Record<'a> {
         let Answers { digest, natives, .. } = Answers::new(world, &questions)?;
         let callee = |native: Arc<Native>| match native.prim {
             Some(prim) => Some(Callee::Prim(prim, native.params[0])),
-            None => natives.iter().position(|own| Arc::ptr_eq(own, &native)).map(Callee::Found),
+            None => natives.iter().position(|found| Arc::ptr_eq(found, &native)).map(Callee::Found),
         };
-        let yields = object.frame.iter().flat_map(|frame| &frame.expected).map(|own| &own.place);
+        let yields =
+            object.frame.iter().flat_map(|frame| &frame.expected).map(|yielded| &yielded.place);
         Some(Record {
             questions,
             answers: digest,
@@ -67,8 +68,8 @@ impl<'a> Record<'a> {
 
     /// `None` if `world` answers otherwise.
     pub fn restore(mut self, world: &World) -> Option<(Object, Log)> {
-        let Answers { log, natives, .. } =
-            Answers::new(world, &self.questions).filter(|own| own.digest == self.answers)?;
+        let Answers { log, natives, .. } = Answers::new(world, &self.questions)
+            .filter(|present| present.digest == self.answers)?;
         let native = |callee| match callee {
             Callee::Prim(prim, dtype) => Some(Native::from_prim(prim, dtype)),
             Callee::Found(position) => natives.get(position).cloned(),
@@ -76,7 +77,7 @@ impl<'a> Record<'a> {
         let yields =
             self.frame.iter_mut().flat_map(Arc::get_mut).flat_map(|frame| &mut frame.expected);
         let sites = self.sites.to_mut().iter_mut().map(|site| &mut site.place);
-        self.places.restore(sites.chain(yields.map(|own| &mut own.place)))?;
+        self.places.restore(sites.chain(yields.map(|yielded| &mut yielded.place)))?;
         let object = Object {
             bytes: self.code.into_owned(),
             functions: self.functions.into_owned(),

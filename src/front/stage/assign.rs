@@ -49,8 +49,8 @@ impl Stager<'_> {
         {
             return Err(error!(Limit, "a statement has at most {rank} indices and axes").into());
         }
-        let mut own = self.indexed(text)?;
-        own.sides.value = self.for_written_types(text, &own.sides.value)?;
+        let mut indexed = self.indexed(text)?;
+        indexed.sides.value = self.for_written_types(text, &indexed.sides.value)?;
         let reducer = text.reducer.as_ref().map(|reducer| self.reducer(reducer));
         let restarts = |target: &&Target| {
             target.declares.is_none()
@@ -77,21 +77,21 @@ impl Stager<'_> {
         let is_bound = text.targets.iter().all(|target| self.bound_to(target).is_some());
         let items = match reducer {
             None if text.indices.is_empty() => {
-                self.stored(text, &own.sides.subscripts, &own.sides.value, None)?
+                self.stored(text, &indexed.sides.subscripts, &indexed.sides.value, None)?
             }
             Some(reducer)
                 if text.indices.is_empty()
                     && is_bound
-                    && !self.is_element_reduction(&own, &reducer) =>
+                    && !self.is_element_reduction(&indexed, &reducer) =>
             {
-                self.combined(&own, &reducer)?
+                self.combined(&indexed, &reducer)?
             }
-            Some(reducer) if self.is_fold(&own, &reducer) => self.fold(&own, &reducer)?,
+            Some(reducer) if self.is_fold(&indexed, &reducer) => self.fold(&indexed, &reducer)?,
             reducer => {
-                let values = self.split(text, &own.sides.value)?;
+                let values = self.split(text, &indexed.sides.value)?;
                 let each = values.iter().enumerate().map(|(at, value)| {
                     self.index_statement(
-                        &own,
+                        &indexed,
                         at,
                         self.bound_to(&text.targets[at]),
                         value,
@@ -339,10 +339,10 @@ impl Stager<'_> {
     }
 
     /// Whether it is like `h[k] += 1`, which stays a reduction, so that a loop around it can become one.
-    fn is_element_reduction(&mut self, own: &Indexed<'_>, reducer: &Reducer) -> bool {
+    fn is_element_reduction(&mut self, indexed: &Indexed<'_>, reducer: &Reducer) -> bool {
         let (value, is_element) =
-            (&own.sides.value, own.sides.subscripts.iter().all(|at| !at.is_empty()));
-        let target = reducer.target().filter(|_| is_element && !self.is_fold(own, reducer));
+            (&indexed.sides.value, indexed.sides.subscripts.iter().all(|at| !at.is_empty()));
+        let target = reducer.target().filter(|_| is_element && !self.is_fold(indexed, reducer));
         let definition = target
             .and_then(|target| self.definition(target, &[value.clone(), value.clone()]).ok()?);
         definition.is_some_and(|definition| {
@@ -381,16 +381,17 @@ impl Stager<'_> {
     /// The statement for one target, which holds `bound` before it.
     pub(super) fn index_statement(
         &mut self,
-        own: &Indexed<'_>,
+        indexed: &Indexed<'_>,
         at: usize,
         bound: Option<Item>,
         value: &Item,
         reducer: Option<&Reducer>,
     ) -> Flow<Item> {
-        let body =
-            self.scalar(value, "an element").map_err(|error| error.at(&own.text.value.place))?;
+        let body = self
+            .scalar(value, "an element")
+            .map_err(|error| error.at(&indexed.text.value.place))?;
 
-        let tensor = self.define(&IndexStatement::new(own, at, bound, reducer, body))?;
+        let tensor = self.define(&IndexStatement::new(indexed, at, bound, reducer, body))?;
         Ok(self.item(tensor))
     }
 }

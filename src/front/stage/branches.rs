@@ -86,11 +86,11 @@ impl Stager<'_> {
 
     /// Whether this path has left by nothing as strong as `exit`.
     pub(super) fn is_below(&mut self, exit: Exit) -> Expr {
-        let &Item::Scalar(Value::Typed(own)) = self.get(self.frame().exit()) else {
+        let &Item::Scalar(Value::Typed(exit_code)) = self.get(self.frame().exit()) else {
             unreachable!("an exit is an integer")
         };
         let bound = self.program.int(exit as i64);
-        self.program.prim(Prim::Lt, &[own, bound])
+        self.program.prim(Prim::Lt, &[exit_code, bound])
     }
 
     /// Goes on with the paths that have left by nothing as strong as `exit`.

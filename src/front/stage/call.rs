@@ -149,15 +149,15 @@ impl Stager<'_> {
             .expect("a tensor is among them");
         let shape = data(widest).shape.clone();
         for tensor in tensors {
-            let (name, own) = (
+            let (name, actual_shape) = (
                 self.program.tensors[tensor].name.clone(),
                 self.program.tensors[tensor].shape.clone(),
             );
-            for (axis, (&own, &extent)) in
-                own.iter().zip(&shape[shape.len() - own.len()..]).enumerate()
+            for (axis, (&actual, &extent)) in
+                actual_shape.iter().zip(&shape[shape.len() - actual_shape.len()..]).enumerate()
             {
                 self.require(
-                    [own, extent],
+                    [actual, extent],
                     || Fault::Shape(format!("axis {axis} of `{name}`")),
                     place,
                 );

@@ -26,8 +26,8 @@ impl Stager<'_> {
         subject: &dyn Fn() -> String,
         place: &Place,
     ) -> Result<Item> {
-        let own = self.arg_type(item);
-        match (ty, &own, own.as_array()) {
+        let actual = self.arg_type(item);
+        match (ty, &actual, actual.as_array()) {
             (ParamType::Any, ..) | (ParamType::Function, ArgType::Function, _) => {
                 return Ok(item.clone());
             }
@@ -58,8 +58,8 @@ impl Stager<'_> {
             }
             _ => {}
         }
-        let error = error!(Type, "{} is declared as {ty}, but is given {own}", subject());
-        let is_narrowing = matches!((ty, own.as_array()), (ParamType::Array(_, rank), Some(array)) if rank.is_none_or(|rank| rank == array.1));
+        let error = error!(Type, "{} is declared as {ty}, but is given {actual}", subject());
+        let is_narrowing = matches!((ty, actual.as_array()), (ParamType::Array(_, rank), Some(array)) if rank.is_none_or(|rank| rank == array.1));
         Err(if is_narrowing { error.help("cast it with `as`") } else { error })
     }
 
@@ -92,18 +92,18 @@ impl Stager<'_> {
         match (ty, &item) {
             (Type::Array(_, extents), &Item::Tensor(tensor)) => {
                 for (axis, extent) in extents.iter().enumerate() {
-                    let own = self.program.tensors[tensor].shape[axis];
+                    let actual = self.program.tensors[tensor].shape[axis];
                     let expected = match extent {
                         Extent::Any => continue,
                         Extent::Binds(local) => {
-                            self.set(self.variable(local.slot), Item::typed(own));
+                            self.set(self.variable(local.slot), Item::typed(actual));
                             continue;
                         }
                         Extent::Literal(extent) => self.program.int(*extent),
                         Extent::Named(local) => self.bound(&self.value_of(local)?, "an extent")?,
                     };
                     self.require(
-                        [own, expected],
+                        [actual, expected],
                         || Fault::Shape(format!("axis {axis} of {}", subject())),
                         place,
                     );
@@ -228,8 +228,9 @@ impl Stager<'_> {
                 })
             }
             (&Item::Tensor(new), &Item::Tensor(old)) => {
-                let [own, other] = [new, old].map(|tensor| self.program.tensors[tensor].ty.dtype);
-                Item::Tensor(self.cast_tensor(new, own.promote(other)))
+                let [new_type, other] =
+                    [new, old].map(|tensor| self.program.tensors[tensor].ty.dtype);
+                Item::Tensor(self.cast_tensor(new, new_type.promote(other)))
             }
             (Item::Tuple(new), Item::Tuple(old)) if new.len() == old.len() => Item::Tuple(
                 new.iter()

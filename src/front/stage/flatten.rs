@@ -131,7 +131,7 @@ impl Stager<'_> {
         place: &Place,
     ) -> Result<Vec<FunctionId>> {
         if let Some(call) =
-            self.program.meeting(&block.steps, |own| own == crate::ir::Callee::Yield)
+            self.program.meeting(&block.steps, |callee| callee == crate::ir::Callee::Yield)
         {
             return Err(super::yields::misplaced(call.callee, &call.place));
         }
@@ -145,11 +145,11 @@ impl Stager<'_> {
         let bodies = flattener.block(&mut self.program, &overload.name, block, place)?;
         let arity = if matches!(result, Ty::Scalar(_)) { arity } else { usize::MAX };
         let function = |body| match (self.program.graph[body].op, &self.program.graph[body].args) {
-            (Op::Call(own), args)
-                if self.program.functions[own].definition == overload.id
+            (Op::Call(function), args)
+                if self.program.functions[function].definition == overload.id
                     && args[..] == operands =>
             {
-                own
+                function
             }
             _ => self.push_function(overload, &dtypes, body, arity),
         };

@@ -106,18 +106,18 @@ impl Stager<'_> {
             )?,
             _ => unreachable!("{overload} has no text"),
         };
-        let own = self.unit_as(&unit, definition)?;
+        let defined = self.unit_as(&unit, definition)?;
         let types: Vec<_> = args.iter().map(|arg| self.arg_type(arg)).collect();
-        if world::resolve(std::slice::from_ref(&own.overload), &types).is_empty() {
+        if world::resolve(std::slice::from_ref(&defined.overload), &types).is_empty() {
             return Err(error!(
                 Type,
                 "`{name}` is called with ({}), but its generator gave a function of ({})",
                 list(types),
-                own.overload.params
+                defined.overload.params
             ));
         }
-        *args = self.converted(&own, args)?;
-        Ok((unit.entry.clone(), own.context))
+        *args = self.converted(&defined, args)?;
+        Ok((unit.entry.clone(), defined.context))
     }
 
     pub(super) fn instantiate(
@@ -163,7 +163,7 @@ impl Stager<'_> {
         };
         let result =
             match instance.and_then(|instance| self.use_instance(&site, &instance, &inputs)) {
-                Err(Stop::Recursion(own)) if own == depth => {
+                Err(Stop::Recursion(at_depth)) if at_depth == depth => {
                     self.open.last_mut().expect("a block is open").steps.truncate(steps);
                     self.extents = extents;
                     self.recursive_instance(&site)
@@ -211,8 +211,8 @@ impl Stager<'_> {
                     .collect::<Result<_>>()?,
             ),
             (Item::Function(choice), Ty::Function(types)) => {
-                let cases = choice.cases.iter().zip(types).map(|((target, own), ty)| {
-                    Ok((target.clone(), self.unspecialised(own, &ty.1)?))
+                let cases = choice.cases.iter().zip(types).map(|((target, captures), ty)| {
+                    Ok((target.clone(), self.unspecialised(captures, &ty.1)?))
                 });
                 Item::Function(
                     super::item::Choice { tag: choice.tag, cases: cases.collect::<Result<_>>()? }
@@ -242,7 +242,7 @@ impl Stager<'_> {
                 let steps = &self.program.routines[*routine].body.steps;
                 // One that is still being staged has no steps yet.
                 let may_yield = steps.is_empty()
-                    || self.program.meeting(steps, |own| own == Callee::Yield).is_some();
+                    || self.program.meeting(steps, |callee| callee == Callee::Yield).is_some();
                 self.yields += usize::from(may_yield);
                 let shared = self.program.routines[*routine].params[args.len()..].to_vec();
                 args.extend(shared.into_iter().map(|operand| self.program.operand_value(operand)));
@@ -354,7 +354,7 @@ impl Stager<'_> {
                     .frames
                     .iter()
                     .flat_map(|frame| self.instances.known.get(frame.key.as_ref()?))
-                    .any(|own| matches!(own, Instance::Routine(Ty::NEVER, _)))
+                    .any(|instance| matches!(instance, Instance::Routine(Ty::NEVER, _)))
                 {
                     return Ok(Instance::Functions(Ty::NEVER, Vec::new()));
                 }

@@ -60,7 +60,7 @@ impl Interface {
     /// The inputs that are passed as inputs, which leaves out those passed as in-out.
     pub fn passed_inputs<'a>(&'a self, outputs: &'a [Key]) -> impl Iterator<Item = &'a Name> {
         let is_in_out = move |name| {
-            self.outputs.iter().zip(outputs).any(|(own, key)| own == name && key.is_in_out())
+            self.outputs.iter().zip(outputs).any(|(output, key)| output == name && key.is_in_out())
         };
         self.inputs.iter().filter(move |&name| !is_in_out(name))
     }
@@ -106,15 +106,15 @@ fn spread(name: Name, item: Item, outputs: &mut Vec<(Name, Item)>) -> Result<()>
 }
 
 fn misfit(name: &str, result: &TensorType, buffer: &TensorType, passing: Passing) -> Error {
-    let [own, given] = [result, buffer].map(|ty| match ty.rank() {
+    let [computed, given] = [result, buffer].map(|ty| match ty.rank() {
         0 => ty.dtype.to_string(),
         rank => format!("{} of rank {rank}", ty.dtype),
     });
     if passing == Passing::Word {
-        return error!(Type, "the formula gives {own}, but must return {given}")
+        return error!(Type, "the formula gives {computed}, but must return {given}")
             .help("cast it with `as`");
     }
-    let error = error!(Type, "`{name}` is {own}, but its buffer is {given}");
+    let error = error!(Type, "`{name}` is {computed}, but its buffer is {given}");
     error.help(match (result.dtype, buffer.dtype) {
         (DType::F64, DType::F32) => {
             "an f64 argument, an index or `len` widens f32; cast with `as f32`"
@@ -175,11 +175,13 @@ impl Stager<'_> {
             let tensor = self.declare_input(name, key, from);
             let first = signature
                 .sizes
-                .partition_point(|own| matches!(from, Argument::Input(at) if own.input < at));
+                .partition_point(|size| matches!(from, Argument::Input(at) if size.input < at));
             let sizes = signature.sizes[first..]
                 .iter()
-                .take_while(|own| Argument::Input(own.input) == from);
-            self.program.sizes.extend(sizes.map(|own| ((tensor, own.measure), own.value as i64)));
+                .take_while(|size| Argument::Input(size.input) == from);
+            self.program
+                .sizes
+                .extend(sizes.map(|size| ((tensor, size.measure), size.value as i64)));
             if let Some(sparse) = signature.sparse_type(from) {
                 let fill = Some(self.program.constant(sparse.fill));
                 self.has_integer_fills |= key.dtype().is_integer() && !sparse.fill.is_zero();
@@ -215,11 +217,11 @@ impl Stager<'_> {
             (self.program.outputs.len(), self.pins.format(name).unwrap_or(&data.format).clone());
         let is_dense = asked.storage(ty.rank())?.is_dense();
         asked.fill_as(ty.dtype)?;
-        let own = signature
+        let sparse = signature
             .sparse_type(Argument::Output(position))
-            .filter(|own| own.storage.tiers.len() == ty.rank());
-        match own {
-            Some(own) => Ok(asked.or(|| own.storage.outline())),
+            .filter(|sparse| sparse.storage.tiers.len() == ty.rank());
+        match sparse {
+            Some(sparse) => Ok(asked.or(|| sparse.storage.outline())),
             None if signature
                 .outputs
                 .get(position)
@@ -297,7 +299,7 @@ impl Stager<'_> {
         }
         self.check_quotients()?;
         self.program.steps = std::mem::take(&mut self.open[0].steps);
-        let mut own: FxHashSet<_> =
+        let mut computed: FxHashSet<_> =
             self.program.statements().map(|statement| statement.tensor).collect();
         for (position, ((name, item), &key)) in outputs.iter().zip(&keys).enumerate() {
             if key.is_in_out() && interface.outputs.get(position) != Some(name) {
@@ -318,7 +320,8 @@ impl Stager<'_> {
             };
             let ty = self.program.tensors[tensor].ty.clone();
             let step = step.or_else(|| {
-                (!own.remove(&tensor)).then(|| Step::Define(self.program.copy(tensor, ty.dtype)))
+                (!computed.remove(&tensor))
+                    .then(|| Step::Define(self.program.copy(tensor, ty.dtype)))
             });
             tensor = step.as_ref().map_or(tensor, |step| step.defined()[0]);
             self.program.steps.extend(step);

@@ -46,18 +46,18 @@ impl<'w> Stager<'w> {
         Ok([start, if *is_inclusive { self.program.prim(Prim::Add, &[end, extra]) } else { end }])
     }
 
-    pub(super) fn for_loop(&mut self, own: &For, place: &Place) -> Flow<Item> {
-        let source = match &own.source {
+    pub(super) fn for_loop(&mut self, header: &For, place: &Place) -> Flow<Item> {
+        let source = match &header.source {
             Iteration::Range { bounds, is_reversed, step } => {
-                return self.range_loop(own, bounds, *is_reversed, step.as_ref(), place);
+                return self.range_loop(header, bounds, *is_reversed, step.as_ref(), place);
             }
             Iteration::Elements(source) => source,
         };
         match self.term(source)? {
-            Item::Tuple(parts) => self.unrolled(own, &parts, place),
+            Item::Tuple(parts) => self.unrolled(header, &parts, place),
             Item::Tensor(vector) if self.program.tensors[vector].ty.rank() == 1 => {
                 let range = [self.program.int(0), self.program.tensors[vector].shape[0]];
-                self.counted(own, range, place, &|stager, at| {
+                self.counted(header, range, place, &|stager, at| {
                     Ok(stager.read(vector, &[at], None, &source.place)?)
                 })
             }
@@ -74,7 +74,7 @@ impl<'w> Stager<'w> {
 
     fn range_loop(
         &mut self,
-        own: &For,
+        header: &For,
         bounds: &Bounds,
         is_reversed: bool,
         step: Option<&Term>,
@@ -82,7 +82,7 @@ impl<'w> Stager<'w> {
     ) -> Flow<Item> {
         let [start, end] = self.bounds(bounds)?;
         if !is_reversed && step.is_none() {
-            return self.counted(own, [start, end], place, &|_, at| Ok(Item::typed(at)));
+            return self.counted(header, [start, end], place, &|_, at| Ok(Item::typed(at)));
         }
         let [zero, one] = [0, 1].map(|value| self.program.int(value));
         let (mut count, mut stride) = (self.program.prim(Prim::Sub, &[end, start]), one);
@@ -101,7 +101,7 @@ impl<'w> Stager<'w> {
         let is_filled = self.program.prim(Prim::Lt, &[start, end]);
         count = self.program.fold(Op::If, &[is_filled, count, zero], place);
         count = self.bound(&Item::typed(count), "a count")?;
-        self.counted(own, [zero, count], place, &|stager, at| {
+        self.counted(header, [zero, count], place, &|stager, at| {
             let program = &mut stager.program;
             let offset = if stride == one { at } else { program.prim(Prim::Mul, &[at, stride]) };
             let (prim, from) = if is_reversed {
@@ -116,40 +116,40 @@ impl<'w> Stager<'w> {
     /// A loop whose pattern takes the `element` for each value of its counter.
     fn counted(
         &mut self,
-        own: &For,
+        header: &For,
         range: [Expr; 2],
         place: &Place,
         element: &dyn Fn(&mut Self, Expr) -> Flow<Item>,
     ) -> Flow<Item> {
         self.repeat(&Repetition {
-            counter: own.pattern.name(),
+            counter: header.pattern.name(),
             range,
             condition: None,
-            assigned: own.body.assigned.iter().map(|&slot| self.variable(slot)).collect(),
+            assigned: header.body.assigned.iter().map(|&slot| self.variable(slot)).collect(),
             place,
             body: &|stager, at| {
-                element(stager, at).and_then(|element| stager.iteration(own, &element))
+                element(stager, at).and_then(|element| stager.iteration(header, &element))
             },
         })?;
         Ok(Item::unit())
     }
 
-    fn iteration(&mut self, own: &For, element: &Item) -> Flow<Item> {
-        self.declare(&own.pattern, element, None)?;
-        let value = self.evaluate(&own.body.term);
-        own.pattern.each(&mut |local| self.set(self.variable(local.slot), Item::Unset));
+    fn iteration(&mut self, header: &For, element: &Item) -> Flow<Item> {
+        self.declare(&header.pattern, element, None)?;
+        let value = self.evaluate(&header.body.term);
+        header.pattern.each(&mut |local| self.set(self.variable(local.slot), Item::Unset));
         value
     }
 
     /// The elements of a tuple may differ in type, so the body is staged for each.
-    fn unrolled(&mut self, own: &For, elements: &[Item], place: &Place) -> Flow<Item> {
+    fn unrolled(&mut self, header: &For, elements: &[Item], place: &Place) -> Flow<Item> {
         let (breaks, returns) = (self.frame().breaks, self.frame().returns);
         for element in elements {
             let mut has_left = false;
             self.settled(|stager| {
                 let stays = stager.stay_below(Exit::Break, place);
                 has_left = matches!(stays, Err(Stop::Left));
-                stays.and_then(|()| stager.iteration(own, element))
+                stays.and_then(|()| stager.iteration(header, element))
             })?;
             if has_left {
                 break;

@@ -114,9 +114,9 @@ impl Stager<'_> {
     pub(super) fn join(&self, a: &Ty, b: &Ty, edge: &Edge<'_>) -> Option<Ty> {
         let join = |a, b| self.join(a, b, edge);
         Some(match (a, b) {
-            (Ty::Fixed(own), Ty::Fixed(other)) if own == other => {
+            (Ty::Fixed(this), Ty::Fixed(other)) if this == other => {
                 // No one call has made a literal that comes by two ways.
-                own.as_literal().map_or(a.clone(), |literal| Ty::Fixed(Item::literal(literal)))
+                this.as_literal().map_or(a.clone(), |literal| Ty::Fixed(Item::literal(literal)))
             }
             (&Ty::NEVER, other) | (other, &Ty::NEVER) => self.alone(other, edge),
             (Ty::Fixed(Item::Unset | Item::Invalid(_)), _) => a.clone(),
@@ -127,19 +127,19 @@ impl Stager<'_> {
             (_, Ty::Fixed(item @ (Item::Scalar(_) | Item::Tensor(_)))) => {
                 return join(a, &self.varying(item));
             }
-            (&Ty::Weak(own), &Ty::Weak(other)) => {
-                Ty::Weak(ScalarType::common(&[own, other].map(ScalarType::Literal)))
+            (&Ty::Weak(this), &Ty::Weak(other)) => {
+                Ty::Weak(ScalarType::common(&[this, other].map(ScalarType::Literal)))
             }
-            (&Ty::Scalar(own), &Ty::Scalar(other)) => Ty::Scalar(own.promote(other)),
+            (&Ty::Scalar(this), &Ty::Scalar(other)) => Ty::Scalar(this.promote(other)),
             (&Ty::Scalar(typed), &Ty::Weak(weak)) | (&Ty::Weak(weak), &Ty::Scalar(typed)) => {
                 Ty::Scalar(ScalarType::common(&[
                     ScalarType::Typed(typed),
                     ScalarType::Literal(weak),
                 ]))
             }
-            (Ty::Tensor(own, first), Ty::Tensor(other, second)) if first.len() == second.len() => {
+            (Ty::Tensor(this, first), Ty::Tensor(other, second)) if first.len() == second.len() => {
                 Ty::Tensor(
-                    own.promote(*other),
+                    this.promote(*other),
                     first
                         .iter()
                         .zip(second)
@@ -179,7 +179,10 @@ impl Stager<'_> {
                 Ty::Tuple(parts.iter().map(|part| self.alone(part, edge)).collect())
             }
             Ty::Function(cases) => Ty::Function(
-                cases.iter().map(|(target, own)| (target.clone(), self.alone(own, edge))).collect(),
+                cases
+                    .iter()
+                    .map(|(target, captures)| (target.clone(), self.alone(captures, edge)))
+                    .collect(),
             ),
             _ => ty.clone(),
         }
@@ -235,7 +238,7 @@ impl Stager<'_> {
                 types.iter().zip(parts).try_for_each(|(ty, part)| self.pack(part, ty, values))?;
             }
             (Ty::Function(cases), _) => {
-                let (tag, own) = if let Item::Function(choice) = item {
+                let (tag, given_cases) = if let Item::Function(choice) = item {
                     (Some(choice.tag), &choice.cases[..])
                 } else {
                     (None, &[][..])
@@ -244,11 +247,14 @@ impl Stager<'_> {
                     let position = |(target, _): &(Target, Item)| {
                         cases.iter().position(|case| case.0 == *target).unwrap_or(0)
                     };
-                    values.push(self.renumber(tag, &own.iter().map(position).collect::<Vec<_>>()));
+                    values.push(
+                        self.renumber(tag, &given_cases.iter().map(position).collect::<Vec<_>>()),
+                    );
                 }
                 for (target, ty) in cases {
                     self.pack(
-                        own.iter()
+                        given_cases
+                            .iter()
                             .find(|case| case.0 == *target)
                             .map_or(&Item::Never, |case| &case.1),
                         ty,

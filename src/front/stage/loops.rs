@@ -42,14 +42,14 @@ struct Pass {
 
 impl<'w> Stager<'w> {
     /// Stages a loop, and says whether a `break` can end it.
-    pub(super) fn repeat(&mut self, own: &Repetition<'_, 'w>) -> Flow<bool> {
-        let starts = own.condition.map(|condition| condition(self)).transpose()?;
+    pub(super) fn repeat(&mut self, repetition: &Repetition<'_, 'w>) -> Flow<bool> {
+        let starts = repetition.condition.map(|condition| condition(self)).transpose()?;
         let (breaks, returns, accesses) =
             (self.frame().breaks, self.frame().returns, self.access_count());
         let start = |&variable: &VariableId| {
             (variable, Ty::of(self.get(variable), &|leaf| self.varying(leaf)))
         };
-        let mut types: BTreeMap<_, _> = own
+        let mut types: BTreeMap<_, _> = repetition
             .assigned
             .iter()
             .filter(|&&variable| *self.get(variable) != Item::Unset)
@@ -61,13 +61,13 @@ impl<'w> Stager<'w> {
             self.forget_accesses(accesses);
             let is_weak = types.values().any(Ty::is_weak);
             self.is_trial |= is_weak;
-            let pass = self.pass(own, &types, returns);
+            let pass = self.pass(repetition, &types, returns);
             self.is_trial = is_trial;
             let (pass, old) = (pass?, types.clone());
-            self.widen(&mut types, &pass, own.place)?;
+            self.widen(&mut types, &pass, repetition.place)?;
             if is_trial {
                 for (variable, ty) in types {
-                    let item = self.receive(&own.counter, &ty, &mut Vec::new());
+                    let item = self.receive(&repetition.counter, &ty, &mut Vec::new());
                     self.set(variable, item);
                 }
             } else if types != old {
@@ -76,25 +76,25 @@ impl<'w> Stager<'w> {
                 types.values_mut().for_each(Ty::harden);
                 continue;
             } else {
-                self.emit_loop(own, starts, &types, pass)?;
+                self.emit_loop(repetition, starts, &types, pass)?;
             }
             let can_break = std::mem::replace(&mut self.frame_mut().breaks, breaks) > breaks;
-            return self.stay_below(Exit::Return, own.place).map(|()| can_break);
+            return self.stay_below(Exit::Return, repetition.place).map(|()| can_break);
         }
         Err(Stop::from(
             error!(Limit, "the type of a variable grows with each iteration of this loop, past the limit of {MAX_PASSES} changes")
-                .at(own.place),
+                .at(repetition.place),
         ))
     }
 
     fn pass(
         &mut self,
-        own: &Repetition<'_, 'w>,
+        repetition: &Repetition<'_, 'w>,
         types: &BTreeMap<VariableId, Ty>,
         returns: usize,
     ) -> Flow<Pass> {
         let (counter, mut carried) =
-            (self.program.scalar(own.counter.clone(), DType::I64), Vec::new());
+            (self.program.scalar(repetition.counter.clone(), DType::I64), Vec::new());
         self.counters.insert(counter);
         let receive =
             |(&variable, ty)| self.receive(&self.name_of(Some(variable)), ty, &mut carried);
@@ -106,15 +106,17 @@ impl<'w> Stager<'w> {
                 .for_each(|(&variable, item)| stager.set(variable, item.clone()));
             stager.set_exit(Exit::None);
             let position = stager.program.value_of(counter);
-            stager.settled(|stager| (own.body)(stager, position))?;
+            stager.settled(|stager| (repetition.body)(stager, position))?;
             let (stays, exit) = (stager.is_below(Exit::Break), stager.frame().exit());
             let left = stager.get(exit).clone();
             stager.set_exit(Exit::None);
-            let goes_on = match own.condition {
+            let goes_on = match repetition.condition {
                 Some(condition) if stays == stager.program.truth(true) => condition(stager)?,
-                Some(condition) => stager.choose(stays, own.place, condition, |stager, _| {
-                    Ok(Item::typed(stager.program.truth(false)))
-                })?,
+                Some(condition) => {
+                    stager.choose(stays, repetition.place, condition, |stager, _| {
+                        Ok(Item::typed(stager.program.truth(false)))
+                    })?
+                }
                 None => Item::typed(stays),
             };
             if stager.frame().returns > returns {
@@ -151,7 +153,7 @@ impl<'w> Stager<'w> {
 
     fn emit_loop(
         &mut self,
-        own: &Repetition<'_, 'w>,
+        repetition: &Repetition<'_, 'w>,
         starts: Option<Item>,
         types: &BTreeMap<VariableId, Ty>,
         pass: Pass,
@@ -175,10 +177,10 @@ impl<'w> Stager<'w> {
             self.extend(&mut steps, |stager| stager.pack(next, ty, &mut results))?;
             self.set(variable, item);
         }
-        let (body, place) = (Block { steps, results }, own.place.clone());
+        let (body, place) = (Block { steps, results }, repetition.place.clone());
         self.emit(Step::Loop(Loop {
             counter,
-            range: own.range,
+            range: repetition.range,
             is_conditional,
             carried,
             initial,

@@ -91,7 +91,7 @@ impl Stager<'_> {
         self.pack(&arm.value, &ty, &mut results)?;
         if !arm.steps.iter().all(|step| is_flat(&self.program, step)) {
             if let Some(call) =
-                self.program.meeting(&arm.steps, |own| own == crate::ir::Callee::Yield)
+                self.program.meeting(&arm.steps, |callee| callee == crate::ir::Callee::Yield)
             {
                 return Err(super::yields::misplaced(call.callee, &call.place).into());
             }

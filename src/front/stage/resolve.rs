@@ -263,10 +263,10 @@ impl Stager<'_> {
             {
                 let found =
                     self.lookups.resolve(&overlaid(&self.pins.overlays[layer], &base.name), &types);
-                if let Some(own) =
-                    single(&base.name, &types, found)?.filter(|own| own.params.fit_exactly(&types))
+                if let Some(overload) = single(&base.name, &types, found)?
+                    .filter(|overload| overload.params.fit_exactly(&types))
                 {
-                    return Ok(in_layer(own, layer, Some(base)));
+                    return Ok(in_layer(overload, layer, Some(base)));
                 }
             }
         }

@@ -134,12 +134,12 @@ impl Stager<'_> {
             }
             (&Form::Variable(at), _) => variables[at] == *item,
             (Form::Literal(literal), &Item::Scalar(value)) => {
-                let own = match value {
-                    Value::Literal(own, _) => own.to_scalar(own.default_type()).ok(),
+                let scalar = match value {
+                    Value::Literal(written, _) => written.to_scalar(written.default_type()).ok(),
                     Value::Typed(expr) => self.program.as_const(expr),
                     Value::Weak(_) => None,
                 };
-                own.is_some_and(|own| literal.as_element(own.dtype()) == Some(own))
+                scalar.is_some_and(|scalar| literal.as_element(scalar.dtype()) == Some(scalar))
             }
             (Form::Literal(_), _) => false,
             (Form::Call(operator, forms), _) => self.origins.get(operand).is_some_and(|origin| {
@@ -152,16 +152,21 @@ impl Stager<'_> {
 
     /// A rule changes no type. The tensors from `first` on were made for the `original`, and are not kept.
     fn like(&mut self, item: &Item, original: &Item, first: TensorId, place: &Place) -> Flow<Item> {
-        let [own, wanted] = [item, original].map(|item| self.arg_type(item));
-        match (own.as_array(), wanted.as_array(), self.common_type(std::slice::from_ref(original)))
-        {
-            _ if own == wanted => Ok(item.clone()),
-            (Some(own), Some(wanted), Some(dtype)) if own.1 == wanted.1 && own.0.fits(dtype) => {
+        let [actual, wanted] = [item, original].map(|item| self.arg_type(item));
+        match (
+            actual.as_array(),
+            wanted.as_array(),
+            self.common_type(std::slice::from_ref(original)),
+        ) {
+            _ if actual == wanted => Ok(item.clone()),
+            (Some(actual), Some(wanted), Some(dtype))
+                if actual.1 == wanted.1 && actual.0.fits(dtype) =>
+            {
                 Ok(self.promote(item, dtype)?)
             }
             // The left side applies to each element of a tensor, and the right side is the same for all.
-            (Some((own, 0)), _, Some(dtype))
-                if own.fits(dtype)
+            (Some((actual, 0)), _, Some(dtype))
+                if actual.fits(dtype)
                     && let Item::Tensor(tensor) = *original
                     && self
                         .program
@@ -178,7 +183,7 @@ impl Stager<'_> {
             _ if *original == Item::Never => Ok(item.clone()),
             _ => Err(error!(
                 Type,
-                "the left side of this rule is {wanted}, but its right side is {own}"
+                "the left side of this rule is {wanted}, but its right side is {actual}"
             )
             .at(place)
             .into()),

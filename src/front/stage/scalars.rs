@@ -277,8 +277,8 @@ impl Stager<'_> {
         wanted: Option<DType>,
     ) -> Result<(TensorId, Option<Step>)> {
         let dtype = match (self.scalar_type(value), wanted) {
-            (own @ ScalarType::Literal(_), Some(wanted)) => {
-                ScalarType::common(&[own, ScalarType::Typed(wanted)])
+            (literal @ ScalarType::Literal(_), Some(wanted)) => {
+                ScalarType::common(&[literal, ScalarType::Typed(wanted)])
             }
             _ => self.dtype(value),
         };

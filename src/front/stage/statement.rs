@@ -58,23 +58,24 @@ pub(super) struct IndexStatement<'a> {
 impl<'a> IndexStatement<'a> {
     /// The statement for one result of an assignment. A target that holds a tuple has them all.
     pub fn new(
-        own: &'a Indexed<'_>,
+        indexed: &'a Indexed<'_>,
         at: usize,
         bound: Option<Item>,
         reducer: Option<&'a Reducer>,
         body: Value,
     ) -> Self {
-        let at = at.min(own.text.targets.len() - 1);
-        let (name, target) = (&own.text.targets[at].variable.name, &own.sides.subscripts[at]);
+        let at = at.min(indexed.text.targets.len() - 1);
+        let (name, target) =
+            (&indexed.text.targets[at].variable.name, &indexed.sides.subscripts[at]);
         IndexStatement {
             name,
             bound,
             target,
             reducer,
             body,
-            indices: &own.indices,
-            accesses: &own.accesses,
-            place: &own.text.place,
+            indices: &indexed.indices,
+            accesses: &indexed.accesses,
+            place: &indexed.text.place,
         }
     }
 }
@@ -91,39 +92,39 @@ impl Stager<'_> {
         Reducer { text: name.clone(), function }
     }
 
-    pub(super) fn define(&mut self, own: &IndexStatement<'_>) -> Flow<TensorId> {
-        if own.reducer.is_none() {
-            self.check_is_map(own)?;
+    pub(super) fn define(&mut self, written: &IndexStatement<'_>) -> Flow<TensorId> {
+        if written.reducer.is_none() {
+            self.check_is_map(written)?;
         }
-        let updates = self.updates(own)?;
-        let given = self.given_type(own, updates);
-        let arithmetic = own.reducer.and_then(|reducer| self.arithmetic_of(reducer, given));
+        let updates = self.updates(written)?;
+        let given = self.given_type(written, updates);
+        let arithmetic = written.reducer.and_then(|reducer| self.arithmetic_of(reducer, given));
         let has_typed_start = updates
-            && !matches!(own.bound, Some(Item::Scalar(Value::Literal(..) | Value::Weak(_))));
+            && !matches!(written.bound, Some(Item::Scalar(Value::Literal(..) | Value::Weak(_))));
         let is_sum = matches!(arithmetic, Some(Prim::Add | Prim::Sub));
         let is_checked = is_narrow(given) && is_sum && has_typed_start;
         let work = match arithmetic.filter(|_| is_narrow(given)) {
-            Some(prim) if !updates => self.fresh_type(prim, own.body, given),
+            Some(prim) if !updates => self.fresh_type(prim, written.body, given),
             Some(_) if is_checked || !has_typed_start => DType::I64,
             _ => given,
         };
-        let (mut dtype, mut reducer) = self.result_type(own, work)?;
-        let term = if is_sum { self.widened_term(own.body, dtype)? } else { own.body };
+        let (mut dtype, mut reducer) = self.result_type(written, work)?;
+        let term = if is_sum { self.widened_term(written.body, dtype)? } else { written.body };
         let mut body = self.convert(term, dtype)?;
         match &mut reducer {
             // A sum into all of a tensor can afford a wide copy of it, and is then vectorised.
             Some((_, function))
                 if is_checked
-                    && !(covers_all(&self.program, own)
-                        && own.indices.len() > own.target.len()) =>
+                    && !(covers_all(&self.program, written)
+                        && written.indices.len() > written.target.len()) =>
             {
-                (*function, dtype) = (self.checked_reducer(*function, given, own.place), given);
-                body = self.program.narrow(body, given, own.place);
+                (*function, dtype) = (self.checked_reducer(*function, given, written.place), given);
+                body = self.program.narrow(body, given, written.place);
             }
             Some((_, function))
                 if matches!(self.program.function_prim(*function), Some(Prim::Min | Prim::Max)) =>
             {
-                let saturated = match own.body {
+                let saturated = match written.body {
                     Value::Typed(body) => Value::Typed(self.saturated(body, |[a, b]| a || b)?),
                     literal => literal,
                 };
@@ -132,19 +133,19 @@ impl Stager<'_> {
             _ => {}
         }
         self.check_adds_no_infinity(body)?;
-        let ranges = self.statement_ranges(own)?;
-        let base = match (self.started(own, dtype)?, &reducer) {
+        let ranges = self.statement_ranges(written)?;
+        let base = match (self.started(written, dtype)?, &reducer) {
             (Some(base), _) => Base::Tensor(base),
             (None, None) => Base::Fill(self.program.zero(dtype)),
             (None, Some((definition, _))) => {
-                Base::Fill(self.program.constant(identity(definition, dtype, own)?))
+                Base::Fill(self.program.constant(identity(definition, dtype, written)?))
             }
         };
-        let tensor = self.declare_result(own, base, &ranges, dtype)?;
+        let tensor = self.declare_result(written, base, &ranges, dtype)?;
         let (target, reducer, place) = (
-            own.target.into(),
+            written.target.into(),
             reducer.map(|reducer| crate::ir::Reducer::Operator(reducer.1)),
-            own.place.clone(),
+            written.place.clone(),
         );
         self.emit(Step::Define(Statement {
             tensor,
@@ -156,22 +157,22 @@ impl Stager<'_> {
             sparsity: None,
             place,
         }));
-        Ok(if is_checked { self.narrowed_tensor(tensor, given, own.place) } else { tensor })
+        Ok(if is_checked { self.narrowed_tensor(tensor, given, written.place) } else { tensor })
     }
 
     /// What the statement updates, if anything, as a tensor of `dtype`.
     pub(super) fn started(
         &mut self,
-        own: &IndexStatement<'_>,
+        written: &IndexStatement<'_>,
         dtype: DType,
     ) -> Result<Option<TensorId>> {
-        match own.bound.clone() {
-            Some(_) if !self.updates(own)? => Ok(None),
+        match written.bound.clone() {
+            Some(_) if !self.updates(written)? => Ok(None),
             Some(Item::Tensor(tensor)) => Ok(Some(self.cast_tensor(tensor, dtype))),
             Some(bound) => {
                 let start =
                     self.convert(self.scalar(&bound.valid()?, "the start of a reduction")?, dtype)?;
-                let (tensor, step) = self.materialise(own.name, Value::Typed(start), None)?;
+                let (tensor, step) = self.materialise(written.name, Value::Typed(start), None)?;
                 step.into_iter().for_each(|step| self.emit(step));
                 Ok(Some(tensor))
             }
@@ -181,25 +182,25 @@ impl Stager<'_> {
 
     pub(super) fn declare_result(
         &mut self,
-        own: &IndexStatement<'_>,
+        written: &IndexStatement<'_>,
         base: Base,
         ranges: &[Range],
         dtype: DType,
     ) -> Result<TensorId> {
         let shape = match base {
             Base::Tensor(base) => self.program.tensors[base].shape.clone(),
-            Base::Fill(_) => self.fresh_shape(own, ranges)?,
+            Base::Fill(_) => self.fresh_shape(written, ranges)?,
         };
-        let tensor = self.program.temporary(own.name.clone(), dtype, shape);
-        self.name_tensor(tensor, own.name);
+        let tensor = self.program.temporary(written.name.clone(), dtype, shape);
+        self.name_tensor(tensor, written.name);
         Ok(tensor)
     }
 
     /// The tensor of the same rank that the name stood for before.
-    fn earlier(&self, own: &IndexStatement<'_>) -> Option<TensorId> {
-        match own.bound {
+    fn earlier(&self, written: &IndexStatement<'_>) -> Option<TensorId> {
+        match written.bound {
             Some(Item::Tensor(tensor))
-                if self.program.tensors[tensor].ty.rank() == own.target.len() =>
+                if self.program.tensors[tensor].ty.rank() == written.target.len() =>
             {
                 Some(tensor)
             }
@@ -207,21 +208,23 @@ impl Stager<'_> {
         }
     }
 
-    pub(super) fn statement_ranges(&mut self, own: &IndexStatement<'_>) -> Result<Vec<Range>> {
+    pub(super) fn statement_ranges(&mut self, written: &IndexStatement<'_>) -> Result<Vec<Range>> {
         let left = Left {
-            subscripts: own.target,
-            earlier: self.earlier(own),
-            updates: self.updates(own)?,
-            place: own.place,
+            subscripts: written.target,
+            earlier: self.earlier(written),
+            updates: self.updates(written)?,
+            place: written.place,
         };
-        self.ranges(own.indices, own.accesses, &left)
+        self.ranges(written.indices, written.accesses, &left)
     }
 
-    fn check_is_map(&self, own: &IndexStatement<'_>) -> Result<()> {
+    fn check_is_map(&self, written: &IndexStatement<'_>) -> Result<()> {
         let on_left = |spec: &&IndexSpec| {
-            own.target.iter().any(|&at| self.program.graph[at].indices.contains(&spec.index))
+            written.target.iter().any(|&at| self.program.graph[at].indices.contains(&spec.index))
         };
-        let Some(missing) = own.indices.iter().find(|spec| !on_left(spec)) else { return Ok(()) };
+        let Some(missing) = written.indices.iter().find(|spec| !on_left(spec)) else {
+            return Ok(());
+        };
         let index = &self.program.indices[missing.index];
         let error = error!(Extent, "index `{index}` is on the right, but not on the left");
         Err(error
@@ -230,10 +233,10 @@ impl Stager<'_> {
     }
 
     /// Whether the statement changes the bound tensor, as opposed to replacing it.
-    fn updates(&self, own: &IndexStatement<'_>) -> Result<bool> {
-        let Some(bound) = &own.bound else { return Ok(false) };
-        let covers_all = covers_all(&self.program, own);
-        if own.reducer.is_some() || !covers_all {
+    fn updates(&self, written: &IndexStatement<'_>) -> Result<bool> {
+        let Some(bound) = &written.bound else { return Ok(false) };
+        let covers_all = covers_all(&self.program, written);
+        if written.reducer.is_some() || !covers_all {
             bound.clone().valid()?;
         }
         let rank = if let Item::Tensor(tensor) = bound {
@@ -241,20 +244,20 @@ impl Stager<'_> {
         } else {
             0
         };
-        if own.reducer.is_some() && rank != own.target.len() {
-            let (name, count) = (own.name, own.target.len());
+        if written.reducer.is_some() && rank != written.target.len() {
+            let (name, count) = (written.name, written.target.len());
             return Err(error!(
                 Type,
                 "`{name}` has rank {rank}, but is updated with {count} subscripts"
             ));
         }
-        Ok(own.reducer.is_some() || !covers_all && rank == own.target.len())
+        Ok(written.reducer.is_some() || !covers_all && rank == written.target.len())
     }
 
     /// The type that the body and the starting value promote to.
-    fn given_type(&self, own: &IndexStatement<'_>, updates: bool) -> DType {
-        let mut types = vec![self.scalar_type(own.body)];
-        match (&own.bound, self.earlier(own)) {
+    fn given_type(&self, written: &IndexStatement<'_>, updates: bool) -> DType {
+        let mut types = vec![self.scalar_type(written.body)];
+        match (&written.bound, self.earlier(written)) {
             (_, Some(tensor)) if updates || matches!(types[0], ScalarType::Literal(_)) => {
                 types.push(ScalarType::Typed(self.program.tensors[tensor].ty.dtype));
             }
@@ -267,11 +270,11 @@ impl Stager<'_> {
     /// The type of a statement whose operands have `dtype`, and its reducer.
     fn result_type(
         &mut self,
-        own: &IndexStatement<'_>,
+        written: &IndexStatement<'_>,
         mut dtype: DType,
     ) -> Flow<(DType, Option<(Definition, FunctionId)>)> {
         let Some((target, Ident { name, place })) =
-            own.reducer.and_then(|reducer| Some((reducer.target()?, &reducer.text)))
+            written.reducer.and_then(|reducer| Some((reducer.target()?, &reducer.text)))
         else {
             return Ok((dtype, None));
         };
@@ -364,7 +367,7 @@ impl Stager<'_> {
     /// reads, if there is one, so that a triangle of a matrix has the matrix's shape.
     fn enclosing(
         &mut self,
-        own: &IndexStatement<'_>,
+        written: &IndexStatement<'_>,
         ranges: &[Range],
         index: IndexId,
     ) -> Option<Range> {
@@ -380,7 +383,7 @@ impl Stager<'_> {
                 .position(|at| at.and_then(|at| program.as_index(at)) == Some(index))?;
             Some(Range { index, start: zero?, end: program.tensors[access.tensor].shape[axis] })
         };
-        if let Some(range) = own.accesses.iter().find_map(axis) {
+        if let Some(range) = written.accesses.iter().find_map(axis) {
             return Some(range);
         }
         let clamped = &program.graph[range.end];
@@ -388,7 +391,7 @@ impl Stager<'_> {
         let end = program.affine(if is_clamped { clamped.args[0] } else { range.end })?;
         let mut greatest = end.offset;
         for (other, coefficient) in end.terms {
-            let other = self.enclosing(own, ranges, other)?;
+            let other = self.enclosing(written, ranges, other)?;
             let far = if coefficient > 0 {
                 self.program.linear(other.end).shifted(-1)
             } else {
@@ -402,20 +405,20 @@ impl Stager<'_> {
     /// The least shape that holds every element that the statement writes.
     fn fresh_shape(
         &mut self,
-        own: &IndexStatement<'_>,
+        written: &IndexStatement<'_>,
         ranges: &[Range],
     ) -> Result<SmallVec<[Expr; 4]>> {
         let mut shape = SmallVec::new();
-        for (axis, &subscript) in own.target.iter().enumerate() {
+        for (axis, &subscript) in written.target.iter().enumerate() {
             let grows = |affine: &crate::ir::Affine| {
                 !affine.terms.is_empty() && affine.terms.iter().all(|term| term.1 > 0)
             };
             let affine = self.program.affine(subscript).filter(grows);
             let indices = affine.iter().flat_map(|affine| &affine.terms).map(|term| term.0);
             let ranges: Option<Vec<_>> =
-                indices.map(|index| self.enclosing(own, ranges, index)).collect();
+                indices.map(|index| self.enclosing(written, ranges, index)).collect();
             let Some((affine, ranges)) = affine.zip(ranges) else {
-                let name = &own.name;
+                let name = &written.name;
                 return Err(error!(Extent, "nothing determines the extent of axis {axis} of `{name}`")
                     .help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));
             };
@@ -457,14 +460,14 @@ fn covers_all(program: &Program, statement: &IndexStatement<'_>) -> bool {
 }
 
 /// A replacement starts from the identity of what it replaces, unless it has its own.
-fn identity(definition: &Definition, dtype: DType, own: &IndexStatement<'_>) -> Result<Scalar> {
+fn identity(definition: &Definition, dtype: DType, written: &IndexStatement<'_>) -> Result<Scalar> {
     let mut overloads = [&definition.overload].into_iter().chain(&definition.replaced);
     overloads.find_map(|overload| overload.identity(&[dtype])?.pop()).ok_or_else(|| {
         error!(Property, "`{}` has no identity in {dtype} to start from", definition.overload.name)
-            .at(own.reducer.map_or(own.place, |reducer| &reducer.text.place))
+            .at(written.reducer.map_or(written.place, |reducer| &reducer.text.place))
             .help(format!(
                 "give `{}` a value first, pass it as `InOut`, or declare an identity, as in `#[identity(0)]`",
-                own.name
+                written.name
             ))
     })
 }

@@ -162,7 +162,7 @@ impl Stager<'_> {
             TermKind::If(arms, otherwise) => {
                 self.chain(Chain { arms, otherwise: otherwise.as_deref(), place })?
             }
-            TermKind::For(own) => self.for_loop(own, place)?,
+            TermKind::For(header) => self.for_loop(header, place)?,
             TermKind::While(test, body) => self.while_loop(test, body, place)?,
             TermKind::Yield(value) => self.suspend(value, None, place)?,
             TermKind::Break => return Err(self.leave(Exit::Break)),

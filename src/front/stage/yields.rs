@@ -100,8 +100,10 @@ impl Stager<'_> {
         }
         let (program, mut yields, mut invoked) = (&self.program, Vec::new(), Vec::new());
         let routines = program.live_routines();
-        for steps in
-            routines.iter().map(|&own| &program.routines[own].body.steps).chain([&program.steps])
+        for steps in routines
+            .iter()
+            .map(|&routine| &program.routines[routine].body.steps)
+            .chain([&program.steps])
         {
             each_step(steps, &mut |step| match step {
                 Step::Call(call) if call.callee == Callee::Yield => yields.push(call.clone()),
@@ -125,38 +127,38 @@ impl Stager<'_> {
         let ty = |value: Expr| {
             (
                 program.dtype(value),
-                program.as_whole(value).map_or(0, |own| program.tensors[own].ty.rank()),
+                program.as_whole(value).map_or(0, |tensor| program.tensors[tensor].ty.rank()),
             )
         };
         let common = |at: usize| {
-            let all = || yields.iter().filter_map(|own| own.args.get(at).copied());
-            let widest = || all().map(ty).max_by_key(|own| own.0.is_float());
+            let all = || yields.iter().filter_map(|call| call.args.get(at).copied());
+            let widest = || all().map(ty).max_by_key(|element| element.0.is_float());
             all()
-                .find(|&own| program.as_const(own).is_none())
+                .find(|&value| program.as_const(value).is_none())
                 .map(ty)
                 .or_else(widest)
                 .unwrap_or((DType::F64, 0))
         };
         let types: Vec<_> = (0..first.args.len()).map(common).collect();
         let fits = |(&value, &wanted): (&Expr, &(DType, usize))| {
-            let adapts = |own: crate::tensor::Scalar| {
+            let adapts = |constant: crate::tensor::Scalar| {
                 let kind = |dtype: DType| (dtype == DType::Bool, dtype.is_float());
                 wanted.1 == 0
-                    && kind(own.dtype()).0 == kind(wanted.0).0
-                    && kind(own.dtype()) <= kind(wanted.0)
-                    && Literal::from(own).to_scalar(wanted.0).is_ok()
+                    && kind(constant.dtype()).0 == kind(wanted.0).0
+                    && kind(constant.dtype()) <= kind(wanted.0)
+                    && Literal::from(constant).to_scalar(wanted.0).is_ok()
             };
             ty(value) == wanted || program.as_const(value).is_some_and(adapts)
         };
         let is_alike =
-            |own: &&Call| own.args.len() == types.len() && own.args.iter().zip(&types).all(fits);
-        if let Some(odd) = yields.iter().find(|own| !is_alike(own)) {
+            |call: &&Call| call.args.len() == types.len() && call.args.iter().zip(&types).all(fits);
+        if let Some(odd) = yields.iter().find(|call| !is_alike(call)) {
             let other = yields.iter().find(is_alike).unwrap_or(first);
             let shown = |call: &Call| {
                 let parts = list(
                     call.args
                         .iter()
-                        .map(|&own| TensorType::row_major(ty(own).0, ty(own).1).written()),
+                        .map(|&value| TensorType::row_major(ty(value).0, ty(value).1).written()),
                 );
                 if call.args.len() == 1 { parts } else { format!("({parts})") }
             };
@@ -168,7 +170,7 @@ impl Stager<'_> {
             );
             return Err(error.at(&odd.place).called_from(&other.place, "here".into()));
         }
-        let dtypes: Vec<_> = types.into_iter().map(|own| own.0).collect();
+        let dtypes: Vec<_> = types.into_iter().map(|element| element.0).collect();
         for routine in routines.into_iter().map(Some).chain([None]) {
             let mut steps = std::mem::take(self.program.steps_of(routine));
             self.cast_yields(&mut steps, &dtypes);

@@ -447,14 +447,14 @@ impl Term {
                 .flat_map(|(test, value)| [test, value])
                 .chain(otherwise.as_deref())
                 .for_each(visit),
-            For(own) => {
-                match &own.source {
+            For(header) => {
+                match &header.source {
                     Iteration::Range { bounds, step, .. } => {
                         [&bounds.start, &bounds.end].into_iter().chain(step).for_each(&mut visit)
                     }
                     Iteration::Elements(term) => visit(term),
                 }
-                visit(&own.body.term);
+                visit(&header.body.term);
             }
             While(test, body) => [&**test, &body.term].into_iter().for_each(visit),
         }

@@ -71,7 +71,7 @@ impl<'a, S: Traced> State<'a, S> {
             term: block(
                 self.1,
                 |tape| (start(tape), self.get(tape)),
-                |(own, state)| run(own, state),
+                |(now, state)| run(now, state),
                 keep,
             ),
             assigned: vec![self.0.slot],
@@ -130,10 +130,10 @@ pub fn while_loop<S: Traced>(
     let test = block(
         &place,
         |tape| state.get(tape),
-        |own| condition(&own),
+        |now| condition(&now),
         |tape, test| Some(tape.read(test.0)),
     );
-    let body = state.body(|_| (), |(), own| body(own));
+    let body = state.body(|_| (), |(), now| body(now));
     state.after(TermKind::While(Box::new(test), Box::new(body)))
 }
 

@@ -118,7 +118,7 @@ impl Tape {
             return self.term(TermKind::Tuple(Vec::new()));
         };
         usage.uses += 1;
-        usage.stretch = usage.stretch.filter(|&own| own == self.stretch && usage.uses == 1);
+        usage.stretch = usage.stretch.filter(|&used_in| used_in == self.stretch && usage.uses == 1);
         let (local, (depth, number)) =
             (Local { name: usage.name.clone(), slot, place: self.place.clone() }, usage.block);
         if self.blocks.get(depth).is_none_or(|block| block.number != number) {

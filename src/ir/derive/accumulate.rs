@@ -19,7 +19,7 @@ impl Deriver<'_> {
     /// Takes the adjoint of a tensor, as it crosses the edge of a block.
     pub(super) fn take_adjoint(&mut self, tensor: TensorId) -> Expr {
         let zero = self.zero_of(tensor);
-        match self.adjoints.remove(&tensor).map_or(Value::Uniform(zero), |own| own.value) {
+        match self.adjoints.remove(&tensor).map_or(Value::Uniform(zero), |adjoint| adjoint.value) {
             Value::Uniform(value) if self.rank_of(tensor) == 0 => value,
             value => {
                 let whole = self.tensor_of(value, tensor);
@@ -39,8 +39,8 @@ impl Deriver<'_> {
         }
         let (ranges, at) = self.axes(&self.adjoint_shape(tensor));
         let value = self.element(adjoint.value, &at);
-        let own = self.statement(&ranges, &at, value);
-        self.add_points(tensor, own, adjoint.has_gaps)
+        let points = self.statement(&ranges, &at, value);
+        self.add_points(tensor, points, adjoint.has_gaps)
     }
 
     /// Like [`Self::add_whole`], for a value that crossed the edge of a block and the tensor that
@@ -51,8 +51,8 @@ impl Deriver<'_> {
     }
 
     fn adjoint_shape(&self, tensor: TensorId) -> Args {
-        match self.adjoints.get(&tensor).map(|own| own.value) {
-            Some(Value::Tensor(own)) => self.shape_of(own),
+        match self.adjoints.get(&tensor).map(|held| held.value) {
+            Some(Value::Tensor(held)) => self.shape_of(held),
             _ => self.shape_of(tensor),
         }
     }
@@ -97,17 +97,17 @@ impl Deriver<'_> {
         let value = self.guarded(&term.guard, value);
         let value = adapt(self, value);
         target.iter_mut().for_each(|at| *at = adapt(self, *at));
-        let own = Statement { place, ..self.statement(&ranges, &target, value) };
+        let points = Statement { place, ..self.statement(&ranges, &target, value) };
         let has_gaps = term.has_gaps || !term.guard.is_empty() || self.has_pattern(tensor);
         match self.ir().as_const(is_possible) {
             Some(truth) if truth.is_zero() => Ok(()),
-            Some(_) => self.add_points(tensor, own, has_gaps),
+            Some(_) => self.add_points(tensor, points, has_gaps),
             None => {
                 let old = self.take_adjoint(tensor);
                 let added = self.block(|this| {
                     let whole = this.edit().value_of(tensor);
                     this.add_crossing(whole, this.as_tensor(old).expect("it has axes"))?;
-                    this.add_points(tensor, own, true)?;
+                    this.add_points(tensor, points, true)?;
                     Ok(vec![this.take_adjoint(tensor)])
                 })?;
                 let (arms, result) =
@@ -149,44 +149,45 @@ impl Deriver<'_> {
     pub(super) fn add_points(
         &mut self,
         tensor: TensorId,
-        mut own: Statement,
+        mut points: Statement,
         has_gaps: bool,
     ) -> Result<()> {
         let (name, shape) = (self.derivative_name(tensor), self.adjoint_shape(tensor));
         let old = self.adjoints.get(&tensor).copied();
-        let is_plain = self.covers(&own, &shape);
+        let is_plain = self.covers(&points, &shape);
         let has_gaps = old.is_none_or(|old| old.has_gaps)
-            && (has_gaps || !is_plain || shape.is_empty() && !own.ranges.is_empty());
-        self.count_repeats(&mut own)?;
-        if is_plain && own.ranges.len() > shape.len() {
-            self.reduce_ahead(&name, &mut own)?;
+            && (has_gaps || !is_plain || shape.is_empty() && !points.ranges.is_empty());
+        self.count_repeats(&mut points)?;
+        if is_plain && points.ranges.len() > shape.len() {
+            self.reduce_ahead(&name, &mut points)?;
         }
-        let node = self.ir().graph[own.body].clone();
-        let is_map = is_plain && own.ranges.len() == shape.len();
+        let node = self.ir().graph[points.body].clone();
+        let is_map = is_plain && points.ranges.len() == shape.len();
         let is_uniform =
             shape.is_empty() || node.indices.is_empty() && !node.reads && !node.can_fail;
         let value = match (old.map(|old| old.value), node.op) {
             (None, Op::Read(source))
-                if is_map && node.args == own.target && self.shape_of(source) == shape =>
+                if is_map && node.args == points.target && self.shape_of(source) == shape =>
             {
                 self.value(source)
             }
-            (None, _) if is_map && is_uniform => Value::Uniform(self.named(name, own.body)),
+            (None, _) if is_map && is_uniform => Value::Uniform(self.named(name, points.body)),
             (Some(Value::Uniform(old)), _) if is_map && is_uniform => {
-                let sum = self.add(old, own.body)?;
+                let sum = self.add(old, points.body)?;
                 Value::Uniform(self.named(name, sum))
             }
             (old, _) if is_map => {
                 if let Some(old) = old {
-                    let old = self.element(old, &own.target);
-                    own.body = self.add(old, own.body)?;
+                    let old = self.element(old, &points.target);
+                    points.body = self.add(old, points.body)?;
                 }
-                Value::Tensor(self.emit(name, &shape, own))
+                Value::Tensor(self.emit(name, &shape, points))
             }
             (old, _) => {
-                own.reducer = self.sum_reducer(node.dtype)?;
-                own.base = old.map_or(own.base, |old| Base::Tensor(self.tensor_of(old, tensor)));
-                let sum = self.emit(name, &shape, own);
+                points.reducer = self.sum_reducer(node.dtype)?;
+                points.base =
+                    old.map_or(points.base, |old| Base::Tensor(self.tensor_of(old, tensor)));
+                let sum = self.emit(name, &shape, points);
                 // Nothing else would tell that a scatter into zeros is sparse.
                 if !is_plain {
                     self.store_like(sum, tensor);
@@ -211,30 +212,31 @@ impl Deriver<'_> {
     }
 
     /// Multiplies by the length of each range that the statement only repeats itself over.
-    fn count_repeats(&mut self, own: &mut Statement) -> Result<()> {
+    fn count_repeats(&mut self, points: &mut Statement) -> Result<()> {
         let program = self.ir();
         let is_idle = |range: &mut Range| {
-            own.target
+            points
+                .target
                 .iter()
-                .chain([&own.body])
+                .chain([&points.body])
                 .all(|&root| !program.graph[root].indices.contains(&range.index))
         };
         // With an empty range, the statement must evaluate nothing.
-        if own.target.iter().any(|&at| program.as_index(at).is_none())
-            || program.as_const(own.body).is_none() && !own.target.is_empty()
+        if points.target.iter().any(|&at| program.as_index(at).is_none())
+            || program.as_const(points.body).is_none() && !points.target.is_empty()
         {
             return Ok(());
         }
-        let mut ranges = own.ranges.clone();
+        let mut ranges = points.ranges.clone();
         for range in ranges.extract_if(.., is_idle).collect::<Vec<_>>() {
             let (length, dtype) =
-                (self.prim(Prim::Sub, range.end, range.start), self.ir().dtype(own.body));
+                (self.prim(Prim::Sub, range.end, range.start), self.ir().dtype(points.body));
             let (length, is_filled) =
                 (self.edit().cast(length, dtype), self.prim(Prim::Lt, range.start, range.end));
-            let product = self.arithmetic(Arithmetic::Mul, &[own.body, length])?;
-            own.body = self.only_if(is_filled, true, product);
+            let product = self.arithmetic(Arithmetic::Mul, &[points.body, length])?;
+            points.body = self.only_if(is_filled, true, product);
         }
-        own.ranges = ranges;
+        points.ranges = ranges;
         Ok(())
     }
 
@@ -242,31 +244,31 @@ impl Deriver<'_> {
     fn reduce_ahead(
         &mut self,
         name: &crate::front::syntax::Name,
-        own: &mut Statement,
+        points: &mut Statement,
     ) -> Result<()> {
         let program = self.ir();
         let is_used = |at: &Expr| {
             program
                 .as_index(*at)
-                .is_some_and(|index| program.graph[own.body].indices.contains(&index))
+                .is_some_and(|index| program.graph[points.body].indices.contains(&index))
         };
-        let kept: Args = own.target.iter().copied().filter(is_used).collect();
-        let is_smaller =
-            kept.len() < own.target.len() && self.extents.is_harmless(program, own, own.body);
-        if !is_smaller && !own.target.is_empty() {
+        let kept: Args = points.target.iter().copied().filter(is_used).collect();
+        let is_smaller = kept.len() < points.target.len()
+            && self.extents.is_harmless(program, points, points.body);
+        if !is_smaller && !points.target.is_empty() {
             return Ok(());
         }
         let is_among = |all: &[Expr], range: &Range| {
             all.iter().any(|&at| program.as_index(at) == Some(range.index))
         };
         let shape: Args =
-            kept.iter().filter_map(|&at| Some(own.range(program.as_index(at)?).end)).collect();
-        let mut inner = Statement { target: kept.clone(), ..own.clone() };
-        inner.ranges.retain(|range| is_among(&kept, range) || !is_among(&own.target, range));
-        own.ranges.retain(|range| is_among(&own.target, range));
-        inner.reducer = self.sum_reducer(self.ir().dtype(own.body))?;
+            kept.iter().filter_map(|&at| Some(points.range(program.as_index(at)?).end)).collect();
+        let mut inner = Statement { target: kept.clone(), ..points.clone() };
+        inner.ranges.retain(|range| is_among(&kept, range) || !is_among(&points.target, range));
+        points.ranges.retain(|range| is_among(&points.target, range));
+        inner.reducer = self.sum_reducer(self.ir().dtype(points.body))?;
         let sum = self.emit(name.clone(), &shape, inner);
-        own.body = self.read(sum, &kept);
+        points.body = self.read(sum, &kept);
         Ok(())
     }
 }

@@ -76,7 +76,10 @@ impl Deriver<'_> {
         receivers: &[TensorId],
         edges: &mut Edges,
     ) -> Result<()> {
-        values.iter().zip(receivers).try_for_each(|(&value, &own)| self.link(value, own, edges))
+        values
+            .iter()
+            .zip(receivers)
+            .try_for_each(|(&value, &receiver)| self.link(value, receiver, edges))
     }
 
     fn edges(&mut self, steps: &[Step], edges: &mut Edges) -> Result<()> {
@@ -97,7 +100,7 @@ impl Deriver<'_> {
                         );
                     }
                 }
-                Step::Loop(own) => self.link_all(&own.initial, &own.carried, edges)?,
+                Step::Loop(header) => self.link_all(&header.initial, &header.carried, edges)?,
                 Step::Call(call) => self.call_edges(call, edges)?,
                 Step::Branch(_) | Step::Require(_) | Step::Convert(_) => {}
             }

@@ -214,17 +214,17 @@ impl Deriver<'_> {
             let program = self.edit();
             let index = program.index(range.index);
             let [position, length] =
-                [index, range.end].map(|own| match program.as_int(range.start) {
-                    Some(0) => own,
-                    _ => program.prim(Prim::Sub, &[own, range.start]),
+                [index, range.end].map(|bound| match program.as_int(range.start) {
+                    Some(0) => bound,
+                    _ => program.prim(Prim::Sub, &[bound, range.start]),
                 });
             shape.push(program.at_least_zero(length));
             at.push(position);
             ranges.push(range);
         }
-        let own =
+        let copy =
             Statement { place: statement.place.clone(), ..self.statement(&ranges, &at, expr) };
-        let tensor = self.emit(name, &shape, own);
+        let tensor = self.emit(name, &shape, copy);
         self.read(tensor, &at)
     }
 

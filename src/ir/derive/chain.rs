@@ -93,9 +93,9 @@ impl Deriver<'_> {
     }
 
     fn opens(&mut self, function: FunctionId, spares: bool) -> Result<bool> {
-        let own = &self.ir().functions[function];
-        Ok(self.ir().dtype(own.body).is_float()
-            && (!spares || own.laws.annihilators.is_empty())
+        let called = &self.ir().functions[function];
+        Ok(self.ir().dtype(called.body).is_float()
+            && (!spares || called.laws.annihilators.is_empty())
             && !self.is_primitive(function)
             && self.rules.partials(function)?.is_none())
     }
@@ -227,8 +227,10 @@ impl Deriver<'_> {
         }
         let dtype = self.ir().dtype(term.value);
         let factor = self.edit().cast(factor, dtype);
-        let is_plain = |own: Expr| {
-            self.ir().as_const(own).is_some_and(|own| own.to_f64().is_finite() && !own.is_zero())
+        let is_plain = |factor: Expr| {
+            self.ir()
+                .as_const(factor)
+                .is_some_and(|constant| constant.to_f64().is_finite() && !constant.is_zero())
         };
         term.value = match [term.value, factor] {
             [other, one] | [one, other] if self.is_number(one, 1.0) => other,
@@ -266,7 +268,7 @@ impl Deriver<'_> {
         sum.has_gaps = terms.iter().all(|term| term.has_gaps || term.guard.len() > shared);
         for (at, term) in terms.iter().enumerate() {
             let [value, holds] =
-                [term.value, always].map(|own| self.guarded(&term.guard[shared..], own));
+                [term.value, always].map(|arm| self.guarded(&term.guard[shared..], arm));
             sum.value = if at == 0 { value } else { self.add(sum.value, value)? };
             reached =
                 if holds == always { always } else { self.node(Op::If, &[reached, always, holds]) };
@@ -279,9 +281,11 @@ impl Deriver<'_> {
         let seed = Term { has_gaps: seed.has_gaps && !body.is_contraction, ..seed };
         let (mut terms, mut reads) = (FxHashMap::from_iter([(body.root, vec![seed])]), Vec::new());
         for &expr in body.varied.iter().rev() {
-            let Some(own) = terms.remove(&expr) else { continue };
-            let (term, node) =
-                (self.total(own, body.certain.contains(&expr))?, self.ir().graph[expr].clone());
+            let Some(incoming) = terms.remove(&expr) else { continue };
+            let (term, node) = (
+                self.total(incoming, body.certain.contains(&expr))?,
+                self.ir().graph[expr].clone(),
+            );
             let mut given = Vec::new();
             match node.op {
                 Op::Read(_) => reads.push((expr, term)),
@@ -307,7 +311,7 @@ impl Deriver<'_> {
                 }
             }
             for (arg, term) in
-                given.into_iter().filter(|own| body.varied.binary_search(&own.0).is_ok())
+                given.into_iter().filter(|pair| body.varied.binary_search(&pair.0).is_ok())
             {
                 let dtype = self.ir().dtype(arg);
                 let value = self.edit().cast(term.value, dtype);
@@ -344,8 +348,9 @@ impl Deriver<'_> {
                 _ => {
                     let mut sum = zero;
                     for (arg, partial) in self.partials_at(body, expr)? {
-                        let own = self.edit().cast(tangents[&arg], node.dtype);
-                        let term = self.scaled(Term::new(own, !body.is_contraction), partial)?;
+                        let tangent = self.edit().cast(tangents[&arg], node.dtype);
+                        let term =
+                            self.scaled(Term::new(tangent, !body.is_contraction), partial)?;
                         let term = self.guarded(&term.guard, term.value);
                         sum = self.add(sum, term)?;
                     }

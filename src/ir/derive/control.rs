@@ -16,11 +16,11 @@ use crate::tensor::DType;
 use crate::world::Prim;
 
 impl Deriver<'_> {
-    /// The active tensors that a block needs from outside, but for `own`.
-    fn outer(&self, block: &Block, own: &[TensorId]) -> Vec<TensorId> {
+    /// The active tensors that a block needs from outside, but for those that are `excluded`.
+    fn outer(&self, block: &Block, excluded: &[TensorId]) -> Vec<TensorId> {
         let free =
             self.ir().free(&block.steps, &block.results).into_iter().filter_map(Operand::value);
-        free.filter(|tensor| self.active.contains(tensor) && !own.contains(tensor)).collect()
+        free.filter(|tensor| self.active.contains(tensor) && !excluded.contains(tensor)).collect()
     }
 
     fn hold(&mut self, tensor: TensorId, holder: TensorId) {
@@ -29,11 +29,14 @@ impl Deriver<'_> {
     }
 
     pub(super) fn pull_branch(&mut self, branch: &mut Branch) -> Result<()> {
-        let seeds: Vec<_> = branch.results.iter().map(|own| self.adjoints.remove(own)).collect();
+        let seeds: Vec<_> =
+            branch.results.iter().map(|result| self.adjoints.remove(result)).collect();
         let mut outer = self.outer(&branch.arms[0], &[]);
         outer.extend(self.outer(&branch.arms[1], &outer));
-        let start: rustc_hash::FxHashMap<_, _> =
-            outer.iter().filter_map(|&own| Some((own, self.adjoints.remove(&own)?))).collect();
+        let start: rustc_hash::FxHashMap<_, _> = outer
+            .iter()
+            .filter_map(|&tensor| Some((tensor, self.adjoints.remove(&tensor)?)))
+            .collect();
         let (others, mut arms, mut ends) =
             (std::mem::take(&mut self.adjoints), <[Block; 2]>::default(), Vec::new());
         for (arm, reverse) in branch.arms.iter_mut().zip(&mut arms) {
@@ -48,42 +51,42 @@ impl Deriver<'_> {
             })?;
             ends.push(std::mem::take(&mut self.adjoints));
         }
-        outer.retain(|own| ends.iter().any(|end| end.get(own) != start.get(own)));
+        outer.retain(|tensor| ends.iter().any(|end| end.get(tensor) != start.get(tensor)));
         for ((arm, reverse), end) in branch.arms.iter_mut().zip(&mut arms).zip(ends) {
             self.adjoints = end;
             reverse.results = self.within(&mut reverse.steps, |this| {
-                outer.iter().map(|&own| this.take_adjoint(own)).collect()
+                outer.iter().map(|&tensor| this.take_adjoint(tensor)).collect()
             });
             *reverse =
                 self.bridge(&mut arm.steps, &[], Renamer::default(), std::mem::take(reverse));
         }
         self.adjoints = others;
         self.adjoints.extend(start);
-        let results: Vec<_> = outer.iter().map(|&own| self.adjoint_slot(own)).collect();
-        outer.iter().zip(&results).for_each(|(&own, &result)| self.hold(own, result));
+        let results: Vec<_> = outer.iter().map(|&tensor| self.adjoint_slot(tensor)).collect();
+        outer.iter().zip(&results).for_each(|(&tensor, &result)| self.hold(tensor, result));
         self.steps.push(Step::Branch(Branch { test: branch.test, arms, results }));
         Ok(())
     }
 
-    pub(super) fn pull_loop(&mut self, own: &mut Loop) -> Result<()> {
-        let positions = self.active_among(&own.carried);
-        let outer = self.outer(&own.body, &own.carried);
+    pub(super) fn pull_loop(&mut self, header: &mut Loop) -> Result<()> {
+        let positions = self.active_among(&header.carried);
+        let outer = self.outer(&header.body, &header.carried);
         let all: Vec<_> =
-            positions.iter().map(|&at| own.carried[at]).chain(outer.iter().copied()).collect();
+            positions.iter().map(|&at| header.carried[at]).chain(outer.iter().copied()).collect();
         let initial: Vec<_> = all.iter().map(|&tensor| self.take_adjoint(tensor)).collect();
         let mut carried = Vec::new();
         for &at in &positions {
-            carried.push(self.slot(self.derivative_name(own.carried[at]), own.carried[at]));
+            carried.push(self.slot(self.derivative_name(header.carried[at]), header.carried[at]));
         }
         carried.extend(outer.iter().map(|&tensor| self.adjoint_slot(tensor)));
 
-        let last = match own.is_conditional {
+        let last = match header.is_conditional {
             true => {
-                let counter = self.edit().value_of(own.counter);
+                let counter = self.edit().value_of(header.counter);
                 let last = self.map("last".into(), &[], &[], counter);
                 self.edit().value_of(last)
             }
-            false => own.range[1],
+            false => header.range[1],
         };
         let (counter, mut renamer) =
             (self.edit().scalar("back".into(), DType::I64), Renamer::default());
@@ -91,54 +94,54 @@ impl Deriver<'_> {
         let was_repeated = std::mem::replace(&mut self.is_repeated, true);
         let replay = self
             .replayed
-            .contains(&own.counter)
-            .then(|| Renamer::default().block(self.edit(), &own.body));
+            .contains(&header.counter)
+            .then(|| Renamer::default().block(self.edit(), &header.body));
         let mut reverse = self.block(|this| {
             outer
                 .iter()
                 .zip(&carried[positions.len()..])
-                .for_each(|(&own, &slot)| this.hold(own, slot));
+                .for_each(|(&tensor, &slot)| this.hold(tensor, slot));
             for (&at, &slot) in positions.iter().zip(&carried) {
-                this.add_crossing(own.body.results[at], slot)?;
+                this.add_crossing(header.body.results[at], slot)?;
             }
-            this.pull_steps(&mut own.body.steps)?;
+            this.pull_steps(&mut header.body.steps)?;
             Ok(all.iter().map(|&tensor| this.take_adjoint(tensor)).collect())
         })?;
         if let Some(plain) = replay {
-            reverse.steps.splice(0..0, std::mem::replace(&mut own.body, plain).steps);
+            reverse.steps.splice(0..0, std::mem::replace(&mut header.body, plain).steps);
         }
         let mut body = Block::default();
         self.within(&mut body.steps, |this| {
             let (position, one) = (this.edit().value_of(counter), this.edit().int(1));
-            let mut mirrored = this.prim(Prim::Add, own.range[0], last);
+            let mut mirrored = this.prim(Prim::Add, header.range[0], last);
             for less in [one, position] {
                 mirrored = this.prim(Prim::Sub, mirrored, less);
             }
-            let mirrored = this.scalar(this.ir().tensors[own.counter].name.clone(), mirrored);
-            renamer.alias(this.ir(), own.counter, mirrored);
+            let mirrored = this.scalar(this.ir().tensors[header.counter].name.clone(), mirrored);
+            renamer.alias(this.ir(), header.counter, mirrored);
         });
-        let mut reverse = self.bridge(&mut own.body.steps, &own.carried, renamer, reverse);
+        let mut reverse = self.bridge(&mut header.body.steps, &header.carried, renamer, reverse);
         body.steps.append(&mut reverse.steps);
         body.results = reverse.results;
         (self.adjoints, self.is_repeated) = (others, was_repeated);
 
         self.steps.push(Step::Loop(Loop {
             counter,
-            range: [own.range[0], last],
+            range: [header.range[0], last],
             is_conditional: false,
             carried: carried.clone(),
             initial,
             body,
-            place: own.place.clone(),
+            place: header.place.clone(),
         }));
         outer
             .iter()
             .zip(&carried[positions.len()..])
-            .for_each(|(&own, &slot)| self.hold(own, slot));
+            .for_each(|(&tensor, &slot)| self.hold(tensor, slot));
         positions
             .iter()
             .zip(carried)
-            .try_for_each(|(&at, slot)| self.add_crossing(own.initial[at], slot))
+            .try_for_each(|(&at, slot)| self.add_crossing(header.initial[at], slot))
     }
 
     /// The positions of the active tensors that a routine only reads. Their adjoints go through its
@@ -153,7 +156,7 @@ impl Deriver<'_> {
                     Step::Define(Statement { base: Base::Tensor(base), .. }) => {
                         _ = consumed.insert(*base)
                     }
-                    Step::Loop(own) => passed.extend(&own.initial),
+                    Step::Loop(header) => passed.extend(&header.initial),
                     _ => {}
                 }
             });
@@ -185,21 +188,23 @@ impl Deriver<'_> {
         let slots: Vec<_> = held
             .collect::<Vec<_>>()
             .into_iter()
-            .map(|own| self.shapeless(self.derivative_name(own), own))
+            .map(|tensor| self.shapeless(self.derivative_name(tensor), tensor))
             .collect();
         let reverse = self.block(|this| {
-            lent.iter().zip(&slots[results.len()..]).for_each(|(&own, &slot)| this.hold(own, slot));
+            lent.iter()
+                .zip(&slots[results.len()..])
+                .for_each(|(&tensor, &slot)| this.hold(tensor, slot));
             results
                 .iter()
                 .zip(&slots)
-                .try_for_each(|(&own, &slot)| this.add_crossing(own, slot))?;
+                .try_for_each(|(&tensor, &slot)| this.add_crossing(tensor, slot))?;
             this.pull_steps(&mut copy.body.steps)?;
             Ok(params.iter().map(|&at| this.take_adjoint(copy.params[at].tensor())).collect())
         })?;
-        let (shared, own): (Vec<_>, Vec<_>) =
+        let (shared, private): (Vec<_>, Vec<_>) =
             copy.params.iter().partition(|&&param| self.is_shared(param));
-        let own: Vec<_> = own.into_iter().map(Operand::tensor).collect();
-        let body = self.bridge(&mut copy.body.steps, &own, Renamer::default(), reverse);
+        let private: Vec<_> = private.into_iter().map(Operand::tensor).collect();
+        let body = self.bridge(&mut copy.body.steps, &private, Renamer::default(), reverse);
         (self.adjoints, self.extents, self.is_repeated) = outer;
         let params = slots.into_iter().map(Operand::Value).chain(shared).collect();
         let name = format!("d{}", copy.name).into();
@@ -223,7 +228,7 @@ impl Deriver<'_> {
         }
         let all = self.copies[&routine].params.clone();
         args.extend(
-            all.iter().zip(&call.args).filter(|own| self.is_shared(*own.0)).map(|own| *own.1),
+            all.iter().zip(&call.args).filter(|pair| self.is_shared(*pair.0)).map(|pair| *pair.1),
         );
         let slot = |&at: &usize| match self.as_tensor(call.args[at]) {
             Some(arg) => self.adjoint_slot(arg),

@@ -35,7 +35,7 @@ impl Deriver<'_> {
     /// The tangent of a plain tensor or of a constant.
     fn tangent_of(&mut self, value: Expr) -> Expr {
         let (tangent, dtype) =
-            (self.as_tensor(value).map(|own| self.tangent(own)), self.ir().dtype(value));
+            (self.as_tensor(value).map(|tensor| self.tangent(tensor)), self.ir().dtype(value));
         let program = self.edit();
         match tangent {
             Some(tangent) => program.value_of(tangent),
@@ -84,10 +84,10 @@ impl Deriver<'_> {
                     branch.arms.iter_mut().try_for_each(|arm| self.push_block(arm, &positions))?;
                     self.add_slots(&mut branch.results, &positions);
                 }
-                Step::Loop(own) => {
-                    self.add_tangents(&mut own.initial, &positions);
-                    self.add_slots(&mut own.carried, &positions);
-                    self.push_block(&mut own.body, &positions)?;
+                Step::Loop(header) => {
+                    self.add_tangents(&mut header.initial, &positions);
+                    self.add_slots(&mut header.carried, &positions);
+                    self.push_block(&mut header.body, &positions)?;
                 }
                 Step::Call(call) => match call.callee {
                     Callee::Routine(routine) if !self.rules.is_marker(routine) => {
@@ -167,7 +167,7 @@ impl Deriver<'_> {
     pub(super) fn active_ends(&self, routine: RoutineId) -> [Vec<usize>; 2] {
         let copy = &self.copies[&routine];
         let is_active =
-            |tensor: Option<TensorId>| tensor.is_some_and(|own| self.active.contains(&own));
+            |tensor: Option<TensorId>| tensor.is_some_and(|tensor| self.active.contains(&tensor));
         [
             (0..copy.params.len()).filter(|&at| is_active(copy.params[at].value())).collect(),
             (0..copy.body.results.len())

@@ -21,7 +21,7 @@ impl Deriver<'_> {
     /// mode, it goes by rows if the outputs have fewer axes than the inputs.
     pub fn jacobian(mut self, region: Region, mode: Option<Mode>) -> Result<Derived> {
         let [inward, outward] = [&region.inputs, &region.outputs]
-            .map(|all| all.iter().map(|&own| self.rank_of(own)).max().unwrap_or(0));
+            .map(|all| all.iter().map(|&tensor| self.rank_of(tensor)).max().unwrap_or(0));
         if inward + outward > MAX_RANK {
             return Err(error!(Limit, "a tensor has at most {MAX_RANK} axes"));
         }
@@ -37,7 +37,7 @@ impl Deriver<'_> {
         let results = match mode {
             Mode::Reverse => blocks.concat(),
             Mode::Forward => (0..region.outputs.len())
-                .flat_map(|at| blocks.iter().map(move |own| own[at]))
+                .flat_map(|at| blocks.iter().map(move |block| block[at]))
                 .collect(),
         };
         Ok(Derived { steps: self.steps, results })
@@ -49,8 +49,8 @@ impl Deriver<'_> {
             Mode::Forward => (region.inputs[at], &region.outputs),
             Mode::Reverse => (region.outputs[at], &region.inputs),
         };
-        let arrange = |own: &[Expr], other: &[Expr]| {
-            if mode == Mode::Forward { [other, own].concat() } else { [own, other].concat() }
+        let arrange = |first: &[Expr], other: &[Expr]| {
+            if mode == Mode::Forward { [other, first].concat() } else { [first, other].concat() }
         };
         let (shape, mut empty) = (self.shape_of(seeded), Vec::new());
         for &other in others {
@@ -105,7 +105,7 @@ impl Deriver<'_> {
     fn along(&mut self, region: &Region, mode: Mode, at: usize, seed: TensorId) -> Result<Derived> {
         let mut renamer = Renamer::default();
         let steps = renamer.steps(self.edit(), &region.steps);
-        let outputs: Vec<_> = region.outputs.iter().map(|&own| renamer.tensor(own)).collect();
+        let outputs: Vec<_> = region.outputs.iter().map(|&output| renamer.tensor(output)).collect();
         match mode {
             Mode::Forward => {
                 let (inputs, originals) = (vec![region.inputs[at]], vec![region.originals[at]]);

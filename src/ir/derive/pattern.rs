@@ -58,12 +58,17 @@ impl Deriver<'_> {
         }
         let mut statements = Vec::new();
         each_step(&region.steps, &mut |step| {
-            statements.extend(if let Step::Define(own) = step { Some(own) } else { None })
+            statements.extend(if let Step::Define(statement) = step {
+                Some(statement)
+            } else {
+                None
+            })
         });
         let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
         let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
-        for statement in
-            statements.into_iter().filter(|own| !own.target.is_empty() && own.fold().is_none())
+        for statement in statements
+            .into_iter()
+            .filter(|statement| !statement.target.is_empty() && statement.fold().is_none())
         {
             let is_plain = self.ir().plain_target(statement, &extents).is_some();
             let mut support = None;
@@ -78,18 +83,18 @@ impl Deriver<'_> {
                 .ir()
                 .tensors_in([statement.body])
                 .into_iter()
-                .filter(|&own| self.rank_of(own) > 1)
+                .filter(|&tensor| self.rank_of(tensor) > 1)
                 .collect();
             let inherits = statement.target.len() > 1
                 && !matrices.is_empty()
-                && matrices.iter().all(|&own| self.patterns.may_be_sparse(own));
+                && matrices.iter().all(|&tensor| self.patterns.may_be_sparse(tensor));
             self.patterns.supports.extend(support.map(|support| (statement.tensor, support)));
             self.patterns
                 .sparse
                 .extend((inherits || support.is_some()).then_some(statement.tensor));
         }
         for step in std::mem::take(&mut region.steps) {
-            let counter = step.defined().first().and_then(|own| counters.remove(own));
+            let counter = step.defined().first().and_then(|defined| counters.remove(defined));
             region.steps.extend([step].into_iter().chain(counter.unwrap_or_default()));
         }
         Ok(())
@@ -101,7 +106,7 @@ impl Deriver<'_> {
                 .ir()
                 .tensors_in([statement.body])
                 .iter()
-                .any(|&own| self.patterns.may_be_sparse(own))
+                .any(|&tensor| self.patterns.may_be_sparse(tensor))
     }
 
     /// The support of a statement's body, unless the other points still give the result a value.
@@ -115,7 +120,7 @@ impl Deriver<'_> {
         let program = self.edit();
         if let Some(reducer) = statement.operator() {
             let identity =
-                program.functions[reducer].laws.identity.filter(|own| own.same_number(fill));
+                program.functions[reducer].laws.identity.filter(|start| start.same_number(fill));
             if !matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)
             {
                 return Ok(None);
@@ -131,7 +136,7 @@ impl Deriver<'_> {
         let params: Vec<_> =
             (0..statement.target.len()).map(|axis| program.param(axis, DType::I64)).collect();
         let formula = program.rewrite(points.formula, |program, expr, args| {
-            let axis = |at: &Expr| statement.target.iter().position(|own| own == at);
+            let axis = |at: &Expr| statement.target.iter().position(|subscript| subscript == at);
             let node = program.graph[expr].clone();
             let access = match node.op {
                 Op::Prim(Prim::And) if node.dtype == DType::Bool => {
@@ -192,7 +197,7 @@ impl Deriver<'_> {
         let all: Option<Vec<_>> = (0..node.args.len()).map(of).collect();
         let never = self.edit().truth(false);
         let union = |this: &mut Self, parts: &[Support], fill| Support {
-            formula: parts.iter().fold(never, |all, own| this.edit().either(all, own.formula)),
+            formula: parts.iter().fold(never, |all, known| this.edit().either(all, known.formula)),
             fill,
         };
         match node.op {
@@ -201,10 +206,10 @@ impl Deriver<'_> {
                 Some(Support { formula: expr, fill: Scalar::Bool(false) })
             }
             Op::Read(tensor) => {
-                let own = *self.patterns.supports.get(&tensor)?;
-                Some(Support { formula: self.edit().bind(own.formula, &node.args), ..own })
+                let known = *self.patterns.supports.get(&tensor)?;
+                Some(Support { formula: self.edit().bind(known.formula, &node.args), ..known })
             }
-            Op::Cast(dtype) => of(0).map(|own| Support { fill: own.fill.cast(dtype), ..own }),
+            Op::Cast(dtype) => of(0).map(|known| Support { fill: known.fill.cast(dtype), ..known }),
             Op::If => match (of(0), of(1), of(2)) {
                 (Some(test), _, Some(arm)) if test.fill.is_zero() => {
                     Some(union(self, &[test, arm], arm.fill))
@@ -223,22 +228,22 @@ impl Deriver<'_> {
                     self.ir().as_prim(expr) == Some(Prim::Div),
                 );
                 let absorbs = |at: usize| {
-                    of(at).filter(|own| {
-                        laws.annihilator_like(own.fill).is_some()
-                            || divides && at == 0 && own.fill.is_zero()
+                    of(at).filter(|known| {
+                        laws.annihilator_like(known.fill).is_some()
+                            || divides && at == 0 && known.fill.is_zero()
                     })
                 };
                 // A constant annihilator is no gap: it gives way to a NaN.
                 let mut absorbing: Vec<_> = (0..node.args.len()).filter_map(absorbs).collect();
-                absorbing.retain(|own| own.formula != never);
+                absorbing.retain(|known| known.formula != never);
                 if let Some(&first) = absorbing.first() {
-                    let alike = absorbing.iter().filter(|own| own.fill.same_number(first.fill));
-                    let formula =
-                        alike.fold(first.formula, |all, own| self.edit().both(all, own.formula));
+                    let alike = absorbing.iter().filter(|known| known.fill.same_number(first.fill));
+                    let formula = alike
+                        .fold(first.formula, |all, known| self.edit().both(all, known.formula));
                     return Some(Support { formula, ..first });
                 }
                 let (all, body) = (all?, self.ir().functions[function].body);
-                let fills: Vec<_> = all.iter().map(|own| own.fill).collect();
+                let fills: Vec<_> = all.iter().map(|known| known.fill).collect();
                 let fill = evaluate(self.ir(), body, &fills, &Cell::new(1 << 10)).ok()?;
                 Some(union(self, &all, fill))
             }
@@ -269,30 +274,33 @@ impl Deriver<'_> {
     /// Makes a derivative sparse, if what it belongs to has a pattern.
     pub(super) fn store_like(&mut self, derivative: TensorId, like: TensorId) {
         if self.has_pattern(like) {
-            let own = self.ir().tensors[like].ty.storage.as_ref().map(|storage| storage.outline());
-            self.edit().tensors[derivative].format = own.unwrap_or_else(Format::csf).fill(0);
+            let sparse =
+                self.ir().tensors[like].ty.storage.as_ref().map(|storage| storage.outline());
+            self.edit().tensors[derivative].format = sparse.unwrap_or_else(Format::csf).fill(0);
         }
     }
 
     /// A derivative with one entry for each that a sparse `original` stores, even where that is zero.
     pub(super) fn in_pattern(&mut self, original: TensorId, derivative: TensorId) -> TensorId {
-        let Some(format) = self.ir().tensors[original].ty.storage.as_ref().map(|own| own.outline())
+        let Some(format) =
+            self.ir().tensors[original].ty.storage.as_ref().map(|storage| storage.outline())
         else {
             return derivative;
         };
-        let is_masked = |own: &Statement| {
+        let is_masked = |statement: &Statement| {
             let (graph, stored) = (&self.ir().graph, Op::Stored(original, Outside::Absent));
             let (body, is_map) = (
-                &graph[own.body],
-                own.reducer.is_none() && self.covers(own, &self.shape_of(derivative)),
+                &graph[statement.body],
+                statement.reducer.is_none() && self.covers(statement, &self.shape_of(derivative)),
             );
             is_map
                 && body.op == Op::If
-                && (graph[body.args[0]].op, &graph[body.args[0]].args) == (stored, &own.target)
+                && (graph[body.args[0]].op, &graph[body.args[0]].args)
+                    == (stored, &statement.target)
                 && self.is_number(body.args[2], 0.0)
         };
         let tensor = match self.steps.iter().find(|step| step.defined()[..] == [derivative]) {
-            Some(Step::Define(own)) if is_masked(own) => derivative,
+            Some(Step::Define(statement)) if is_masked(statement) => derivative,
             _ => {
                 let (ranges, at) = self.axes(&self.shape_of(original));
                 let value = self.read(derivative, &at);

@@ -83,7 +83,7 @@ impl<'a> Deriver<'a> {
                 }
                 step.blocks_mut().iter_mut().try_for_each(|inner| this.rebuild(inner, pass))?;
                 let entering = match &mut step {
-                    Step::Loop(own) => own.initial.iter_mut().collect(),
+                    Step::Loop(header) => header.initial.iter_mut().collect(),
                     step => step.entering_mut(),
                 };
                 entering.into_iter().for_each(|value| *value = this.named("value".into(), *value));
@@ -216,7 +216,7 @@ impl<'a> Deriver<'a> {
         let mut spans: Vec<_> = program
             .accesses([statement.body])
             .iter()
-            .map(|own| program.graph[own.0].indices.clone())
+            .map(|access| program.graph[access.0].indices.clone())
             .collect();
         spans.extend(program.output_indices(statement));
         let is_costly = |&expr: &Expr| {
@@ -237,11 +237,11 @@ impl<'a> Deriver<'a> {
         };
         let costly: FxHashSet<_> = certain.into_iter().filter(is_costly).collect();
         if !costly.is_empty() {
-            let own = statement.clone();
+            let original = statement.clone();
             statement.body = self.rewrite(statement.body, |this, old, new| {
                 let Op::Call(function) = this.ir().graph[old].op else { return new };
                 let name = this.ir().functions[function].name.clone();
-                if costly.contains(&old) { this.stash(name, &own, new) } else { new }
+                if costly.contains(&old) { this.stash(name, &original, new) } else { new }
             });
         }
     }

@@ -42,7 +42,8 @@ impl Deriver<'_> {
         let laws = self.ir().functions[reducer].laws.clone();
         let (function, dtype) = (self.behind(reducer)?, self.dtype_of(statement.tensor));
         let partials = self.rules.partials(function)?;
-        let is_one = |partial: &Option<Expr>| partial.is_some_and(|own| self.is_number(own, 1.0));
+        let is_one =
+            |partial: &Option<Expr>| partial.is_some_and(|slope| self.is_number(slope, 1.0));
         if partials.as_ref().is_some_and(|partials| partials.iter().all(is_one)) {
             return Ok(Reduction::Sum);
         }
@@ -165,7 +166,7 @@ impl Deriver<'_> {
         }
         let body = self.expand(self.ir().functions[reducer].body, false)?;
         let program = self.ir();
-        let is_param = |at: usize| matches!(program.graph[program.graph[body].args[at]].op, Op::Param(own, _) if own == at);
+        let is_param = |at: usize| matches!(program.graph[program.graph[body].args[at]].op, Op::Param(position, _) if position == at);
         Ok(match program.graph[body].op {
             Op::Call(inner) if program.graph[body].args.len() == 2 && (0..2).all(is_param) => inner,
             _ => reducer,
@@ -242,8 +243,11 @@ impl Deriver<'_> {
         let (is_equal, is_nan) =
             (self.prim(Prim::Eq, element, result), self.prim(Prim::Ne, element, element));
         let wins = self.prim(Prim::Or, is_equal, is_nan);
-        let identity = statement.operator().and_then(|own| self.ir().functions[own].laws.identity);
-        let Some(identity) = identity.filter(|own| own.to_f64().is_infinite()) else { return wins };
+        let identity =
+            statement.operator().and_then(|reducer| self.ir().functions[reducer].laws.identity);
+        let Some(identity) = identity.filter(|start| start.to_f64().is_infinite()) else {
+            return wins;
+        };
         let identity = self.edit().constant(identity);
         let counts = self.prim(Prim::Ne, element, identity);
         self.only_if(counts, true, wins)

@@ -24,8 +24,11 @@ impl Deriver<'_> {
             }
             _ => {}
         });
-        let params =
-            self.copies.values().flat_map(|copy| &copy.params).filter(|&&own| !self.is_shared(own));
+        let params = self
+            .copies
+            .values()
+            .flat_map(|copy| &copy.params)
+            .filter(|&&param| !self.is_shared(param));
         all.extend(params.map(|param| param.tensor()).chain(updated));
         all.retain(|&tensor| self.rank_of(tensor) > 0);
         self.volatile = all;
@@ -57,7 +60,8 @@ impl Deriver<'_> {
     /// Whether an expression reads a volatile tensor, and may need much less than all of it.
     fn is_narrow(&self, statement: &Statement, expr: Expr) -> bool {
         let (program, node) = (self.ir(), &self.ir().graph[expr]);
-        let Some(tensor) = node.op.accessed().filter(|own| self.volatile.contains(own)) else {
+        let Some(tensor) = node.op.accessed().filter(|tensor| self.volatile.contains(tensor))
+        else {
             return false;
         };
         let is_wide = |(&at, &extent): (&Expr, &Expr)| {
@@ -81,17 +85,17 @@ impl Deriver<'_> {
     /// where the statement does not. There it may give anything.
     pub(super) fn safely(&mut self, statement: &Statement, expr: Expr) -> Option<Expr> {
         let (program, node) = (self.ir(), &self.ir().graph[expr]);
-        let is_certain = |own: Expr| program.unconditional(statement.roots()).contains(&own);
+        let is_certain = |read: Expr| program.unconditional(statement.roots()).contains(&read);
         if node.indices.len() == statement.ranges.len()
             && (node.args == statement.target || is_certain(expr))
         {
             return Some(expr);
         }
         (!node.can_fail).then(|| {
-            self.edit().rewrite(expr, |program, own, args| match program.graph[own].op {
+            self.edit().rewrite(expr, |program, old, args| match program.graph[old].op {
                 Op::Read(tensor) if !args.is_empty() => {
                     let (zero, place) =
-                        (program.zero(program.dtype(own)), program.graph.place(own).clone());
+                        (program.zero(program.dtype(old)), program.graph.place(old).clone());
                     Some(program.add(Op::Padded(tensor), &[args, &[zero]].concat(), &place))
                 }
                 _ => None,
@@ -131,16 +135,16 @@ impl Deriver<'_> {
         let operands = |step| program.free(std::slice::from_ref(step), &[]);
         let mut free = FxHashSet::default();
         let is_free = |free: &FxHashSet<TensorId>, operand: &Operand| match *operand {
-            Operand::Value(own) if locals.contains(&own) => free.contains(&own),
-            Operand::Value(own) => !self.volatile.contains(&own),
+            Operand::Value(value) if locals.contains(&value) => free.contains(&value),
+            Operand::Value(value) => !self.volatile.contains(&value),
             Operand::Extent(..) => true,
         };
         for step in primal {
-            if let Step::Define(own) = step
-                && self.is_cheap(own)
+            if let Step::Define(statement) = step
+                && self.is_cheap(statement)
                 && operands(step).iter().all(|operand| is_free(&free, operand))
             {
-                free.insert(own.tensor);
+                free.insert(statement.tensor);
             }
         }
         let (mut chosen, mut wanted) =
@@ -150,18 +154,18 @@ impl Deriver<'_> {
             let mut more = program.operands(
                 defined
                     .iter()
-                    .filter(|&&own| wanted.contains(&Operand::Value(own)))
-                    .flat_map(|&own| self.shape_of(own)),
+                    .filter(|&&tensor| wanted.contains(&Operand::Value(tensor)))
+                    .flat_map(|&tensor| self.shape_of(tensor)),
             );
-            if let Step::Define(own) = step
-                && wanted.contains(&Operand::Value(own.tensor))
+            if let Step::Define(statement) = step
+                && wanted.contains(&Operand::Value(statement.tensor))
             {
                 let is_there =
                     |operand: &Operand| is_free(&free, operand) || wanted.contains(operand);
                 // The tape would hold a sparse tensor with all its gaps.
-                let is_sparse = self.patterns.may_be_sparse(own.tensor)
-                    && program.tensors[own.tensor].tag.is_none();
-                if is_sparse || self.is_cheap(own) && operands(step).iter().all(is_there) {
+                let is_sparse = self.patterns.may_be_sparse(statement.tensor)
+                    && program.tensors[statement.tensor].tag.is_none();
+                if is_sparse || self.is_cheap(statement) && operands(step).iter().all(is_there) {
                     chosen.insert(at);
                     more.extend(operands(step));
                 }
@@ -226,7 +230,8 @@ impl Deriver<'_> {
             let is_known =
                 |operand: &Operand| !locals.contains(&operand.tensor()) || wanted.contains(operand);
             match step {
-                Step::Require(own) if !self.ir().operands(own.extents).iter().all(is_known) => {}
+                Step::Require(requirement)
+                    if !self.ir().operands(requirement.extents).iter().all(is_known) => {}
                 Step::Require(_) => steps.push(renamer.step(self.edit(), step)),
                 _ if recomputed.contains(&at) => steps.push(renamer.step(self.edit(), step)),
                 _ => restore(self, &mut renamer, &mut steps, &step.defined()),

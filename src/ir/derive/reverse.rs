@@ -23,8 +23,7 @@ impl Deriver<'_> {
         self.extents = self.extents.assuming(&region.steps);
         for (&output, &seed) in region.outputs.iter().zip(seeds) {
             if let Some(value) = seed {
-                let has_gaps =
-                    !matches!(value, Value::Uniform(own) if self.ir().as_const(own).is_some());
+                let has_gaps = !matches!(value, Value::Uniform(uniform) if self.ir().as_const(uniform).is_some());
                 self.add_whole(output, Adjoint { value, has_gaps })?;
             }
         }
@@ -47,11 +46,11 @@ impl Deriver<'_> {
             let mut parts = Vec::new();
             if step.defined().iter().any(|tensor| self.adjoints.contains_key(tensor)) {
                 match &mut step {
-                    Step::Define(own) => self
-                        .pull_statement(own, &mut parts)
-                        .map_err(|error| error.at(&own.place))?,
+                    Step::Define(statement) => self
+                        .pull_statement(statement, &mut parts)
+                        .map_err(|error| error.at(&statement.place))?,
                     Step::Branch(branch) => self.pull_branch(branch)?,
-                    Step::Loop(own) => self.pull_loop(own)?,
+                    Step::Loop(header) => self.pull_loop(header)?,
                     Step::Call(call) => match call.callee {
                         Callee::Routine(routine) if !self.rules.is_marker(routine) => {
                             self.pull_call(call, routine)?
@@ -66,7 +65,8 @@ impl Deriver<'_> {
             // A part of the step's own result comes after it, and the others before.
             let mut later: Vec<_> = step.defined().to_vec();
             let (after, before): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part: &Step| {
-                let follows = self.ir().step_operands(part).iter().any(|own| later.contains(own));
+                let follows =
+                    self.ir().step_operands(part).iter().any(|operand| later.contains(operand));
                 later.extend(part.defined().into_iter().filter(|_| follows));
                 follows
             });
@@ -157,8 +157,8 @@ impl Deriver<'_> {
                 let weight = self.weight(statement, weights, start, &at)?;
                 let term = self.scaled(Term::new(seed, true), weight)?;
                 let value = self.guarded(&term.guard, term.value);
-                let own = self.statement(&ranges, &at, value);
-                self.add_points(base, own, true)
+                let points = self.statement(&ranges, &at, value);
+                self.add_points(base, points, true)
             }
         }
     }
@@ -177,8 +177,8 @@ impl Deriver<'_> {
             number = self.prim(Prim::Add, before, index);
         }
         let target: Vec<_> = statement.target.iter().map(|&at| adapt(self, at)).collect();
-        let own = self.statement(&statement.ranges, &target, number);
-        let writers = self.emit("writer".into(), &self.shape_of(statement.tensor), own);
+        let points = self.statement(&statement.ranges, &target, number);
+        let writers = self.emit("writer".into(), &self.shape_of(statement.tensor), points);
         let writer = self.node(Op::Read(writers), &statement.target);
         self.prim(Prim::Eq, writer, number)
     }
@@ -196,24 +196,26 @@ impl Deriver<'_> {
         }
         let mut reached = adjoints.to_vec();
         for step in &steps {
-            if self.ir().step_operands(step).iter().any(|own| reached.contains(own)) {
+            if self.ir().step_operands(step).iter().any(|operand| reached.contains(operand)) {
                 reached.extend(step.defined());
             }
         }
         let is_linear = |value: Value| match value {
             Value::Tensor(tensor) => reached.contains(&tensor),
-            Value::Uniform(own) => self.as_tensor(own).is_some_and(|own| reached.contains(&own)),
+            Value::Uniform(uniform) => {
+                self.as_tensor(uniform).is_some_and(|scalar| reached.contains(&scalar))
+            }
         };
         let is_zero = |value: Value| {
             let tensor = match value {
                 Value::Tensor(tensor) => Some(tensor),
-                Value::Uniform(own) => self.as_tensor(own),
+                Value::Uniform(uniform) => self.as_tensor(uniform),
             };
             steps.iter().any(|step| {
-                matches!(step, Step::Define(own) if Some(own.tensor) == tensor && self.is_number(own.body, 0.0))
-            }) || matches!(value, Value::Uniform(own) if self.is_number(own, 0.0))
+                matches!(step, Step::Define(statement) if Some(statement.tensor) == tensor && self.is_number(statement.body, 0.0))
+            }) || matches!(value, Value::Uniform(uniform) if self.is_number(uniform, 0.0))
         };
-        if !pulled.iter().all(|own| is_linear(own.1) || is_zero(own.1)) {
+        if !pulled.iter().all(|pair| is_linear(pair.1) || is_zero(pair.1)) {
             return Err(error!(
                 Derivative,
                 "the rule for this gives an adjoint that does not depend on the one it takes"

@@ -76,12 +76,12 @@ impl Deriver<'_> {
         }
         threader.routines = routines.clone();
         for routine in routines {
-            let (mut own, mut stacks) = (self.ir().routines[routine].clone(), Stacks::new());
-            own.params.extend(
+            let (mut data, mut stacks) = (self.ir().routines[routine].clone(), Stacks::new());
+            data.params.extend(
                 self.receive(&threader.passed, &mut stacks).into_iter().map(Operand::Value),
             );
-            threader.block(self, &mut own.body, &threader.passed, stacks)?;
-            self.edit().routines[routine] = own;
+            threader.block(self, &mut data.body, &threader.passed, stacks)?;
+            self.edit().routines[routine] = data;
         }
         let block = self.block(|this| {
             let (mut stacks, top, length) =
@@ -190,9 +190,9 @@ impl Deriver<'_> {
 
     fn save(&mut self, values: &[Expr], stacks: &mut Stacks) -> Result<()> {
         for (&dtype, stack) in stacks {
-            let own: Vec<_> =
-                values.iter().copied().filter(|&own| self.ir().dtype(own) == dtype).collect();
-            let Some(&first) = own.first() else { continue };
+            let of_type: Vec<_> =
+                values.iter().copied().filter(|&value| self.ir().dtype(value) == dtype).collect();
+            let Some(&first) = of_type.first() else { continue };
             if let Some(tensor) = self.ir().as_whole(first) {
                 let shape = self.shape_of(tensor);
                 let size = self.size_of(&shape);
@@ -208,9 +208,9 @@ impl Deriver<'_> {
                 )?;
                 continue;
             }
-            let count = self.edit().int(own.len() as i64);
+            let count = self.edit().int(of_type.len() as i64);
             let start = self.reserve(stack, count)?;
-            for (at, value) in (0..).zip(own) {
+            for (at, value) in (0..).zip(of_type) {
                 let at = self.edit().int(at);
                 let position = self.prim(Prim::Add, start, at);
                 stack.elements = self.update(stack.elements, &[], &[position], value);
@@ -221,17 +221,17 @@ impl Deriver<'_> {
 
     fn restore(&mut self, results: &[TensorId], stacks: &mut Stacks) -> Result<()> {
         for (&dtype, stack) in stacks {
-            let own: Vec<_> =
-                results.iter().copied().filter(|&own| self.dtype_of(own) == dtype).collect();
-            let Some(&first) = own.first() else { continue };
+            let of_type: Vec<_> =
+                results.iter().copied().filter(|&result| self.dtype_of(result) == dtype).collect();
+            let Some(&first) = of_type.first() else { continue };
             let (shape, elements) = (self.shape_of(first), stack.elements);
             let count = if shape.is_empty() {
-                self.edit().int(own.len() as i64)
+                self.edit().int(of_type.len() as i64)
             } else {
                 self.size_of(&shape)
             };
             let start = self.release(stack, count);
-            for (at, tensor) in (0..).zip(own) {
+            for (at, tensor) in (0..).zip(of_type) {
                 let (ranges, subscripts) = self.axes(&shape);
                 let element = match subscripts[..] {
                     [] | [_] => {
@@ -336,10 +336,10 @@ impl Threader {
                         .try_for_each(|arm| self.block(deriver, arm, &uses, stacks.clone()))?;
                     branch.results.extend(deriver.receive(&uses, stacks));
                 }
-                Step::Loop(own) => {
-                    own.initial.extend(deriver.send(&uses, stacks));
-                    own.carried.extend(deriver.receive(&uses, stacks));
-                    self.block(deriver, &mut own.body, &uses, stacks.clone())?;
+                Step::Loop(header) => {
+                    header.initial.extend(deriver.send(&uses, stacks));
+                    header.carried.extend(deriver.receive(&uses, stacks));
+                    self.block(deriver, &mut header.body, &uses, stacks.clone())?;
                 }
                 Step::Define(_) | Step::Convert(_) | Step::Require(_) => {}
             }

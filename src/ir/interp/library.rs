@@ -18,7 +18,9 @@ fn rows(view: &View<'_>) -> Rows {
 fn tensor(dtype: DType, shape: &[usize], rows: &Rows) -> Result<Tensor> {
     let mut tensor = Tensor::zeros(dtype, shape)?;
     let at = |at: &[usize], axis: usize| at.get(axis).copied().unwrap_or(0);
-    tensor.view_mut().fill_with(|own| Scalar::from_float(dtype, rows[at(own, 0)][at(own, 1)]));
+    tensor
+        .view_mut()
+        .fill_with(|element| Scalar::from_float(dtype, rows[at(element, 0)][at(element, 1)]));
     Ok(tensor)
 }
 
@@ -98,8 +100,11 @@ fn eliminate(a: &mut Rows, b: &mut Rows) -> bool {
         for i in (k + 1..a.len()).filter(|_| a[k][k] != 0.0).collect::<Vec<_>>() {
             let factor = a[i][k] / a[k][k];
             for rows in [&mut *a, &mut *b] {
-                rows[i] =
-                    rows[i].iter().zip(&rows[k]).map(|(own, above)| own - factor * above).collect();
+                rows[i] = rows[i]
+                    .iter()
+                    .zip(&rows[k])
+                    .map(|(entry, above)| entry - factor * above)
+                    .collect();
             }
         }
     }

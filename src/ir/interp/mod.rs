@@ -139,24 +139,24 @@ impl<'a> Machine<'a> {
                     .block(&branch.arms[usize::from(self.scalar(branch.test, &[])?.is_zero())])?;
                 self.bind(&branch.results, results);
             }
-            Step::Loop(own) => self.repeat(own)?,
+            Step::Loop(header) => self.repeat(header)?,
             Step::Call(call) => self.call_step(call).map_err(|error| error.at(&call.place))?,
         }
         Ok(())
     }
 
-    fn repeat(&mut self, own: &Loop) -> Result<()> {
-        let (start, end) = (self.integer(own.range[0])?, self.integer(own.range[1])?);
-        let mut values = self.values(&own.initial)?;
+    fn repeat(&mut self, header: &Loop) -> Result<()> {
+        let (start, end) = (self.integer(header.range[0])?, self.integer(header.range[1])?);
+        let mut values = self.values(&header.initial)?;
         for counter in start..=start.max(end) {
-            let ends = counter >= end || own.is_conditional && values[0].scalar().is_zero();
-            self.bind(&own.carried, values);
-            self.tensors.insert(own.counter, Held::Scalar(Scalar::I64(counter)));
+            let ends = counter >= end || header.is_conditional && values[0].scalar().is_zero();
+            self.bind(&header.carried, values);
+            self.tensors.insert(header.counter, Held::Scalar(Scalar::I64(counter)));
             if ends {
                 break;
             }
             self.burn()?;
-            values = self.block(&own.body)?;
+            values = self.block(&header.body)?;
         }
         Ok(())
     }
@@ -184,9 +184,9 @@ impl<'a> Machine<'a> {
         let wanted = call
             .results
             .iter()
-            .map(|&own| &self.program.tensors[own].ty)
+            .map(|&tensor| &self.program.tensors[tensor].ty)
             .map(|ty| (ty.dtype, ty.rank()));
-        if !handed.iter().map(|own| (own.dtype(), own.shape().len())).eq(wanted) {
+        if !handed.iter().map(|tensor| (tensor.dtype(), tensor.shape().len())).eq(wanted) {
             return Err(error!(Argument, "this yield is not handed what it waits for"));
         }
         Ok(handed.into_iter().map(Held::Computed).collect())

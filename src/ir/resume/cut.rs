@@ -142,7 +142,7 @@ pub(super) fn cut(program: &mut Program, locals: usize) -> Graph {
         .outputs
         .clone()
         .into_iter()
-        .map(|own| cutter.program.value_of(own))
+        .map(|tensor| cutter.program.value_of(tensor))
         .collect();
     let (results, to) = (cutter.holders(&values), cutter.piece(true));
     let moves = cutter.handed(&results, &values);
@@ -152,7 +152,7 @@ pub(super) fn cut(program: &mut Program, locals: usize) -> Graph {
 
 /// Nothing changes a task-local scalar between two yields, so outside routines it is read where it is.
 fn read_locals(program: &mut Program, steps: &mut Vec<Step>, locals: &[TensorId]) {
-    if locals.iter().any(|&own| program.tensors[own].ty.rank() > 0) {
+    if locals.iter().any(|&tensor| program.tensors[tensor].ty.rank() > 0) {
         return;
     }
     for mut step in std::mem::take(steps) {
@@ -205,8 +205,10 @@ impl Cutter<'_> {
     /// New tensors of the types of values, in any layout and shape.
     fn holders(&mut self, values: &[Expr]) -> Vec<TensorId> {
         let holder = |&value: &Expr| {
-            let rank =
-                self.program.as_whole(value).map_or(0, |own| self.program.tensors[own].ty.rank());
+            let rank = self
+                .program
+                .as_whole(value)
+                .map_or(0, |tensor| self.program.tensors[tensor].ty.rank());
             let ty = crate::tensor::TensorType::row_major(self.program.dtype(value), rank);
             self.program.opaque("value".into(), ty, &vec![None; rank])
         };
@@ -218,7 +220,7 @@ impl Cutter<'_> {
         holders
             .iter()
             .zip(values)
-            .map(|(&own, &value)| (Operand::Value(own), self.settled(value)))
+            .map(|(&receiver, &value)| (Operand::Value(receiver), self.settled(value)))
             .collect()
     }
 
@@ -230,14 +232,14 @@ impl Cutter<'_> {
                 moves.push((receiver, self.settled(value)));
                 continue;
             };
-            let own = self.program.tensors[receiver.tensor()].clone();
-            if !own.ty.is_sparse() && own.ty != self.program.tensors[source].ty {
-                let copy = self.program.copy(source, own.ty.dtype);
+            let data = self.program.tensors[receiver.tensor()].clone();
+            if !data.ty.is_sparse() && data.ty != self.program.tensors[source].ty {
+                let copy = self.program.copy(source, data.ty.dtype);
                 source = copy.tensor;
                 self.emit(Step::Define(copy));
             }
             moves.push((receiver, self.program.value_of(source)));
-            for (axis, &extent) in own.shape.iter().enumerate() {
+            for (axis, &extent) in data.shape.iter().enumerate() {
                 if self.program.graph[extent].op == Op::Extent(receiver.tensor(), axis) {
                     moves.push((
                         Operand::Extent(receiver.tensor(), axis),
@@ -258,7 +260,7 @@ impl Cutter<'_> {
         let mut is_cut = false;
         each_step(std::slice::from_ref(step), &mut |step| {
             is_cut |= matches!(step, Step::Call(Call { callee, .. })
-                if callee.meets_host() || matches!(callee, Callee::Routine(own) if self.cut.contains(own)));
+                if callee.meets_host() || matches!(callee, Callee::Routine(routine) if self.cut.contains(routine)));
         });
         is_cut
     }
@@ -267,7 +269,7 @@ impl Cutter<'_> {
         for step in steps {
             match (self.is_cut(&step), step) {
                 (true, Step::Branch(branch)) => with_stack(|| self.branch(branch)),
-                (true, Step::Loop(own)) => with_stack(|| self.repeat(own)),
+                (true, Step::Loop(header)) => with_stack(|| self.repeat(header)),
                 (true, Step::Call(call)) => with_stack(|| self.call(call)),
                 (_, step) => {
                     if let Step::Require(requirement) = &step {
@@ -292,34 +294,36 @@ impl Cutter<'_> {
     }
 
     /// The test is made before the loop and at its end, so that an iteration is one piece less.
-    fn repeat(&mut self, own: Loop) {
+    fn repeat(&mut self, header: Loop) {
         let (body, after) = (self.piece(false), self.piece(false));
         let test = |this: &mut Self, counter: Expr, values: &[Expr]| {
-            let receivers =
-                [own.counter].into_iter().chain(own.carried.iter().copied()).map(Operand::Value);
+            let receivers = [header.counter]
+                .into_iter()
+                .chain(header.carried.iter().copied())
+                .map(Operand::Value);
             let moves = this.passed(receivers, &[&[counter], values].concat());
-            let mut test = this.program.prim(Prim::Lt, &[moves[0].1, own.range[1]]);
-            let is_endless = this.program.as_int(own.range[1]) == Some(i64::MAX)
-                && this.program.as_int(own.range[0]) == Some(0);
-            if is_endless && !own.is_conditional {
+            let mut test = this.program.prim(Prim::Lt, &[moves[0].1, header.range[1]]);
+            let is_endless = this.program.as_int(header.range[1]) == Some(i64::MAX)
+                && this.program.as_int(header.range[0]) == Some(0);
+            if is_endless && !header.is_conditional {
                 test = this.program.constant(crate::tensor::Scalar::Bool(true));
             }
-            if own.is_conditional {
+            if header.is_conditional {
                 test = if is_endless {
                     moves[1].1
                 } else {
                     this.program.prim(Prim::And, &[moves[1].1, test])
                 };
             }
-            this.graph.pieces[this.current].place = own.place.clone();
+            this.graph.pieces[this.current].place = header.place.clone();
             this.end(Exit::Branch(test, [body, after].map(|to| Edge { to, moves: moves.clone() })));
         };
-        test(self, own.range[0], &own.initial);
+        test(self, header.range[0], &header.initial);
         self.enter(body);
-        self.steps(own.body.steps.clone());
-        let (counter, one) = (self.program.value_of(own.counter), self.program.int(1));
+        self.steps(header.body.steps.clone());
+        let (counter, one) = (self.program.value_of(header.counter), self.program.int(1));
         let next = self.program.prim(Prim::Add, &[counter, one]);
-        test(self, next, &own.body.results);
+        test(self, next, &header.body.results);
         self.enter(after);
     }
 
@@ -329,7 +333,7 @@ impl Cutter<'_> {
         match callee {
             Callee::Local => {
                 let values: Vec<_> =
-                    self.graph.locals.iter().map(|&own| self.program.value_of(own)).collect();
+                    self.graph.locals.iter().map(|&tensor| self.program.value_of(tensor)).collect();
                 self.jump(next, &results, &values);
             }
             Callee::Routine(routine) => {
@@ -337,7 +341,8 @@ impl Cutter<'_> {
                 let moves = self.passed(self.program.routines[routine].params.clone(), &args);
                 self.end(Exit::Call(Edge { to, moves }, next, routine));
                 self.enter(next);
-                let values: Vec<_> = given.iter().map(|&own| self.program.value_of(own)).collect();
+                let values: Vec<_> =
+                    given.iter().map(|&tensor| self.program.value_of(tensor)).collect();
                 self.graph.pieces[next].received = given;
                 let after = self.piece(false);
                 self.jump(after, &results, &values);
@@ -364,7 +369,7 @@ impl Cutter<'_> {
         self.enter(entry.0);
         self.steps(steps);
         let mut moves = self.passed(entry.1.iter().copied().map(Operand::Value), &results);
-        moves.retain(|own| own.0.value().is_some());
+        moves.retain(|transfer| transfer.0.value().is_some());
         self.end(Exit::Return(moves));
         (self.current, self.extents) = outer;
         entry

@@ -25,14 +25,14 @@ fn colours(
     let mut members = BTreeMap::<Operand, Vec<usize>>::new();
     for (at, set) in sets.iter().enumerate() {
         set.iter()
-            .filter(|&&own| chosen(own))
-            .for_each(|&own| members.entry(own).or_default().push(at));
+            .filter(|&&operand| chosen(operand))
+            .for_each(|&operand| members.entry(operand).or_default().push(at));
     }
     let (mut taken, mut colours, mut count) =
         (vec![BTreeSet::new(); sets.len()], FxHashMap::default(), first);
     for (operand, sets) in members {
         let colour = (first..=count)
-            .find(|own| sets.iter().all(|&at| !taken[at].contains(own)))
+            .find(|colour| sets.iter().all(|&at| !taken[at].contains(colour)))
             .unwrap_or(count);
         sets.iter().for_each(|&at| _ = taken[at].insert(colour));
         colours.insert(operand, colour);
@@ -51,24 +51,27 @@ struct Places<'a> {
 }
 
 pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Machine {
-    let has_axes =
-        |own: Operand| own.value().is_some_and(|tensor| program.tensors[tensor].ty.rank() > 0);
+    let has_axes = |operand: Operand| {
+        operand.value().is_some_and(|tensor| program.tensors[tensor].ty.rank() > 0)
+    };
     let after: Vec<_> =
         graph.pieces.iter().map(|piece| live_after(program, &graph, live, piece)).collect();
     // A segment writes its tensors while it still reads others, and its scalars only at its end.
     let mut held: Vec<Live> = live.iter().zip(&after).map(|(start, end)| start | end).collect();
     for piece in &graph.pieces {
         if let Exit::Yield(Edge { to, moves }) = &piece.exit {
-            held[*to].extend(moves.iter().map(|own| own.0));
+            held[*to].extend(moves.iter().map(|transfer| transfer.0));
         }
     }
-    let stops = graph.pieces.iter().zip(live).filter(|own| own.0.is_stop);
-    let kept: Live = stops.flat_map(|own| own.1).copied().collect();
+    let stops = graph.pieces.iter().zip(live).filter(|stop| stop.0.is_stop);
+    let kept: Live = stops.flat_map(|stop| stop.1).copied().collect();
     let (slots, slot_count) = colours(&held, 0, has_axes);
-    let (framed, words) = colours(live, 1, |own| !has_axes(own) && kept.contains(&own));
-    let (stacked, stack_words) = colours(live, 0, |own| !has_axes(own) && !kept.contains(&own));
-    let all = framed.into_iter().map(|own| (own.0, Word::Frame(own.1)));
-    let all = all.chain(stacked.into_iter().map(|own| (own.0, Word::Stack(own.1)))).collect();
+    let (framed, words) = colours(live, 1, |operand| !has_axes(operand) && kept.contains(&operand));
+    let (stacked, stack_words) =
+        colours(live, 0, |operand| !has_axes(operand) && !kept.contains(&operand));
+    let all = framed.into_iter().map(|placed| (placed.0, Word::Frame(placed.1)));
+    let all =
+        all.chain(stacked.into_iter().map(|placed| (placed.0, Word::Stack(placed.1)))).collect();
 
     let mut places =
         Places { program, graph: &graph, live, words: all, slots, operations: Vec::new() };
@@ -100,12 +103,12 @@ impl Places<'_> {
     /// Only those that are live in `piece`, if one is given, have their places.
     fn parts(&self, tensors: &[TensorId], piece: Option<usize>) -> Vec<Part> {
         let part = |&tensor: &TensorId| {
-            let (ty, own) = (&self.program.tensors[tensor].ty, Operand::Value(tensor));
+            let (ty, operand) = (&self.program.tensors[tensor].ty, Operand::Value(tensor));
             let word =
-                if let Some(&Word::Frame(at)) = self.words.get(&own) { Some(at) } else { None };
+                if let Some(&Word::Frame(at)) = self.words.get(&operand) { Some(at) } else { None };
             let place = word
-                .or(self.slots.get(&own).copied())
-                .filter(|_| piece.is_none_or(|at| self.live[at].contains(&own)));
+                .or(self.slots.get(&operand).copied())
+                .filter(|_| piece.is_none_or(|at| self.live[at].contains(&operand)));
             Part { dtype: ty.dtype, rank: ty.rank(), place }
         };
         tensors.iter().map(part).collect()
@@ -133,45 +136,55 @@ impl Places<'_> {
                     parents.extend(statement.outputs().filter_map(parent));
                     return;
                 }
-                Step::Loop(own) => &own.initial,
-                Step::Branch(own) => &own.arms[0].results,
+                Step::Loop(header) => &header.initial,
+                Step::Branch(branch) => &branch.arms[0].results,
                 _ => return,
             };
             parents.extend(
                 step.defined()
                     .into_iter()
                     .zip(values)
-                    .filter_map(|(own, &value)| Some((own, program.as_whole(value)?))),
+                    .filter_map(|(receiver, &value)| Some((receiver, program.as_whole(value)?))),
             );
         });
         let (line, ty) = (
-            std::iter::successors(Some(output), |own| parents.get(own).copied()),
+            std::iter::successors(Some(output), |child| parents.get(child).copied()),
             &program.tensors[output].ty,
         );
         let line: Vec<_> = line.collect();
-        let fits = |own: &&TensorId| {
-            *ty == TensorType::row_major(ty.dtype, ty.rank()) && program.tensors[**own].ty == *ty
+        let fits = |candidate: &&TensorId| {
+            *ty == TensorType::row_major(ty.dtype, ty.rank())
+                && program.tensors[**candidate].ty == *ty
         };
-        let is_namesake =
-            |own: &&TensorId| program.tensors[**own].name == program.tensors[output].name;
+        let is_namesake = |candidate: &&TensorId| {
+            program.tensors[**candidate].name == program.tensors[output].name
+        };
         let mut fitting = dying.iter().filter(fits);
-        fitting.clone().find(|own| line.contains(own)).or(fitting.find(is_namesake)).copied()
+        fitting
+            .clone()
+            .find(|candidate| line.contains(candidate))
+            .or(fitting.find(is_namesake))
+            .copied()
     }
 
     fn segment(&mut self, at: usize, after: &Live) -> Segment {
         let (piece, live) = (&self.graph.pieces[at], &self.live[at]);
-        let in_slot = |own: &Operand| own.value().filter(|_| self.slots.contains_key(own));
+        let in_slot =
+            |operand: &Operand| operand.value().filter(|_| self.slots.contains_key(operand));
         let read: Live = read_by(self.program, &piece.steps).into_iter().collect();
         let outputs: Vec<_> = after.difference(live).filter_map(in_slot).collect();
-        let mut dying: Vec<_> =
-            live.difference(after).filter(|own| read.contains(own)).filter_map(in_slot).collect();
+        let mut dying: Vec<_> = live
+            .difference(after)
+            .filter(|operand| read.contains(operand))
+            .filter_map(in_slot)
+            .collect();
         let mut occupied: BTreeSet<_> =
-            live.union(after).filter_map(|own| self.slots.get(own).copied()).collect();
+            live.union(after).filter_map(|operand| self.slots.get(operand).copied()).collect();
         let (mut claims, mut updated) = (Vec::new(), FxHashMap::default());
         for &output in &outputs {
             if let Some(old) = self.ancestor(piece, output, &dying) {
-                let [from, to] = [old, output].map(|own| self.slots[&Operand::Value(own)]);
-                dying.retain(|&own| own != old);
+                let [from, to] = [old, output].map(|tensor| self.slots[&Operand::Value(tensor)]);
+                dying.retain(|&other| other != old);
                 occupied.remove(&from);
                 claims.push([from, to]);
                 updated.insert(old, to);
@@ -181,8 +194,8 @@ impl Places<'_> {
         let (mut test, mut leaps) = self.leaps(at, &occupied);
 
         let mut roots: Vec<&mut Expr> = test.iter_mut().collect();
-        for own in leaps.iter_mut().flat_map(|leap| &mut leap.moves) {
-            roots.extend(if let Move::Store(_, value) = own { Some(value) } else { None });
+        for transfer in leaps.iter_mut().flat_map(|leap| &mut leap.moves) {
+            roots.extend(if let Move::Store(_, value) = transfer { Some(value) } else { None });
         }
         let read: Live = read
             .into_iter()
@@ -196,14 +209,14 @@ impl Places<'_> {
                 (Some(&word), _) => {
                     scalars.extend(read.contains(&operand).then_some((operand, word)))
                 }
-                _ if !read.iter().any(|own| own.tensor() == tensor) => {}
+                _ if !read.iter().any(|operand| operand.tensor() == tensor) => {}
                 (None, updated) => {
-                    // Lowering gives a tensor one home, so each segment has its own.
+                    // Scheduling gives a tensor one buffer, so each segment has its own.
                     data.tag = None;
-                    let own = self.program.tensors.push(data);
-                    renamer.alias(self.program, tensor, own);
+                    let alias = self.program.tensors.push(data);
+                    renamer.alias(self.program, tensor, alias);
                     tensors.push((
-                        own,
+                        alias,
                         updated.map_or(Argument::Input(self.slots[&operand]), |&to| {
                             Argument::Output(to)
                         }),
@@ -234,7 +247,8 @@ impl Places<'_> {
         let (graph, live) = (self.graph, self.live);
         let wanted = |to: usize| {
             let all = live[to].iter().copied();
-            all.filter(|own| !graph.pieces[to].received.contains(&own.tensor())).collect::<Vec<_>>()
+            all.filter(|operand| !graph.pieces[to].received.contains(&operand.tensor()))
+                .collect::<Vec<_>>()
         };
         let follow = |this: &mut Self, Edge { to, moves }: &Edge| Leap {
             moves: this.moves(at, moves, &wanted(*to), Some(occupied)),
@@ -251,26 +265,38 @@ impl Places<'_> {
             }
             Exit::Jump(edge) => follow(self, edge),
             Exit::Yield(Edge { to, moves }) => {
-                let tensors =
-                    moves.iter().map(|own| own.0).filter(|own| self.slots.contains_key(own));
+                let tensors = moves
+                    .iter()
+                    .map(|transfer| transfer.0)
+                    .filter(|receiver| self.slots.contains_key(receiver));
                 let wanted: Vec<_> = wanted(*to).into_iter().chain(tensors).collect();
-                let scalars =
-                    moves.iter().enumerate().filter(|own| self.program.as_whole(own.1.1).is_none());
-                let mut all: Vec<_> =
-                    scalars.map(|(at, own)| Move::Store(Word::Yielded(at), own.1)).collect();
+                let scalars = moves
+                    .iter()
+                    .enumerate()
+                    .filter(|transfer| self.program.as_whole(transfer.1.1).is_none());
+                let mut all: Vec<_> = scalars
+                    .map(|(at, transfer)| Move::Store(Word::Yielded(at), transfer.1))
+                    .collect();
                 all.extend(self.moves(at, moves, &wanted, Some(occupied)));
                 let flag = if graph.pieces[*to].received.is_empty() { 0 } else { EXPECTS };
                 Leap { moves: all, next: Next::Suspend(*to as u64 | flag) }
             }
             Exit::Call(edge, landing, routine) => {
                 let mut saved = wanted(*landing);
-                saved.retain(|own| !graph.locals.contains(&own.tensor()));
-                let word = |own: &Operand| {
-                    if let Some(&Word::Frame(at)) = self.words.get(own) { Some(at) } else { None }
+                saved.retain(|operand| !graph.locals.contains(&operand.tensor()));
+                let word = |operand: &Operand| {
+                    if let Some(&Word::Frame(at)) = self.words.get(operand) {
+                        Some(at)
+                    } else {
+                        None
+                    }
                 };
                 let call = Operation::Call {
                     words: saved.iter().filter_map(word).collect(),
-                    slots: saved.iter().filter_map(|own| self.slots.get(own).copied()).collect(),
+                    slots: saved
+                        .iter()
+                        .filter_map(|operand| self.slots.get(operand).copied())
+                        .collect(),
                     landing: *landing,
                     routine: self.program.routines[*routine].name.clone(),
                 };
@@ -282,7 +308,8 @@ impl Places<'_> {
             }
             Exit::Return(given) => {
                 let locals = graph.locals.iter().copied().map(Operand::Value);
-                let wanted: Vec<_> = given.iter().map(|own| own.0).chain(locals).collect();
+                let wanted: Vec<_> =
+                    given.iter().map(|transfer| transfer.0).chain(locals).collect();
                 let mut moves = self.moves(at, given, &wanted, Some(occupied));
                 moves.push(Move::Operate(self.operate(Operation::Return)));
                 Leap { moves, next: Next::Caller }
@@ -305,18 +332,18 @@ impl Places<'_> {
         for &operand in wanted {
             let value = given
                 .iter()
-                .find(|own| own.0 == operand)
-                .map_or_else(|| self.program.operand_value(operand), |own| own.1);
+                .find(|transfer| transfer.0 == operand)
+                .map_or_else(|| self.program.operand_value(operand), |transfer| transfer.1);
             if let Some(source) = self.program.as_whole(value) {
-                let [from, to] = [Operand::Value(source), operand].map(|own| self.slots[&own]);
+                let [from, to] = [Operand::Value(source), operand].map(|held| self.slots[&held]);
                 moves.extend((from != to).then_some([from, to]));
                 cleared.remove(&to);
             } else {
                 let source = self.program.graph[value]
                     .op
                     .operand()
-                    .filter(|own| self.live[at].contains(own));
-                if source.and_then(|own| self.words.get(&own)) != Some(&self.words[&operand])
+                    .filter(|held| self.live[at].contains(held));
+                if source.and_then(|held| self.words.get(&held)) != Some(&self.words[&operand])
                     || occupied.is_some() && !given.is_empty() && self.is_calling(at)
                 {
                     all.push(Move::Store(self.words[&operand], value));

@@ -65,7 +65,7 @@ fn operands(
     freedom: Freedom,
 ) -> Vec<Statement> {
     let (body, mut parts) = (program.graph[statement.body].clone(), Vec::new());
-    let is_product = statement.operator().and_then(|own| program.function_prim(own))
+    let is_product = statement.operator().and_then(|reducer| program.function_prim(reducer))
         == Some(Prim::Add)
         && program.as_prim(statement.body) == Some(Prim::Mul)
         && (statement.target.len(), statement.ranges.len(), body.indices.len()) == (2, 3, 3)
@@ -249,8 +249,8 @@ impl Product {
         };
         let whole = cost(program, &indices, &self.factors, self.zero);
         let mut all: Vec<_> =
-            indices.iter().filter_map(candidate).filter(|own| own.0 < whole).collect();
-        all.sort_by_key(|own| own.0);
+            indices.iter().filter_map(candidate).filter(|choice| choice.0 < whole).collect();
+        all.sort_by_key(|choice| choice.0);
         all.into_iter().map(|(_, index, span)| (index, span)).collect()
     }
 
@@ -265,7 +265,7 @@ impl Product {
         let uses = |expr: Expr, index: IndexId| program.graph[expr].indices.contains(&index);
         let side = |is_inner: bool| {
             let [factors, masks] = [&self.factors, &self.masks].map(|all| {
-                all.iter().copied().filter(|&own| uses(own, chosen) == is_inner).collect()
+                all.iter().copied().filter(|&factor| uses(factor, chosen) == is_inner).collect()
             });
             Product { factors, masks, ..*self }
         };

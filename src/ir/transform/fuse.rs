@@ -36,7 +36,7 @@ pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
 
 fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Result<()> {
     let readers = readers(program, block, extents.clone());
-    let has_updates = readers.values().any(|own| own.updated.is_some());
+    let has_updates = readers.values().any(|reading| reading.updated.is_some());
     let readers = |tensor| readers.get(&tensor).copied().unwrap_or_default();
     let mut fused: FxHashMap<TensorId, (IndexSet, Expr)> = FxHashMap::default();
     for (at, step) in block.steps.iter_mut().enumerate() {
@@ -75,15 +75,15 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
                 return Err(not_inlined(&data.name, Stay::Reduction).at(&statement.place));
             }
         }
-        let own = readers(statement.tensor);
+        let reading = readers(statement.tensor);
         let is_updated = |source| {
-            readers(source).updated.is_some_and(|update| at < update && update <= own.last)
+            readers(source).updated.is_some_and(|update| at < update && update <= reading.last)
         };
         let axes = program.plain_target(statement, &extents);
         let stays = match &axes {
             _ if statement.reducer.is_some() => Some(Stay::Reduction),
             None => Some(Stay::Partial),
-            _ => reason_to_stay(program, statement, own).or_else(|| {
+            _ => reason_to_stay(program, statement, reading).or_else(|| {
                 let is_updated =
                     has_updates && program.tensors_in([statement.body]).into_iter().any(is_updated);
                 is_updated.then_some(Stay::Updated)
@@ -126,19 +126,20 @@ fn adopt_indices(
 ) {
     let renaming = |(access, tensor): (Expr, TensorId)| {
         let (axes, body) = fused.get(&tensor)?;
-        let own: IndexSet = program.graph[access]
+        let used: IndexSet = program.graph[access]
             .args
             .iter()
             .map(|&at| program.as_index(at))
             .collect::<Option<_>>()?;
-        let is_distinct = (0..own.len()).all(|at| !own[..at].contains(&own[at]));
+        let is_distinct = (0..used.len()).all(|at| !used[..at].contains(&used[at]));
         let is_free = statement.ranges.iter().all(|range| !axes.contains(&range.index));
-        (is_distinct && is_free && program.cost(*body) > UNCOPIED_COST).then(|| (own, axes.clone()))
+        (is_distinct && is_free && program.cost(*body) > UNCOPIED_COST)
+            .then(|| (used, axes.clone()))
     };
     let Some((old, new)) = program.accesses([statement.body]).into_iter().find_map(renaming) else {
         return;
     };
-    let renamed = |index| old.iter().position(|&own| own == index).map(|at| new[at]);
+    let renamed = |index| old.iter().position(|&candidate| candidate == index).map(|at| new[at]);
     statement
         .ranges
         .iter_mut()
@@ -198,7 +199,9 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
                 continue;
             }
             _ => {
-                if program.meeting(std::slice::from_ref(step), |own| own == Callee::Yield).is_some()
+                if program
+                    .meeting(std::slice::from_ref(step), |callee| callee == Callee::Yield)
+                    .is_some()
                 {
                     yielded = at;
                 }
@@ -226,7 +229,7 @@ fn readers(program: &Program, block: &Block, mut extents: Extents) -> FxHashMap<
             let readers = all.entry(tensor).or_default();
             (readers.count, readers.last) = (readers.count + 1, at);
             readers.broadcast |= node.indices.len() < statement.ranges.len();
-            readers.pinned |= defined.get(&tensor).is_some_and(|&own| own < yielded);
+            readers.pinned |= defined.get(&tensor).is_some_and(|&defined_at| defined_at < yielded);
             readers.pinned |= node.op != Op::Read(tensor) || !(0..node.args.len()).all(in_range);
         }
     }

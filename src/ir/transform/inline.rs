@@ -16,11 +16,9 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     };
     let mut reducers = Vec::new();
     super::each_block(program, |_, block, _| {
-        reducers.extend(
-            block.steps.iter().filter_map(|step| {
-                if let Step::Define(own) = step { own.operator() } else { None }
-            }),
-        );
+        reducers.extend(block.steps.iter().filter_map(|step| {
+            if let Step::Define(statement) = step { statement.operator() } else { None }
+        }));
         Ok(())
     })?;
     reducers.sort_unstable();
@@ -63,7 +61,7 @@ impl Inliner {
             let args: Args = program.graph[expr].args.iter().map(|arg| new[arg]).collect();
             let place = match program.graph.place(expr) {
                 Place::Unknown => call.clone(),
-                own => own.clone(),
+                other => other.clone(),
             };
             let result = match (program.graph[expr].op, params) {
                 (Op::Param(at, _), Some(params)) => params[at],

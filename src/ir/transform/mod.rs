@@ -159,9 +159,9 @@ fn each_body(
 ) -> Result<()> {
     for routine in program.live_routines() {
         // The results stay, because they give the types of calls.
-        let own = &mut program.routines[routine].body;
+        let original = &mut program.routines[routine].body;
         let mut body =
-            Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+            Block { steps: std::mem::take(&mut original.steps), results: original.results.clone() };
         visit(program, &mut body)?;
         program.routines[routine].body = body;
     }

@@ -55,13 +55,17 @@ impl Needs<'_> {
     }
 
     fn step(&mut self, step: &Step, parent: Option<Node>) {
-        let (program, own) = (self.program, Node::Step(self.edges.len()));
+        let (program, node) = (self.program, Node::Step(self.edges.len()));
         let (mut needs, stays) = match step {
             Step::Branch(branch) => (self.nodes(&[branch.test]), false),
-            Step::Loop(own) => {
-                let flag =
-                    own.carried.first().filter(|_| own.is_conditional).copied().map(Node::Tensor);
-                (self.nodes(&own.range).into_iter().chain(flag).collect(), own.is_conditional)
+            Step::Loop(header) => {
+                let flag = header
+                    .carried
+                    .first()
+                    .filter(|_| header.is_conditional)
+                    .copied()
+                    .map(Node::Tensor);
+                (self.nodes(&header.range).into_iter().chain(flag).collect(), header.is_conditional)
             }
             _ => {
                 let operands = program.free(std::slice::from_ref(step), &[]);
@@ -70,29 +74,29 @@ impl Needs<'_> {
             }
         };
         needs.extend(parent);
-        self.edges.insert(own, needs);
+        self.edges.insert(node, needs);
         match (step, parent) {
-            (Step::Require(_), Some(parent)) => self.edges.entry(parent).or_default().push(own),
-            (Step::Require(_), None) => self.pending.push(own),
-            _ => self.pending.extend(stays.then_some(own)),
+            (Step::Require(_), Some(parent)) => self.edges.entry(parent).or_default().push(node),
+            (Step::Require(_), None) => self.pending.push(node),
+            _ => self.pending.extend(stays.then_some(node)),
         }
         for (at, tensor) in step.defined().into_iter().enumerate() {
             let mut roots = program.tensors[tensor].shape.to_vec();
             roots.extend(step.blocks().iter().filter_map(|block| block.results.get(at)));
-            if let Step::Loop(own) = step {
-                roots.extend(own.initial.get(at));
+            if let Step::Loop(header) = step {
+                roots.extend(header.initial.get(at));
             }
-            let needs = self.nodes(&roots).into_iter().chain([own]).collect();
+            let needs = self.nodes(&roots).into_iter().chain([node]).collect();
             self.edges.insert(Node::Tensor(tensor), needs);
         }
-        step.blocks().iter().for_each(|block| self.block(block, Some(own)));
+        step.blocks().iter().for_each(|block| self.block(block, Some(node)));
     }
 }
 
 /// `count` follows the numbers that [`Needs::step`] gave.
 fn sweep(block: &mut Block, needed: &FxHashSet<Node>, count: &mut usize) {
     block.steps.retain_mut(|step| {
-        let (own, defined) = (Node::Step(*count), step.defined());
+        let (node, defined) = (Node::Step(*count), step.defined());
         *count += 1 + defined.len();
         let is_needed = |tensor: &TensorId| needed.contains(&Node::Tensor(*tensor));
         let keep = |values: &mut Vec<Expr>| {
@@ -105,12 +109,12 @@ fn sweep(block: &mut Block, needed: &FxHashSet<Node>, count: &mut usize) {
         }
         match step {
             Step::Branch(branch) => branch.results.retain(is_needed),
-            Step::Loop(own) => {
-                keep(&mut own.initial);
-                own.carried.retain(is_needed);
+            Step::Loop(header) => {
+                keep(&mut header.initial);
+                header.carried.retain(is_needed);
             }
             _ => {}
         }
-        needed.contains(&own)
+        needed.contains(&node)
     });
 }

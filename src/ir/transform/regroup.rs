@@ -27,7 +27,7 @@ pub(super) fn regroup(
     extents: &Extents,
     freedom: Freedom,
 ) {
-    let is_deep = |step: &Step| matches!(step, Step::Define(own) if own.reducer.is_some() && own.ranges.len() > 2);
+    let is_deep = |step: &Step| matches!(step, Step::Define(statement) if statement.reducer.is_some() && statement.ranges.len() > 2);
     if block.steps.len() < 2 || !block.steps.iter().any(is_deep) {
         return;
     }
@@ -44,16 +44,16 @@ pub(super) fn regroup(
     let mut sources = Sources::default();
     for step in &block.steps {
         match step {
-            Step::Define(own)
-                if readers.get(&own.tensor) == Some(&1)
-                    && program.tensors[own.tensor].tag.is_none()
-                    && program.is_box(own)
-                    && starts_afresh(program, own) =>
+            Step::Define(statement)
+                if readers.get(&statement.tensor) == Some(&1)
+                    && program.tensors[statement.tensor].tag.is_none()
+                    && program.is_box(statement)
+                    && starts_afresh(program, statement) =>
             {
                 sources.extend(
                     program
-                        .plain_target(own, extents)
-                        .map(|axes| (own.tensor, (own.clone(), axes))),
+                        .plain_target(statement, extents)
+                        .map(|axes| (statement.tensor, (statement.clone(), axes))),
                 );
             }
             _ => {}
@@ -62,9 +62,10 @@ pub(super) fn regroup(
     let (mut pending, mut absorbed) = (std::mem::take(&mut block.steps), FxHashSet::default());
     while let Some(step) = pending.pop() {
         match &step {
-            Step::Define(own) if absorbed.contains(&own.tensor) => {}
-            Step::Define(own)
-                if let Some((source, parts)) = absorb(program, own, &sources, extents, freedom) =>
+            Step::Define(statement) if absorbed.contains(&statement.tensor) => {}
+            Step::Define(statement)
+                if let Some((source, parts)) =
+                    absorb(program, statement, &sources, extents, freedom) =>
             {
                 sources.remove(&source);
                 absorbed.insert(source);
@@ -171,8 +172,8 @@ fn absorb(
         // What a sparse source gives may be sparse too, and then reading it costs no more than making it.
         let cost = |statement: &Statement| cost_of(program, statement, extents, freedom);
         let before = match cost(source) {
-            (own, true) => own,
-            (own, false) => own.max(cost(statement).0),
+            (parts_cost, true) => parts_cost,
+            (parts_cost, false) => parts_cost.max(cost(statement).0),
         };
         let is_cheaper =
             |part: &Statement| part.operator() != statement.operator() || cost(part).0 < before;

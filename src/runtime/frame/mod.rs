@@ -233,7 +233,7 @@ impl Frame {
         let layout = layout_of(&self.executable);
         for (at, slot) in self.slots.iter_mut().enumerate() {
             slot.take_if(|_| {
-                layout.locals.iter().all(|own| own.rank == 0 || own.place != Some(at))
+                layout.locals.iter().all(|local| local.rank == 0 || local.place != Some(at))
             });
         }
         (self.words[0], self.callers) = (FAILED, None);
@@ -260,13 +260,13 @@ impl Frame {
 
     /// The bytes of its scalars and of its tensors' elements.
     pub fn bytes(&self) -> usize {
-        let own = |words: usize, tensors: &[Option<Tensor>]| {
+        let bytes_of = |words: usize, tensors: &[Option<Tensor>]| {
             8 * words + tensors.iter().flatten().map(Tensor::bytes).sum::<usize>()
         };
         let callers =
             std::iter::successors(self.callers.as_deref(), |caller| caller.below.as_deref());
-        callers.fold(own(self.words.len(), &self.slots), |sum, caller| {
-            sum + own(caller.words.len(), &caller.tensors)
+        callers.fold(bytes_of(self.words.len(), &self.slots), |sum, caller| {
+            sum + bytes_of(caller.words.len(), &caller.tensors)
         })
     }
 

@@ -66,8 +66,8 @@ impl Frame {
             Operation::Shuffle { moves, cleared } => {
                 let mut moved = SmallVec::<[Option<Tensor>; 4]>::new();
                 for (at, &[from, _]) in moves.iter().enumerate() {
-                    let is_last =
-                        cleared.contains(&from) && moves[at + 1..].iter().all(|own| own[0] != from);
+                    let is_last = cleared.contains(&from)
+                        && moves[at + 1..].iter().all(|later| later[0] != from);
                     moved.push(if is_last { slots[from].take() } else { slots[from].clone() });
                 }
                 cleared.iter().for_each(|&at| slots[at] = None);
@@ -76,8 +76,9 @@ impl Frame {
             Operation::Claim(moves) => {
                 for &[from, to] in moves {
                     slots[to] = slots[from].take();
-                    if let Some(tensor) =
-                        slots[to].as_mut().filter(|own| own.is_shared() && !own.view().is_sparse())
+                    if let Some(tensor) = slots[to]
+                        .as_mut()
+                        .filter(|tensor| tensor.is_shared() && !tensor.view().is_sparse())
                     {
                         account.map_or(Ok(()), |account| account.charge(tensor.bytes()))?;
                         tensor.make_writable()?;

@@ -27,9 +27,9 @@ pub(crate) struct Schedule {
     pub actions: Vec<Action>,
     /// In order of their numbers.
     pub routines: Vec<(RoutineId, Body)>,
-    /// The keys of the call's outputs.
     /// Whether a product may be fused with the addition that takes it into a sum.
     pub contracts: bool,
+    /// The keys of the call's outputs.
     pub outputs: Vec<Key>,
     /// For a task, whose actions are all segments: its frame, and the words that it needs on the stack.
     pub task: Option<(std::sync::Arc<Layout>, usize)>,

@@ -73,8 +73,10 @@ impl Schedule {
         if nest.product.is_some() {
             writeln!(f, "{indent}matrix product if large, else")?;
         }
-        if let Some(traversal) =
-            nest.traversal.as_ref().filter(|own| program.as_const(own.support).is_none())
+        if let Some(traversal) = nest
+            .traversal
+            .as_ref()
+            .filter(|traversal| program.as_const(traversal.support).is_none())
         {
             writeln!(f, "{indent}where {}", program.extent_text(traversal.support))?;
         }
@@ -196,15 +198,15 @@ impl Schedule {
                 writeln!(f, "{indent}else")?;
                 self.print_body(f, &arms[1], indent)
             }
-            Action::Repeat(own, body) => {
+            Action::Repeat(header, body) => {
                 let (carried, [start, end]) =
-                    (list(own.carried.iter().map(label)), own.range.each_ref().map(text));
-                let kind = if own.is_conditional { "while" } else { "loop" };
+                    (list(header.carried.iter().map(label)), header.range.each_ref().map(text));
+                let kind = if header.is_conditional { "while" } else { "loop" };
                 writeln!(
                     f,
                     "({carried}) = {kind} {} in {start}..{end} from ({})",
-                    label(&own.counter),
-                    program.texts(&own.initial)
+                    label(&header.counter),
+                    program.texts(&header.initial)
                 )?;
                 self.print_body(f, body, indent)
             }

@@ -131,7 +131,7 @@ impl Translator<'_> {
         }
         let args: smallvec::SmallVec<[ir::Value; 5]> =
             operands.iter().map(|&operand| self.get(operand)).collect();
-        let (own, from) =
+        let (native, from) =
             (type_of(ty), operands.first().map_or(ty, |&first| self.source.ty(first)));
         match op {
             Op::Prim(prim) if prim.is_comparison() => self.compare(prim, from, args[0], args[1]),
@@ -142,25 +142,25 @@ impl Translator<'_> {
             Op::Select if ty.is_vector() => {
                 let mask =
                     if ty.is_half(self.source.unit) { self.narrow(args[0]) } else { args[0] };
-                let mask = self.recast(mask, own);
+                let mask = self.recast(mask, native);
                 self.b.ins().bitselect(mask, args[1], args[2])
             }
             Op::Select => self.b.ins().select(args[0], args[1], args[2]),
             Op::Convert => self.convert(from, ty, args[0]),
-            Op::Bitcast => self.recast(args[0], own),
+            Op::Bitcast => self.recast(args[0], native),
             Op::Splat => {
                 let lane = if ty.dtype == DType::Bool {
-                    self.b.ins().bmask(own.lane_type(), args[0])
+                    self.b.ins().bmask(native.lane_type(), args[0])
                 } else {
                     args[0]
                 };
-                self.b.ins().splat(own, lane)
+                self.b.ins().splat(native, lane)
             }
             Op::Iota(step) => {
                 self.vector(ty, |lane| Scalar::from_int(ty.dtype, lane as i128 * i128::from(step)))
             }
             Op::Swap(bit) => {
-                self.permute(args[0], own, |at| at ^ (bit * own.lane_type().bytes() as usize))
+                self.permute(args[0], native, |at| at ^ (bit * native.lane_type().bytes() as usize))
             }
             Op::First => {
                 let lane = self.b.ins().extractlane(args[0], 0);
@@ -199,9 +199,10 @@ impl Translator<'_> {
         b: ir::Value,
     ) -> ir::Value {
         let [a, b] = [a, b].map(|operand| {
-            let own = self.b.func.dfg.value_type(operand);
-            let bits = self.recast(operand, if ty.is_vector() { own.as_int() } else { own });
-            self.recast(bits, own)
+            let operand_type = self.b.func.dfg.value_type(operand);
+            let bits = self
+                .recast(operand, if ty.is_vector() { operand_type.as_int() } else { operand_type });
+            self.recast(bits, operand_type)
         });
         self.b.ins().fcmp(condition, a, b)
     }
@@ -271,12 +272,12 @@ impl Translator<'_> {
     }
 
     fn convert(&mut self, from: Type, to: Type, value: ir::Value) -> ir::Value {
-        let (own, widens) = (type_of(to), to.dtype.size() > from.dtype.size());
+        let (wanted, widens) = (type_of(to), to.dtype.size() > from.dtype.size());
         let same_size = from.dtype.size() == to.dtype.size();
         let ins = self.b.ins();
         match (from.dtype.is_float(), to.dtype.is_float(), to.is_vector()) {
-            (true, true, false) if widens => ins.fpromote(own, value),
-            (true, true, false) => ins.fdemote(own, value),
+            (true, true, false) if widens => ins.fpromote(wanted, value),
+            (true, true, false) => ins.fdemote(wanted, value),
             (true, true, true) if widens => ins.fvpromote_low(value),
             (true, true, true) => ins.fvdemote(value),
             (true, false, true) if !same_size => {
@@ -285,17 +286,17 @@ impl Translator<'_> {
                 let zero = self.vector(from.with(DType::I64), |_| Scalar::I64(0));
                 self.b.ins().snarrow(wide, zero)
             }
-            (true, false, _) => ins.fcvt_to_sint_sat(own, value),
+            (true, false, _) => ins.fcvt_to_sint_sat(wanted, value),
             (false, true, true) if !same_size => {
                 let wide = ins.swiden_low(value);
-                self.b.ins().fcvt_from_sint(own, wide)
+                self.b.ins().fcvt_from_sint(wanted, wide)
             }
-            (false, true, _) => ins.fcvt_from_sint(own, value),
+            (false, true, _) => ins.fcvt_from_sint(wanted, value),
             (false, false, _) if same_size => value,
-            (false, false, false) if !widens => ins.ireduce(own, value),
+            (false, false, false) if !widens => ins.ireduce(wanted, value),
             (false, false, true) if !widens => self.narrow(value),
-            (false, false, false) if from.dtype.is_signed() => ins.sextend(own, value),
-            (false, false, false) => ins.uextend(own, value),
+            (false, false, false) if from.dtype.is_signed() => ins.sextend(wanted, value),
+            (false, false, false) => ins.uextend(wanted, value),
             (false, false, true) if from.dtype.is_signed() => ins.swiden_low(value),
             (false, false, true) => ins.uwiden_low(value),
         }

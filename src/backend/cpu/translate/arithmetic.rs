@@ -85,7 +85,8 @@ impl Translator<'_> {
 
     /// The operands of a `<` that says `a <= b`, if one of these integers is a small constant.
     fn as_strict(&mut self, a: Value, b: Value) -> Option<[Value; 2]> {
-        let small = |value| self.b.function.integer(value).filter(|own| (1..1 << 30).contains(own));
+        let small =
+            |value| self.b.function.integer(value).filter(|divisor| (1..1 << 30).contains(divisor));
         match (small(a), small(b)) {
             (Some(least), _) => Some([self.b.bits(a, least as u64 - 1), b]),
             (_, most) => most.map(|most| [a, self.b.bits(b, most as u64 + 1)]),
@@ -169,8 +170,8 @@ impl Translator<'_> {
 
     /// As in NumPy, a count that is negative or too large shifts everything out.
     fn shift(&mut self, prim: Prim, dtype: DType, value: Value, count: Value) -> Value {
-        let own = self.b.ty(value).dtype;
-        let unsigned = if own.size() == 8 { DType::U64 } else { DType::U32 };
+        let signed = self.b.ty(value).dtype;
+        let unsigned = if signed.size() == 8 { DType::U64 } else { DType::U32 };
         let (wide, last) =
             (self.b.bitcast(count, unsigned), self.b.bits(value, (dtype.bits() - 1).into()));
         let limit = self.b.bitcast(last, unsigned);
@@ -184,7 +185,7 @@ impl Translator<'_> {
             let flipped = self.b.xor(value, flip);
             let [bits, count] = [flipped, count].map(|value| self.b.bitcast(value, unsigned));
             let shifted = self.b.prim(prim, &[bits, count]);
-            let shifted = self.b.bitcast(shifted, own);
+            let shifted = self.b.bitcast(shifted, signed);
             return self.b.xor(shifted, flip);
         }
         let (shifted, zero) = (self.b.prim(prim, &[value, count]), self.b.bits(value, 0));

@@ -339,8 +339,8 @@ impl Translator<'_> {
         let sine = self.b.mul_add(tail, cube, r);
         let mut sign = self.parity_as_sign(rounded);
         if prim == Prim::Sin {
-            let own = self.sign_of(x);
-            sign = self.b.xor(sign, own);
+            let x_sign = self.sign_of(x);
+            sign = self.b.xor(sign, x_sign);
         }
         let (result, is_huge) =
             (self.b.xor(sine, sign), self.with_constant(Prim::Gt, magnitude, limit));

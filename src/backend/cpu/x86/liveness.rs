@@ -46,9 +46,9 @@ impl Life {
     pub fn overlaps(&self, other: &Life) -> bool {
         let (few, many) =
             if self.ranges.len() < other.ranges.len() { (self, other) } else { (other, self) };
-        few.ranges.iter().any(|own| {
-            let next = many.ranges.partition_point(|range| range.end <= own.start);
-            many.ranges.get(next).is_some_and(|range| range.start < own.end)
+        few.ranges.iter().any(|span| {
+            let next = many.ranges.partition_point(|range| range.end <= span.start);
+            many.ranges.get(next).is_some_and(|range| range.start < span.end)
         })
     }
 

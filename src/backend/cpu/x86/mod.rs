@@ -151,7 +151,7 @@ impl<'a> Emitter<'a> {
                 .op(Mov_r64_rm64, &[RSP.into(), memory(RSP, self.allocation.frame_bytes as i64)]);
         }
         self.saved().rev().for_each(|register| self.asm.op(Pop_r64, &[register.into()]));
-        if self.function.values.values().any(|own| Class::of(own.ty) == Class::Vector) {
+        if self.function.values.values().any(|data| Class::of(data.ty) == Class::Vector) {
             self.asm.op(VEX_Vzeroupper, &[]);
         }
         self.asm.op(Retnq, &[]);

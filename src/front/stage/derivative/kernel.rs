@@ -83,7 +83,9 @@ impl Derivation {
         let quotients = |above: &[Name]| -> Vec<Name> {
             above
                 .iter()
-                .flat_map(|own| chosen.iter().map(move |below| format!("d{own}/d{below}").into()))
+                .flat_map(|above| {
+                    chosen.iter().map(move |below| format!("d{above}/d{below}").into())
+                })
                 .collect()
         };
         let outputs = match kind {
@@ -120,7 +122,11 @@ impl Stager<'_> {
             return Ok(interface.outputs.iter().map(result).collect());
         };
         let argument = |name: &Name| {
-            arguments.iter().find(|own| own.0 == *name).map(|own| own.1.clone()).unwrap_or_default()
+            arguments
+                .iter()
+                .find(|argument| argument.0 == *name)
+                .map(|argument| argument.1.clone())
+                .unwrap_or_default()
         };
         for name in chosen {
             self.float(&argument(name), "a derivative is taken in floats")
@@ -134,7 +140,8 @@ impl Stager<'_> {
             if *kind == Derivative::Vjp && is_single { seed.parts()[0].clone() } else { seed };
         let function = |stager: &mut Self, at: &Item| {
             let mut arguments = arguments.to_vec();
-            arguments.retain(|own| !seeds.contains(&own.0) && !chosen.contains(&own.0));
+            arguments
+                .retain(|argument| !seeds.contains(&argument.0) && !chosen.contains(&argument.0));
             arguments.extend(chosen.iter().cloned().zip(at.parts().iter().cloned()));
             let mut results = stager.results(source, earlier, inner, &arguments)?;
             for (name, result) in inner.outputs.iter().zip(&results) {

@@ -145,14 +145,14 @@ impl<'w> Stager<'w> {
             .is_some_and(|(_, rank)| rank == 0 || rank == data.ty.rank())
         {
             let wanted = self.item(like);
-            let [wanted, given] = [&wanted, given].map(|own| self.arg_type(own));
+            let [wanted, given] = [&wanted, given].map(|item| self.arg_type(item));
             return Err(error!(Derivative, "{subject} must be like {wanted}, but is {given}"));
         }
         let tensor = self.held(given, data.ty.dtype)?;
         let shape = self.program.tensors[tensor].shape.clone();
-        for (axis, (&own, &extent)) in shape.iter().zip(&data.shape).enumerate() {
+        for (axis, (&actual, &extent)) in shape.iter().zip(&data.shape).enumerate() {
             self.require(
-                [own, extent],
+                [actual, extent],
                 || Fault::Shape(format!("axis {axis} of {subject}")),
                 place,
             );
@@ -172,15 +172,15 @@ impl<'w> Stager<'w> {
         place: &Place,
     ) -> Result<Vec<derive::Value>> {
         match (given, like) {
-            (Item::Tuple(own), Item::Tuple(parts)) if own.len() == parts.len() => {
-                let each = own
+            (Item::Tuple(items), Item::Tuple(parts)) if items.len() == parts.len() => {
+                let each = items
                     .iter()
                     .zip(&**parts)
-                    .map(|(own, part)| self.seeds(own, part, subject, place));
+                    .map(|(like_part, part)| self.seeds(like_part, part, subject, place));
                 Ok(each.collect::<Result<Vec<_>>>()?.concat())
             }
             (_, Item::Tuple(_)) => {
-                let [wanted, given] = [like, given].map(|own| self.arg_type(own));
+                let [wanted, given] = [like, given].map(|item| self.arg_type(item));
                 Err(error!(Derivative, "{subject} must be like {wanted}, but is {given}"))
             }
             _ => {
@@ -242,12 +242,12 @@ impl<'w> Stager<'w> {
                 seeds.push(derive::Value::Uniform(self.program.constant(one)));
             }
             Jvp => {
-                for (own, &input) in self
+                for (tangent, &input) in self
                     .seeds(seed, &point.item, "the tangent", place)?
                     .into_iter()
                     .zip(&point.inputs)
                 {
-                    tangents.push(match own {
+                    tangents.push(match tangent {
                         derive::Value::Tensor(tensor) => tensor,
                         derive::Value::Uniform(value) => {
                             self.filled(value, &self.program.tensors[input].shape.clone())

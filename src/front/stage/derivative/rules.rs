@@ -50,7 +50,7 @@ impl Stager<'_> {
             leaves(arg).iter().any(|leaf| {
                 self.arg_type(leaf)
                     .as_array()
-                    .is_none_or(|own| ScalarType::common(&[own.0]).is_float())
+                    .is_none_or(|element| ScalarType::common(&[element.0]).is_float())
             })
         };
         if self.is_local(overload.id) || !args.iter().any(has_floats) {
@@ -62,18 +62,19 @@ impl Stager<'_> {
             let key = layer.map_or(key.clone(), |layer| {
                 crate::world::overlaid(&self.pins.overlays[layer], &key)
             });
-            candidates
-                .extend(self.lookups.resolve(&key, &types).iter().map(|own| (own.clone(), layer)));
+            candidates.extend(
+                self.lookups.resolve(&key, &types).iter().map(|overload| (overload.clone(), layer)),
+            );
         }
         // A built-in rule calls the built-in operators, even those that the world has lost.
         let builtin =
             World::builtin().get(&key).map_or(Vec::new(), |all| crate::world::resolve(all, &types));
-        candidates.extend(builtin.iter().map(|own| (own.clone(), None)));
+        candidates.extend(builtin.iter().map(|overload| (overload.clone(), None)));
         for (holder, layer) in candidates {
             if let Body::Rule(text, of) = &holder.body
                 && of.contains(&overload.id)
             {
-                let context = match builtin.iter().any(|own| own.id == holder.id) {
+                let context = match builtin.iter().any(|overload| overload.id == holder.id) {
                     true => Context::builtin(overload.name.clone()),
                     false => Context::of(overload.name.clone(), layer),
                 };
@@ -157,8 +158,9 @@ impl Stager<'_> {
         self.receive(&name, &hardened(ends), &mut params);
         let item = self.receive(&"result".into(), &applied.result, &mut results);
         self.unnamed.extend(&results);
-        let given =
-            params[params.len() - results.len()..].iter().map(|&own| self.program.value_of(own));
+        let given = params[params.len() - results.len()..]
+            .iter()
+            .map(|&seed_param| self.program.value_of(seed_param));
         let body = Block { steps: Vec::new(), results: given.collect() };
         let params = params.into_iter().map(Operand::Value).collect();
         let marker =
@@ -261,9 +263,9 @@ impl Stager<'_> {
         let Ty::Tuple(types) = &applied.args else { unreachable!("arguments are a tuple") };
         let (steps, results) =
             self.with_rule(applied, [args.parts(), &[result]], |stager, parts| {
-                let given = parts.iter().zip(types).filter(|own| !matches!(own.1, Ty::Fixed(_)));
+                let given = parts.iter().zip(types).filter(|pair| !matches!(pair.1, Ty::Fixed(_)));
                 given
-                    .map(|own| stager.typed(stager.scalar(own.0, "a partial derivative")?))
+                    .map(|pair| stager.typed(stager.scalar(pair.0, "a partial derivative")?))
                     .collect::<Result<Vec<_>>>()
             })?;
         let mut flattener = Flattener::default();
@@ -274,9 +276,10 @@ impl Stager<'_> {
         let name = &applied.rule.overload.name;
         let partials =
             flattener.block(&mut self.program, name, Block { steps, results }, &Place::Unknown)?;
-        let partial = |own| {
-            Some(self.cast_arms(own, dtype))
-                .filter(|&own| self.program.as_const(own).is_none_or(|own| !own.is_zero()))
+        let partial = |arms| {
+            Some(self.cast_arms(arms, dtype)).filter(|&slope| {
+                self.program.as_const(slope).is_none_or(|constant| !constant.is_zero())
+            })
         };
         Ok(partials.into_iter().map(partial).collect())
     }
@@ -294,7 +297,7 @@ impl Stager<'_> {
         let is_float = |leaf: &Item| {
             self.arg_type(leaf)
                 .as_array()
-                .is_some_and(|own| ScalarType::common(&[own.0]).is_float())
+                .is_some_and(|element| ScalarType::common(&[element.0]).is_float())
         };
         Ok(match (arg, ty) {
             (Item::Tuple(parts), Ty::Tuple(types)) if given.parts().len() == parts.len() => {

@@ -75,7 +75,10 @@ impl Stager<'_> {
         let call = |stager: &mut Self, at: &Item| {
             let (mut args, chosen) =
                 (args.to_vec(), if *is_tuple { at.parts() } else { std::slice::from_ref(at) });
-            positions.iter().zip(chosen).for_each(|(&at, own)| args[at] = own.clone());
+            positions
+                .iter()
+                .zip(chosen)
+                .for_each(|(&at, replacement)| args[at] = replacement.clone());
             stager.call_value(function, &args, place)
         };
         self.derivative(*kind, &call, [&at, &others, &Item::unit()], place)

@@ -28,13 +28,13 @@ fn bare_names<'a>(terms: impl IntoIterator<Item = &'a Term>, found: &mut Vec<&'a
 fn bound_by<'a>(term: &'a Term, bound: &mut FxHashSet<&'a Name>) {
     let mut add = |local: &'a Local| _ = bound.insert(&local.name);
     match &term.kind {
-        TermKind::For(own) => own.pattern.each(&mut add),
+        TermKind::For(header) => header.pattern.each(&mut add),
         TermKind::Block(block) => {
             for statement in &block.statements {
                 match statement {
                     Statement::Let(pattern, ..) => pattern.each(&mut add),
-                    Statement::Assign(own) => {
-                        own.targets.iter().for_each(|target| add(&target.variable))
+                    Statement::Assign(assignment) => {
+                        assignment.targets.iter().for_each(|target| add(&target.variable))
                     }
                     Statement::Alias(..) | Statement::Term(_) => {}
                 }

@@ -111,8 +111,8 @@ fn last_assigned(body: &Block, names: &Names) -> Vec<Name> {
             let mut locals = Vec::new();
             match statement {
                 Statement::Let(pattern, ..) => pattern.each(&mut |local| locals.push(local)),
-                Statement::Assign(own) => {
-                    locals.extend(own.targets.iter().map(|target| &target.variable))
+                Statement::Assign(assignment) => {
+                    locals.extend(assignment.targets.iter().map(|target| &target.variable))
                 }
                 Statement::Alias(..) => {}
                 Statement::Term(term) => inside(term, names, last),
@@ -315,16 +315,16 @@ impl<'a> Resolver<'a> {
                 block.declared = self.scopes.release(mark);
             }
             TermKind::If(arms, otherwise) => self.branches(arms, otherwise.as_deref_mut())?,
-            TermKind::For(own) => {
-                match &mut own.source {
+            TermKind::For(header) => {
+                match &mut header.source {
                     Iteration::Range { bounds, step, .. } => {
                         self.terms([&mut bounds.start, &mut bounds.end].into_iter().chain(step))?
                     }
                     Iteration::Elements(source) => self.term(source)?,
                 }
                 let mark = self.scopes.mark();
-                self.pattern(&mut own.pattern);
-                self.repeated(&mut own.body)?;
+                self.pattern(&mut header.pattern);
+                self.repeated(&mut header.body)?;
                 self.scopes.release(mark);
             }
             TermKind::While(test, body) => {

@@ -213,8 +213,8 @@ impl Parser {
         parts.extend(self.list("]", Self::term)?);
         let (count, mut row, mut elements) = (parts.len(), None, Vec::new());
         for Term { kind, place } in parts {
-            let (shape, own) = match kind {
-                TermKind::Array(shape, own) => (shape, own),
+            let (shape, row_items) = match kind {
+                TermKind::Array(shape, row_items) => (shape, row_items),
                 kind => (Vec::new(), vec![Term { kind, place: place.clone() }]),
             };
             if *row.get_or_insert_with(|| shape.clone()) != shape {
@@ -222,7 +222,7 @@ impl Parser {
                     error!(Extent, "the rows of an array must all have one shape").at(&place)
                 );
             }
-            elements.extend(own);
+            elements.extend(row_items);
         }
         let shape: Vec<_> = [count].into_iter().chain(row.into_iter().flatten()).collect();
         if shape.len() > MAX_RANK {

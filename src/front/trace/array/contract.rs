@@ -27,19 +27,20 @@ fn contraction(
 ) -> Result<Written> {
     let mut extents = std::collections::BTreeMap::<Label, Extent>::new();
     for (labels, shape) in inputs.iter().zip(shapes) {
-        for (at, (label, own)) in labels.iter().zip(*shape).enumerate() {
+        for (at, (label, length)) in labels.iter().zip(*shape).enumerate() {
             let diagonal = labels[..at]
                 .iter()
                 .position(|other| other == label)
-                .map_or(Some(own.clone()), |first| shape[first].agree(own));
+                .map_or(Some(length.clone()), |first| shape[first].agree(length));
             let all = extents.entry(*label).or_insert(ONE);
-            *all =
-                diagonal.and_then(|own| all.stretch(&own)).ok_or_else(|| misfit(name, shapes))?;
+            *all = diagonal
+                .and_then(|merged| all.stretch(&merged))
+                .ok_or_else(|| misfit(name, shapes))?;
         }
     }
     let factor = |(at, (labels, shape)): (usize, (&Vec<Label>, &&[Extent]))| {
-        let subscript = |(label, own): (&Label, &Extent)| {
-            if *own == ONE && extents[label] != ONE { "0".into() } else { format!("i{label}") }
+        let subscript = |(label, length): (&Label, &Extent)| {
+            if *length == ONE && extents[label] != ONE { "0".into() } else { format!("i{label}") }
         };
         format!("a{at}[{}]", list(labels.iter().zip(*shape).map(subscript)))
     };
@@ -96,8 +97,8 @@ fn einsum(subscripts: &str, shapes: &[&[Extent]]) -> Result<Written> {
         ));
     }
     let of = |(term, shape): (&str, &&[Extent])| {
-        let own = labels(term, shape.len().saturating_sub(labels(term, 0)?.len()))?;
-        if own.len() == shape.len() { Ok(own) } else { Err(refusal()) }
+        let named = labels(term, shape.len().saturating_sub(labels(term, 0)?.len()))?;
+        if named.len() == shape.len() { Ok(named) } else { Err(refusal()) }
     };
     let inputs = terms.split(',').zip(shapes).map(of).collect::<Result<Vec<_>>>()?;
     let all = inputs.concat();
@@ -155,19 +156,19 @@ impl<T: Kind> Array<T> {
         }))
     }
 
-    /// Sums products over pairs of axes: each of `own` with the one of `others` in its place. The result has
+    /// Sums products over pairs of axes: each of `axes` with the one of `others` in its place. The result has
     /// this array's remaining axes, and then the other's.
     #[track_caller]
-    pub fn tensordot(&self, other: impl Operand<T>, own: &[isize], others: &[isize]) -> Array<T> {
+    pub fn tensordot(&self, other: impl Operand<T>, axes: &[isize], others: &[isize]) -> Array<T> {
         Array::of(Node::shaped("tensordot", &[&self.0, &other.node()], |shapes| {
             let ([a, b], refusal) = ([shapes[0], shapes[1]], || misfit("tensordot", shapes));
-            let (own, others) = (shape::axes(own, a.len())?, shape::axes(others, b.len())?);
+            let (axes, others) = (shape::axes(axes, a.len())?, shape::axes(others, b.len())?);
             let mut inputs: [Vec<Label>; 2] =
                 [(0..a.len()).collect(), (a.len()..a.len() + b.len()).collect()];
-            (own.len() == others.len()).then_some(()).ok_or_else(refusal)?;
-            for (&own, &other) in own.iter().zip(&others) {
-                a[own].agree(&b[other]).ok_or_else(refusal)?;
-                inputs[1][other] = own;
+            (axes.len() == others.len()).then_some(()).ok_or_else(refusal)?;
+            for (&axis, &other) in axes.iter().zip(&others) {
+                a[axis].agree(&b[other]).ok_or_else(refusal)?;
+                inputs[1][other] = axis;
             }
             contraction(
                 "tensordot",
@@ -176,7 +177,7 @@ impl<T: Kind> Array<T> {
                 &inputs
                     .concat()
                     .into_iter()
-                    .filter(|label| !own.contains(label))
+                    .filter(|label| !axes.contains(label))
                     .collect::<Vec<_>>(),
             )
         }))

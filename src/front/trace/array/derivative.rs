@@ -32,11 +32,12 @@ fn bounds<'a>(root: &'a Arc<Node>, x: &'a Arc<Node>) -> Result<Vec<&'a Arc<Node>
             _ if depends.contains_key(&Arc::as_ptr(node)) => {}
             Some(operand) => pending.extend([(node, next + 1), (operand, 0)]),
             None => {
-                let is_constant = |own: &&Arc<Node>| !depends[&Arc::as_ptr(own)];
-                let varies = !node.operands.iter().all(|own| is_constant(&own));
+                let is_constant = |operand: &&Arc<Node>| !depends[&Arc::as_ptr(operand)];
+                let varies = !node.operands.iter().all(|operand| is_constant(&operand));
                 let constants = node.operands.iter().filter(is_constant).filter(|_| varies);
-                bounds.extend(constants.filter(|own| {
-                    !matches!(own.origin, Origin::Number(..)) && seen.insert(Arc::as_ptr(own))
+                bounds.extend(constants.filter(|operand| {
+                    !matches!(operand.origin, Origin::Number(..))
+                        && seen.insert(Arc::as_ptr(operand))
                 }));
                 depends.insert(Arc::as_ptr(node), varies);
             }
@@ -104,7 +105,9 @@ impl<T: Kind> Array<T> {
     /// The gradient of this scalar, with the shape of `x`.
     #[track_caller]
     pub fn grad<U>(&self, x: &Array<U>) -> Array<U> {
-        self.derivative(["grad", "grad(f)(x)"], x, None, |own, x| scalar(&own).map(|()| x))
+        self.derivative(["grad", "grad(f)(x)"], x, None, |value_shape, x| {
+            scalar(&value_shape).map(|()| x)
+        })
     }
 
     /// The gradient of the sum of this array's elements, each times that of `weights`.
@@ -116,28 +119,32 @@ impl<T: Kind> Array<T> {
     /// How fast this array changes as `x` moves along `direction`.
     #[track_caller]
     pub fn jvp<U, V>(&self, x: &Array<U>, direction: &Array<V>) -> Array<T> {
-        self.derivative(["jvp", "jvp(f, x, v).1"], x, Some(&direction.0), |own, _| Ok(own))
+        self.derivative(["jvp", "jvp(f, x, v).1"], x, Some(&direction.0), |value_shape, _| {
+            Ok(value_shape)
+        })
     }
 
     /// The derivative of each element in each of `x`, with this array's axes first.
     #[track_caller]
     pub fn jacobian<U>(&self, x: &Array<U>) -> Array<T> {
-        self.derivative(["jacobian", "jacobian(f)(x)"], x, None, |own, x| Ok([own, x].concat()))
+        self.derivative(["jacobian", "jacobian(f)(x)"], x, None, |value_shape, x| {
+            Ok([value_shape, x].concat())
+        })
     }
 
     /// The second derivatives of this scalar, with the axes of `x` twice.
     #[track_caller]
     pub fn hessian<U>(&self, x: &Array<U>) -> Array<U> {
-        self.derivative(["hessian", "hessian(f)(x)"], x, None, |own, x| {
-            scalar(&own).map(|()| [x.clone(), x].concat())
+        self.derivative(["hessian", "hessian(f)(x)"], x, None, |value_shape, x| {
+            scalar(&value_shape).map(|()| [x.clone(), x].concat())
         })
     }
 
     /// The Hessian of this scalar times `direction`, without forming it.
     #[track_caller]
     pub fn hvp<U, V>(&self, x: &Array<U>, direction: &Array<V>) -> Array<U> {
-        self.derivative(["hvp", "hvp(f, x, v)"], x, Some(&direction.0), |own, x| {
-            scalar(&own).map(|()| x)
+        self.derivative(["hvp", "hvp(f, x, v)"], x, Some(&direction.0), |value_shape, x| {
+            scalar(&value_shape).map(|()| x)
         })
     }
 

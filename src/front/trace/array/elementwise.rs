@@ -71,12 +71,9 @@ pub(super) fn map(
             }),
             Some(shapes) => broadcast(&shapes).ok_or_else(|| misfit(name, &shapes)).map(|shape| {
                 let all = indices(shape.len());
-                let reads = list(
-                    shapes
-                        .iter()
-                        .enumerate()
-                        .map(|(at, own)| format!("a{at}[{}]", aligned(own, &shape, &all))),
-                );
+                let reads = list(shapes.iter().enumerate().map(|(at, operand_shape)| {
+                    format!("a{at}[{}]", aligned(operand_shape, &shape, &all))
+                }));
                 Written {
                     helpers: helpers.into(),
                     ..Written::new(format!("let y[{}] = {}", list(&all), element(&reads)), shape)

@@ -48,9 +48,9 @@ impl Slice {
 macro_rules! conversions {
     ($($type:ty, $slice:expr;)*) => {$(
         impl From<$type> for Slice {
-            fn from(own: $type) -> Slice {
+            fn from(range: $type) -> Slice {
                 let convert: fn($type) -> Slice = $slice;
-                convert(own)
+                convert(range)
             }
         }
 
@@ -207,7 +207,7 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub fn gather<I: Kind>(&self, positions: &[&Array<I>]) -> Array<T> {
         let operands: Vec<_> =
-            [&self.0].into_iter().chain(positions.iter().map(|own| &own.0)).collect();
+            [&self.0].into_iter().chain(positions.iter().map(|position| &position.0)).collect();
         Array::of(Node::shaped("gather", &operands, |shapes| {
             let shape = broadcast(&shapes[1..])
                 .filter(|_| positions.len() == shapes[0].len())
@@ -234,21 +234,25 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub fn take_along_axis<I: Kind>(&self, positions: &Array<I>, along: isize) -> Array<T> {
         Array::of(Node::shaped("take_along_axis", &[&self.0, &positions.0], |shapes| {
-            let (k, mut own, all) =
+            let (k, mut replaced_shape, all) =
                 (axis(along, shapes[0].len())?, shapes[0].to_vec(), indices(shapes[0].len()));
             let refusal = || misfit("take_along_axis", shapes);
-            own[k] = shapes[1]
+            replaced_shape[k] = shapes[1]
                 .get(k)
-                .filter(|_| shapes[1].len() == own.len())
+                .filter(|_| shapes[1].len() == replaced_shape.len())
                 .ok_or_else(refusal)?
                 .clone();
             let (shape, mut right) =
-                (broadcast(&[&own, shapes[1]]).ok_or_else(refusal)?, all.clone());
+                (broadcast(&[&replaced_shape, shapes[1]]).ok_or_else(refusal)?, all.clone());
             right[k] = format!("from_end(a1[{}], len(a0, {k}))", aligned(shapes[1], &shape, &all));
             Ok(Written {
                 helpers: FROM_END.into(),
                 ..Written::new(
-                    format!("let y[{}] = a0[{}]", list(all), aligned(&own, &shape, &right)),
+                    format!(
+                        "let y[{}] = a0[{}]",
+                        list(all),
+                        aligned(&replaced_shape, &shape, &right)
+                    ),
                     shape,
                 )
             })
@@ -299,7 +303,7 @@ impl<T: Kind> Array<T> {
                         && both
                             .iter()
                             .zip(&shape)
-                            .all(|(both, own)| both == own || own.known().is_none())
+                            .all(|(both, length)| both == length || length.known().is_none())
                 };
                 broadcast(&[&shape, shapes[2]]).filter(stretches).ok_or_else(|| {
                     error!(

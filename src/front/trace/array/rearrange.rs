@@ -188,15 +188,15 @@ impl<T: Kind> Array<T> {
             shape::broadcast(&[old, &new])
                 .filter(|both| *both == new)
                 .ok_or_else(|| misfit("broadcast_to", &[old, &new]))?;
-            let own = old
-                .iter()
-                .zip(&shape[shape.len() - old.len()..])
-                .map(|(own, extent)| if *own == ONE { "_".into() } else { extent.to_string() });
+            let old_axes =
+                old.iter().zip(&shape[shape.len() - old.len()..]).map(|(length, extent)| {
+                    if *length == ONE { "_".into() } else { extent.to_string() }
+                });
             let ends = ranges(all.iter().cloned().zip(shape.iter().map(usize::to_string)));
             Ok(Written::new(
                 format!(
                     "let operand: _[{}] = a0; let y[{}] = a0[{}]{ends}",
-                    list(own),
+                    list(old_axes),
                     list(&all),
                     aligned(old, &new, &all)
                 ),
@@ -287,11 +287,12 @@ impl<T: Kind> Array<T> {
                 let (k, all, mut shape) =
                     (axis(along, first.len())?, indices(first.len()), first.to_vec());
                 for &other in &shapes[1..] {
-                    let join = |(axis, (own, other)): (usize, (&Extent, &Extent))| match axis == k {
+                    let join = |(axis, (this, other)): (usize, (&Extent, &Extent))| match axis == k
+                    {
                         true => Some(other.known().map_or(Extent::Unknown, |more| {
-                            own.map(|own| own.saturating_add(more))
+                            this.map(|so_far| so_far.saturating_add(more))
                         })),
-                        false => own.agree(other),
+                        false => this.agree(other),
                     };
                     let joined =
                         shape.iter().zip(other).enumerate().map(join).collect::<Option<_>>();

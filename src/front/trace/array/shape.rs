@@ -51,7 +51,7 @@ impl Extent {
     /// What is known of two extents that must be equal, unless they cannot be.
     pub(super) fn agree(&self, other: &Extent) -> Option<Extent> {
         match (self, other) {
-            (Extent::Known(own), Extent::Known(other)) if own != other => None,
+            (Extent::Known(this), Extent::Known(other)) if this != other => None,
             (Extent::Unknown, _) | (_, Extent::Known(_)) => Some(other.clone()),
             _ => Some(self.clone()),
         }
@@ -94,8 +94,8 @@ pub(super) fn misfit(operation: &str, shapes: &[&[Extent]]) -> Error {
 pub(super) fn broadcast(shapes: &[&[Extent]]) -> Option<Shape> {
     let mut result = vec![ONE; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     for shape in shapes {
-        for (all, own) in result.iter_mut().rev().zip(shape.iter().rev()) {
-            *all = all.stretch(own)?;
+        for (all, extent) in result.iter_mut().rev().zip(shape.iter().rev()) {
+            *all = all.stretch(extent)?;
         }
     }
     Some(result)
@@ -107,21 +107,23 @@ pub(super) fn indices(count: usize) -> Vec<String> {
 }
 
 /// The subscripts of an operand that is stretched to `result`, whose indices are `indices`.
-pub(super) fn aligned(own: &[Extent], result: &[Extent], indices: &[String]) -> String {
-    let axes = own.iter().zip(result.iter().zip(indices).skip(result.len() - own.len()));
-    list(axes.map(|(own, (all, index))| if *own == ONE && *all != ONE { "0" } else { index }))
+pub(super) fn aligned(shape: &[Extent], result: &[Extent], indices: &[String]) -> String {
+    let axes = shape.iter().zip(result.iter().zip(indices).skip(result.len() - shape.len()));
+    list(axes.map(|(extent, (all, index))| if *extent == ONE && *all != ONE { "0" } else { index }))
 }
 
 /// An axis that may count from the end.
 pub(super) fn axis(axis: isize, rank: usize) -> Result<usize> {
-    let own = if axis < 0 { rank.checked_sub(axis.unsigned_abs()) } else { Some(axis as usize) };
-    own.filter(|&own| own < rank)
+    let position =
+        if axis < 0 { rank.checked_sub(axis.unsigned_abs()) } else { Some(axis as usize) };
+    position
+        .filter(|&position| position < rank)
         .ok_or_else(|| error!(OutOfRange, "the rank is {rank}, so there is no axis {axis}"))
 }
 
 /// Distinct axes, in the order given.
 pub(super) fn axes(given: &[isize], rank: usize) -> Result<Vec<usize>> {
-    let all = given.iter().map(|&own| axis(own, rank)).collect::<Result<Vec<_>>>()?;
+    let all = given.iter().map(|&number| axis(number, rank)).collect::<Result<Vec<_>>>()?;
     match (0..all.len()).find(|&at| all[..at].contains(&all[at])) {
         Some(at) => Err(error!(Argument, "axis {} is given twice", all[at])),
         None => Ok(all),

@@ -100,12 +100,12 @@ impl<T: Kind> Array<T> {
                         }
                         .made()
                     };
-                    let own: Array = Array::of(if is_same { node.clone() } else { rebuilt() });
-                    let new = own
+                    let current: Array = Array::of(if is_same { node.clone() } else { rebuilt() });
+                    let new = current
                         .operation()
                         .filter(|_| !matches!(node.origin, Origin::Marked(_)))
                         .and_then(&mut replace)
-                        .unwrap_or(own);
+                        .unwrap_or(current);
                     match (new.0.shape(), &node.shape) {
                         (Err(error), _) if new.0.check().is_err() => {
                             return Array::of(Node::failed(error));

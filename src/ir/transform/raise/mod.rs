@@ -36,12 +36,12 @@ pub(crate) fn raise_loops(
         return;
     }
     for mut step in std::mem::take(steps) {
-        if let Step::Loop(own) = &mut step
-            && !is_fallback(program, own)
+        if let Step::Loop(header) = &mut step
+            && !is_fallback(program, header)
         {
-            count(program, own);
-            if let Some(raised) = Raiser::new(program, freedom).raise(own, None) {
-                replace(program, own.clone(), raised, is_repeated, steps);
+            count(program, header);
+            if let Some(raised) = Raiser::new(program, freedom).raise(header, None) {
+                replace(program, header.clone(), raised, is_repeated, steps);
                 continue;
             }
         }
@@ -54,41 +54,43 @@ pub(crate) fn raise_loops(
 }
 
 /// Turns `while i < n { ...; i += 1 }` into a loop whose counter is `i`.
-fn count(program: &mut Program, own: &mut Loop) -> Option<()> {
-    own.is_conditional.then_some(())?;
+fn count(program: &mut Program, header: &mut Loop) -> Option<()> {
+    header.is_conditional.then_some(())?;
     let mut flattener = Flattener::default();
-    for step in &own.body.steps {
+    for step in &header.body.steps {
         if step.as_scalar().is_some() {
             flattener.step(program, step).ok()?;
         }
     }
-    let next: Vec<_> = own.body.results.iter().map(|&next| flattener.expr(program, next)).collect();
+    let next: Vec<_> =
+        header.body.results.iter().map(|&next| flattener.expr(program, next)).collect();
     let sides = |test: Expr| {
         (program.as_prim(test) == Some(Prim::Lt)).then(|| program.graph[test].args.clone())
     };
-    let (first, later) = (sides(own.initial[0])?, sides(next[0])?);
+    let (first, later) = (sides(header.initial[0])?, sides(next[0])?);
     let (at, end) = (next.iter().position(|&next| next == later[0])?, later[1]);
     let step = (program.dtype(end) == DType::I64).then(|| program.linear(next[at]))?;
     let is_counter = |&(term, factor): &(Expr, i64)| {
-        factor == 1 && program.graph[term].op == Op::Read(own.carried[at])
+        factor == 1 && program.graph[term].op == Op::Read(header.carried[at])
     };
     let is_plain = |bound: Expr| !program.graph[bound].reads && !program.graph[bound].can_fail;
     let is_unused = program
-        .free(&own.body.steps, &own.body.results)
+        .free(&header.body.steps, &header.body.results)
         .iter()
-        .all(|operand| operand.tensor() != own.counter);
-    let fits = first[..] == [own.initial[at], end]
+        .all(|operand| operand.tensor() != header.counter);
+    let fits = first[..] == [header.initial[at], end]
         && step.constant == 1
         && matches!(&step.terms[..], [term] if is_counter(term))
         && first.iter().all(|&bound| is_plain(bound))
         && is_unused
-        && own.range.map(|bound| program.as_int(bound)) == [Some(0), Some(i64::MAX)];
+        && header.range.map(|bound| program.as_int(bound)) == [Some(0), Some(i64::MAX)];
     fits.then_some(())?;
-    (own.counter, own.range, own.is_conditional) = (own.carried[at], [own.initial[at], end], false);
+    (header.counter, header.range, header.is_conditional) =
+        (header.carried[at], [header.initial[at], end], false);
     for at in [at, 0] {
-        own.carried.remove(at);
-        own.initial.remove(at);
-        own.body.results.remove(at);
+        header.carried.remove(at);
+        header.initial.remove(at);
+        header.body.results.remove(at);
     }
     Some(())
 }

@@ -47,27 +47,34 @@ impl<'a> Raiser<'a> {
 
     /// The statements of a loop. `outer` has the chain that each carried tensor goes on, if the
     /// loop is inside another.
-    pub fn raise(&mut self, own: &Loop, outer: Option<&[Option<TensorId>]>) -> Option<Vec<Update>> {
-        (!own.is_conditional && !own.carried.is_empty()).then_some(())?;
-        let index = self.program.indices.push(self.program.tensors[own.counter].name.clone());
-        let range = Range { index, start: self.expr(own.range[0]), end: self.expr(own.range[1]) };
+    pub fn raise(
+        &mut self,
+        header: &Loop,
+        outer: Option<&[Option<TensorId>]>,
+    ) -> Option<Vec<Update>> {
+        (!header.is_conditional && !header.carried.is_empty()).then_some(())?;
+        let index = self.program.indices.push(self.program.tensors[header.counter].name.clone());
+        let range =
+            Range { index, start: self.expr(header.range[0]), end: self.expr(header.range[1]) };
         let value = self.program.index(index);
-        self.flattener.bind(self.program, own.counter, value);
+        self.flattener.bind(self.program, header.counter, value);
         let mut chains = Vec::new();
-        for (at, &carried) in own.carried.iter().enumerate() {
+        for (at, &carried) in header.carried.iter().enumerate() {
             let chain = outer.and_then(|outer| outer[at]).unwrap_or(carried);
             self.advance(chain, carried);
             self.hidden.extend((self.program.tensors[carried].ty.rank() == 0).then_some(carried));
             chains.push(chain);
         }
 
-        let mut updates = self.steps(&own.body.steps)?;
-        for ((&carried, &next), &chain) in own.carried.iter().zip(&own.body.results).zip(&chains) {
+        let mut updates = self.steps(&header.body.steps)?;
+        for ((&carried, &next), &chain) in
+            header.carried.iter().zip(&header.body.results).zip(&chains)
+        {
             match self.program.as_whole(next) {
                 Some(next) => (self.newest[&chain] == next).then_some(())?,
                 None => {
                     let next = self.expr(next);
-                    updates.extend(self.reduction(carried, next, &own.place)?);
+                    updates.extend(self.reduction(carried, next, &header.place)?);
                 }
             }
         }
@@ -207,7 +214,9 @@ impl<'a> Raiser<'a> {
 
     fn inner_loop(&mut self, inner: &Loop) -> Option<Vec<Update>> {
         let chain = |&initial: &Expr| {
-            self.program.as_whole(initial).map_or(Some(None), |own| self.continued(own).map(Some))
+            self.program
+                .as_whole(initial)
+                .map_or(Some(None), |tensor| self.continued(tensor).map(Some))
         };
         let chains: Vec<_> = inner.initial.iter().map(chain).collect::<Option<_>>()?;
         let distinct: FxHashSet<_> = chains.iter().flatten().collect();
@@ -218,9 +227,10 @@ impl<'a> Raiser<'a> {
             match chain {
                 Some(chain) => self.advance(chain, carried),
                 None => {
-                    let own = updates.extract_if(.., |update| update.chain == carried).collect();
+                    let in_chain =
+                        updates.extract_if(.., |update| update.chain == carried).collect();
                     let start = self.expr(initial);
-                    self.totals.insert(carried, (start, own));
+                    self.totals.insert(carried, (start, in_chain));
                 }
             }
         }
@@ -253,9 +263,9 @@ impl<'a> Raiser<'a> {
         let earlier = crate::limits::with_stack(|| self.reduction(carried, before, place))?;
         // Running one to its end before the other reorders their elements.
         let all = [earlier, updates].concat();
-        let reorders = |own: &Update| {
-            own.statement.operator() == all[0].statement.operator()
-                && self.freedom.reorders(self.program, &own.statement)
+        let reorders = |update: &Update| {
+            update.statement.operator() == all[0].statement.operator()
+                && self.freedom.reorders(self.program, &update.statement)
         };
         all.iter().all(reorders).then_some(all)
     }
@@ -267,7 +277,7 @@ impl<'a> Raiser<'a> {
             self.program
                 .tensors_in([expr])
                 .iter()
-                .any(|own| *own == carried || self.totals.contains_key(own))
+                .any(|tensor| *tensor == carried || self.totals.contains_key(tensor))
         };
         match (node.op, &node.args[..]) {
             (Op::Call(reducer), &[a, b]) if self.program.functions[reducer].laws.commutative => {
@@ -302,8 +312,8 @@ impl<'a> Raiser<'a> {
         for Update { chain: written, statement } in updates {
             let reference = |subscripts| Reference { subscripts, ranges: &statement.ranges };
             let accesses = program.accesses(statement.roots().chain(statement.bounds()));
-            let own = accesses.into_iter().filter(|access| access.1 == chain);
-            reads.extend(own.map(|access| reference(program.graph[access.0].subscripts())));
+            let of_chain = accesses.into_iter().filter(|access| access.1 == chain);
+            reads.extend(of_chain.map(|access| reference(program.graph[access.0].subscripts())));
             writes.extend(
                 (*written == chain)
                     .then(|| (reference(&statement.target[..]), statement.reducer.is_some())),

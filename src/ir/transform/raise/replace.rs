@@ -12,7 +12,7 @@ use crate::world::Prim;
 /// follows, and runs if they have not.
 pub(super) fn replace(
     program: &mut Program,
-    mut own: Loop,
+    mut header: Loop,
     updates: Vec<Update>,
     is_repeated: bool,
     steps: &mut Vec<Step>,
@@ -31,10 +31,10 @@ pub(super) fn replace(
         });
     let test = worthwhile(program, &ranges, &updates);
 
-    let mut raised = Block { steps: Vec::new(), results: own.initial.clone() };
+    let mut raised = Block { steps: Vec::new(), results: header.initial.clone() };
     for Update { chain, mut statement } in updates {
-        let (carried, newest) = (&own.carried, raised.results.clone());
-        let position = |tensor| carried.iter().position(|&own| own == tensor);
+        let (carried, newest) = (&header.carried, raised.results.clone());
+        let position = |tensor| carried.iter().position(|&candidate| candidate == tensor);
         for root in statement.target.iter_mut().chain([&mut statement.body]) {
             *root = program.rewrite(*root, |program, expr, args| {
                 let tensor =
@@ -65,10 +65,10 @@ pub(super) fn replace(
     }
 
     if is_certain {
-        let last = program.prim(Prim::Max, &own.range);
+        let last = program.prim(Prim::Max, &header.range);
         steps.append(&mut raised.steps);
         for (tensor, value) in
-            own.carried.into_iter().zip(raised.results).chain([(own.counter, last)])
+            header.carried.into_iter().zip(raised.results).chain([(header.counter, last)])
         {
             let copy = match program.as_whole(value) {
                 Some(source) => program.copy(source, program.dtype(value)),
@@ -90,13 +90,14 @@ pub(super) fn replace(
         let data = program.tensors[tensor].clone();
         program.tensors.push(data)
     };
-    let results: Vec<_> = own.carried.iter().map(like).collect();
-    let untouched = Block { steps: Vec::new(), results: own.initial };
-    own.initial = results.iter().map(|&result| program.value_of(result)).collect();
-    own.range[0] = program.fold(Op::If, &[test, own.range[1], own.range[0]], &Place::Unknown);
+    let results: Vec<_> = header.carried.iter().map(like).collect();
+    let untouched = Block { steps: Vec::new(), results: header.initial };
+    header.initial = results.iter().map(|&result| program.value_of(result)).collect();
+    header.range[0] =
+        program.fold(Op::If, &[test, header.range[1], header.range[0]], &Place::Unknown);
     steps.extend([
         Step::Branch(Branch { test, arms: [raised, untouched], results }),
-        Step::Loop(own),
+        Step::Loop(header),
     ]);
 }
 
@@ -118,7 +119,8 @@ fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Ex
             tests.push(program.prim(Prim::Le, &[magnitude, limit]));
         }
     }
-    let deepest = updates.iter().map(|update| &update.statement.ranges).max_by_key(|own| own.len());
+    let deepest =
+        updates.iter().map(|update| &update.statement.ranges).max_by_key(|ranges| ranges.len());
     let mut points = None;
     for range in deepest.into_iter().flatten() {
         let length = program.prim(Prim::Sub, &[range.end, range.start]);

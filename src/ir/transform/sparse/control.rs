@@ -39,9 +39,11 @@ impl Planner<'_> {
     pub(super) fn routines(&mut self, routines: Vec<RoutineId>) -> Result<()> {
         for routine in routines {
             if self.planned.insert(routine) {
-                let own = &mut self.program.routines[routine].body;
-                let mut body =
-                    Block { steps: std::mem::take(&mut own.steps), results: own.results.clone() };
+                let original = &mut self.program.routines[routine].body;
+                let mut body = Block {
+                    steps: std::mem::take(&mut original.steps),
+                    results: original.results.clone(),
+                };
                 self.inside(&mut body, Extents::default(), |planner, body| {
                     crate::limits::with_stack(|| planner.steps(body))?;
                     body.results.iter_mut().try_for_each(|result| planner.conform(result, None))
@@ -56,7 +58,7 @@ impl Planner<'_> {
     pub(super) fn control(&mut self, step: &mut Step) -> Result<()> {
         let blocks: Vec<_> = step.blocks_mut().iter_mut().map(std::mem::take).collect();
         let mut step = step.clone();
-        step.blocks_mut().iter_mut().zip(blocks).for_each(|(own, block)| *own = block);
+        step.blocks_mut().iter_mut().zip(blocks).for_each(|(old, block)| *old = block);
         step.entering_mut().into_iter().for_each(|root| self.resolve(root));
         match &mut step {
             Step::Require(requirement) => self.extents.learn(requirement),
@@ -73,14 +75,14 @@ impl Planner<'_> {
                     })?;
                 }
             }
-            Step::Loop(own) => {
-                for (&carried, &initial) in own.carried.iter().zip(&own.initial) {
+            Step::Loop(header) => {
+                for (&carried, &initial) in header.carried.iter().zip(&header.initial) {
                     self.adopt(carried, [initial])?;
                 }
-                self.conform_all(&mut own.initial, &own.carried)?;
-                self.inside(&mut own.body, self.extents.clone(), |planner, body| {
+                self.conform_all(&mut header.initial, &header.carried)?;
+                self.inside(&mut header.body, self.extents.clone(), |planner, body| {
                     planner.steps(body)?;
-                    planner.conform_all(&mut body.results, &own.carried)
+                    planner.conform_all(&mut body.results, &header.carried)
                 })?;
             }
             Step::Call(call) => {
@@ -126,7 +128,7 @@ impl Planner<'_> {
     fn conform(&mut self, value: &mut Expr, receiver: Option<TensorId>) -> Result<()> {
         let Some(mut tensor) = self.program.as_whole(*value) else { return Ok(()) };
         let wanted = receiver
-            .map(|own| self.program.tensors[own].clone())
+            .map(|tensor| self.program.tensors[tensor].clone())
             .filter(|data| data.ty.is_sparse());
         let fill = wanted.as_ref().and_then(|data| data.fill);
         if self.program.tensors[tensor].fill != fill {

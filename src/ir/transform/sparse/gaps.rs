@@ -92,7 +92,7 @@ impl<'a> Gaps<'a> {
                 let arms = [args[2], args[1]].map(|arm| self.unlike(program, arm, value, known));
                 self.branch(program, args[0], arms)
             }
-            (_, Some(gap)) if constants.is_some_and(|(own, wanted)| own.is_like(wanted)) => {
+            (_, Some(gap)) if constants.is_some_and(|(actual, wanted)| actual.is_like(wanted)) => {
                 gap.live
             }
             _ => self.differs(program, expr, value),
@@ -184,11 +184,14 @@ impl<'a> Gaps<'a> {
     fn access(&self, program: &mut Program, access: Expr) -> Option<Gap> {
         let (node, place) = (program.graph[access].clone(), program.graph.place(access).clone());
         let tensor = node.op.accessed()?;
-        let own = program.tensors[tensor].fill?;
+        let stored_fill = program.tensors[tensor].fill?;
         let (fill, matters_outside) = match node.op {
             Op::Stored(_, Outside::Present) => (program.truth(false), true),
             Op::Stored(..) => (program.truth(false), false),
-            _ => (own, node.args.len() > node.subscripts().len() && node.args.last() != Some(&own)),
+            _ => (
+                stored_fill,
+                node.args.len() > node.subscripts().len() && node.args.last() != Some(&stored_fill),
+            ),
         };
         let mut live = program.add(Op::Stored(tensor, Outside::Absent), node.subscripts(), &place);
         // A subscript that only some points use is checked at those, so they must be visited.

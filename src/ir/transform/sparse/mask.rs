@@ -19,7 +19,7 @@ impl Planner<'_> {
             .iter()
             .map(|reader| masks(program, statement, reader))
             .collect::<Option<_>>()?;
-        for &needed in all[0].iter().filter(|mask| all.iter().all(|own| own.contains(mask))) {
+        for &needed in all[0].iter().filter(|mask| all.iter().all(|masks| masks.contains(mask))) {
             statement.body =
                 program.fold(Op::If, &[needed, statement.body, unneeded], &statement.place);
         }
@@ -48,7 +48,7 @@ fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<
         let (node, fill) = (program.graph[access].clone(), program.tensors[tensor].fill?);
         (node.op == Op::Read(tensor) && program.inputs.iter().any(|input| input.0 == tensor))
             .then_some(())?;
-        let axis = |subscript: &Expr| read.args.iter().position(|own| own == subscript);
+        let axis = |subscript: &Expr| read.args.iter().position(|at| at == subscript);
         let subscripts: Args = node
             .args
             .iter()

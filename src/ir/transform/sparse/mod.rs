@@ -366,7 +366,7 @@ impl<'a> Planner<'a> {
         let (ordered, mut rest) =
             (delivery.len(), (0..rank).filter(|axis| !delivery.contains(axis)).collect::<Vec<_>>());
         rest.sort_by_key(|&axis| {
-            storage.as_ref().and_then(|storage| storage.axes().position(|own| own == axis))
+            storage.as_ref().and_then(|storage| storage.axes().position(|stored| stored == axis))
         });
         delivery.extend(rest);
         if let Some(fill) = fill.filter(|_| is_sparse) {

@@ -96,13 +96,13 @@ impl Planner<'_> {
             let (zero, one, joined) =
                 (self.program.int(0), self.program.int(1), self.program.index(index));
             let other = usize::from(axis == 0);
-            let by_axis = |rest: Expr, gathered: Expr, own: Expr| -> Args {
+            let by_axis = |rest: Expr, gathered: Expr, position: Expr| -> Args {
                 (0..=axis.max(1))
                     .map(|at| {
                         if at == axis {
                             gathered
                         } else if at == other {
-                            own
+                            position
                         } else {
                             rest
                         }
@@ -114,10 +114,10 @@ impl Planner<'_> {
             let mut axes: Vec<_> = (0..=axis.max(1)).collect();
             axes.sort_by_key(|&at| (at == other, at == axis));
             self.program.tensors[pairs].format = self.plain_format(pairs, &axes, true);
-            let (own, base) =
+            let (new_index, base) =
                 (self.program.index(old.index), Base::Fill(self.program.truth(false)));
             let body = self.program.truth(true);
-            let target = by_axis(zero, subscript, own);
+            let target = by_axis(zero, subscript, new_index);
             self.plan(Statement {
                 tensor: pairs,
                 base,
@@ -138,7 +138,7 @@ impl Planner<'_> {
             });
             let pair = self.program.add(
                 Op::Stored(pairs, Outside::Absent),
-                &by_axis(zero, joined, own),
+                &by_axis(zero, joined, new_index),
                 &place,
             );
             *support = self.program.both(*support, pair);

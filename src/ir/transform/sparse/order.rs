@@ -60,11 +60,11 @@ pub(super) fn fights(
     };
     let depths: SmallVec<[usize; 8]> = subscripts.iter().map(depth).collect();
     (0..depths.len()).any(|at| {
-        let (above, own) = (&depths[..at], depths[at]);
+        let (above, depth) = (&depths[..at], depths[at]);
         !levels[at].capabilities().is_full
-            && own > 0
-            && !above.contains(&own)
-            && above.iter().any(|&other| other > own)
+            && depth > 0
+            && !above.contains(&depth)
+            && above.iter().any(|&other| other > depth)
     })
 }
 
@@ -75,10 +75,10 @@ pub(super) fn ordered_axes(
     order: &[IndexId],
 ) -> SmallVec<[usize; 4]> {
     let axis = |&index: &IndexId| {
-        let is_own = |&subscript: &Expr| {
+        let is_bare_index = |&subscript: &Expr| {
             program.graph[subscript].indices[..] == [index] && program.ascends(subscript, index)
         };
-        statement.target.iter().position(is_own)
+        statement.target.iter().position(is_bare_index)
     };
     let mut axes: SmallVec<[usize; 4]> = order.iter().map_while(axis).collect();
     // Without a reducer there is no accumulator to hold an element across inner loops.
@@ -200,20 +200,20 @@ impl Problem<'_> {
             };
             shares.insert(part, share);
         }
-        let is_own = |&subscript: &Expr| indices(subscript)[..] == [index];
+        let is_bare_index = |&subscript: &Expr| indices(subscript)[..] == [index];
         let is_shared = |&subscript: &Expr| {
-            indices(subscript).contains(&index) && self.statement.target.iter().any(is_own)
+            indices(subscript).contains(&index) && self.statement.target.iter().any(is_bare_index)
         };
         let is_long = operands
             .iter()
             .flat_map(|operand| &operand.subscripts)
-            .any(|subscript| is_own(subscript) || is_shared(subscript));
+            .any(|subscript| is_bare_index(subscript) || is_shared(subscript));
         let steps = match shares[&self.support] {
             share if !is_long => SHORT * share,
             1.0 if self.vast.contains(&index) => VAST,
             share => LONG * share,
         };
-        next.strides |= !is_long && self.statement.target.iter().rev().skip(1).any(is_own);
+        next.strides |= !is_long && self.statement.target.iter().rev().skip(1).any(is_bare_index);
         next.points *= steps.max(1.0);
         next.cost += next.points;
         next
@@ -230,9 +230,9 @@ impl Problem<'_> {
             1 => WORKSPACE,
             _ => HASHED,
         };
-        let is_given = self
-            .storage
-            .is_none_or(|storage| storage.axes().zip(&ordered).all(|(axis, &own)| axis == own));
+        let is_given = self.storage.is_none_or(|storage| {
+            storage.axes().zip(&ordered).all(|(axis, &wanted)| axis == wanted)
+        });
         // Other things being equal, the result is stored row by row.
         let slant = if ordered.is_sorted() { 0.0 } else { 0.01 };
         cost + points * (writing + slant + if is_given { 0.0 } else { TRANSPOSE })

@@ -25,10 +25,10 @@ impl Planner<'_> {
         }
         let atoms = program.stored_atoms(support);
         let is_reached = |&axis: &usize| {
-            let own = &program.graph[statement.target[axis]].indices;
+            let used = &program.graph[statement.target[axis]].indices;
             let mut subscripts = atoms.iter().flat_map(|&atom| program.level_subscripts(atom));
             subscripts.any(|subscript| {
-                program.graph[subscript].indices.iter().any(|index| own.contains(index))
+                program.graph[subscript].indices.iter().any(|index| used.contains(index))
             })
         };
         let reached: Vec<_> = (0..statement.target.len()).filter(is_reached).collect();

@@ -62,9 +62,9 @@ impl Skipper<'_> {
             let tiers =
                 program.tensors[tensor].ty.storage.iter().flat_map(|storage| &storage.tiers);
             for tier in tiers.filter(|tier| !tier.is_full()) {
-                let own = &program.graph[program.graph[access].args[tier.axis]].indices;
-                indices.retain(|index| !own.contains(index));
-                indices.extend_from_slice(own);
+                let used = &program.graph[program.graph[access].args[tier.axis]].indices;
+                indices.retain(|index| !used.contains(index));
+                indices.extend_from_slice(used);
             }
         }
         indices
@@ -95,8 +95,8 @@ impl Skipper<'_> {
         };
         let exact = fill(None);
         let best = exact
-            .filter(|own| own.1)
-            .or_else(|| fill(Some(&sparse[..])).filter(|own| own.1))
+            .filter(|found| found.1)
+            .or_else(|| fill(Some(&sparse[..])).filter(|found| found.1))
             .or(exact);
         let fill = best.map_or_else(
             || self.program.zero(self.program.dtype(self.statement.body)),

@@ -47,12 +47,12 @@ impl Expander<'_> {
             point.mask = point.tail;
         }
         let reach = lanes.shapes.load_reach(value, point.activity());
-if reach != Reach::Blended && stability != Stability::Proven {
-// A pair of vectors is loaded for two points at once.
-self.make_waiting_checks(half.is_none().then_some(point));
-}
-match reach {
-Reach::Adjacent => {
+        if reach != Reach::Blended && stability != Stability::Proven {
+            // A pair of vectors is loaded for two points at once.
+            self.make_waiting_checks(half.is_none().then_some(point));
+        }
+        match reach {
+            Reach::Adjacent => {
                 let address = self.first_address(access, args, point, ty.dtype.size());
                 let pair = half.map(|half| {
                     let bytes = address.bytes - (half * ty.lanes * ty.dtype.size()) as i32;
@@ -63,8 +63,8 @@ Reach::Adjacent => {
             }
             Reach::Blended => {
                 let (mut vector, checks) = (None, self.take_waiting_checks(Some(point)));
-for lane in 0..ty.lanes {
-self.check_in_lane(&checks, lane);
+                for lane in 0..ty.lanes {
+                    self.check_in_lane(&checks, lane);
                     let forms = self.all_in_lane(args, point, Lane::Fixed(lane));
                     let address = self.address(access, &forms, ty.dtype.size());
                     let element = self.b.load(ty.dtype, address, stability);

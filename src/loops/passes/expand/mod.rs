@@ -42,7 +42,7 @@ pub(super) fn run(function: &mut Function, Setting { target, room }: Setting<'_>
         streams: None,
         stores: Vec::new(),
         scanned: Vec::new(),
-waiting_checks: Vec::new(),
+        waiting_checks: Vec::new(),
     };
     let params =
         function.body.params.iter().map(|&param| expander.b.parameter(function.ty(param).dtype));
@@ -108,9 +108,9 @@ struct Expander<'a> {
     stores: Vec<(Address, usize)>,
     /// The totals that a scan has come to after its last vector.
     scanned: Vec<Value>,
-/// Checks that are made on each lane's scalars. They wait for the load that they guard, so that a
-/// lane's subscript is used at once and needs no register for long.
-waiting_checks: Vec<(Step, Point)>,
+    /// Checks that are made on each lane's scalars. They wait for the load that they guard, so that a
+    /// lane's subscript is used at once and needs no register for long.
+    waiting_checks: Vec<(Step, Point)>,
 }
 
 impl Build for Expander<'_> {
@@ -210,18 +210,18 @@ impl Expander<'_> {
         for run in block.insts.chunk_by(|a, b| is_let(a) && is_let(b)) {
             match &run[0] {
                 _ if self.b.is_full() => break,
-Inst::Let(_) => self.operations(run),
-Inst::Step(step) => self.step(step),
-}
-}
-self.make_waiting_checks(None);
-}
+                Inst::Let(_) => self.operations(run),
+                Inst::Step(step) => self.step(step),
+            }
+        }
+        self.make_waiting_checks(None);
+    }
 
-fn step(&mut self, step: &Step) {
-if matches!(step.kind, Kind::Check(..)) && self.varies_by_lane(&step.args) {
-return self.check_lanes(step);
-}
-self.make_waiting_checks(None);
+    fn step(&mut self, step: &Step) {
+        if matches!(step.kind, Kind::Check(..)) && self.varies_by_lane(&step.args) {
+            return self.check_lanes(step);
+        }
+        self.make_waiting_checks(None);
         match &step.kind {
             Kind::If(likelihood) => self.choose(step, *likelihood),
             Kind::While(tests) => self.repeat_step(step, tests),
@@ -229,7 +229,7 @@ self.make_waiting_checks(None);
             Kind::Accumulate => self.accumulate(step),
             Kind::Store(access, _) => self.store(step, *access),
             Kind::Prefetch(access, size) => self.prefetch_step(step, *access, usize::from(*size)),
-            
+
             _ if step.blocks.is_empty() => self.plain_step(step),
             // A nest, a launch or room on the stack.
             _ => self.apart_if(self.variation.of_all(&step.args), |this| this.region_step(step)),

@@ -181,7 +181,7 @@ impl Expander<'_> {
         body: impl Fn(&mut Self, &[Form]) -> Vec<Value>,
     ) -> Vec<Value> {
         self.make_waiting_checks(Some(point));
-let is_handed = |value: &Value| {
+        let is_handed = |value: &Value| {
             self.shape(*value).is_some_and(|shape| shape.is_vector && shape.step.is_none())
         };
         let handed: Vec<_> = values.iter().copied().filter(is_handed).collect();
@@ -237,38 +237,38 @@ let is_handed = |value: &Value| {
     }
 
     /// Takes the waiting checks that guard a point, or all of them.
-pub(super) fn take_waiting_checks(&mut self, point: Option<Point>) -> Vec<(Step, Point)> {
-let guards = |(check, checked): &mut (Step, Point)| {
-let loops = self.variation.of_all(&check.args);
-point.is_none_or(|point| (point.digits ^ checked.digits) & loops == 0)
-};
-self.waiting_checks.extract_if(.., guards).collect()
-}
+    pub(super) fn take_waiting_checks(&mut self, point: Option<Point>) -> Vec<(Step, Point)> {
+        let guards = |(check, checked): &mut (Step, Point)| {
+            let loops = self.variation.of_all(&check.args);
+            point.is_none_or(|point| (point.digits ^ checked.digits) & loops == 0)
+        };
+        self.waiting_checks.extract_if(.., guards).collect()
+    }
 
-pub(super) fn check_in_lane(&mut self, checks: &[(Step, Point)], lane: usize) {
-for (check, point) in checks {
-let forms = self.all_in_lane(&check.args, *point, Lane::Fixed(lane));
-self.scalar_step(check, &forms);
-}
-}
+    pub(super) fn check_in_lane(&mut self, checks: &[(Step, Point)], lane: usize) {
+        for (check, point) in checks {
+            let forms = self.all_in_lane(&check.args, *point, Lane::Fixed(lane));
+            self.scalar_step(check, &forms);
+        }
+    }
 
-pub(super) fn make_waiting_checks(&mut self, point: Option<Point>) {
-if !self.waiting_checks.is_empty() {
-let checks = self.take_waiting_checks(point);
-(0..self.lane_count()).for_each(|lane| self.check_in_lane(&checks, lane));
-}
-}
+    pub(super) fn make_waiting_checks(&mut self, point: Option<Point>) {
+        if !self.waiting_checks.is_empty() {
+            let checks = self.take_waiting_checks(point);
+            (0..self.lane_count()).for_each(|lane| self.check_in_lane(&checks, lane));
+        }
+    }
 
-/// A check whose operands differ between lanes.
+    /// A check whose operands differ between lanes.
     pub(super) fn check_lanes(&mut self, step: &Step) {
         let lanes = self.lanes.clone().expect("only a vector loop has lanes");
         for point in self.distinct_points(self.variation.of_all(&step.args)) {
             if lanes.shapes.is_checked_apart(step, point.activity()) {
                 let (kind, args) = (step.kind.clone(), step.args.clone());
-let check = Step { kind, args, blocks: Vec::new(), results: Values::new() };
-self.waiting_checks.push((check, point));
-} else {
-self.make_waiting_checks(None);
+                let check = Step { kind, args, blocks: Vec::new(), results: Values::new() };
+                self.waiting_checks.push((check, point));
+            } else {
+                self.make_waiting_checks(None);
                 let failed = self.operand(step.args[0], point);
                 let failed = self.restricted(point, failed);
                 let any = self.b.any(&[failed]);

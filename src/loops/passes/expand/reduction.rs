@@ -126,8 +126,8 @@ impl<'a> Expander<'a> {
         for bit in (0..lanes.ilog2()).map(|bit| 1 << bit) {
             let (others, mask) =
                 (self.swapped(&groups, bit), self.b.constant(Scalar::from_int(dtype, bit as i128)));
-            let own_bit = self.b.and(numbers, mask);
-            let is_later = self.b.eq(own_bit, mask);
+            let lane_bit = self.b.and(numbers, mask);
+            let is_later = self.b.eq(lane_bit, mask);
             let extended = self.combine(block, point, self.lanes.clone(), [&others, &prefixes]);
             for (prefix, extended) in prefixes.iter_mut().zip(extended) {
                 *prefix = self.b.select(is_later, extended, *prefix);
