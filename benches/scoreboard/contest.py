@@ -66,6 +66,7 @@ def run(root, options):
 
         if not options.rust_only:
             import peers
+            import programs
 
         def ask(line):
             print(line, file=server.stdin, flush=True)
@@ -76,16 +77,23 @@ def run(root, options):
         for line in server.stdout:
             row = json.loads(line)
             print(row["name"], end=" ", file=sys.stderr, flush=True)
-            *inputs, expected = [operands.load(Path(folder), own) for own in [*row.pop("inputs"), row.pop("result")]]
+            inputs, expected = ([operands.load(Path(folder), tensor) for tensor in row.pop(key)] for key in ["inputs", "results"])
             side = lambda name: "redpoll" if name.startswith("redpoll") else "rust"
             timers = {(side(name), name): rust_timer(number) for number, name in enumerate(row.pop("contenders"))}
-            row |= {"bytes": sum(map(operands.size, [*inputs, expected])), "peer_compile": {}}
-            row |= {"is_sparse": any(map(operands.is_sparse, inputs)), "is_single": inputs[0].dtype == "float32"}
-            for name, call in [] if options.rust_only else peers.of(row["name"], inputs, expected):
+            row |= {"bytes": sum(map(operands.size, [*inputs, *expected])), "peer_compile": {}}
+            row["is_single"] = inputs[0].dtype == "float32"
+            if options.rust_only or row["group"] == "Spellings":
+                calls = []
+            elif row["group"] == "Whole programs":
+                calls = programs.of(row["name"], inputs, expected)
+            else:
+                calls = peers.of(row["name"], inputs, *expected)
+            for name, call in calls:
                 start = time.perf_counter()
                 result = call()
                 first = time.perf_counter() - start
-                operands.check(result, expected, f"{row['name']}/{name}")
+                for actual, wanted in zip(result if len(expected) > 1 else [result], expected, strict=True):
+                    operands.check(actual, wanted, f"{row['name']}/{name}")
                 del result
                 timers["python", name] = lambda call=call: best_time(call)
                 if name.startswith(("Numba", "JAX")):
@@ -95,7 +103,7 @@ def run(root, options):
                 if name in row["peer_compile"]:
                     row["peer_compile"][name] -= best
             results["rows"].append(row)
-            del timers, inputs, expected
+            del timers, calls, inputs, expected
             ask("")
         print(file=sys.stderr)
         if server.wait() != 0:

@@ -9,8 +9,8 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from summary import duration
 
 SIDES = {"python": "Python", "rust": "Rust"}
-# The assorted rows come last, and this is the first of them.
-FIRST_ASSORTED = "transposed_sum"
+# A whole program is differentiated if its name has one of these.
+DERIVATIVES = ["gradient", "jacobian", "particle"]
 
 
 def fastest(row, side):
@@ -30,11 +30,11 @@ def share(row, machine):
 
 
 def groups(rows):
-    names = [row["name"] for row in rows]
-    end = names.index(FIRST_ASSORTED) if FIRST_ASSORTED in names else len(rows)
-    sparse = [row for row in rows[:end] if row["is_sparse"]]
-    every = {"Dense": [row for row in rows[:end] if row not in sparse], "Sparse": sparse, "Assorted": rows[end:]}
-    return {title: own for title, own in every.items() if own}
+    return {title: [row for row in rows if row["group"] == title] for title in dict.fromkeys(row["group"] for row in rows)}
+
+
+def sides_of(row):
+    return [side for side in SIDES if side in row]
 
 
 def table(header, lines):
@@ -63,10 +63,29 @@ def print_group(title, rows, sides, machine):
     print(line + (f", and each at least {min(leads):.0f} times as fast as in Numba or JAX.\n" if leads else ".\n"))
 
 
-def print_growth(rows, earlier, sides):
+def print_programs(title, rows):
+    """Whole programs have their peers in Python, and a spelling has the careful one."""
+
+    def cells(row):
+        ours, (side,) = row["redpoll"], sides_of(row)
+        time, name = fastest(row, side)
+        gain = ours["redpoll"] / ours["redpoll_two_threads"]
+        return [row["name"], duration(ours["redpoll"]), f"{duration(time)} ({name})", f"{ratio(row, side):.2f}", f"{gain:.2f}", duration(row["compile"])]
+
+    def mean(rows):
+        return f"{statistics.geometric_mean(ratio(row, *sides_of(row)) for row in rows):.2f}"
+
+    print(f"### {title}\n")
+    table(["row", "Redpoll", "fastest peer", "ratio", "two threads", "compile"], map(cells, rows))
+    derived = [row for row in rows if any(word in row["name"] for word in DERIVATIVES)]
+    apart = f", and {mean(derived)} for the {len(derived)} derivatives alone" if derived else ""
+    print(f"Geometric mean: {mean(rows)}{apart}. Median compile: {duration(statistics.median(row['compile'] for row in rows))}.\n")
+
+
+def print_growth(rows, earlier):
     def cells(row):
         old = earlier[row["name"]]
-        before, after = (max(ratio(own, side) for side in sides) for own in [old, row])
+        before, after = (max(ratio(own, side) for side in sides_of(row)) for own in [old, row])
         growth = [f"{row[key] / max(old[key], 1):.1f}" for key in ["bytes", "memory"]]
         return [row["name"], f"{before:.2f}", f"{after:.2f}", f"{after / before - 1:+.0%}", *growth]
 
@@ -74,13 +93,15 @@ def print_growth(rows, earlier, sides):
     table(header, [cells(row) for row in rows if row["name"] in earlier])
 
 
-def draw(path, rows, sides):
+def draw(path, rows):
     import matplotlib.pyplot as plt
 
     plt.rcParams.update({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "redpoll"})
     figure, axes = plt.subplots(figsize=(7, 1 + 0.17 * len(rows)), layout="constrained")
-    for side, marker in zip(sides, "os"):
-        axes.plot([ratio(row, side) for row in rows], [row["name"] for row in rows], marker, markersize=4, label=f"against {SIDES[side]}")
+    rows = [row for row in rows if row["group"] != "Spellings"]
+    for side, marker in zip(SIDES, "os"):
+        shown = [row for row in rows if side in row]
+        axes.plot([ratio(row, side) for row in shown], [row["name"] for row in shown], marker, markersize=4, label=f"against {SIDES[side]}")
     ticks = [0.1, 0.2, 0.5, 1, 2]
     axes.set(xscale="log", xlabel="Redpoll's time over the fastest peer's; left of the line is faster", ylim=(len(rows), -1))
     axes.set_xticks(ticks, map(str, ticks))
@@ -92,19 +113,21 @@ def draw(path, rows, sides):
 
 
 def publish(results, options):
-    machine, rows = results["machine"], results["rows"]
+    machine, rows = results["machine"], [row for row in results["rows"] if sides_of(row)]
     if not rows:
-        sys.exit("no row has such a name")
+        sys.exit("no row with a peer has such a name")
     if options.save:
         options.save.write_text(json.dumps(results))
-    sides = [side for side in SIDES if side in rows[0]]
     print(
         f"One core: {machine['flops'] / 1e9:.1f} GFLOP/s in `f64`, and {machine['bandwidth'] / 1e9:.1f} GB/s.",
         f"Two do {machine['flops_of_two'] / machine['flops']:.2f} times the arithmetic.\n",
     )
     for title, own in groups(rows).items():
-        print_group(title, own, sides, machine)
+        if title in ["Whole programs", "Spellings"]:
+            print_programs(title, own)
+        else:
+            print_group(title, own, sides_of(own[0]), machine)
     if options.against:
-        print_growth(rows, {row["name"]: row for row in json.loads(options.against.read_text())["rows"]}, sides)
+        print_growth(rows, {row["name"]: row for row in json.loads(options.against.read_text())["rows"]})
     if options.chart:
-        draw(options.chart, rows, sides)
+        draw(options.chart, rows)

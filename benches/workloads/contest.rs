@@ -3,56 +3,65 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use redpoll::{Backend, Element, Input, Jit, Kernel, Options, Tensor};
+use redpoll::{Backend, Element, Input, Jit, Options, Tensor, View};
 
 use crate::data::Csr;
+use crate::source::{Callable, Source};
 
 enum Contender<'a> {
-    Redpoll(Kernel),
+    Redpoll(Callable),
+    /// Another spelling, with inputs and results of its own.
+    Careful(Callable, &'a [&'a dyn Input], Vec<Tensor>),
     Dense(Box<dyn FnMut(&mut Tensor) + 'a>),
     Sparse(Box<dyn FnMut(&mut Csr) + 'a>),
 }
 
 pub struct Contest<'a> {
     pub name: String,
-    pub text: &'a str,
+    pub group: &'static str,
+    pub source: Source,
     pub inputs: &'a [&'a dyn Input],
     /// The floating-point operations that the best method needs, if they bound the row's speed.
     pub flops: Option<usize>,
     /// From the portable back end. A dense one is also compiled without any transform.
-    pub expected: Tensor,
+    pub expected: Vec<Tensor>,
     /// All who write a dense result share this memory, so that none gains from its alignment.
-    result: Tensor,
+    results: Vec<Tensor>,
     rows: Csr,
     contenders: Vec<(&'static str, Contender<'a>)>,
 }
 
 impl<'a> Contest<'a> {
-    pub fn new(name: &str, text: &'a str, inputs: &'a [&'a dyn Input]) -> Self {
-        let jit = Jit::new().unwrap();
-        let kernel = |options: Options| jit.kernel_with(text, &options).unwrap();
+    pub fn new(name: &str, source: Source, inputs: &'a [&'a dyn Input]) -> Self {
         let is_sparse = inputs.iter().any(|input| input.as_view().is_sparse());
-        let expected = kernel(Options::new().backend(Backend::Portable).optimize(is_sparse))
-            .eval(inputs)
-            .unwrap();
+        let (plain, mut expected) =
+            source.prepare(|options| options.backend(Backend::Portable).optimize(is_sparse));
+        let results = expected.clone();
+        plain.run(inputs, &mut expected);
         let contenders =
             [("redpoll", false), ("redpoll_two_threads", true)].map(|(name, parallel)| {
-                (name, Contender::Redpoll(kernel(Options::new().parallel(parallel))))
+                (name, Contender::Redpoll(source.prepare(|options| options.parallel(parallel)).0))
             });
-        let (result, rows) = (
-            Tensor::default(),
-            Csr { columns: expected.shape().last().map_or(0, |&own| own), ..Csr::default() },
-        );
+        let columns = expected[0].shape().last().copied().unwrap_or(0);
         Contest {
             name: name.into(),
-            text,
+            group: "",
+            source,
             inputs,
             flops: None,
             expected,
-            result,
-            rows,
+            results,
+            rows: Csr { columns, ..Csr::default() },
             contenders: contenders.into(),
         }
+    }
+
+    /// The careful spelling, on one thread. It is checked against its own plain code.
+    pub fn careful(mut self, source: &Source, inputs: &'a [&'a dyn Input]) -> Self {
+        Contest::new(&self.name, source.clone(), inputs).check();
+        let (callable, results) = source.prepare(|options| options.parallel(false));
+        self.contenders.push(("careful", Contender::Careful(callable, inputs, results)));
+        self
     }
 
     pub fn flops(self, flops: usize) -> Self {
@@ -85,10 +94,13 @@ impl<'a> Contest<'a> {
         let start = Instant::now();
         for _ in 0..count {
             match &mut self.contenders[contender].1 {
-                Contender::Redpoll(kernel) => {
-                    kernel.run(black_box(self.inputs), &mut self.result).unwrap()
+                Contender::Redpoll(callable) => {
+                    callable.run(black_box(self.inputs), &mut self.results)
                 }
-                Contender::Dense(peer) => peer(black_box(&mut self.result)),
+                Contender::Careful(callable, inputs, results) => {
+                    callable.run(black_box(inputs), results)
+                }
+                Contender::Dense(peer) => peer(black_box(&mut self.results[0])),
                 Contender::Sparse(peer) => peer(black_box(&mut self.rows)),
             }
         }
@@ -97,37 +109,44 @@ impl<'a> Contest<'a> {
 
     /// From text to callable code, with an empty cache.
     pub fn compile_time(&self) -> Duration {
-        let (jit, mut result, start) = (Jit::new().unwrap(), Tensor::default(), Instant::now());
-        let kernel = jit.kernel(black_box(self.text)).unwrap();
-        kernel.compile(self.inputs, &mut result).unwrap();
+        let (jit, start) = (Jit::new().unwrap(), Instant::now());
+        let (callable, mut results) = black_box(&self.source).prepare_in(&jit, |options| options);
+        callable.compile(self.inputs, &mut results);
         start.elapsed()
     }
 
     fn check(&mut self) {
         for (at, name) in self.contenders().into_iter().enumerate() {
-            if !self.expected.view().is_sparse() {
-                self.result = Tensor::zeros(self.expected.dtype(), self.expected.shape()).unwrap();
+            for (result, expected) in self.results.iter_mut().zip(&self.expected) {
+                if !expected.view().is_sparse() {
+                    *result = Tensor::zeros(expected.dtype(), expected.shape()).unwrap();
+                }
             }
             self.time(at, 1);
             let actual = match self.contenders[at].1 {
-                Contender::Sparse(_) => self.rows.view(0.0),
-                _ => self.result.view(),
+                Contender::Careful(..) => continue,
+                Contender::Sparse(_) => vec![self.rows.view(0.0)],
+                _ => self.results.iter().map(Tensor::view).collect(),
             };
-            let expected = self.expected.view();
-            let context = format!("{}/{name}", self.name);
-            assert_eq!(actual.indices().len(), expected.indices().len(), "{context}");
-            for (own, other) in actual.indices().iter().zip(expected.indices()) {
-                assert!(own.iter().eq(other.iter()), "{context}: the pattern differs");
-            }
-            match (actual.data::<f64>(), actual.data::<f32>()) {
-                (Ok(values), _) => assert_close(values, expected.data().unwrap(), 1e-9, &context),
-                (_, Ok(values)) => assert_close(values, expected.data().unwrap(), 1e-3, &context),
-                _ => assert!(
-                    actual.to_vec::<i64>().unwrap() == expected.to_vec::<i64>().unwrap(),
-                    "{context}"
-                ),
+            for (actual, expected) in actual.iter().zip(&self.expected) {
+                assert_agree(actual, &expected.view(), &format!("{}/{name}", self.name));
             }
         }
+    }
+}
+
+fn assert_agree(actual: &View<'_>, expected: &View<'_>, context: &str) {
+    assert_eq!(actual.indices().len(), expected.indices().len(), "{context}");
+    for (actual, expected) in actual.indices().iter().zip(expected.indices()) {
+        assert!(actual.iter().eq(expected.iter()), "{context}: the pattern differs");
+    }
+    match (actual.data::<f64>(), actual.data::<f32>()) {
+        (Ok(values), _) => assert_close(values, expected.data().unwrap(), 1e-9, context),
+        (_, Ok(values)) => assert_close(values, expected.data().unwrap(), 1e-3, context),
+        _ => assert!(
+            actual.to_vec::<i64>().unwrap() == expected.to_vec::<i64>().unwrap(),
+            "{context}"
+        ),
     }
 }
 
@@ -148,6 +167,8 @@ fn assert_close<T: Copy + Into<f64>>(actual: &[T], expected: &[T], tolerance: f6
 /// Takes the rows one after another, so that only one is in memory.
 pub struct Series<'a> {
     pub scale: usize,
+    /// The title of the rows that are being held.
+    pub group: &'static str,
     patterns: Vec<String>,
     judge: &'a mut dyn FnMut(&mut Contest<'_>),
 }
@@ -156,29 +177,43 @@ impl<'a> Series<'a> {
     pub fn new(judge: &'a mut dyn FnMut(&mut Contest<'_>)) -> Self {
         let scale = std::env::var("REDPOLL_SCALE").map_or(1, |scale| scale.parse().unwrap());
         let patterns = std::env::var("REDPOLL_ROWS").unwrap_or_default();
-        Series { scale, patterns: patterns.split_terminator(',').map(Into::into).collect(), judge }
+        Series {
+            scale,
+            group: "",
+            patterns: patterns.split_terminator(',').map(Into::into).collect(),
+            judge,
+        }
     }
 
     /// Criterion's own filter would spare only the timing, and some rows take seconds to check.
     pub fn wants(&self, name: &str) -> bool {
         let (unwanted, wanted): (Vec<_>, Vec<_>) =
-            self.patterns.iter().partition(|own| own.starts_with('-'));
-        (wanted.is_empty() || wanted.iter().any(|own| name.contains(*own)))
-            && !unwanted.iter().any(|own| name.contains(&own[1..]))
+            self.patterns.iter().partition(|pattern| pattern.starts_with('-'));
+        let matches = |pattern: &str| name.contains(pattern) || self.group.starts_with(pattern);
+        (wanted.is_empty() || wanted.iter().any(|pattern| matches(pattern)))
+            && !unwanted.iter().any(|pattern| matches(&pattern[1..]))
     }
 
     /// Holds a row, if it is wanted. `enter` adds the peers.
     pub fn hold<'b>(
         &mut self,
         name: &str,
-        text: &'b str,
+        text: &str,
         inputs: &'b [&'b dyn Input],
         enter: impl FnOnce(Contest<'b>) -> Contest<'b>,
     ) {
         if self.wants(name) {
-            let mut contest = enter(Contest::new(name, text, inputs));
-            contest.check();
-            (self.judge)(&mut contest);
+            self.judge(enter(Contest::new(
+                name,
+                Source::Text(text.into(), Options::new()),
+                inputs,
+            )));
         }
+    }
+
+    pub fn judge(&mut self, mut contest: Contest<'_>) {
+        contest.group = self.group;
+        contest.check();
+        (self.judge)(&mut contest);
     }
 }

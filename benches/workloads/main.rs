@@ -1,11 +1,11 @@
-//! The dense and sparse workloads: Redpoll against its Rust peers. Every result is checked before it is timed.
+//! The workloads, from single kernels to whole programs: Redpoll against its Rust peers. Every result is checked before it is timed.
 //!
 //! It runs under criterion, or for `benches/scoreboard/run.py`, which adds the Python peers.
 //!
 //! | variable | meaning |
 //! |---|---|
 //! | `REDPOLL_DATA` | The folder of the public matrices and tensors. Without it, only generated ones are used. |
-//! | `REDPOLL_ROWS` | Patterns such as `spmv,add`. A row runs if its name holds one, and none that starts with `-`. |
+//! | `REDPOLL_ROWS` | Patterns such as `spmv,add`. A row runs if its name holds one or its group's title starts with one, and none that starts with `-`. |
 //! | `REDPOLL_SCALE` | How many times its usual size each row has. |
 //! | `REDPOLL_SERVE` | The folder through which the scoreboard gets each row's arrays. |
 
@@ -13,8 +13,10 @@ mod contest;
 mod data;
 mod machine;
 mod peers;
+mod programs;
 mod rows;
 mod serve;
+mod source;
 
 use std::time::Duration;
 

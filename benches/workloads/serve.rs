@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use redpoll::{Input, Jit, Options, Tensor, View, io};
+use redpoll::{Input, View, io};
 
 use crate::contest::Contest;
 use crate::machine;
@@ -46,14 +46,12 @@ fn export(folder: &Path, name: &str, view: &View<'_>) -> String {
 
 /// The most memory that a first call holds, with its result. A new thread has no scratch memory yet.
 fn memory(contest: &Contest<'_>) -> usize {
-    let kernel =
-        Jit::new().unwrap().kernel_with(contest.text, &Options::new().parallel(false)).unwrap();
-    let (inputs, mut result): (Vec<_>, _) =
-        (contest.inputs.iter().map(|own| own.as_view()).collect(), Tensor::default());
-    kernel.compile(contest.inputs, &mut result).unwrap();
+    let (callable, mut results) = contest.source.prepare(|options| options.parallel(false));
+    let inputs: Vec<_> = contest.inputs.iter().map(|input| input.as_view()).collect();
+    callable.compile(contest.inputs, &mut results);
     let call = || {
         let inputs: Vec<_> = inputs.iter().map(|own| own as &dyn Input).collect();
-        machine::peak_bytes(|| kernel.run(&inputs[..], &mut result).unwrap())
+        machine::peak_bytes(|| callable.run(&inputs, &mut results))
     };
     std::thread::scope(|scope| scope.spawn(call).join().unwrap())
 }
@@ -62,13 +60,21 @@ pub fn serve(folder: &Path, contest: &mut Contest<'_>) {
     let inputs = contest.inputs.iter().enumerate();
     let inputs: Vec<_> =
         inputs.map(|(at, own)| export(folder, &at.to_string(), &own.as_view())).collect();
-    let mut compiles = [(); 41].map(|()| contest.compile_time());
+    let results = contest.expected.iter().enumerate();
+    let results: Vec<_> = results
+        .map(|(at, result)| export(folder, &format!("result{at}"), &result.view()))
+        .collect();
+    let (mut compiles, start) = (Vec::new(), Instant::now());
+    while compiles.len() < 41 && start.elapsed() < Duration::from_secs(1) {
+        compiles.push(contest.compile_time());
+    }
     compiles.sort();
     println!(
-        r#"{{"name": "{}", "inputs": [{}], "result": {}, "contenders": {:?}, "flops": {}, "compile": {}, "memory": {}}}"#,
+        r#"{{"name": "{}", "group": "{}", "inputs": [{}], "results": [{}], "contenders": {:?}, "flops": {}, "compile": {}, "memory": {}}}"#,
         contest.name,
+        contest.group,
         inputs.join(", "),
-        export(folder, "result", &contest.expected.view()),
+        results.join(", "),
         contest.contenders(),
         contest.flops.unwrap_or(0),
         compiles[compiles.len() / 2].as_nanos(),

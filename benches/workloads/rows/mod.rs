@@ -2,10 +2,22 @@
 
 mod assorted;
 mod dense;
+mod programs;
 mod sparse;
 
-pub fn all(series: &mut crate::contest::Series<'_>) {
-    dense::all(series);
-    sparse::all(series);
-    assorted::all(series);
+use crate::contest::Series;
+
+pub fn all(series: &mut Series<'_>) {
+    type Rows = fn(&mut Series<'_>);
+    let groups: [(&str, Rows); 5] = [
+        ("Dense", dense::all),
+        ("Sparse", sparse::all),
+        ("Assorted", assorted::all),
+        ("Whole programs", programs::whole),
+        ("Spellings", programs::spellings),
+    ];
+    for (title, rows) in groups {
+        series.group = title;
+        rows(series);
+    }
 }
