@@ -10,7 +10,8 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Expr, IndexId, IndexSet, Op, Program, Range, Statement, TensorId};
+use super::{Args, Expr, IndexId, IndexSet, Op, Program, Range, Statement, TensorId};
+use crate::target::tuning::MAX_TESTED_PAIRS;
 use crate::tensor::DType;
 use crate::world::Prim;
 
@@ -115,6 +116,51 @@ impl Program {
                     .collect(),
             )
         })
+    }
+
+    /// Whether no iteration of a loop reaches an element that another writes. Each access is a tensor with
+    /// its subscripts. Those that use a scalar which is `defined` in the loop may have any value.
+    pub fn are_iterations_apart(
+        &mut self,
+        counter: TensorId,
+        defined: &FxHashSet<TensorId>,
+        writes: &[(TensorId, Args)],
+        reads: &[(TensorId, Args)],
+    ) -> bool {
+        let index = self.indices.push(self.tensors[counter].name.clone());
+        let (value, unknown) = (self.index(index), self.param(0, DType::I64));
+        let mut references = |accesses: &[(TensorId, Args)]| {
+            let mut subscript = |subscript: Expr| {
+                let is_known = self.graph[subscript].indices.is_empty()
+                    && self
+                        .operands([subscript])
+                        .iter()
+                        .all(|operand| !defined.contains(&operand.tensor()));
+                if is_known {
+                    self.substitute(subscript, |_, op| (op == Op::Read(counter)).then_some(value))
+                } else {
+                    unknown
+                }
+            };
+            let written =
+                accesses.iter().filter(|access| writes.iter().any(|write| write.0 == access.0));
+            let mut all: Vec<(_, Args)> = written
+                .map(|(tensor, at)| (*tensor, at.iter().copied().map(&mut subscript).collect()))
+                .collect();
+            all.sort();
+            all.dedup();
+            all
+        };
+        if writes.len() * (writes.len() + reads.len()) > MAX_TESTED_PAIRS {
+            return false;
+        }
+        let (written, read) = (references(writes), references(reads));
+        let meet = |a: &(TensorId, Args), b: &(TensorId, Args)| {
+            let references = [a, b].map(|access| Reference { subscripts: &access.1, ranges: &[] });
+            a.0 == b.0
+                && self.may_meet(&Scalars::default(), references, Pairs::Differing([index; 2]))
+        };
+        written.iter().all(|write| written.iter().chain(&read).all(|other| !meet(write, other)))
     }
 
     /// Whether distinct values of an index write distinct elements of each result.

@@ -234,6 +234,8 @@ pub(crate) enum Caching {
 /// How often the first arm of a branch is taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Likelihood {
+    /// So often that what is safe anywhere may move out of the branch.
+    NearlyAlways,
     Usual,
     Rare,
 }
@@ -360,6 +362,11 @@ impl Block {
 impl Function {
     pub fn ty(&self, value: Value) -> Type {
         self.values[value].ty
+    }
+
+    /// How many blocks deep a value is defined.
+    pub fn depth(&self, value: Value) -> usize {
+        self.values[value].depth
     }
 
     pub fn constant(&self, value: Value) -> Option<Scalar> {

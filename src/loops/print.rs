@@ -104,7 +104,7 @@ impl Function {
             Kind::Native(native, _) => format!("native {:?}({all})", native.name),
             Kind::Call(call) => format!("call routine {}({all})", call.routine),
             Kind::Host(call) => format!("host {}({all})", lower_case(call.service)),
-            Kind::If(Likelihood::Usual) => format!("if {all}"),
+            Kind::If(Likelihood::NearlyAlways | Likelihood::Usual) => format!("if {all}"),
             Kind::If(Likelihood::Rare) => format!("if rarely {all}"),
             Kind::While(tests) => format!("while {}{}", list(tests.iter().map(test)), from(args)),
             Kind::For(each) => {

@@ -5,7 +5,7 @@ use super::level::Position;
 use super::{Ranges, Site};
 use crate::error::Place;
 use crate::fault::Fault;
-use crate::ir::{Affine, Expr, IndexId, Linear, Op, Outside, TensorId};
+use crate::ir::{Affine, Expr, Linear, Op, Outside, TensorId};
 use crate::loops::{Address, Build, Likelihood, Stability, Sum, Value};
 use crate::schedule::{Bound, Nest, Write};
 use crate::tensor::Scalar;
@@ -13,11 +13,7 @@ use crate::tensor::Scalar;
 impl Evaluator<'_> {
     /// How a subscript is kept in range here.
     pub fn bound(&self, access: Expr, axis: usize) -> Bound {
-        match self.nest.map_or(Bound::Each, |nest| nest.bounds[&access][axis]) {
-            Bound::Edge if self.point.is_interior => Bound::Hoisted,
-            Bound::Edge => Bound::Each,
-            bound => bound,
-        }
+        self.nest.map_or(Bound::Each, |nest| nest.bounds[&access][axis])
     }
 
     pub fn linear(&mut self, form: &Linear) -> Sum {
@@ -51,15 +47,10 @@ impl Evaluator<'_> {
     }
 
     /// The least and the greatest value of a subscript, over the indices whose loops are not open.
-    /// Their ranges must not be empty. The index `without` counts as 0.
-    pub fn extremes(
-        &mut self,
-        affine: &Affine,
-        ranges: &Ranges,
-        without: Option<IndexId>,
-    ) -> [Value; 2] {
+    /// Their ranges must not be empty.
+    fn extremes(&mut self, affine: &Affine, ranges: &Ranges) -> [Value; 2] {
         let mut extremes = [self.linear_value(&affine.offset); 2];
-        for &(index, coefficient) in affine.terms.iter().filter(|term| Some(term.0) != without) {
+        for &(index, coefficient) in &affine.terms {
             let mut ends = match self.point.get(index) {
                 Some(value) => [value; 2],
                 None => [ranges[&index][0], self.b.offset(ranges[&index][1], -1)],
@@ -100,7 +91,7 @@ impl Evaluator<'_> {
                         let affine = program
                             .affine(subscripts[axis])
                             .expect("a hoisted subscript is affine");
-                        for extreme in this.extremes(&affine, ranges, None) {
+                        for extreme in this.extremes(&affine, ranges) {
                             this.check_subscript(tensor, axis, extreme, place);
                         }
                     }
@@ -160,6 +151,9 @@ impl Evaluator<'_> {
         let is_proven =
             (0..coordinates.len()).all(|axis| self.bound(access, axis) == Bound::Proven);
         let stability = match self.cx.site {
+            Site::Host | Site::Formula if self.tensors[&tensor].loop_depth < self.cx.loop_depth => {
+                Stability::Guarded
+            }
             Site::Host | Site::Formula => Stability::Changing,
             Site::Nest if is_proven => Stability::Proven,
             Site::Nest => Stability::Guarded,

@@ -1,14 +1,15 @@
 //! Lowers the actions of a function: memory, scalars, branches and loops.
 
 use super::expr::Evaluator;
-use super::{Actions, TensorWords};
+use super::{Actions, Site, TensorWords};
 use crate::error::Place;
 use crate::fault::Fault;
 use crate::ir::{Expr, Loop, Range, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::loops::host::{Holder, HostCall, Service};
-use crate::loops::{Build, Kind, Likelihood, Test, Type, Value, Values};
-use crate::schedule::{Action, Body, Buffer};
+use crate::loops::{Build, Carry, For, Kind, Likelihood, Mark, Test, Type, Value, Values, Vector};
+use crate::schedule::{Action, Body, Buffer, Pace};
+use crate::target::tuning::UNPOLLED_POINTS;
 use crate::tensor::DType;
 
 impl Evaluator<'_> {
@@ -71,7 +72,13 @@ impl Actions<'_> {
                 });
                 self.receive_all(results, &words);
             }
-            Action::Repeat(header, body) => self.carry(header, body),
+            // The lanes of a nest may have different ranges.
+            Action::Repeat(header, body, _)
+                if header.is_conditional || self.cx.site == Site::Nest =>
+            {
+                self.carry(header, body)
+            }
+            Action::Repeat(header, body, pace) => self.count_through(header, body, *pace),
             Action::Call(call) => self.call(call),
             Action::Segment(..) => unreachable!("only the entry of a task has segments"),
         }
@@ -80,8 +87,7 @@ impl Actions<'_> {
     fn acquire(&mut self, tensor: TensorId, place: &Place) {
         let (data, buffer) = (&self.cx.program.tensors[tensor], self.cx.schedule.buffers[&tensor]);
         if let Buffer::InPlace(old) = buffer {
-            self.tensors.insert(tensor, self.tensors[&old].clone());
-            return;
+            return self.hold(tensor, self.tensors[&old].clone());
         }
         let shape: Values = self.evaluator().all(&data.shape).into();
         let words = match buffer {
@@ -109,7 +115,12 @@ impl Actions<'_> {
             Buffer::Tile(_) => TensorWords { shape, ..TensorWords::scalar(self.b.word(0)) },
             _ => self.scratch(tensor, shape, place),
         };
-        self.tensors.insert(tensor, words);
+        self.hold(tensor, words);
+    }
+
+    /// Notes where a tensor is. Only the loops that are open can change it.
+    pub fn hold(&mut self, tensor: TensorId, words: TensorWords) {
+        self.tensors.insert(tensor, TensorWords { loop_depth: self.cx.loop_depth, ..words });
     }
 
     /// The holder of memory from the pool, for elements of this size.
@@ -178,7 +189,7 @@ impl Actions<'_> {
             );
             held.fill = constant.map(|fill| self.b.constant(fill)).or(sent);
         }
-        self.tensors.insert(tensor, held);
+        self.hold(tensor, held);
     }
 
     /// The tensor whose memory one stays in, and which is held already.
@@ -204,7 +215,7 @@ impl Actions<'_> {
     fn receive_all(&mut self, receivers: &[TensorId], mut words: &[Value]) {
         for &tensor in receivers {
             match self.staying(tensor) {
-                Some(old) => _ = self.tensors.insert(tensor, self.tensors[&old].clone()),
+                Some(old) => self.hold(tensor, self.tensors[&old].clone()),
                 None => self.take(tensor, &mut words),
             }
         }
@@ -215,7 +226,44 @@ impl Actions<'_> {
         self.send_all(&body.results, receivers)
     }
 
-    /// A user's loop. It carries its counter, and then its values, of which the first is its condition if it has one.
+    /// A user's loop over a range.
+    fn count_through(&mut self, header: &Loop, body: &Body, pace: Pace) {
+        let range = header.range.map(|bound| self.eval(bound));
+        let initial = self.send_all(&header.initial, &header.carried);
+        let mark = match pace.together {
+            Some(copies) if self.cx.site == Site::Host => Mark::Vector(Vector {
+                copies,
+                carry: Carry::Nothing,
+                streams: None,
+                prefetches: None,
+            }),
+            _ => Mark::Serial,
+        };
+        let each = For {
+            mark,
+            body_cost: pace.cost,
+            written_out_cost: pace.is_plain.then_some(pace.cost as usize),
+        };
+        let is_brief = pace.is_plain
+            && self.b.known_length(range).is_some_and(|length| length <= UNPOLLED_POINTS);
+        let name = self.cx.program.tensor_label(header.counter);
+        self.cx.loop_depth += 1;
+        let last = self.region(Kind::Nest(name.into()), &[], &[], |this, _| {
+            this.marked(each, range, &initial, None, |this, at, words| {
+                this.tensors.insert(header.counter, TensorWords::scalar(at));
+                this.receive_all(&header.carried, words);
+                if !is_brief {
+                    this.b.poll(&header.place);
+                }
+                this.body(body, &header.carried)
+            })
+        });
+        self.cx.loop_depth -= 1;
+        self.receive_all(&header.carried, &last);
+        self.tensors.insert(header.counter, TensorWords::scalar(self.b.max(range[0], range[1])));
+    }
+
+    /// Any loop of a user's. It carries its counter, and then its values, of which the first is its condition if it has one.
     fn carry(&mut self, header: &Loop, body: &Body) {
         let ([start, end], one) = (header.range.map(|bound| self.eval(bound)), self.b.word(1));
         let is_endless = header.is_conditional && self.b.integer(end) == Some(i64::MAX);

@@ -50,7 +50,7 @@ impl Actions<'_> {
             } else {
                 self.argument(tensor, argument, None)
             };
-            self.tensors.insert(tensor, words);
+            self.hold(tensor, words);
         }
         self.actions(&self.cx.schedule.actions);
         for (position, &tensor) in program.outputs.iter().enumerate() {
@@ -131,7 +131,7 @@ impl Actions<'_> {
                 .size(tensor, Measure::Extent(axis))
                 .map_or(*extent, |known| self.b.word(known));
         }
-        TensorWords { data, holder: None, shape, strides, arrays, fill }
+        TensorWords { shape, strides, arrays, fill, ..TensorWords::scalar(data) }
     }
 
     /// Has the host fit an output to the result, unless it fits already.

@@ -13,6 +13,7 @@ use crate::fault::Fault;
 use crate::ir::{Args, Expr, IndexId, Op, RoutineId};
 use crate::loops::{self, Build, Builder, Kind, Likelihood, Type, Value, Values};
 use crate::schedule::{Bound, IteratorId, LoopKind, Nest};
+use crate::target::tuning::UNGUARDED_COST;
 use crate::tensor::{DType, Scalar};
 use crate::world::{Native, Prim};
 
@@ -22,8 +23,6 @@ pub(super) struct Point {
     indices: SmallVec<[(IndexId, Value); 4]>,
     /// Where the level iterators stand.
     pub positions: Rc<SecondaryMap<IteratorId, Option<Position>>>,
-    /// Whether every [`Bound::Edge`] is known to hold.
-    pub is_interior: bool,
 }
 
 impl Point {
@@ -96,7 +95,7 @@ impl<'a> Evaluator<'a> {
             if node.op == Op::If
                 && is_known(&node.args[0])
                 && !selects.contains(&expr)
-                && self.is_harmless(&node.args[1..])
+                && self.is_select(expr)
             {
                 selects.insert(expr);
             }
@@ -166,31 +165,40 @@ impl<'a> Evaluator<'a> {
         self.b.apply(loops::Op::MulAdd, self.b.ty(total).dtype, &[a, b, total])
     }
 
-    /// Whether what is left to evaluate of `arms` can be evaluated even if it is not wanted.
-    fn is_harmless(&self, arms: &[Expr]) -> bool {
+    /// Whether both arms of a branch are evaluated. What is left of them must be harmless where it is not
+    /// wanted. It must also be cheap if the test is on indices alone, and so holds for long stretches.
+    fn is_select(&self, branch: Expr) -> bool {
         let program = self.cx.program;
-        let remaining = program.post_order_by(arms.iter().copied(), |expr, node| {
+        let (test, arms) =
+            (&program.graph[program.graph[branch].args[0]], &program.graph[branch].args[1..]);
+        let mut remaining = program.post_order_by(arms.iter().copied(), |expr, node| {
             if self.known.contains_key(&expr) { &[] } else { &node.args }
         });
-        remaining.into_iter().filter(|expr| !self.known.contains_key(expr)).all(|expr| {
-            let node = &program.graph[expr];
-            match node.op {
-                Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Narrow(_) => false,
-                Op::Padded(tensor) => {
-                    !program.tensors[tensor].ty.is_sparse()
-                        && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
+        remaining.retain(|expr| !self.known.contains_key(expr));
+        let cost: u32 =
+            remaining.iter().filter_map(|&expr| program.as_prim(expr)).map(Prim::cost).sum();
+        let is_on_indices = !test.reads && !test.has_params && !test.indices.is_empty();
+        !(is_on_indices && cost > UNGUARDED_COST)
+            && remaining.into_iter().all(|expr| {
+                let node = &program.graph[expr];
+                match node.op {
+                    Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Narrow(_) => false,
+                    Op::Padded(tensor) => {
+                        !program.tensors[tensor].ty.is_sparse()
+                            && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
+                    }
+                    Op::Prim(prim) => !prim.can_fail(
+                        node.dtype,
+                        node.args.last().and_then(|&last| program.as_const(last)),
+                    ),
+                    Op::Read(tensor) | Op::Stored(tensor, _) => {
+                        !program.tensors[tensor].ty.is_sparse()
+                            && (0..node.args.len())
+                                .all(|axis| self.bound(expr, axis) != Bound::Each)
+                    }
+                    _ => true,
                 }
-                Op::Prim(prim) => !prim.can_fail(
-                    node.dtype,
-                    node.args.last().and_then(|&last| program.as_const(last)),
-                ),
-                Op::Read(tensor) | Op::Stored(tensor, _) => {
-                    !program.tensors[tensor].ty.is_sparse()
-                        && (0..node.args.len()).all(|axis| self.bound(expr, axis) != Bound::Each)
-                }
-                _ => true,
-            }
-        })
+            })
     }
 
     fn apply(&mut self, expr: Expr, args: &[Value]) -> Value {

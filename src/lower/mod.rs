@@ -41,7 +41,7 @@ pub(crate) fn lower(schedule: &Schedule, signature: &Signature, target: &Target)
         |name: &str, role, body: &dyn Fn(&mut Actions<'_>) -> Vec<Value>| -> Result<Function> {
             let mut b = Builder::new(name.into(), role, room);
             let site = if role == Role::Formula { Site::Formula } else { Site::Host };
-            let cx = Context { schedule, program, target, site };
+            let cx = Context { schedule, program, target, site, loop_depth: 0 };
             let results = body(&mut Actions { cx, b: &mut b, tensors: &mut Tensors::default() });
             crate::watch::poll()?;
             room = room
@@ -77,6 +77,8 @@ struct Context<'a> {
     program: &'a Program,
     target: &'a Target,
     site: Site,
+    /// How many of the user's counted loops are open.
+    loop_depth: usize,
 }
 
 /// Where the code that is being lowered will run.
@@ -102,12 +104,22 @@ struct TensorWords {
     /// For a sparse tensor: the number of values, then the address and the length of each index array.
     arrays: Values,
     fill: Option<Value>,
+    /// Its elements do not change in loops that are deeper than this.
+    loop_depth: usize,
 }
 
 impl TensorWords {
     fn scalar(value: Value) -> TensorWords {
         let [shape, strides, arrays] = Default::default();
-        TensorWords { data: value, holder: None, shape, strides, arrays, fill: None }
+        TensorWords {
+            data: value,
+            holder: None,
+            shape,
+            strides,
+            arrays,
+            fill: None,
+            loop_depth: usize::MAX,
+        }
     }
 }
 

@@ -94,7 +94,7 @@ impl Actions<'_> {
             Action::Require(_) | Action::Limit(..) => Some(1),
             Action::Scalar(_, value) => Some(program.cost(*value)),
             Action::Branch { results, .. } if are_scalars(results) => Some(1),
-            Action::Repeat(header, _) if are_scalars(&header.carried) => Some(1),
+            Action::Repeat(header, ..) if are_scalars(&header.carried) => Some(1),
             Action::Run(nests) if nests[0].target().is_empty() && !nests[0].has_workspace() => {
                 Some(nests[0].cost)
             }

@@ -3,16 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Bound, Bounds, Nest};
-use crate::ir::{Expr, Extents, IndexId, Program, Statement, TensorId};
+use crate::ir::{Expr, Extents, Program, Statement, TensorId};
 
 /// Whether every point makes an access. Only then can it be blamed before the loops run.
 #[derive(Clone, Copy, PartialEq)]
 enum Certainty {
     Certain,
-    /// Some points make it, or it does not fail.
-    Conditional,
-    /// It is made outside the loops that make a box.
-    Early,
+    /// Only some points make it, or it does not fail, or it is made outside the loops that make a box.
+    Uncertain,
 }
 
 /// Fills in the bounds of a nest that is otherwise complete.
@@ -22,20 +20,12 @@ pub(super) fn classify(
     extents: &Extents,
     nest: &mut Nest,
 ) {
-    // The interior of a loop runs before its edges, which the axis of a scan cannot.
-    let vector: Option<IndexId> =
-        nest.vector_index().filter(|&index| Some(index) != statement.scan());
     let bounds = |tensor: TensorId, subscripts: &[Expr], certainty| -> Bounds {
         let bound = |(&subscript, &extent)| match (program.affine(subscript), certainty) {
             (Some(affine), _) if extents.in_range(program, statement, &affine, extent) => {
                 Bound::Proven
             }
             (Some(_), Certainty::Certain) => Bound::Hoisted,
-            (Some(affine), Certainty::Conditional)
-                if vector.is_some_and(|index| matches!(affine.coefficient(index), 0 | 1)) =>
-            {
-                Bound::Edge
-            }
             _ => Bound::Each,
         };
         subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()
@@ -50,16 +40,14 @@ pub(super) fn classify(
     let mut reads = FxHashMap::default();
     for (access, tensor) in program.accesses(statement.roots().chain(nest.roots())) {
         let node = &program.graph[access];
-        let certainty = match certain.contains(&access) && node.op.is_checked() {
-            _ if early.contains(&access) => Certainty::Early,
-            true => Certainty::Certain,
-            false => Certainty::Conditional,
-        };
+        let is_certain =
+            certain.contains(&access) && node.op.is_checked() && !early.contains(&access);
+        let certainty = if is_certain { Certainty::Certain } else { Certainty::Uncertain };
         reads.insert(access, bounds(tensor, node.subscripts(), certainty));
     }
     nest.bounds = reads;
     let certainty =
-        if nest.fold_depth < nest.box_depth { Certainty::Early } else { Certainty::Certain };
+        if nest.fold_depth < nest.box_depth { Certainty::Uncertain } else { Certainty::Certain };
     nest.writes
         .iter_mut()
         .for_each(|write| write.bounds = bounds(write.tensor, &write.target, certainty));

@@ -10,6 +10,7 @@ mod factors;
 mod in_place;
 mod nest;
 mod order;
+mod pace;
 mod picks;
 mod plan;
 mod registers;
@@ -151,7 +152,8 @@ impl Scheduler<'_> {
                 }
                 Step::Loop(mut header) => {
                     let body = self.block(std::mem::take(&mut header.body), extents.clone());
-                    Action::Repeat(header, body)
+                    let pace = pace::of(self.program, self.buffers, &header, &body, self.freedom);
+                    Action::Repeat(header, body, pace)
                 }
                 Step::Call(call) => {
                     if let (Callee::Library(_), &[result]) = (call.callee, &call.results[..]) {

@@ -23,8 +23,7 @@ pub(super) fn shorten_step(
     nest: &mut Nest,
 ) -> Option<()> {
     let fold = statement.fold().filter(|fold| fold.laws.picks_position && !fold.is_scan)?;
-    // The edges of a range come after its interior.
-    (nest.traversal.is_none() && !nest.has_edges()).then_some(())?;
+    nest.traversal.is_none().then_some(())?;
     let ([each], &[value, position]) =
         (&nest.loops[nest.fold_depth..], &Args::from_iter(statement.bodies())[..])
     else {

@@ -77,7 +77,7 @@ impl Releaser<'_> {
                 [self.pooled(written), self.roots(nests.iter().flat_map(Nest::roots))].concat()
             }
             Action::Branch { .. } | Action::Segment(..) => Vec::new(),
-            Action::Repeat(header, _) => self.roots(header.initial.iter().copied()),
+            Action::Repeat(header, ..) => self.roots(header.initial.iter().copied()),
             Action::Call(call) => {
                 [self.roots(call.args.iter().copied()), self.pooled(call.results.iter().copied())]
                     .concat()
@@ -96,7 +96,7 @@ impl Releaser<'_> {
                 return vec![*tensor];
             }
             Action::Branch { results, .. } => results,
-            Action::Repeat(header, _) => &header.carried,
+            Action::Repeat(header, ..) => &header.carried,
             Action::Call(call) if matches!(call.callee, Callee::Routine(_)) => &call.results,
             _ => return Vec::new(),
         };
@@ -142,7 +142,7 @@ impl Releaser<'_> {
                         self.body(arm, gone.clone(), &given);
                     }
                 }
-                Action::Repeat(header, inner) => {
+                Action::Repeat(header, inner, _) => {
                     gone = self.given(&header.initial, &header.carried);
                     let given = self.given(&inner.results, &header.carried);
                     self.body(inner, gained, &given);

@@ -22,8 +22,8 @@ pub(crate) const RECOMPUTED_COST: u32 = 12;
 /// With fewer points, starting a nest costs more than its vectors save, so a loop is not raised to one.
 /// With more, it stays a loop, which can be cancelled at each step.
 pub(crate) const RAISED_POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
-/// A loop is not raised if more pairs of accesses than this would need the dependence test.
-pub(crate) const MAX_TESTED_PAIRS: usize = 1024;
+/// A loop is taken for serial if more pairs of accesses than this would need the dependence test.
+pub(crate) const MAX_TESTED_PAIRS: usize = 8192;
 /// A tensor of constant shape with at most this many elements is filled without a loop, or taken apart
 /// into scalars. More would not fit the registers.
 pub(crate) const FEW_ELEMENTS: usize = 16;
@@ -80,6 +80,8 @@ pub(crate) const LIGHT_TAIL_COST: u32 = 40;
 pub(crate) const UNGUARDED_COST: u32 = 12;
 /// The vectors that go through a masked loop together, if their values fit the registers. One alone would wait for its own results.
 pub(crate) const MASKED_COPIES: usize = 2;
+/// The iterations of a user's loop that go through its inner loops together, to hide the latency of a recurrence.
+pub(crate) const INTERLEAVED_ITERATIONS: usize = 4;
 /// From this many vectors, a map repays a partial first one that aligns its stores.
 pub(crate) const ALIGNED_VECTORS: usize = 32;
 /// A shorter row of vectors has too many partial lines at its ends to be stored around the caches.
@@ -88,6 +90,14 @@ pub(crate) const STREAMED_VECTORS: i64 = 128;
 pub(crate) const PREFETCH_BYTES: i32 = 2048;
 /// A loop of known length is written out up to this cost.
 pub(crate) const WRITTEN_OUT_COST: usize = 128;
+/// A loop with more instructions is not split at its edges, since that takes a second copy of them.
+pub(crate) const MAX_SPLIT_BODY: usize = 400;
+/// A scalar loop gains far less by that, so it is split only if it may have this many steps...
+pub(crate) const LEAST_SPLIT_STEPS: i64 = 16;
+/// ...and its function has fewer values than this.
+pub(crate) const SPLITTING_FUNCTION_SIZE: usize = 4000;
+/// A subscript that wraps around sooner has too short an interior.
+pub(crate) const LEAST_PERIOD: i64 = 16;
 /// A scatter up to this cost is little more than its loop...
 pub(crate) const LIGHT_SCATTER_COST: u32 = 8;
 /// ...so it takes this many steps at a time.

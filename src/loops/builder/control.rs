@@ -10,7 +10,7 @@ use crate::loops::{Block, For, Inst, Kind, Likelihood, Origin, Step, Test, Type,
 /// Whether operations may move out of a block.
 #[derive(Clone, Copy, PartialEq)]
 enum Walls {
-    /// It is the body of a loop.
+    /// It is the body of a loop, or an arm that nearly always runs.
     Open,
     Closed,
 }
@@ -167,7 +167,8 @@ pub(crate) trait Build: Sized {
         }
         let variables = self.builder().variables.clone();
         let [mut then, mut otherwise] = [true, false].map(|taken| {
-            self.builder().open(Walls::Closed, []);
+            let is_open = taken && likelihood == Likelihood::NearlyAlways;
+            self.builder().open(if is_open { Walls::Open } else { Walls::Closed }, []);
             self.builder().variables.clone_from(&variables);
             let mut results = with_stack(|| arm(self, taken));
             results.append(&mut self.builder().variables);

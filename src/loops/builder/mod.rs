@@ -124,7 +124,7 @@ impl Builder {
     }
 
     fn depth(&self, value: Value) -> usize {
-        self.function.values[value].depth
+        self.function.depth(value)
     }
 
     fn declare(&mut self, ty: Type, depth: usize, origin: Origin) -> Value {
@@ -154,7 +154,10 @@ impl Builder {
 
     /// An operation exactly as given.
     pub fn emit(&mut self, op: Op, ty: Type, args: &[Value]) -> Value {
-        let (motion, key) = (op.motion(ty.dtype), Known::Computed(op, ty, args.into()));
+        let (mut motion, key) = (op.motion(ty.dtype), Known::Computed(op, ty, args.into()));
+        if matches!(op, Op::Prim(Prim::Div | Prim::Rem)) && self.is_positive(args[1]) {
+            motion = Motion::Free;
+        }
         if let Some(&value) = self.known.get(&key).filter(|_| motion != Motion::Volatile) {
             return value;
         }
@@ -173,6 +176,15 @@ impl Builder {
             self.known.insert(key, value);
         }
         value
+    }
+
+    /// Whether an integer is a positive constant, or the maximum of one and something else.
+    fn is_positive(&self, value: Value) -> bool {
+        let least = match self.function.computed(value) {
+            Some((Op::Prim(Prim::Max), args)) => args[1],
+            _ => value,
+        };
+        self.integer(least).is_some_and(|least| least > 0)
     }
 
     pub fn lanes(&self, values: &[Value]) -> usize {

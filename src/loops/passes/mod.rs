@@ -1,7 +1,12 @@
 //! Passes from loop IR to loop IR. [`run`] is the whole list.
 
+mod copy;
+mod divide;
 mod expand;
+mod forward;
+mod hoist;
 mod prune;
+mod split;
 
 use super::{Function, Module, Phase, verify};
 use crate::error::Result;
@@ -22,6 +27,12 @@ pub(crate) fn run(module: &mut Module, target: &Target) -> Result<()> {
     /// Each with the form that it leaves.
     const PASSES: &[(Pass, Phase)] = &[
         (prune::run, Phase::Marked),
+        (hoist::run, Phase::Marked),
+        (split::run, Phase::Marked),
+        // An interior has fewer branches, so more of it can move.
+        (hoist::run, Phase::Marked),
+        (forward::run, Phase::Marked),
+        (divide::run, Phase::Marked),
         (expand::run, Phase::Expanded),
         (prune::run, Phase::Expanded),
     ];

@@ -18,16 +18,11 @@ impl NestLowering<'_> {
             LoopKind::Serial if self.is_light_scatter(front) => {
                 self.counted(front, Mark::Unrolled(SCATTER_STEPS), range, totals)
             }
-            LoopKind::Vector(copies) if self.has_vectors && self.nest.has_edges() => {
-                self.split_edges(front, copies, totals)
-            }
+
             LoopKind::Vector(copies) if self.has_vectors => {
                 self.vector(front, copies, range, totals)
             }
-            // The interior is worked out for one row, so a nest with edges is not jammed.
-            LoopKind::Jam(rows) if !self.nest.has_edges() => {
-                self.counted(front, Mark::Jammed(rows), range, totals)
-            }
+            LoopKind::Jam(rows) => self.counted(front, Mark::Jammed(rows), range, totals),
             _ => self.in_blocks(front, range, SERIAL_BLOCK, totals, |this, range, totals| {
                 this.counted(front, Mark::Serial, range, totals)
             }),
@@ -44,7 +39,7 @@ impl NestLowering<'_> {
             && nest.fold_depth == nest.loops.len()
     }
 
-    pub(super) fn vector(
+    fn vector(
         &mut self,
         front: &Front,
         copies: usize,

@@ -5,7 +5,7 @@
 
 mod blocks;
 mod counted;
-mod edges;
+
 mod flat;
 mod picks;
 mod poll;

@@ -83,10 +83,21 @@ pub(crate) enum Action {
         results: Vec<TensorId>,
     },
     /// A loop whose own block is empty, and its body.
-    Repeat(ir::Loop, Body),
+    Repeat(ir::Loop, Body, Pace),
     Call(Call),
     /// What a task does between two points at which it may go different ways.
     Segment(ir::resume::Ports, Body),
+}
+
+/// How the iterations of a user's loop may run.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    /// Roughly the instructions for one pass through the body and its inner loops.
+    pub cost: u32,
+    /// Whether the body only computes scalars and writes elements, with no loop or call.
+    pub is_plain: bool,
+    /// If the iterations are independent: how many of them, or of their vectors, go through the body together.
+    pub together: Option<usize>,
 }
 
 impl Schedule {
@@ -99,7 +110,7 @@ impl Action {
     pub fn bodies(&self) -> &[Body] {
         match self {
             Action::Branch { arms, .. } => arms,
-            Action::Repeat(_, body) | Action::Segment(_, body) => std::slice::from_ref(body),
+            Action::Repeat(_, body, _) | Action::Segment(_, body) => std::slice::from_ref(body),
             _ => &[],
         }
     }

@@ -155,9 +155,7 @@ pub(crate) enum Bound {
     Proven,
     /// Affine, and checked at its extremes before the loops that make a box.
     Hoisted,
-    /// Affine, and tested at each point outside the interior of the vector loop.
-    Edge,
-    /// Tested at each point.
+    /// Tested at each point, unless a pass on the loops finds an interior that needs no test.
     Each,
 }
 
@@ -205,10 +203,6 @@ impl Nest {
             .iter()
             .find(|each| matches!(each.kind, LoopKind::Vector(_)))
             .map(|each| each.index)
-    }
-
-    pub fn has_edges(&self) -> bool {
-        self.bounds.values().flatten().any(|&bound| bound == Bound::Edge)
     }
 
     /// The expressions that the nest evaluates.

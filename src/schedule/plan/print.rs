@@ -134,7 +134,7 @@ impl Schedule {
         let body = list(program.render(&nest.values, &indent, &mut lines));
         let checks =
             nest.bounds.values().chain(nest.writes.iter().map(|write| &write.bounds)).flatten();
-        let checked = checks.filter(|bound| matches!(bound, Bound::Edge | Bound::Each)).count();
+        let checked = checks.filter(|bound| **bound == Bound::Each).count();
         let note = if checked > 0 {
             format!("  // subscripts tested here: {checked}")
         } else {
@@ -198,13 +198,16 @@ impl Schedule {
                 writeln!(f, "{indent}else")?;
                 self.print_body(f, &arms[1], indent)
             }
-            Action::Repeat(header, body) => {
+            Action::Repeat(header, body, pace) => {
+                let mark = pace
+                    .together
+                    .map_or(String::new(), |copies| format!(" (independent x{copies})"));
                 let (carried, [start, end]) =
                     (list(header.carried.iter().map(label)), header.range.each_ref().map(text));
                 let kind = if header.is_conditional { "while" } else { "loop" };
                 writeln!(
                     f,
-                    "({carried}) = {kind} {} in {start}..{end} from ({})",
+                    "({carried}) = {kind} {} in {start}..{end}{mark} from ({})",
                     label(&header.counter),
                     program.texts(&header.initial)
                 )?;

@@ -47,7 +47,7 @@ impl Schedule {
             match action {
                 Action::Scalar(scalar, value) => scalars.define(&self.program, *scalar, *value),
                 Action::Run(nests) => self.check_run(nests, scalars)?,
-                Action::Repeat(header, _) => scalars.enter_loop(header.counter, header.range),
+                Action::Repeat(header, ..) => scalars.enter_loop(header.counter, header.range),
                 _ => {}
             }
             action

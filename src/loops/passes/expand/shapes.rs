@@ -108,6 +108,7 @@ impl<'a> Shapes<'a> {
     fn derive(&self, value: Value) -> Shape {
         let ((op, args), ty) = (self.function.operation(value), self.function.ty(value));
         let step = || match op {
+            Op::Prim(Prim::Neg) => self.step_of(args[0])?.checked_neg(),
             Op::Prim(Prim::Add) => self.step_of(args[0])?.checked_add(self.step_of(args[1])?),
             Op::Prim(Prim::Sub) => self.step_of(args[0])?.checked_sub(self.step_of(args[1])?),
             Op::Prim(Prim::Mul) => (0..2).find_map(|side| {
@@ -212,6 +213,14 @@ impl<'a> Shapes<'a> {
             |factor: Value, half| match (function.constant(factor), function.computed(factor)) {
                 (Some(value), _) => Scalar::exactly(half, value.to_i128()).is_ok(),
                 (_, Some((Op::Cast, &[narrow]))) => function.ty(narrow).dtype.promotes_to(half),
+                (_, Some((Op::Prim(prim), &[_, operand])))
+                    if (function.ty(factor).dtype, half) == (U64, U32) =>
+                {
+                    matches!(
+                        (prim, function.integer(operand)),
+                        (Prim::And, Some(0..=0xffff_ffff)) | (Prim::Shr, Some(32..))
+                    )
+                }
                 _ => false,
             };
         (op == Op::Prim(Prim::Mul) && matches!(function.ty(product).dtype, I64 | U64))

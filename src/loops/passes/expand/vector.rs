@@ -157,7 +157,7 @@ impl<'a> Expander<'a> {
             _ => None,
         });
         let (access, store) = stores.next().filter(|_| stores.next().is_none())?;
-        let depth = |value: Value| self.old.values[value].depth;
+        let depth = |value: Value| self.old.depth(value);
         let is_known = |&arg: &Value| arg == body.params[0] || depth(arg) < depth(body.params[0]);
         let bytes = pace.width() * self.old.ty(store.args[0]).dtype.size();
         (self.target.has_masked_memory
