@@ -205,6 +205,18 @@ impl Place {
         matches!((self, other), (Place::Rust(this), Place::Rust(other)) if this == other)
     }
 
+    /// Where it starts, for a line of a report.
+    pub fn line(&self) -> Option<String> {
+        match self {
+            Place::Unknown => None,
+            Place::Text(text, span) => {
+                Some(format!("line {}", text[..span.start].matches('\n').count() + 1))
+            }
+            Place::Rust(location) => Some(location.to_string()),
+            Place::Stored(line) => Some(line.to_string()),
+        }
+    }
+
     #[track_caller]
     pub fn caller() -> Self {
         Place::Rust(Location::caller())

@@ -23,6 +23,8 @@ pub(crate) enum Fault {
     ),
     /// The subscript and the extent.
     OutOfRange { tensor: Name, axis: usize },
+    /// One more than the subscript, and the extent.
+    Reach { tensor: Name, axis: usize },
     /// The bits of the dividend.
     DivisionByZero(#[serde(with = "crate::tensor::stored")] DType),
     /// A bound of the range.
@@ -63,6 +65,7 @@ Fault::OutOfRange { tensor, axis } => {
                     "index {a} is out of range for axis {axis} of `{tensor}`, whose extent is {b}"
                 )
             }
+            Fault::Reach { tensor, axis } => Fault::OutOfRange { tensor: tensor.clone(), axis: *axis }.error([a.wrapping_sub(1), b]),
             Fault::DivisionByZero(dtype) => {
                 ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as u64) }
                     .into()

@@ -43,6 +43,8 @@ pub mod io;
 #[cfg(test)]
 extern crate self as redpoll;
 #[cfg(test)]
+mod cliffs;
+#[cfg(test)]
 #[path = "../tests/suite/conformance.rs"]
 mod conformance;
 #[cfg(test)]

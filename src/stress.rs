@@ -7,3 +7,9 @@ pub(crate) const STRESSED: bool = cfg!(any(test, fuzzing));
 pub(crate) const fn threshold(real: i64, stressed: i64) -> i64 {
     if STRESSED { stressed } else { real }
 }
+
+/// Counts the interpreter's iterations, calls, points and filled elements, for the test against cliffs.
+pub(crate) fn count_steps(_count: usize) {
+    #[cfg(test)]
+    crate::cliffs::STEPS.set(crate::cliffs::STEPS.get() + _count as u64);
+}

@@ -265,10 +265,14 @@ fn is_feasible(mut rows: Vec<Form>) -> bool {
             rows.iter().flat_map(|row| &row.terms).map(|term| term.0).collect();
         symbols.sort_unstable();
         symbols.dedup();
-        let cheapest =
-            symbols.into_iter().map(|symbol| (count(symbol, 1) * count(symbol, -1), symbol)).min();
-        let Some((_, symbol)) =
-            cheapest.filter(|&(pairs, _)| rows.len() + pairs <= MAX_INEQUALITIES)
+        // Eliminating a symbol with small coefficients loses least of what is true only of integers.
+        let weight = |symbol| rows.iter().map(|row| row.coefficient(symbol).abs()).max();
+        let cheapest = symbols
+            .into_iter()
+            .map(|symbol| (weight(symbol), count(symbol, 1) * count(symbol, -1), symbol))
+            .min();
+        let Some((.., symbol)) =
+            cheapest.filter(|&(_, pairs, _)| rows.len() + pairs <= MAX_INEQUALITIES)
         else {
             return true;
         };

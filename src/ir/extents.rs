@@ -98,7 +98,7 @@ impl Extents {
     }
 
     /// Whether a subscript is below `extent` and not negative, wherever its index is in range.
-    /// Only a constant, or an index that is shifted or reversed, can be proven; anything else is left to a check.
+    /// Only a constant, an index that is shifted or reversed, or a sum of multiples of indices can be proven. Anything else is left to a check.
     pub fn in_range(
         &self,
         program: &Program,
@@ -118,6 +118,32 @@ impl Extents {
             }
             (&[(index, 1)], Some(shift)) if shift > i64::MIN => (index, (-shift).max(0), -shift),
             (&[(index, -1)], _) if let Some(beyond) = beyond() => (index, 0, beyond + 1),
+            (terms, Some(shift)) => {
+                let (mut least, mut greatest) = (shift, Linear::constant(shift));
+                for &(index, coefficient) in terms {
+                    let range = statement.range(index);
+                    let Some(start) = program
+                        .as_int(range.start)
+                        .filter(|start| coefficient > 0 && (0..=MAX_EXTENT).contains(start))
+                    else {
+                        return false;
+                    };
+                    least += coefficient * start;
+                    let end = match program.as_division(range.end) {
+                        Some((Prim::Div, whole, divisor))
+                            if divisor == coefficient && program.within_limit(whole) =>
+                        {
+                            program.linear(whole)
+                        }
+                        _ => Linear::default().plus(coefficient, &program.linear(range.end)),
+                    };
+                    greatest = greatest.plus(1, &end).shifted(-coefficient);
+                }
+                let excess =
+                    self.canonical(&greatest.plus(-1, &program.linear(extent))).as_constant();
+                return least >= 0
+                    && excess.is_some_and(|excess| (-MAX_EXTENT..0).contains(&excess));
+            }
             _ => return false,
         };
         let range = statement.range(index);
@@ -213,6 +239,9 @@ impl Program {
             match (node.op, &form.terms[..]) {
                 _ if visited > 64 => return false,
                 (Op::Prim(Prim::Min | Prim::Max), _) => pending.extend(&node.args),
+                (Op::Prim(Prim::Div), _) if self.as_division(expr).is_some() => {
+                    pending.push(node.args[0])
+                }
                 (_, []) if form.constant.unsigned_abs() <= MAX_EXTENT as u64 => {}
                 (_, &[(term, 1)])
                     if matches!(self.graph[term].op, Op::Extent(..))

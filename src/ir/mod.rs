@@ -16,12 +16,14 @@ mod expr;
 mod extents;
 mod flatten;
 pub(crate) mod interp;
+mod invariant;
 mod linear;
 #[cfg(test)]
 mod parse;
 mod part;
 mod print;
 mod product;
+mod quotients;
 mod rename;
 pub(crate) mod resume;
 mod sizes;
@@ -39,6 +41,7 @@ pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
 pub(crate) use extents::Extents;
 
 pub(crate) use flatten::{Flattener, is_flat};
+pub(crate) use invariant::Invariants;
 pub(crate) use linear::{Affine, Linear};
 pub(crate) use part::compute_ahead;
 pub(crate) use product::MatrixProduct;
@@ -111,6 +114,8 @@ pub(crate) struct TensorData {
     pub tag: Option<Tag>,
     /// Whether it is a sparse map that stores an entry wherever its body's test holds, even a zero.
     pub keeps_zeros: bool,
+    /// Whether no element is read before a statement has written it, so that its fill need not be stored.
+    pub is_written_first: bool,
     /// Why it was not inlined, once that is decided.
     pub stays: Option<Stay>,
 }
@@ -154,6 +159,7 @@ impl TensorData {
             format: Format::default(),
             tag: None,
             keeps_zeros: false,
+            is_written_first: false,
             stays: None,
         }
     }
@@ -220,6 +226,42 @@ impl Program {
             extents.covers(self, statement.range(index), extent).then(|| indices.push(index))?;
         }
         Some(indices)
+    }
+
+    /// Whether subscripts reach each element of a tensor exactly once. A subscript may be made of several indices, as a number is of digits.
+    pub fn is_filled(
+        &self,
+        tensor: TensorId,
+        subscripts: &[Expr],
+        ranges: &[Range],
+        extents: &Extents,
+    ) -> bool {
+        let mut used = IndexSet::new();
+        let mut spans = |subscript: Expr, extent: Expr| {
+            let mut digits = self
+                .affine(subscript)
+                .filter(|affine| affine.offset.as_constant() == Some(0))?
+                .terms;
+            digits.sort_by_key(|digit| digit.1);
+            let mut span = Linear::constant(1);
+            for &(index, weight) in &digits {
+                let range =
+                    ranges.iter().find(|range| range.index == index && !used.contains(&index))?;
+                (self.as_int(range.start) == Some(0)
+                    && span.as_constant() == Some(weight)
+                    && weight > 0)
+                    .then(|| used.push(index))?;
+                if digits.len() == 1 {
+                    return Some(extents.equal(self, range.end, extent));
+                }
+                span = Linear::default().plus(weight, &self.linear(range.end));
+            }
+            Some(span == self.linear(extent))
+        };
+        subscripts
+            .iter()
+            .zip(&self.tensors[tensor].shape)
+            .all(|(&subscript, &extent)| spans(subscript, extent) == Some(true))
     }
 
     /// Declares a dense row-major tensor.

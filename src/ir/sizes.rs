@@ -1,7 +1,7 @@
 //! What the sizes that a kernel is specialised on say about its loops and accesses.
 
-use super::{Expr, Op, Program, Range, Statement, TensorId};
-use crate::target::tuning::SHORTEST_PRODUCT_SIDE;
+use super::{Expr, Op, Program, Range, TensorId};
+
 use crate::tensor::Measure;
 use crate::world::Prim;
 
@@ -33,6 +33,14 @@ impl Program {
         a.is_some() && a == b
     }
 
+    pub fn known_shape(&self, tensor: TensorId) -> Option<Vec<usize>> {
+        self.tensors[tensor]
+            .shape
+            .iter()
+            .map(|&extent| usize::try_from(self.known(extent, 8)?).ok())
+            .collect()
+    }
+
     pub fn known_length(&self, range: Range) -> Option<usize> {
         let [start, end] = [range.start, range.end].map(|bound| self.known(bound, 8));
         Some(end?.checked_sub(start?)?.max(0) as usize)
@@ -43,11 +51,5 @@ impl Program {
         ranges
             .into_iter()
             .try_fold(1usize, |points, range| points.checked_mul(self.known_length(range)?))
-    }
-
-    /// Whether a side of a matrix product is too short for the library.
-    pub fn is_known_thin(&self, statement: &Statement) -> bool {
-        let mut lengths = statement.ranges.iter().filter_map(|&range| self.known_length(range));
-        lengths.any(|length| length < SHORTEST_PRODUCT_SIDE as usize)
     }
 }

@@ -74,6 +74,8 @@ pub(crate) struct FoldLaws {
     pub commutative: bool,
     /// Whether it is the built-in `argmin` or `argmax`, which picks one pair, and among equal values the least position.
     pub picks_position: bool,
+    /// Whether each total has an operator of its own, because separate reductions were joined.
+    pub is_joined: bool,
 }
 
 /// One result of a statement.
@@ -104,6 +106,11 @@ impl Statement {
 
     pub fn fold_mut(&mut self) -> Option<&mut Fold> {
         if let Some(Reducer::Fold(fold)) = &mut self.reducer { Some(fold) } else { None }
+    }
+
+    /// Whether each result is reduced by an operator, apart from any others.
+    pub fn has_operators(&self) -> bool {
+        self.operator().is_some() || self.fold().is_some_and(|fold| fold.laws.is_joined)
     }
 
     /// The index that it scans along.

@@ -315,7 +315,10 @@ impl Verifier<'_> {
                 let is_visible =
                     self.sees(tensor) || self.visible.contains(&Operand::Extent(tensor, axis));
                 ensure!(
-                    is_visible && program.tensors[tensor].shape.get(axis) == Some(&expr),
+                    is_visible
+                        && program.tensors[tensor].shape.get(axis).is_some_and(|&extent| extent
+                            == expr
+                            || program.as_int(extent).is_some()),
                     "{expr} is no extent here"
                 );
                 vec![]

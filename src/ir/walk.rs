@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expr::Node;
-use super::{Args, Base, Expr, IndexSet, Op, Program, Statement, Step, TensorId};
+use super::{Args, Base, Expr, IndexId, IndexSet, Op, Program, Statement, Step, TensorId};
 use crate::world::Prim;
 
 impl Program {
@@ -130,19 +130,34 @@ impl Program {
 
     /// Likewise for several roots, whose common parts count once.
     pub fn cost_of_all(&self, roots: &[Expr]) -> u32 {
+        self.weighted_cost(roots, |_| 1)
+    }
+
+    /// Likewise, with each operation counted as often as `weight` says for its indices.
+    pub fn weighted_cost(&self, roots: &[Expr], weight: impl Fn(&[IndexId]) -> u32) -> u32 {
         let cost = |expr| match self.graph[expr].op {
             Op::Const(_) | Op::Param(..) | Op::Index(_) | Op::Extent(..) | Op::Absorbing(_) => 0,
-            Op::Prim(prim) => prim.cost(),
+            Op::Prim(prim) => {
+                prim.cost_with(self.graph[expr].args.last().and_then(|&last| self.as_const(last)))
+            }
             Op::Native(_) | Op::Call(_) | Op::Repeat(_) => 100,
             Op::Invoke(..) => 2000,
             _ => 1,
         };
-        // Subscripts that read nothing are address arithmetic, which is nearly free.
+        // Subscripts that neither read nor divide are address arithmetic, which is nearly free.
+        let is_free = |&subscript: &Expr| {
+            let divides = |&(term, _): &(Expr, i64)| {
+                self.as_division(term).is_some() && !self.graph[term].indices.is_empty()
+            };
+            let node = &self.graph[subscript];
+            !node.reads
+                && (node.args.is_empty() || !self.linear(subscript).terms.iter().any(divides))
+        };
         let nodes = self.post_order_by(roots.iter().copied(), |_, node| match node.op.accessed() {
-            Some(_) if node.args.iter().all(|&arg| !self.graph[arg].reads) => &[],
+            Some(_) if node.args.iter().all(is_free) => &[],
             _ => &node.args,
         });
-        nodes.into_iter().map(cost).sum()
+        nodes.into_iter().map(|expr| cost(expr) * weight(&self.graph[expr].indices)).sum()
     }
 
     /// Roughly the arithmetic in expressions whose calls have not been inlined yet.

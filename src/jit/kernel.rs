@@ -221,7 +221,7 @@ impl Kernel {
         )
     }
 
-    /// Runs the kernel once, and describes its loops, the tensors that it keeps in memory and why, and
+    /// Runs the kernel once, and describes its loops, the tensors that it keeps in memory and why, the costs that another text may avoid, and
     /// the most memory that the call held, counted as for [`Limits::memory`]. The text is for people.
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
         let plan = self.handle.program.spec.show(

@@ -61,8 +61,8 @@ pub(crate) enum Service {
     /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
     /// row stride and column stride of the result, the first and the last argument.
     Factorise,
-    /// Element size, rows, columns, depth, and 1 to add to the result; then address, row stride
-    /// and column stride of the result, the left and the right operand.
+    /// Element size, 1 to add to the result, 1 to negate the product, the addresses of the result and of the left and the
+    /// right operand, and the number of axes. Then for each axis its [`AxisRole`], its length, and its strides in those three.
     MatrixProduct,
     /// A [`Blueprint`], and the holders of the result and of its source. Gives the address of the
     /// result's descriptor.
@@ -81,6 +81,19 @@ pub(crate) enum Service {
     /// A part, 0 or a dense workspace, the length of its list, a count, and that many outer
     /// coordinates. Empties the workspace into the part.
     Drain,
+}
+
+/// What an axis is to a matrix product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AxisRole {
+    Row,
+    Column,
+    Depth,
+    Batch,
+}
+
+impl AxisRole {
+    pub const SIDES: [AxisRole; 3] = [AxisRole::Row, AxisRole::Column, AxisRole::Depth];
 }
 
 /// Where the host has a tensor.

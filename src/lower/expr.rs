@@ -13,7 +13,7 @@ use crate::fault::Fault;
 use crate::ir::{Args, Expr, IndexId, Op, RoutineId};
 use crate::loops::{self, Build, Builder, Kind, Likelihood, Type, Value, Values};
 use crate::schedule::{Bound, IteratorId, LoopKind, Nest};
-use crate::target::tuning::UNGUARDED_COST;
+use crate::target::tuning::{SELECTED_COST, UNGUARDED_COST};
 use crate::tensor::{DType, Scalar};
 use crate::world::{Native, Prim};
 
@@ -138,7 +138,7 @@ impl<'a> Evaluator<'a> {
             return None;
         };
         let is_step = matches!(graph[total].op, Op::Param(..))
-            && self.nest.is_some_and(|nest| nest.has_operator && nest.values[..] == [sum]);
+            && self.nest.is_some_and(|nest| nest.has_operators && nest.values.contains(&sum));
         // The first step of a sum that has been written out. It rounds once either way.
         let is_first = program.as_const(total).is_some_and(|start| start.to_bits() == 0);
         let fuses = self.cx.schedule.contracts && graph[sum].dtype.is_float();
@@ -166,7 +166,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Whether both arms of a branch are evaluated. What is left of them must be harmless where it is not
-    /// wanted. It must also be cheap if the test is on indices alone, and so holds for long stretches.
+    /// wanted, and not too costly. It must be cheap if the test is on indices alone, and so holds for long stretches.
     fn is_select(&self, branch: Expr) -> bool {
         let program = self.cx.program;
         let (test, arms) =
@@ -175,10 +175,15 @@ impl<'a> Evaluator<'a> {
             if self.known.contains_key(&expr) { &[] } else { &node.args }
         });
         remaining.retain(|expr| !self.known.contains_key(expr));
-        let cost: u32 =
-            remaining.iter().filter_map(|&expr| program.as_prim(expr)).map(Prim::cost).sum();
+        let is_spared = |expr: &&Expr| self.nest.is_none_or(|nest| !nest.certain.contains(expr));
+        let cost: u32 = remaining
+            .iter()
+            .filter(is_spared)
+            .filter_map(|&expr| program.as_prim(expr))
+            .map(Prim::cost)
+            .sum();
         let is_on_indices = !test.reads && !test.has_params && !test.indices.is_empty();
-        !(is_on_indices && cost > UNGUARDED_COST)
+        cost <= if is_on_indices { UNGUARDED_COST } else { SELECTED_COST }
             && remaining.into_iter().all(|expr| {
                 let node = &program.graph[expr];
                 match node.op {

@@ -50,13 +50,13 @@ impl Actions<'_> {
                 }]
             })[0]
         };
-        match (first.product, first.sparse_writes()) {
+        match (&first.product, first.sparse_writes()) {
             _ if first.target().is_empty() => {
                 let values =
                     self.reduce_to_scalars(first, &ranges).into_iter().map(TensorWords::scalar);
                 self.tensors.extend(first.writes.iter().map(|write| write.tensor).zip(values));
             }
-            (Some(product), _) => self.multiply(first, product, &ranges),
+            (Some(product), _) => self.multiply(first, product, &ranges, has_points, launch),
             (_, Some(writes)) => self.assemble(first, writes, launch),
             _ => _ = launch(self),
         }

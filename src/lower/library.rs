@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::arguments::DescriptorAt;
+use super::expr::Point;
 use super::{Actions, Ranges, TensorWords};
-use crate::ir::{Call, Conversion, MatrixProduct, TensorId};
-use crate::loops::host::{Description, Service};
+use crate::ir::{Call, Conversion, Expr, IndexId, MatrixProduct, TensorId};
+use crate::loops::host::{AxisRole, Description, Service};
 use crate::loops::{Address, Build, Likelihood, Stability, Value};
 use crate::schedule::{Buffer, Nest, Writes, blueprint};
 use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
@@ -63,36 +64,86 @@ impl Actions<'_> {
         self.receive(tensor, descriptor);
     }
 
-    /// A large product goes to the library, and any other to the nest's own loops.
-    pub fn multiply(&mut self, nest: &Nest, product: MatrixProduct, ranges: &Ranges) {
-        let b = &mut *self.b;
-        let sides = [product.row, product.column, product.depth]
-            .map(|index| b.sub(ranges[&index][1], ranges[&index][0]));
-        let (shortest, area) = (b.min(sides[0], sides[1]), b.mul(sides[0], sides[1]));
-        let (shortest, work) = (b.min(shortest, sides[2]), b.mul(area, sides[2]));
-        let [least_side, least_work] =
-            [SHORTEST_PRODUCT_SIDE, LEAST_PRODUCT_WORK].map(|value| b.word(value));
-        let tests = [b.le(least_side, shortest), b.le(least_work, work)];
+    /// A large product goes to the library, and any other to the nest's own `loops`.
+    pub fn multiply(
+        &mut self,
+        nest: &Nest,
+        product: &MatrixProduct,
+        ranges: &Ranges,
+        has_points: Value,
+        loops: impl Fn(&mut Self) -> Value,
+    ) {
+        let (program, b) = (self.cx.program, &mut *self.b);
+        let lengths = Vec::from_iter(
+            product.roles.iter().map(|(index, _)| b.sub(ranges[index][1], ranges[index][0])),
+        );
+        let [one, least_side, least_work] =
+            [1, SHORTEST_PRODUCT_SIDE, LEAST_PRODUCT_WORK].map(|value| b.word(value));
+        let (mut tests, mut work) = (vec![has_points], one);
+        for side in AxisRole::SIDES {
+            let axes = product.roles.iter().zip(&lengths).filter(|(role, _)| role.1 == side);
+            let length = axes.fold(one, |all, (_, &length)| b.mul(all, length));
+            tests.push(b.le(least_side, length));
+            work = b.mul(work, length);
+        }
+        tests.push(b.le(least_work, work));
         let is_large = b.all(&tests);
         self.branch(is_large, Likelihood::Usual, |this, is_large| {
             if !is_large {
-                this.launch(std::slice::from_ref(nest), ranges);
+                loops(this);
                 return Vec::new();
             }
-            let adds = nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none());
-            let [size, adds] = [this.cx.program.dtype(nest.values[0]).size() as i64, adds.into()]
-                .map(|value| this.b.word(value));
-            let mut words = vec![size, sides[0], sides[1], sides[2], adds];
-            let [(_, left, left_depth), (_, right, right_depth)] = product.operands;
-            for (tensor, row_axis) in
-                [(nest.tensor(), 0), (left, 1 - left_depth), (right, right_depth)]
-            {
-                let TensorWords { data, strides, .. } = &this.tensors[&tensor];
-                words.extend([*data, strides[row_axis], strides[1 - row_axis]]);
+            let (size, adds) = (
+                program.dtype(nest.values[0]).size(),
+                nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none()),
+            );
+            let [left, right] = product.operands.map(|read| {
+                (
+                    program.graph[read].op.accessed().expect("it is a read"),
+                    &program.graph[read].args[..],
+                )
+            });
+            let accesses = [(nest.tensor(), nest.target()), left, right];
+            let corner = ranges
+                .iter()
+                .fold(Point::default(), |corner, (&index, range)| corner.with(index, range[0]));
+            let mut words = [size, adds.into(), product.negates.into()]
+                .map(|word| this.b.word(word as i64))
+                .to_vec();
+            for (tensor, subscripts) in accesses {
+                let mut evaluator = this.evaluator().at(nest, &corner);
+                let coordinates =
+                    Vec::from_iter(subscripts.iter().map(|&at| evaluator.subscript(at)));
+                let Address { array, element, .. } =
+                    evaluator.element_address(tensor, &coordinates);
+                let element = this.b.total(element);
+                let bytes = this.b.scale(element, size as i64);
+                words.push(this.b.add(array, bytes));
+            }
+            words.push(this.b.word(lengths.len() as i64));
+            for (&(index, role), &length) in product.roles.iter().zip(&lengths) {
+                words.extend([this.b.word(role as i64), length]);
+                words.extend(
+                    accesses
+                        .map(|(tensor, subscripts)| this.stride_along(tensor, subscripts, index)),
+                );
             }
             this.b.host(Service::MatrixProduct, &words, &nest.place);
             Vec::new()
         });
+    }
+
+    /// How many elements an access with linear subscripts moves at each step of an index.
+    fn stride_along(&mut self, tensor: TensorId, subscripts: &[Expr], index: IndexId) -> Value {
+        let mut stride = self.b.word(0);
+        for (&subscript, &step) in subscripts.iter().zip(&self.tensors[&tensor].strides) {
+            let steps = self.b.scale(
+                step,
+                self.cx.program.affine(subscript).map_or(0, |affine| affine.coefficient(index)),
+            );
+            stride = self.b.add(stride, steps);
+        }
+        stride
     }
 
     pub fn factorise(&mut self, kind: Factorisation, call: &Call) {

@@ -45,7 +45,7 @@ pub(super) fn classify(
         let certainty = if is_certain { Certainty::Certain } else { Certainty::Uncertain };
         reads.insert(access, bounds(tensor, node.subscripts(), certainty));
     }
-    nest.bounds = reads;
+    (nest.bounds, nest.certain) = (reads, certain);
     let certainty =
         if nest.fold_depth < nest.box_depth { Certainty::Uncertain } else { Certainty::Certain };
     nest.writes

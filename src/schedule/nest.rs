@@ -12,7 +12,7 @@ use crate::error::Place;
 use crate::ir::transform::{Freedom, Transform};
 use crate::ir::{Args, Base, Expr, Extents, MatrixProduct, Program, Statement, TensorId};
 use crate::target::Target;
-use crate::target::tuning::SHORTEST_PRODUCT_SIDE;
+
 use crate::tensor::{DType, Tag};
 
 /// All that a statement is scheduled by, beside itself.
@@ -51,9 +51,11 @@ pub(super) struct Draft<'a> {
     pub traversal: Option<Traversal>,
     /// The bodies at the points that are visited.
     pub bodies: Args,
-    /// Whether each result's subscripts are indices that cover its axes.
+    /// Whether it reaches each element of each result once.
     is_plain: bool,
-    is_flat: bool,
+    flat: usize,
+    /// What the library can compute in place of the loops, if that may pay.
+    product: Option<MatrixProduct>,
 }
 
 /// The statement's nest, after those that write its starting values if it needs any.
@@ -63,13 +65,17 @@ pub(super) fn nests(
     setting: Setting<'_>,
 ) -> Vec<Nest> {
     let draft = Draft::new(program, statement, setting);
-    let (origin, mut all) = (draft.origin(), Vec::new());
+    let (origin, mut all) = (draft.origin(program), Vec::new());
     // A workspace takes the base of a sparse result itself.
     if origin == Origin::Memory
         && draft.traversal.as_ref().is_none_or(|traversal| traversal.writes.is_none())
     {
         for output in statement.outputs() {
-            if !(setting.is_in_place(output.tensor) && matches!(output.base, Base::Tensor(_))) {
+            let is_there = match output.base {
+                Base::Tensor(_) => setting.is_in_place(output.tensor),
+                Base::Fill(_) => program.tensors[output.tensor].is_written_first,
+            };
+            if !is_there {
                 all.push(starting_values(
                     program,
                     output.tensor,
@@ -105,27 +111,24 @@ impl<'a> Draft<'a> {
     fn new(program: &mut Program, statement: &'a Statement, setting: Setting<'_>) -> Self {
         let may = Liberties::of(program, statement, setting.freedom);
         let is_plain = statement.outputs().all(|output| {
-            let part = Statement {
-                tensor: output.tensor,
-                target: output.target,
-                reducer: None,
-                sparsity: None,
-                ..statement.clone()
-            };
-            program.plain_target(&part, setting.extents).is_some()
+            program.is_filled(output.tensor, &output.target, &statement.ranges, setting.extents)
         });
-        let (loops, is_flat, traversal, bodies) = match &statement.sparsity {
+        let (loops, flat, traversal, bodies) = match &statement.sparsity {
             None => {
-                let (loops, is_flat) = order(program, statement, &may, setting.target);
-                (loops, is_flat, None, statement.bodies().collect())
+                let (loops, flat) = order(program, statement, &may, setting.target);
+                (loops, flat, None, statement.bodies().collect())
             }
             Some(sparsity) => {
                 let (loops, traversal, bodies) =
                     Traverser { program, statement, sparsity, setting, may: &may }.traverse();
-                (loops, false, Some(traversal), bodies)
+                (loops, 0, Some(traversal), bodies)
             }
         };
-        Draft { statement, may, loops, traversal, bodies, is_plain, is_flat }
+        let is_tagged = matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_)));
+        let product = (traversal.is_none() && may.reorders && !is_tagged)
+            .then(|| program.matrix_product(statement))
+            .flatten();
+        Draft { statement, may, loops, traversal, bodies, is_plain, flat, product }
     }
 
     /// Whether a loop chooses an element of the result, as opposed to reducing into one.
@@ -142,7 +145,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn origin(&self) -> Origin {
+    fn origin(&self, program: &Program) -> Origin {
         let statement = self.statement;
         let visits_once = |each: &Loop| {
             !each.skips && (self.is_output(each) || matches!(each.kind, LoopKind::Block(_)))
@@ -150,7 +153,10 @@ impl<'a> Draft<'a> {
         let visits_all_once = self.is_plain
             && self.may.outputs.is_some()
             && self.loops[..self.fold_depth()].iter().all(visits_once);
-        let updates = statement.reducer.is_some() && statement.base_tensors().next().is_some();
+        // The library starts from zeros, or from what is in memory.
+        let is_zero = matches!(statement.base, Base::Fill(fill) if program.as_const(fill).is_some_and(|fill| fill.is_zero()));
+        let updates = statement.reducer.is_some() && statement.base_tensors().next().is_some()
+            || self.product.is_some() && !is_zero;
         let is_in_memory =
             match self.traversal.as_ref().and_then(|traversal| traversal.writes.as_ref()) {
                 Some(writes) => writes.collection != Collection::InOrder,
@@ -161,7 +167,7 @@ impl<'a> Draft<'a> {
 
     fn finish(mut self, program: &mut Program, origin: Origin, setting: Setting<'_>) -> Nest {
         let (statement, freedom) = (self.statement, setting.freedom);
-        let (sharing, product) = (sharing(program, &self, origin), self.product(program, setting));
+        let (sharing, product) = (sharing(program, &self, origin), self.product.take());
         let chunk_totals = matches!(sharing, Sharing::Scanned(_))
             .then(|| Box::new(chunk_totals(program, statement, setting)));
         let scan = statement.scan().map(|_| Scan { elements: self.bodies.clone(), chunk_totals });
@@ -192,50 +198,26 @@ impl<'a> Draft<'a> {
             scan,
             traversal: self.traversal,
             bounds: Default::default(),
+            certain: Default::default(),
             split: sharing.index().filter(|_| freedom.optimize),
             has_copies: matches!(sharing, Sharing::IntoCopies(_)),
-            is_flat: false,
+            flat: 0,
             product,
-            has_operator: statement.operator().is_some(),
+            has_operators: statement.has_operators(),
             place: statement.place.clone(),
         };
         bounds::classify(program, statement, setting.extents, &mut nest);
         if freedom.optimize {
             picks::shorten_step(program, statement, &mut nest);
         }
-        nest.is_flat = self.is_flat
-            && nest
-                .bounded_accesses(program)
-                .flat_map(|access| access.2)
-                .all(|&bound| bound == Bound::Proven);
+        if nest
+            .bounded_accesses(program)
+            .flat_map(|access| access.2)
+            .all(|&bound| bound != Bound::Each)
+        {
+            nest.flat = self.flat;
+        }
         nest
-    }
-
-    /// The product that the library can compute in place of the loops, if it may pay.
-    fn product(
-        &self,
-        program: &Program,
-        Setting { extents, .. }: Setting<'_>,
-    ) -> Option<MatrixProduct> {
-        let statement = self.statement;
-        let product = program
-            .matrix_product(statement)
-            .filter(|_| self.traversal.is_none() && self.is_plain && self.may.reorders)?;
-        let is_proven = |&(read, ..): &(Expr, _, _)| {
-            (0..2).all(|axis| extents.is_proven(program, statement, read, axis))
-        };
-        let is_short = |side: Expr| {
-            statement.ranges.iter().any(|range| extents.equal(program, range.end, side))
-        };
-        let is_thin = program.is_known_thin(statement)
-            || (0..SHORTEST_PRODUCT_SIDE)
-                .filter_map(|side| program.existing_int(side))
-                .any(is_short);
-        (statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0))
-            && product.operands.iter().all(is_proven)
-            && !is_thin
-            && !matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_))))
-        .then_some(product)
     }
 
     /// Takes the factors that the innermost loops of a sum do not change out of its body.

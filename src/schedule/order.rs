@@ -6,7 +6,7 @@ use super::registers::{Fit, Rows};
 use super::strides::{Access, Stride, accesses};
 use super::{Loop, LoopKind};
 use crate::ir::transform::Freedom;
-use crate::ir::{Identity, IndexId, IndexSet, Op, Program, Range, Statement};
+use crate::ir::{Expr, Identity, IndexId, IndexSet, Op, Program, Range, Statement};
 use crate::target::Target;
 use crate::target::tuning::{HEAVY_COST, REUSED_BLOCK, SHORT_AXIS, SHORT_FOLD, STREAMED_BLOCK};
 
@@ -37,7 +37,7 @@ pub(super) fn is_long(program: &Program, range: Range) -> bool {
     program.known_length(range).is_none_or(|length| length > SHORT_AXIS)
 }
 
-/// The indices of a [flat](super::Nest::is_flat) statement, in the order of its subscripts.
+/// The indices of a statement that is [flat](super::Nest::flat) throughout, in the order of its subscripts.
 fn flat_indices(fit: Fit<'_>, may: &Liberties) -> Option<IndexSet> {
     let Fit { program, statement, .. } = fit;
     let (mut all, write) = accesses(program, statement);
@@ -92,19 +92,19 @@ fn serial(indices: &[IndexId]) -> Vec<Loop> {
     indices.iter().map(|&index| Loop::new(index, LoopKind::Serial)).collect()
 }
 
-/// The loops of a dense statement, and whether they are flat.
+/// The loops of a dense statement, and how many are [flat](super::Nest::flat).
 pub(super) fn order(
     program: &Program,
     statement: &Statement,
     may: &Liberties,
     target: &Target,
-) -> (Vec<Loop>, bool) {
+) -> (Vec<Loop>, usize) {
     let (fit, written) = (Fit { program, statement, target }, statement.indices());
-    let Some(outputs) = &may.outputs else { return (serial(&written), false) };
+    let Some(outputs) = &may.outputs else { return (serial(&written), 0) };
     if let Some(indices) = may.optimize.then(|| flat_indices(fit, may)).flatten() {
         let mut loops = serial(&indices);
         loops[indices.len() - 1].kind = LoopKind::Vector(fit.unrolling());
-        return (loops, true);
+        return (loops, indices.len() - 1);
     }
     // The loops that other ranges depend on stay outermost, as they are written.
     let (pinned, free) = written.split_at(program.box_depth(statement));
@@ -115,11 +115,16 @@ pub(super) fn order(
     let mut order = Order { fit, reads, write, outer, inner };
     let vector =
         (may.optimize && !order.is_small_copy()).then(|| order.sort(may.reorders)).flatten();
+    if vector.is_some() && pinned.is_empty() && order.is_interleaved() {
+        let mut loops = serial(&[&order.outer[..], &order.inner].concat());
+        loops[order.outer.len() - 1].kind = LoopKind::Vector(fit.unrolling());
+        return (loops, 1);
+    }
     let loops = match vector {
         Some(vector) => order.tiled(vector),
         None => serial(&[order.outer, order.inner].concat()),
     };
-    ([serial(pinned), loops].concat(), false)
+    ([serial(pinned), loops].concat(), 0)
 }
 
 struct Order<'a> {
@@ -147,6 +152,55 @@ impl Order<'_> {
                 .known_points(statement.ranges.iter().copied())
                 .is_some_and(|points| points <= SHORT_AXIS * SHORT_AXIS / 2)
             && self.outer.last().is_some_and(strides)
+    }
+
+    /// Whether the last index of the result is short, and follows the one before it through memory in every
+    /// access, as the channels of a pixel do. The two then make one long row.
+    fn is_interleaved(&self) -> bool {
+        let (Fit { program, statement, .. }, &[.., pixel, channel]) = (self.fit, &self.outer[..])
+        else {
+            return false;
+        };
+        let range = statement.range(channel);
+        let is_short = program.as_int(range.start) == Some(0)
+            && program.known_length(range).is_some_and(|length| length < 8);
+        let is_window = program
+            .known_points(self.inner.iter().map(|&index| statement.range(index)))
+            .is_some_and(|points| points <= SHORT_AXIS);
+        let follows = |access: &Access<'_>| {
+            let has_neither = |&at: &Expr| {
+                program.graph[at].indices.iter().all(|index| ![pixel, channel].contains(index))
+            };
+            match access.subscripts {
+                [others @ .., before, last] if program.as_index(*last) == Some(channel) => {
+                    others.iter().all(has_neither)
+                        && access.stride(channel) == Stride::Unit
+                        && program.affine(*before).is_some_and(|affine| {
+                            affine.coefficient(pixel) == 1 && affine.coefficient(channel) == 0
+                        })
+                }
+                all => all.iter().all(has_neither),
+            }
+        };
+        let values = || {
+            program.post_order_by(statement.bodies(), |_, node| {
+                if let Op::Read(_) = node.op { &[] } else { &node.args }
+            })
+        };
+        is_short
+            && is_window
+            && statement.fold().is_none()
+            && is_long(program, statement.range(pixel))
+            && program.tensors[statement.tensor].tag.is_none()
+            && self.reads.iter().chain([&self.write]).all(follows)
+            && values().into_iter().all(|expr| {
+                program.as_index(expr).is_none_or(|index| ![pixel, channel].contains(&index))
+            })
+            && statement.target.iter().all(|&at| program.as_index(at).is_some())
+            && program.accesses(statement.bodies()).iter().all(|read| {
+                program.graph[read.0].op.is_checked()
+                    && program.graph[read.0].args.iter().all(|&at| program.affine(at).is_some())
+            })
     }
 
     /// Puts the indices with the longest strides outermost, and chooses the one to vectorise.
@@ -177,10 +231,21 @@ impl Order<'_> {
     /// The register tile: its rows, and its vectors.
     fn tile(&self, vector: IndexId) -> (Jams, usize) {
         let (fit @ Fit { program, statement, .. }, is_light) =
-            (self.fit, self.fit.cost() <= HEAVY_COST);
-        let candidates =
-            self.outer.iter().copied().rev().filter(|&index| index != vector && is_light);
-        let mut sharing = candidates.clone().filter(|&index| self.shares(index, vector));
+            (self.fit, self.fit.cost_along(vector) <= HEAVY_COST);
+        // A heavy body is copied only for what the copies then have in common.
+        let has_common_part = |index| {
+            2 * program
+                .weighted_cost(&[statement.body], |indices| u32::from(indices.contains(&index)))
+                <= fit.cost()
+        };
+        let candidates = self
+            .outer
+            .iter()
+            .copied()
+            .rev()
+            .filter(|&index| index != vector && (is_light || has_common_part(index)));
+        let mut sharing =
+            candidates.clone().filter(|&index| is_light && self.shares(index, vector));
         // An axis of the result that is too short for a vector goes through the body whole, unless only longer ones share vectors.
         let has_better = !self.inner.is_empty()
             && sharing.clone().next().is_some()
@@ -220,7 +285,16 @@ impl Order<'_> {
             statement.fold().into_iter().flat_map(|fold| statement.tensors().zip(&fold.combine));
         let can_resume =
             totals.all(|(tensor, &total)| program.tensors[tensor].ty.dtype == program.dtype(total));
-        let size = if jams.is_empty() { STREAMED_BLOCK } else { REUSED_BLOCK };
+        // With few rows in all, the operand that they share is read from memory about once.
+        let rows = program.known_points(
+            self.outer
+                .iter()
+                .filter(|&&other| other != vector)
+                .map(|&other| statement.range(other)),
+        );
+        let is_thin = rows.is_some_and(|rows| rows <= STREAMED_BLOCK as usize)
+            && self.fit.vector_count(vector).is_none_or(|count| count > SHORT_AXIS);
+        let size = if jams.is_empty() || is_thin { STREAMED_BLOCK } else { REUSED_BLOCK };
         let is_spanned =
             jams.is_empty() && self.fit.vector_count(vector).is_some_and(|count| count <= vectors);
         let is_long = program

@@ -6,7 +6,9 @@ use super::buffers::Buffers;
 use super::{Action, Body, Buffer, Pace};
 use crate::ir::transform::Freedom;
 use crate::ir::{Args, Expr, Loop, Op, Program, TensorId};
-use crate::target::tuning::{HEAVY_COST, INLINE_BODY_COST, INTERLEAVED_ITERATIONS};
+use crate::target::tuning::{
+    HEAVY_COST, INLINE_BODY_COST, INTERLEAVED_ITERATIONS, VECTORISED_LOOP_COST,
+};
 
 /// What a body does, if it needs nothing of the host.
 #[derive(Default)]
@@ -80,7 +82,7 @@ pub(super) fn of(
     });
     let stays = |&tensor: &TensorId| matches!(buffers.get(tensor), Some(Buffer::InPlace(_)));
     let may_be_independent = is_simple
-        && cost <= INLINE_BODY_COST
+        && cost <= VECTORISED_LOOP_COST
         && !contents.writes.is_empty()
         && header.carried.iter().all(stays);
     let is_independent = may_be_independent && {

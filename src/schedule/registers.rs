@@ -1,7 +1,7 @@
 //! Shapes register tiles: how many vectors and rows go through a body together.
 
 use super::strides::{Stride, accesses};
-use crate::ir::{IndexId, Program, Statement};
+use crate::ir::{Expr, IndexId, Program, Statement};
 use crate::target::Target;
 use crate::target::tuning::HEAVY_COST;
 
@@ -23,9 +23,31 @@ pub(super) struct Fit<'a> {
 impl Fit<'_> {
     /// The cost of its bodies, and of a fold's way of combining them.
     pub fn cost(self) -> u32 {
+        self.program.cost_of_all(&self.roots())
+    }
+
+    /// Likewise, without the arithmetic that is hoisted out of a loop over `vector` and those inside it.
+    pub fn cost_along(self, vector: IndexId) -> u32 {
+        let is_outer = |index: &IndexId| {
+            *index != vector
+                && self
+                    .statement
+                    .target
+                    .iter()
+                    .any(|&at| self.program.graph[at].indices.contains(index))
+        };
+        let hoisted =
+            self.program.weighted_cost(&Vec::from_iter(self.statement.bodies()), |indices| {
+                u32::from(indices.iter().all(is_outer))
+            });
+        // Each of a few hoisted values still takes a register, or a load.
+        self.cost() - hoisted + hoisted.min(3)
+    }
+
+    fn roots(self) -> Vec<Expr> {
         let combine =
             self.statement.fold().into_iter().flat_map(|fold| fold.combine.iter().copied());
-        self.program.cost_of_all(&Vec::from_iter(self.statement.bodies().chain(combine)))
+        self.statement.bodies().chain(combine).collect()
     }
 
     /// How many sets of totals fit the registers.
@@ -63,7 +85,7 @@ impl Fit<'_> {
 
     /// How many rows, and how many vectors along `vector`, go through the body together.
     pub fn tile(self, vector: IndexId, rows: Rows) -> (usize, usize) {
-        let (Fit { program, statement, target }, cost) = (self, self.cost());
+        let (Fit { program, statement, target }, cost) = (self, self.cost_along(vector));
         let gathers =
             accesses(program, statement).0.iter().any(|read| read.stride(vector) == Stride::Other);
         let is_output =

@@ -4,7 +4,7 @@ use super::nest::{Draft, Origin};
 use super::order::is_long;
 use super::{Loop, LoopKind, Writes};
 use crate::ir::{IndexId, Program};
-use crate::target::tuning::UNSHARED_WORK;
+use crate::target::tuning::{LEAST_SHARED_AXIS, UNSHARED_WORK};
 use crate::tensor::Tag;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,10 +106,17 @@ impl Draft<'_> {
                 && is_worth_cutting(each)
                 && program.separates(statement, each.index)
         });
-        candidates.min_by_key(|each| !is_long(each))
+        // An outer loop that gives a few threads work is better than cutting the rows inside it.
+        let is_enough = |each: &Loop| {
+            each.kind == LoopKind::Serial
+                && program
+                    .known_length(statement.range(each.index))
+                    .is_some_and(|length| length >= LEAST_SHARED_AXIS)
+        };
+        candidates.min_by_key(|each| !is_long(each) && !is_enough(each))
     }
 
-    /// Whether it is a scatter by one operator, which cannot fail when the copies are merged.
+    /// Whether it is a scatter by operators, which cannot fail when the copies are merged.
     fn may_have_copies(&self, program: &Program) -> bool {
         let is_scatter = self.may.outputs.as_ref().is_none_or(|outputs| outputs.is_empty())
             || self.traversal.is_some()
@@ -117,9 +124,12 @@ impl Draft<'_> {
         is_scatter
             && self.sparse_writes().is_none()
             && self.loops.iter().all(|each| each.gap.is_none())
+            && self.statement.has_operators()
             && self
                 .statement
-                .operator()
-                .is_some_and(|operator| !program.graph[program.functions[operator].body].can_fail)
+                .reducer
+                .iter()
+                .flat_map(|reducer| program.combination(reducer))
+                .all(|next| !program.graph[next].can_fail)
     }
 }

@@ -127,12 +127,26 @@ impl Tiler {
         }
         let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor()].shape[axis];
         let is_fed = !uses.is_empty();
+        // Tiles that cut the rows of every result would each go through all of memory, in short pieces.
+        let cuts_rows = |tiling: &[usize], axis: usize| {
+            let has_outer_axis = |(member, &axis): (&Nest, &usize)| {
+                member.target()[..axis]
+                    .iter()
+                    .any(|&at| is_long(program, member, program.as_index(at)))
+            };
+            let depth = |index| nest.loops.iter().rposition(|each| Some(each.index) == index);
+            let is_in_row = depth(program.as_index(nest.target()[axis]))
+                .zip(depth(nest.vector_index()))
+                .is_some_and(|(cut, vector)| cut + nest.flat >= vector);
+            is_in_row && self.group.iter().zip(tiling).chain([(nest, &axis)]).all(has_outer_axis)
+        };
         let extend = |tiling: &Vec<usize>| {
             let &axis = axes.iter().find(|&&axis| {
                 extents.equal(program, extent(&self.group[0], tiling[0]), extent(nest, axis))
                     && uses.iter().all(|&(member, subscripts)| {
                         subscripts[tiling[member]] == nest.target()[axis]
                     })
+                    && !cuts_rows(tiling, axis)
                     && (is_fed || self.has_sibling(program, tiling, nest, axis))
             })?;
             Some([&tiling[..], &[axis]].concat())
@@ -204,11 +218,14 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     let is_outer = |index: IndexId| nest.traversal.is_none() || nest.loops[0].index == index;
     let mut axes: Vec<_> =
         (0..nest.target().len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
-    let is_long = |index| {
-        nest.ranges
-            .iter()
-            .any(|&range| Some(range.index) == index && super::order::is_long(program, range))
-    };
-    axes.sort_by_key(|&axis| (!is_long(index(axis)), index(axis) == nest.vector_index()));
+    axes.sort_by_key(|&axis| {
+        (!is_long(program, nest, index(axis)), index(axis) == nest.vector_index())
+    });
     axes
+}
+
+fn is_long(program: &Program, nest: &Nest, index: Option<IndexId>) -> bool {
+    nest.ranges
+        .iter()
+        .any(|&range| Some(range.index) == index && super::order::is_long(program, range))
 }

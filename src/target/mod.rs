@@ -14,6 +14,8 @@ pub(crate) struct Target {
     pub has_cache_hints: bool,
     /// Whether it can replace one lane, take half of a vector, and pick bytes at a stride.
     pub moves_lanes: bool,
+    /// Whether each lane can be shifted by a count of its own.
+    pub shifts_lanes: bool,
     /// Whether `floor` and its kin are instructions.
     pub has_rounding: bool,
     /// Whether sums, minima and maxima share pipes that fused multiplications leave alone, as on AMD's Zen.

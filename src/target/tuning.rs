@@ -15,6 +15,22 @@ pub(crate) const REPEATABLE_COST: u32 = 6;
 pub(crate) const MAX_REPEATS: usize = 3;
 /// A map above this cost is not copied when it is fused: its one reader takes over its indices.
 pub(crate) const UNCOPIED_COST: u32 = 32;
+/// What writing an element beyond the first-level cache costs, with reading it back.
+pub(crate) const STORED_COST: u32 = 20;
+/// A reduction of up to this many terms is written out. One fewer fills no vector.
+pub(crate) const UNROLLED_TERMS: usize = 4;
+/// With a table of integer literals, whose products then fold, it may have this many.
+pub(crate) const UNROLLED_TABLE: usize = 25;
+/// The reductions that share one pass. More would not keep their totals in registers.
+pub(crate) const MAX_JOINED: usize = 4;
+/// Reductions along an axis are joined only if they have this much in common.
+pub(crate) const SHARED_COST: u32 = 3;
+/// The part of a matrix that is reduced both ways before the next. It stays in the last cache, and is worth sharing out.
+pub(crate) const BAND_BYTES: i64 = threshold(4 << 20, 256);
+/// An index is split in two only if the inner part fills a vector of any type.
+pub(crate) const SHORTEST_SPLIT_INDEX: i64 = 8;
+/// A Jacobian with up to this many rows or columns has them written out, so that they share one pass.
+pub(crate) const WRITTEN_OUT_SEEDS: usize = 4;
 /// An operation of this cost is stored, and not computed again for each derivative.
 pub(crate) const STASHED_COST: u32 = 20;
 /// The reverse pass computes a value up to this cost again, in place of taking it from the tape.
@@ -24,9 +40,10 @@ pub(crate) const RECOMPUTED_COST: u32 = 12;
 pub(crate) const RAISED_POINTS: [f64; 2] = [32.0, (1u64 << 33) as f64];
 /// A loop is taken for serial if more pairs of accesses than this would need the dependence test.
 pub(crate) const MAX_TESTED_PAIRS: usize = 8192;
-/// A tensor of constant shape with at most this many elements is filled without a loop, or taken apart
-/// into scalars. More would not fit the registers.
+/// A tensor of constant shape with at most this many elements is filled without a loop, and counts as small.
 pub(crate) const FEW_ELEMENTS: usize = 16;
+/// With up to this many it may be taken apart into scalars. Those that spill cost no more than a load.
+pub(crate) const SCALARISED_ELEMENTS: usize = 36;
 /// A statement on such tensors is written out up to this cost, which takes in a product of 4 × 4 matrices.
 pub(crate) const SCALARISED_COST: u32 = 256;
 /// What that may add to one function in all, which bounds the time to compile it.
@@ -49,6 +66,8 @@ pub(crate) const LEAST_PRODUCT_WORK: i64 = 1 << 18;
 
 /// An axis that is known to be no longer than this is not worth sharing out or cutting into tiles.
 pub(crate) const SHORT_AXIS: usize = 64;
+/// An outer axis is shared out all the same if it has this many steps.
+pub(crate) const LEAST_SHARED_AXIS: usize = 16;
 /// Joining the lanes of a fold costs as much as this many steps that gather across its rows.
 pub(crate) const SHORT_FOLD: usize = 64;
 /// Steps of a reduction between two visits to the result, when the operands are reused...
@@ -78,6 +97,8 @@ pub(crate) const SHORT_LOOP_COST: usize = 32;
 pub(crate) const LIGHT_TAIL_COST: u32 = 40;
 /// An arm up to this cost runs whether or not a lane wants it, since asking would take as long.
 pub(crate) const UNGUARDED_COST: u32 = 12;
+/// Above this cost, skipping the arms that no lane wants saves more than mispredicting that costs.
+pub(crate) const SELECTED_COST: u32 = 80;
 /// The vectors that go through a masked loop together, if their values fit the registers. One alone would wait for its own results.
 pub(crate) const MASKED_COPIES: usize = 2;
 /// The iterations of a user's loop that go through its inner loops together, to hide the latency of a recurrence.
@@ -104,6 +125,8 @@ pub(crate) const LIGHT_SCATTER_COST: u32 = 8;
 pub(crate) const SCATTER_STEPS: usize = 4;
 /// A nest of known size, up to this cost in all, is plain inline code. A function of its own would cost as much again.
 pub(crate) const INLINE_NEST_COST: usize = 256;
+/// A user's loop up to this cost may run in vector lanes, which takes two more copies of it.
+pub(crate) const VECTORISED_LOOP_COST: u32 = 2400;
 /// A loop inside an expression is inlined up to this cost, which bounds the growth of the code.
 pub(crate) const INLINE_BODY_COST: u32 = 600;
 

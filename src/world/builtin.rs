@@ -123,33 +123,26 @@ const PRIMS: &[(&[&str], Prim, &[DType])] = &[
     (&["sin"], Prim::Sin, FLOATS),
     (&["cos"], Prim::Cos, FLOATS),
     (&["tanh"], Prim::Tanh, FLOATS),
+    (&["tan"], Prim::Tan, FLOATS),
+    (&["asin", "arcsin"], Prim::Asin, FLOATS),
+    (&["acos", "arccos"], Prim::Acos, FLOATS),
+    (&["atan", "arctan"], Prim::Atan, FLOATS),
+    (&["atan2", "arctan2"], Prim::Atan2, FLOATS),
+    (&["sinh"], Prim::Sinh, FLOATS),
+    (&["cosh"], Prim::Cosh, FLOATS),
+    (&["asinh", "arcsinh"], Prim::Asinh, FLOATS),
+    (&["acosh", "arccosh"], Prim::Acosh, FLOATS),
+    (&["atanh", "arctanh"], Prim::Atanh, FLOATS),
+    (&["exp2"], Prim::Exp2, FLOATS),
+    (&["expm1"], Prim::Expm1, FLOATS),
+    (&["log2"], Prim::Log2, FLOATS),
+    (&["log10"], Prim::Log10, FLOATS),
+    (&["cbrt"], Prim::Cbrt, FLOATS),
+    (&["hypot"], Prim::Hypot, FLOATS),
+    (&["erf"], Prim::Erf, FLOATS),
+    (&["erfc"], Prim::Erfc, FLOATS),
+    (&["lgamma"], Prim::Lgamma, FLOATS),
 ];
-
-type Unary = fn(f64) -> f64;
-type Binary = fn(f64, f64) -> f64;
-
-/// Functions that are called one element at a time. Their `f32` overloads compute in `f64`.
-const UNARY: &[(&[&str], Unary)] = &[
-    (&["tan"], libm::tan),
-    (&["asin", "arcsin"], libm::asin),
-    (&["acos", "arccos"], libm::acos),
-    (&["atan", "arctan"], libm::atan),
-    (&["sinh"], libm::sinh),
-    (&["cosh"], libm::cosh),
-    (&["asinh", "arcsinh"], libm::asinh),
-    (&["acosh", "arccosh"], acosh),
-    (&["atanh", "arctanh"], libm::atanh),
-    (&["exp2"], libm::exp2),
-    (&["expm1"], libm::expm1),
-    (&["log2"], libm::log2),
-    (&["log10"], libm::log10),
-    (&["cbrt"], libm::cbrt),
-    (&["erf"], libm::erf),
-    (&["erfc"], libm::erfc),
-    (&["lgamma"], libm::lgamma),
-];
-const BINARY: &[(&[&str], Binary)] =
-    &[(&["atan2", "arctan2"], libm::atan2), (&["hypot"], libm::hypot)];
 
 /// The properties of a primitive at one type, whatever name it goes by.
 fn prim_properties(prim: Prim, dtype: DType) -> Vec<Property> {
@@ -208,11 +201,6 @@ fn factorisations() -> Vec<Overload> {
     all
 }
 
-/// `libm`'s gives a number for some arguments far below the domain.
-fn acosh(x: f64) -> f64 {
-    if x < 1.0 { f64::NAN } else { libm::acosh(x) }
-}
-
 /// The Box-Muller transform. It is `libm`'s arithmetic, which is the same on every back end.
 fn normal_from_bits(radius: u64, angle: u64) -> f64 {
     let unit = |bits: u64| (bits >> 11) as f64 / (1u64 << 53) as f64;
@@ -238,14 +226,6 @@ fn overloads() -> Vec<Overload> {
         [("sub", 2, "use `^`, or cast to an integer"), ("neg", 1, "use `!`")]
     {
         all.push(Overload::new(name.into(), scalars(DType::Bool, arity), Body::Refused(advice)));
-    }
-    for &(names, function) in UNARY {
-        all.extend(names.iter().map(|name| native(name, function)));
-        all.extend(names.iter().map(|name| native(name, move |x: f32| function(x.into()) as f32)));
-    }
-    for &(names, function) in BINARY {
-        let narrow = move |a: f32, b: f32| function(a.into(), b.into()) as f32;
-        all.extend(names.iter().flat_map(|name| [native(name, function), native(name, narrow)]));
     }
     let typed = PRELUDE.iter().flat_map(|&(dtypes, text)| {
         dtypes.iter().map(move |dtype| text.replace('T', dtype.name()))
@@ -277,9 +257,7 @@ fn overloads() -> Vec<Overload> {
 
 /// All names of an operator on floats.
 fn aliases(name: &str) -> Vec<&str> {
-    let prims = PRIMS.iter().filter(|row| row.2.contains(&DType::F64)).map(|row| row.0);
-    let mut groups =
-        prims.chain(UNARY.iter().map(|row| row.0)).chain(BINARY.iter().map(|row| row.0));
+    let mut groups = PRIMS.iter().filter(|row| row.2.contains(&DType::F64)).map(|row| row.0);
     groups.find(|group| group.contains(&name)).map_or(vec![name], <[_]>::to_vec)
 }
 

@@ -45,6 +45,25 @@ pub(crate) enum Prim {
     Sin,
     Cos,
     Tanh,
+    Erf,
+    Erfc,
+    Lgamma,
+    Exp2,
+    Expm1,
+    Log2,
+    Log10,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Atan2,
+    Cbrt,
+    Hypot,
 }
 
 use Prim::*;
@@ -77,17 +96,55 @@ impl From<ArithmeticFault> for Error {
 
 impl Prim {
     #[cfg(test)]
-    pub const ALL: [Prim; 34] = [
+    pub const ALL: [Prim; 53] = [
         Add, Sub, Mul, Div, Rem, Pow, Min, Max, Neg, Abs, And, Or, Xor, Not, Shl, Shr, Eq, Ne, Lt,
         Le, Gt, Ge, CopySign, Sqrt, Floor, Ceil, Trunc, Round, Exp, Log, Log1p, Sin, Cos, Tanh,
+        Erf, Erfc, Lgamma, Exp2, Expm1, Log2, Log10, Sinh, Cosh, Asinh, Acosh, Atanh, Tan, Asin,
+        Acos, Atan, Atan2, Cbrt, Hypot,
     ];
 
     pub fn arity(self) -> usize {
         match self {
             Neg | Abs | Not | Sqrt | Floor | Ceil | Trunc | Round => 1,
-            Exp | Log | Log1p | Sin | Cos | Tanh => 1,
+            Exp | Log | Log1p | Sin | Cos | Tanh | Erf => 1,
+            Pow | Atan2 | Hypot => 2,
+            _ if self.computes_in_f64() => 1,
             _ => 2,
         }
+    }
+
+    /// Whether generated code takes `f32` through `f64` for it, so that a vector has half the lanes.
+    pub fn computes_in_f64(self) -> bool {
+        matches!(
+            self,
+            Pow | Erfc
+                | Lgamma
+                | Exp2
+                | Expm1
+                | Log2
+                | Log10
+                | Sinh
+                | Cosh
+                | Asinh
+                | Acosh
+                | Atanh
+                | Tan
+                | Asin
+                | Acos
+                | Atan
+                | Atan2
+                | Cbrt
+                | Hypot
+        )
+    }
+
+    /// Twice an exponent, if that is whole and so small that the power is multiplied out.
+    pub fn halves(exponent: Scalar) -> Option<i32> {
+        let halves = 2.0 * exponent.to_f64();
+        (exponent.dtype().is_float()
+            && halves.fract() == 0.0
+            && (1.0..=32.0).contains(&halves.abs()))
+        .then_some(halves as i32)
     }
 
     pub fn is_comparison(self) -> bool {
@@ -110,12 +167,19 @@ impl Prim {
     /// Roughly the number of instructions that it takes.
     pub fn cost(self) -> u32 {
         match self {
-            Pow => 90,
-            Exp | Log | Log1p | Sin | Cos | Tanh => 28,
+            Pow | Erfc | Lgamma | Cbrt => 90,
+            Exp | Log | Log1p | Sin | Cos | Tanh | Exp2 | Expm1 | Hypot => 28,
+            Erf => 40,
+            _ if self.computes_in_f64() => 50,
             Div | Rem | Sqrt => 8,
             Min | Max => 3,
             _ => 1,
         }
+    }
+
+    /// Likewise, given its last operand if that is known.
+    pub fn cost_with(self, last: Option<Scalar>) -> u32 {
+        if self == Pow && last.and_then(Prim::halves).is_some() { 18 } else { self.cost() }
     }
 
     pub fn eval(self, operands: &[Scalar]) -> Result<Scalar, ArithmeticFault> {
@@ -199,6 +263,27 @@ impl Prim {
             Sin => a.sin(),
             Cos => a.cos(),
             Tanh => a.tanh(),
+            Erf => libm::erf(a),
+            Erfc => libm::erfc(a),
+            Lgamma => libm::lgamma(a),
+            Exp2 => libm::exp2(a),
+            Expm1 => libm::expm1(a),
+            Log2 => libm::log2(a),
+            Log10 => libm::log10(a),
+            Sinh => libm::sinh(a),
+            Cosh => libm::cosh(a),
+            Asinh => libm::asinh(a),
+            // `libm`'s gives a number for some arguments far below the domain.
+            Acosh if a < 1.0 => f64::NAN,
+            Acosh => libm::acosh(a),
+            Atanh => libm::atanh(a),
+            Tan => libm::tan(a),
+            Asin => libm::asin(a),
+            Acos => libm::acos(a),
+            Atan => libm::atan(a),
+            Atan2 => libm::atan2(a, b),
+            Cbrt => libm::cbrt(a),
+            Hypot => libm::hypot(a, b),
             _ => unreachable!("{self} is not defined on floats"),
         }
     }

@@ -9,29 +9,60 @@ use crate::support::*;
 
 const PROMISED_ULPS: f64 = 3.5;
 
-/// The platform's `f64` `tanh` is itself up to 2 ULP off. `tests/against_numpy.py` holds it to
+/// In `f64`, the reference for these is itself up to 2 ULP off. `tests/against_numpy.py` holds them to
 /// the promise, against extended precision.
+const ROUGH_REFERENCES: [&str; 9] =
+    ["tanh", "sinh", "cosh", "asinh", "acosh", "atanh", "log10", "erfc", "lgamma"];
+
 fn allowed_ulps(expression: &str, single: bool) -> f64 {
-    PROMISED_ULPS + if expression.starts_with("tanh") && !single { 2.0 } else { 0.0 }
+    let is_rough = ROUGH_REFERENCES.iter().any(|name| expression.starts_with(name));
+    PROMISED_ULPS + if is_rough && !single { 2.0 } else { 0.0 }
 }
 
 type Reference = fn(f64, f64) -> f64;
 
-const FUNCTIONS: [(&str, Reference); 7] = [
+const FUNCTIONS: &[(&str, Reference)] = &[
     ("exp(x[i])", |x, _| x.exp()),
+    ("exp2(x[i])", |x, _| x.exp2()),
+    ("expm1(x[i])", |x, _| x.exp_m1()),
     ("log(x[i])", |x, _| x.ln()),
+    ("log2(x[i])", |x, _| x.log2()),
+    ("log10(x[i])", |x, _| x.log10()),
     ("log1p(x[i])", |x, _| x.ln_1p()),
     ("sin(x[i])", |x, _| x.sin()),
     ("cos(x[i])", |x, _| x.cos()),
+    ("tan(x[i])", |x, _| x.tan()),
+    ("asin(x[i])", |x, _| x.asin()),
+    ("acos(x[i])", |x, _| x.acos()),
+    ("atan(x[i])", |x, _| x.atan()),
+    ("atan2(x[i], z[i])", f64::atan2),
+    ("sinh(x[i])", |x, _| x.sinh()),
+    ("cosh(x[i])", |x, _| x.cosh()),
     ("tanh(x[i])", |x, _| x.tanh()),
+    ("asinh(x[i])", |x, _| libm::asinh(x)),
+    ("acosh(x[i])", |x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    ("atanh(x[i])", |x, _| libm::atanh(x)),
+    ("cbrt(x[i])", |x, _| x.cbrt()),
+    ("hypot(x[i], z[i])", f64::hypot),
+    ("erf(x[i])", |x, _| libm::erf(x)),
+    ("erfc(x[i])", |x, _| libm::erfc(x)),
+    ("lgamma(x[i])", |x, _| libm::lgamma(x)),
     ("pow(x[i], z[i])", f64::powf),
+    ("pow(x[i], 3)", |x, _| x.powf(3.0)),
+    ("pow(x[i], 4)", |x, _| x.powf(4.0)),
+    ("pow(x[i], -2)", |x, _| x.powf(-2.0)),
+    ("pow(x[i], 0.5)", |x, _| x.powf(0.5)),
+    ("pow(x[i], 1.5)", |x, _| x.powf(1.5)),
+    ("pow(x[i], -0.5)", |x, _| x.powf(-0.5)),
+    ("pow(x[i], -1.5)", |x, _| x.powf(-1.5)),
 ];
 
-/// Any bits, moderate sizes, the ends of `exp`'s range, and the neighbours of 1 and of the
+/// Any bits, special values, moderate sizes, the ends of `exp`'s range, and the neighbours of 1 and of the
 /// multiples of π/2.
 fn argument(rng: &mut Rng, single: bool) -> f64 {
     let sign = if rng.bool() { 1.0 } else { -1.0 };
-    match rng.u8(..6) {
+    match rng.u8(..7) {
+        6 => sign * [0.0, 0.5, 1.0, 2.0, f64::INFINITY, f64::NAN, f64::MAX, 5e-324][rng.usize(..8)],
         0 if single => f32::from_bits(rng.u32(..)).into(),
         0 => f64::from_bits(rng.u64(..)),
         1 => sign * rng.f64() * 4.0,
@@ -72,15 +103,16 @@ fn each_function_is_accurate_over_its_whole_range() {
     const BATCH: usize = 100_000;
     let samples =
         std::env::var("REDPOLL_SAMPLES").map_or(2 * BATCH, |count| count.parse().unwrap());
-    let jit = Jit::new().unwrap();
+    let (jit, mut failures) = (Jit::new().unwrap(), String::new());
     for ((expression, reference), single) in
-        FUNCTIONS.into_iter().flat_map(|function| [(function, true), (function, false)])
+        FUNCTIONS.iter().flat_map(|&function| [(function, true), (function, false)])
     {
         let kernel = |options: Options| {
             jit.kernel_with(format!("y[i] = {expression} as f64"), &options.inputs(["x", "z"]))
                 .unwrap()
         };
-        let mut kernels = configurations().map(|(name, options)| (name, kernel(options), 0.0));
+        let kernels = configurations().map(|(name, options)| (name, kernel(options)));
+        let mut worst = (0.0, String::new());
         let mut rng = Rng::with_seed(1);
         for _ in 0..samples / BATCH {
             let round = |value: f64| if single { (value as f32).into() } else { value };
@@ -94,25 +126,27 @@ fn each_function_is_accurate_over_its_whole_range() {
                     vector(values)
                 }
             });
-            for (name, kernel, worst) in &mut kernels {
+            for (name, kernel) in &kernels {
                 for (at, &actual) in
                     kernel.eval(&inputs[..]).unwrap().as_slice::<f64>().unwrap().iter().enumerate()
                 {
                     let error = ulps(actual, exact[at], single);
-                    assert!(
-                        error <= allowed_ulps(expression, single),
-                        "{name}: {expression} at {:e}, {:e} is {actual:e}, {error} ULP from {:e}",
-                        x[at],
-                        z[at],
-                        exact[at]
-                    );
-                    *worst = error.max(*worst);
+                    if error > worst.0 {
+                        let (x, z, exact) = (x[at], z[at], exact[at]);
+                        worst =
+                            (error, format!("{name}, at {x:e}, {z:e}: {actual:e} for {exact:e}"));
+                    }
                 }
             }
         }
-        let worst = kernels.iter().map(|entry| entry.2).fold(0.0, f64::max);
-        println!("{expression} in f{}: {worst:.2} ULP", if single { 32 } else { 64 });
+        let report =
+            format!("{expression} in f{}: {:.2} ULP", if single { 32 } else { 64 }, worst.0);
+        println!("{report}");
+        if worst.0 > allowed_ulps(expression, single) {
+            failures += &format!("{report}, {}\n", worst.1);
+        }
     }
+    assert!(failures.is_empty(), "{failures}");
 }
 
 #[test]
@@ -130,6 +164,34 @@ fn whole_powers_that_fit_are_exact() {
         Match::Within(0.0),
         &String::new,
     );
+}
+
+#[test]
+fn whole_roots_and_logarithms_are_exact() {
+    let jit = Jit::new().unwrap();
+    let tens = Vec::from_iter((0..23).map(|power| format!("1e{power}").parse().unwrap()));
+    let twos = Vec::from_iter((0..200).map(|power| 2f64.powi(power)));
+    let cubes = Vec::from_iter((0..2000).map(|root| f64::from(root).powi(3)));
+    let fives = Vec::from_iter((0..2000).map(f64::from));
+    let cases = [
+        ("log10(x[i])", &tens),
+        ("log2(x[i])", &twos),
+        ("i * exp2(i as f64) / x[i]", &twos),
+        ("cbrt(x[i])", &cubes),
+        ("hypot(3 * x[i], 4 * x[i]) / 5", &fives),
+    ];
+    for ((expression, x), (name, options)) in
+        cases.into_iter().flat_map(|case| configurations().map(|own| (case, own)))
+    {
+        let y = jit
+            .kernel_with(format!("y[i] = {expression}"), &options)
+            .unwrap()
+            .eval(&x[..])
+            .unwrap();
+        let wrong =
+            y.as_slice::<f64>().unwrap().iter().enumerate().find(|&(at, &y)| y != at as f64);
+        assert_eq!(wrong, None, "{name}: {expression}");
+    }
 }
 
 #[test]

@@ -19,4 +19,5 @@ mod support;
 mod tasks;
 mod threads;
 mod tuning;
+mod whole;
 mod worlds;

@@ -101,6 +101,7 @@ impl Isa {
             has_masked_memory: is_wide,
             has_cache_hints: is_wide,
             moves_lanes: is_wide,
+            shifts_lanes: is_wide,
             has_rounding: scalar.rounding,
             adds_apart: is_x86 && scalar.fma && is_amd(),
             caches: Caches::TYPICAL,

@@ -173,6 +173,13 @@ impl Stager<'_> {
     }
 
     pub(super) fn emit(&mut self, step: Step) {
+        if let Step::Define(statement) = &step {
+            self.emit_deferred(statement);
+        }
+        self.push_step(step);
+    }
+
+    pub(super) fn push_step(&mut self, step: Step) {
         self.provenance.note_step(&self.program, &step);
         if let Step::Require(requirement) = &step {
             self.extents.learn(requirement);

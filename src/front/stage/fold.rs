@@ -399,6 +399,7 @@ impl Stager<'_> {
             // A replacement starts from the identity of what it replaces, but that is no law of its own.
             associative: laws.associative && identity.is_some(),
             commutative: laws.commutative,
+            is_joined: false,
             picks_position: overload.is_builtin && matches!(&*overload.name, "argmin" | "argmax"),
             identity: identity.or_else(|| replaced?.identity(totals)).map(Into::into),
         })

@@ -12,6 +12,7 @@ mod branches;
 mod call;
 mod chains;
 mod conform;
+mod deferred;
 mod derivative;
 mod flatten;
 mod fold;
@@ -138,6 +139,7 @@ pub(crate) struct Stager<'w> {
     extents: Extents,
     /// The counters of loops, and the scalars that stand in for indices.
     counters: FxHashSet<TensorId>,
+    deferred: Vec<deferred::Deferred>,
     /// The tensors that take the name of the first variable that holds them.
     unnamed: FxHashSet<TensorId>,
     /// Whether only types are wanted, and the steps will be thrown away.
@@ -171,6 +173,7 @@ impl<'w> Stager<'w> {
             open: vec![Open::default()],
             extents: Extents::default(),
             counters: FxHashSet::default(),
+            deferred: Vec::new(),
             unnamed: FxHashSet::default(),
             is_trial: false,
             work: 0,

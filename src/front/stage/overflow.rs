@@ -5,12 +5,13 @@
 
 use rustc_hash::FxHashMap;
 
+use super::blocks::Open;
 use super::functions::Callee;
 use super::resolve::Context;
 use super::statement::Reducer;
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
-use crate::ir::{Base, Expr, Function, FunctionId, Op, Step, TensorId};
+use crate::ir::{Base, Expr, Function, FunctionId, Op, Program, Step, TensorId};
 use crate::tensor::{DType, Scalar};
 use crate::world::{ArgType, DefinitionId, Laws, Prim, ScalarType};
 
@@ -196,6 +197,15 @@ impl<'w> Stager<'w> {
             let [a, b] = [a, b].map(|arg| stager.still_infinite(arg));
             let (program, args) = (&mut stager.program, &[a, b]);
             let mut pairs = [(a, b), (b, a)].into_iter();
+            // A small step that is not negative needs room only above.
+            if let Some((other, step)) =
+                pairs.clone().find(|pair| is_small_choice(program, &stager.open, pair.1))
+            {
+                let top = program.constant(extremes(dtype)[1]);
+                let room = program.prim(Prim::Sub, &[top, step]);
+                let clamped = program.prim(Prim::Min, &[other, room]);
+                return Ok(program.with_args(expr, &[clamped, step]));
+            }
             let Some((other, step)) = pairs.find_map(|(a, b)| Some((a, program.as_const(b)?)))
             else {
                 let place = program.graph.place(expr).clone();
@@ -419,5 +429,37 @@ impl<'w> Stager<'w> {
             _ => {}
         }
         Ok(())
+    }
+}
+
+/// Whether an integer is one of two constants that are not negative, as a cost of 0 or 1 is.
+fn is_small_choice(program: &Program, open: &[Open], step: Expr) -> bool {
+    let is_natural = |value: Expr| {
+        program
+            .as_const(value)
+            .is_some_and(|value| (0..=i128::from(u8::MAX)).contains(&value.to_i128()))
+    };
+    let node = &program.graph[step];
+    match node.op {
+        Op::Cast(_) => program.dtype(node.args[0]) == DType::Bool,
+        Op::If => node.args[1..].iter().all(|&arm| is_natural(arm)),
+        // It has been defined just before, if at all in this block.
+        Op::Read(scalar) => {
+            open.last().into_iter().flat_map(|block| block.steps.iter().rev().take(8)).any(
+                |defining| match defining {
+                    Step::Branch(branch) => {
+                        branch.results.iter().position(|&result| result == scalar).is_some_and(
+                            |at| branch.arms.iter().all(|arm| is_natural(arm.results[at])),
+                        )
+                    }
+                    _ => defining.as_scalar().is_some_and(|named| {
+                        named.tensor == scalar
+                            && named.reducer.is_none()
+                            && is_small_choice(program, open, named.body)
+                    }),
+                },
+            )
+        }
+        _ => false,
     }
 }

@@ -6,10 +6,12 @@
 use rustc_hash::FxHashSet;
 
 use super::blocks::Exit;
+use super::deferred::Point;
 use super::guards::Guards;
 use super::join::Ty;
 use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, error};
+use crate::ir::transform::hoist_invariants;
 use crate::ir::{Block, Expr, Flattener, IndexId, Op, Step, TensorId, is_flat};
 use crate::tensor::DType;
 
@@ -47,7 +49,7 @@ impl Stager<'_> {
     ) -> Flow<(Item, Vec<Access>)> {
         let (mut flattener, mut inner, mut point) =
             (Flattener::default(), FxHashSet::default(), Vec::new());
-        let first = self.program.tensors.next_key();
+        let (first, mut scalars) = (self.program.tensors.next_key(), Vec::new());
         for &index in indices {
             let (scalar, value) = (
                 self.program.scalar(self.program.indices[index].clone(), DType::I64),
@@ -56,6 +58,7 @@ impl Stager<'_> {
             flattener.bind(&mut self.program, scalar, value);
             self.counters.insert(scalar);
             inner.insert(scalar);
+            scalars.push(scalar);
             point.push(self.program.value_of(scalar));
         }
         let (is_outermost, count) = (self.frame().accesses.is_none(), self.access_count());
@@ -95,6 +98,7 @@ impl Stager<'_> {
             {
                 return Err(super::yields::misplaced(call.callee, &call.place).into());
             }
+            hoist_invariants(&mut self.program, &mut arm.steps, self.freedom);
             for step in std::mem::take(&mut arm.steps) {
                 if self.depends_on(&step, &inner) {
                     inner.extend(step.defined());
@@ -103,6 +107,9 @@ impl Stager<'_> {
                     hoisted.extend(step.defined());
                     self.emit(step);
                 }
+            }
+            if !indices.is_empty() {
+                self.defer(Point { indices, scalars: &scalars, place }, &[], &mut arm.steps)?;
             }
         }
         let values = flattener.block(

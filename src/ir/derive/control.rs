@@ -62,6 +62,9 @@ impl Deriver<'_> {
         }
         self.adjoints = others;
         self.adjoints.extend(start);
+        if !self.is_repeated {
+            (0..2).for_each(|side| self.hand_over(branch, side, &mut arms[side]));
+        }
         let results: Vec<_> = outer.iter().map(|&tensor| self.adjoint_slot(tensor)).collect();
         outer.iter().zip(&results).for_each(|(&tensor, &result)| self.hold(tensor, result));
         self.steps.push(Step::Branch(Branch { test: branch.test, arms, results }));

@@ -4,8 +4,10 @@ use rustc_hash::FxHashSet;
 
 use super::{Derived, Deriver, Region};
 use crate::error::{Result, error};
-use crate::ir::{Expr, Renamer, Step, TensorId};
+use crate::ir::{Expr, Renamer, Step, TensorId, each_step};
 use crate::limits::MAX_RANK;
+use crate::target::tuning::WRITTEN_OUT_SEEDS;
+use crate::tensor::Coordinates;
 use crate::world::Prim;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,17 +20,30 @@ pub(crate) enum Mode {
 
 impl Deriver<'_> {
     /// For each output in turn, its derivative in each input, which has the axes of both. Without a
-    /// mode, it goes by rows if the outputs have fewer axes than the inputs.
+    /// mode, it goes by rows if the outputs have fewer elements than the inputs, or where that is not known, fewer axes.
     pub fn jacobian(mut self, region: Region, mode: Option<Mode>) -> Result<Derived> {
         let [inward, outward] = [&region.inputs, &region.outputs]
             .map(|all| all.iter().map(|&tensor| self.rank_of(tensor)).max().unwrap_or(0));
         if inward + outward > MAX_RANK {
             return Err(error!(Limit, "a tensor has at most {MAX_RANK} axes"));
         }
-        let mode = mode.unwrap_or(if outward < inward { Mode::Reverse } else { Mode::Forward });
-        // This copy gives the shapes, and most of it is then pruned.
-        self.extents = self.extents.assuming(&region.steps);
-        self.steps = region.steps.clone();
+        let [columns, rows] = [&region.inputs, &region.outputs].map(|all| {
+            all.iter()
+                .try_fold(0usize, |count, &tensor| count.checked_add(self.known_elements(tensor)?))
+        });
+        let has_fewer_rows = rows
+            .zip(columns)
+            .map_or(outward < inward, |(rows, columns)| 2 * rows < columns || outward < inward);
+        let mode = mode.unwrap_or(if has_fewer_rows { Mode::Reverse } else { Mode::Forward });
+        // This copy gives the shapes and the errors, and most of it is then pruned. A loop that may not end would stay.
+        let is_fixed = |&tensor: &TensorId| {
+            self.shape_of(tensor).iter().all(|&extent| self.ir().as_int(extent).is_some())
+        };
+        if columns.min(rows).is_none_or(|seeds| seeds == 0) || !region.outputs.iter().all(is_fixed)
+        {
+            self.extents = self.extents.assuming(&region.steps);
+            self.steps = region.steps.clone();
+        }
         let mut blocks = Vec::new();
         for at in 0..if mode == Mode::Forward { region.inputs.len() } else { region.outputs.len() }
         {
@@ -41,6 +56,10 @@ impl Deriver<'_> {
                 .collect(),
         };
         Ok(Derived { steps: self.steps, results })
+    }
+
+    fn known_elements(&self, tensor: TensorId) -> Option<usize> {
+        self.ir().known_shape(tensor)?.into_iter().try_fold(1usize, usize::checked_mul)
     }
 
     /// The blocks of the Jacobian for the input or the output at a position.
@@ -63,7 +82,7 @@ impl Deriver<'_> {
             ));
         }
         let (spans, position, mut hoisted) = (self.spans(&shape), self.steps.len(), Vec::new());
-        let blocks = self.loops(&spans, &empty, &mut |this, point, current| {
+        let mut each = |this: &mut Self, point: &[Expr], current: &[TensorId]| {
             let seed = this.unit(seeded, point);
             let Derived { steps, results } = this.along(region, mode, at, seed)?;
             let mut varying = FxHashSet::from_iter([seed]);
@@ -84,7 +103,26 @@ impl Deriver<'_> {
                 next.push(this.update(block, &ranges, &arrange(point, &subscripts), element));
             }
             Ok(next)
-        })?;
+        };
+        // With constant seeds, the zeros fold away, and what the copies share is computed once.
+        let mut is_plain = true;
+        each_step(&region.steps, &mut |step| {
+            is_plain &= !matches!(step, Step::Loop(_) | Step::Call(_))
+        });
+        let count = self.known_elements(seeded).filter(|&count| {
+            self.freedom.optimize && (count == 1 || is_plain && count <= WRITTEN_OUT_SEEDS)
+        });
+        let blocks = match count.and(self.ir().known_shape(seeded)) {
+            Some(shape) => {
+                let (mut points, mut blocks) = (Coordinates::new(&shape), empty);
+                while let Some(point) = points.advance() {
+                    let point = Vec::from_iter(point.iter().map(|&at| self.edit().int(at as i64)));
+                    blocks = each(self, &point, &blocks)?;
+                }
+                blocks
+            }
+            None => self.loops(&spans, &empty, &mut each)?,
+        };
         self.steps.splice(position..position, hoisted.into_iter().collect::<Vec<Step>>());
         Ok(blocks)
     }

@@ -10,6 +10,7 @@
 //! - [`forward`] is the forward mode.
 //! - [`reverse`] is the reverse mode of statements and [`control`] that of blocks and calls. They
 //!   add to adjoints by [`accumulate`], and get at old values by [`residuals`] and the [`tape`].
+//! - [`shared`] computes once what the reverses of several reads have in common.
 //! - [`jacobian`] runs a mode once for each row or column.
 
 mod accumulate;
@@ -20,12 +21,14 @@ mod checkpoint;
 mod control;
 mod forward;
 mod jacobian;
+mod local;
 mod pattern;
 mod prepare;
 mod reducers;
 mod residuals;
 mod reverse;
 mod serial;
+mod shared;
 mod tape;
 
 use std::rc::Rc;
@@ -117,6 +120,8 @@ pub(crate) struct Deriver<'a> {
     extents: Extents,
     /// Each expression without the calls that have no rule.
     expanded: FxHashMap<Expr, Expr>,
+    /// The copies of a few elements that reductions go into, in place of their whole tensors.
+    parts: FxHashSet<TensorId>,
     /// A prepared copy of each recursive routine that derivatives pass through.
     copies: FxHashMap<RoutineId, Routine>,
     /// The routines that stand for those.
@@ -145,6 +150,7 @@ impl<'a> Deriver<'a> {
             steps: Vec::new(),
             extents,
             expanded: Default::default(),
+            parts: Default::default(),
             copies: Default::default(),
             derived: Default::default(),
             active: Default::default(),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Deriver, Region};
 use crate::error::{Result, error};
-use crate::ir::transform::{order_contractions, raise_loops};
+use crate::ir::transform::{hoist_invariants, order_contractions, raise_loops};
 use crate::ir::{
     Block, Call, Callee, Expr, FunctionId, Op, Operand, Renamer, Routine, RoutineId, Statement,
     Step,
@@ -23,6 +23,7 @@ impl<'a> Deriver<'a> {
     pub(super) fn prepare(&mut self, region: &mut Region, checkpoints: bool) -> Result<()> {
         // A map or a reduction needs no tape, and its derivative is vectorised.
         let freedom = self.freedom;
+        hoist_invariants(self.edit(), &mut region.steps, freedom);
         raise_loops(self.edit(), &mut region.steps, freedom, false);
         // The derivative of the cheaper order is cheaper too, unless it loses the mask of a sparse factor.
         if self.ir().inputs.iter().all(|input| !self.ir().tensors[input.0].ty.is_sparse()) {
@@ -102,10 +103,7 @@ impl<'a> Deriver<'a> {
                 self.subtract_as_sum(&mut statement)?;
                 return match self.serial_depth(&statement)? {
                     Some(depth) => self.serialise(statement, depth),
-                    None => {
-                        self.steps.push(Step::Define(statement));
-                        Ok(())
-                    }
+                    None => self.reduce_locally(statement),
                 };
             }
             Step::Call(Call { callee: Callee::Library(kind), place, .. }) => {

@@ -122,7 +122,7 @@ impl Deriver<'_> {
             identity: Some(identity[..].into()),
             associative: true,
             commutative: true,
-            picks_position: false,
+            ..FoldLaws::default()
         };
         sum.fold_mut()
             .into_iter()

@@ -88,7 +88,8 @@ impl Deriver<'_> {
             element = self.sum_to_end(statement, element)?;
         }
         let mut seed = Term::new(element, adjoint.has_gaps);
-        if statement.reducer.is_none() && self.ir().output_indices(statement).is_none() {
+        let may_overwrite = statement.reducer.is_none() && !statement.ranges.is_empty();
+        if may_overwrite && self.ir().output_indices(statement).is_none() {
             seed = seed.under(self.is_last_write(statement, adapt), true);
         }
         if let Some(weights) = weights {
@@ -111,7 +112,9 @@ impl Deriver<'_> {
             }
             self.pull_base(statement, base, adjoint, weights, adapt)?;
         }
-        for read in self.pull_back(&body, seed)? {
+        let mut reads = self.pull_back(&body, seed)?;
+        self.stash_shared(statement, &mut reads, adapt);
+        for read in reads {
             let is_certain =
                 body.certain.contains(&read.0) && self.ir().graph[read.0].op.is_checked();
             self.add_access(statement, read, is_certain, adapt)?;
@@ -179,6 +182,7 @@ impl Deriver<'_> {
         let target: Vec<_> = statement.target.iter().map(|&at| adapt(self, at)).collect();
         let points = self.statement(&statement.ranges, &target, number);
         let writers = self.emit("writer".into(), &self.shape_of(statement.tensor), points);
+        self.edit().tensors[writers].is_written_first = true;
         let writer = self.node(Op::Read(writers), &statement.target);
         self.prim(Prim::Eq, writer, number)
     }

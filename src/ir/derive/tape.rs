@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use super::Deriver;
 use crate::error::Result;
 use crate::ir::{
-    Block, Branch, Call, Callee, Expr, Op, Operand, Routine, RoutineId, Statement, Step, TensorId,
+    Block, Branch, Call, Callee, Expr, Operand, Routine, RoutineId, Statement, Step, TensorId,
     each_step,
 };
+use crate::target::tuning::SCALARISED_ELEMENTS;
 use crate::tensor::DType;
 use crate::world::Prim;
 
@@ -62,6 +63,42 @@ impl Deriver<'_> {
     pub(super) fn pop(&mut self, results: Vec<TensorId>) -> Option<Step> {
         let callee = Callee::Routine((!results.is_empty()).then(|| self.tape().pop)?);
         Some(Step::Call(Call { callee, args: Vec::new(), results, place: self.place.clone() }))
+    }
+
+    /// Takes what an arm saves for its `reverse` off the tape, and makes it results of the branch, if it is all small.
+    pub(super) fn hand_over(&mut self, branch: &mut Branch, side: usize, reverse: &mut Block) {
+        let Some(tape) = self.tape else { return };
+        let is_call = |step: &Step, routine| matches!(step, Step::Call(call) if call.callee == Callee::Routine(routine));
+        let receivers = Vec::from_iter(
+            reverse.steps.iter().filter(|step| is_call(step, tape.pop)).flat_map(Step::defined),
+        );
+        let is_small = |&tensor: &TensorId| {
+            let size = self
+                .shape_of(tensor)
+                .iter()
+                .try_fold(1i64, |size, &extent| size.checked_mul(self.ir().as_int(extent)?));
+            size.is_some_and(|size| size <= SCALARISED_ELEMENTS as i64)
+        };
+        if !receivers.iter().all(is_small) {
+            return;
+        }
+        reverse.steps.retain(|step| !is_call(step, tape.pop));
+        let arm = &mut branch.arms[side];
+        for push in Vec::from_iter(arm.steps.extract_if(.., |step| is_call(step, tape.push)))
+            .iter_mut()
+            .rev()
+        {
+            arm.results.extend(push.entering_mut().into_iter().map(|value| *value));
+        }
+        let other = &mut branch.arms[1 - side];
+        for &tensor in &receivers {
+            let (zero, shape) = (self.zero_of(tensor), self.shape_of(tensor));
+            let unused = (!shape.is_empty()).then(|| {
+                self.within(&mut other.steps, |this| this.filled("unused".into(), &shape, zero))
+            });
+            other.results.push(unused.map_or(zero, |unused| self.edit().value_of(unused)));
+        }
+        branch.results.extend(receivers);
     }
 
     /// The steps, and the routines that have been derived for them, with their stacks.
@@ -135,10 +172,11 @@ impl Deriver<'_> {
         let grown = self.block(|this| {
             let length = this.prim(Prim::Add, top, top);
             let length = this.edit().at_least_zero(length);
-            let (ranges, at) = this.axes(&[length]);
-            let zero = this.zero_of(old);
-            let element = this.node(Op::Padded(old), &[at[0], zero]);
-            let new = this.map("tape".into(), &ranges, &at, element);
+            let (ranges, at) = this.axes(&[start]);
+            let element = this.read(old, &at);
+            let used = this.statement(&ranges, &at, element);
+            let new = this.emit("tape".into(), &[length], used);
+            this.edit().tensors[new].is_written_first = true;
             Ok(this.values_of(&[new]))
         })?;
         let (same, elements) =

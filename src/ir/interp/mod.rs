@@ -18,6 +18,7 @@ use crate::ir::{
     Block, Call, Callee, Expr, IndexId, Loop, Operand, Program, RoutineId, Step, TensorId,
 };
 use crate::limits::{DEFAULT_DEPTH, with_stack};
+use crate::stress::count_steps;
 use crate::tensor::{Scalar, Tensor, View};
 
 /// Takes what a task yields, and gives what it is handed.
@@ -96,6 +97,7 @@ impl<'a> Machine<'a> {
     }
 
     fn burn(&self) -> Result<()> {
+        count_steps(1);
         self.fuel
             .set(self.fuel.get().checked_sub(1).ok_or_else(|| error!(Limit, "it runs too long"))?);
         Ok(())

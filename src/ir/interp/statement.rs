@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::fault::Fault;
 use crate::ir::{Base, Output, Range, Reducer, Statement};
 use crate::limits::MAX_EXTENT;
+use crate::stress::count_steps;
 use crate::tensor::{Scalar, Tensor, ViewMut};
 
 /// A statement in progress.
@@ -60,6 +61,7 @@ impl Machine<'_> {
         match output.base {
             Base::Fill(fill) => {
                 let fill = self.scalar(fill, &[])?;
+                count_steps(shape.iter().product());
                 result.view_mut().fill_with(|_| fill);
             }
             Base::Tensor(base) => {
@@ -82,6 +84,7 @@ impl Machine<'_> {
     }
 
     fn point(&self, run: &mut Run<'_, '_>) -> Result<()> {
+        count_steps(1);
         let mut values: Vec<_> = run
             .outputs
             .iter()

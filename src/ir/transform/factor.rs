@@ -33,9 +33,8 @@ pub(super) fn factor(
             block
                 .steps
                 .extend(split(program, statement, &extents, freedom).into_iter().map(Step::Define));
-            block.steps.extend(
-                operands(program, statement, &extents, freedom).into_iter().map(Step::Define),
-            );
+            let parts = super::products::expose(program, statement, &extents, freedom);
+            block.steps.extend(parts.into_iter().flatten().map(Step::Define));
         }
         block.steps.push(step);
     }
@@ -54,46 +53,6 @@ pub(super) fn split(
         candidates.into_iter().find_map(|inner| product.split(program, statement, inner))
     };
     std::iter::from_fn(split).flatten().collect()
-}
-
-/// Takes the computed operands out of a dense matrix product, so that each element is computed once and
-/// the library can do the product.
-fn operands(
-    program: &mut Program,
-    statement: &mut Statement,
-    extents: &Extents,
-    freedom: Freedom,
-) -> Vec<Statement> {
-    let (body, mut parts) = (program.graph[statement.body].clone(), Vec::new());
-    let is_product = statement.operator().and_then(|reducer| program.function_prim(reducer))
-        == Some(Prim::Add)
-        && program.as_prim(statement.body) == Some(Prim::Mul)
-        && (statement.target.len(), statement.ranges.len(), body.indices.len()) == (2, 3, 3)
-        && statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0))
-        && program.is_box(statement)
-        && body.args.iter().all(|&factor| program.graph[factor].indices.len() == 2);
-    if !is_product
-        || !body.dtype.is_float()
-        || !freedom.regroups(body.dtype)
-        || super::sparse::may_be_sparse(program)
-        || !extents.is_harmless(program, statement, statement.body)
-    {
-        return parts;
-    }
-    let operand = |&factor: &Expr| {
-        if matches!(program.graph[factor].op, Op::Read(_)) {
-            return factor;
-        }
-        let axes = program.natural_axes(statement, factor);
-        let ranges = axes.iter().map(|&index| statement.range(index)).collect();
-        let part = program.define("operand".into(), &axes, ranges, None, factor);
-        let read = program.add(Op::Read(part.tensor), &part.target, &statement.place);
-        parts.push(part);
-        read
-    };
-    let factors: Args = body.args.iter().map(operand).collect();
-    statement.body = program.with_args(statement.body, &factors);
-    parts
 }
 
 /// Whether a factor is sparse, and makes the product vanish where it stores nothing.

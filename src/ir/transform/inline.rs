@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{Freedom, map_roots};
 use crate::error::{Place, Result};
 use crate::ir::{Args, Expr, FunctionId, Op, Program, Step};
-use crate::world::Prim;
+use crate::tensor::{DType, Scalar};
+use crate::world::{Prim, Simpler};
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let mut inliner = Inliner {
@@ -68,6 +69,8 @@ impl Inliner {
                 (Op::Call(function), _) => self.call(program, function, args, &place)?,
                 (op, _) => self
                     .small_power(program, op, &args)
+                    .or_else(|| exact_reciprocal(program, op, &args))
+                    .or_else(|| decided(program, op, &args))
                     .or_else(|| self.narrow_choice(program, op, &args, &place))
                     .unwrap_or_else(|| program.fold(op, &args, &place)),
             };
@@ -140,4 +143,26 @@ impl Inliner {
             _ => program.prim(Prim::Mul, &[square, square]),
         })
     }
+}
+
+/// A division by a power of two as a multiplication, which gives the same to the last bit.
+fn exact_reciprocal(program: &mut Program, op: Op, args: &[Expr]) -> Option<Expr> {
+    let (Op::Prim(Prim::Div), &[dividend, divisor]) = (op, args) else { return None };
+    let divisor = program.as_const(divisor).filter(|divisor| divisor.dtype().is_float())?;
+    let is_power =
+        divisor.to_f64().to_bits() << 12 == 0 && (1e-30..1e30).contains(&divisor.to_f64().abs());
+    let factor = is_power
+        .then(|| program.constant(Scalar::from_float(divisor.dtype(), 1.0 / divisor.to_f64())))?;
+    Some(program.prim(Prim::Mul, &[dividend, factor]))
+}
+
+/// An operation on truths of which a constant says all.
+fn decided(program: &mut Program, op: Op, args: &[Expr]) -> Option<Expr> {
+    let (Op::Prim(prim @ (Prim::And | Prim::Or)), &[a, b]) = (op, args) else { return None };
+    let Simpler::Operand(at) = prim.simplify([a, b].map(|arg| program.as_const(arg)), a == b)?
+    else {
+        return None;
+    };
+    let other = &program.graph[args[1 - at]];
+    (other.dtype == DType::Bool && !other.can_fail && !other.reads).then_some(args[at])
 }

@@ -1,18 +1,31 @@
 //! Transforms from IR to IR. [`transform`] is the whole list.
 
+mod bands;
 mod cancel;
 mod factor;
 mod fuse;
+mod hoist;
 mod inline;
+mod interchange;
+mod join;
+mod known;
 mod merge;
 mod pack;
+mod products;
 mod prune;
 mod raise;
+mod recompute;
 mod regroup;
+mod reindex;
 mod scalarise;
+mod select;
 mod sparse;
+mod subtract;
+mod unroll;
 
+pub(crate) use hoist::hoist_invariants;
 pub(crate) use raise::raise_loops;
+pub(crate) use sparse::may_be_sparse;
 
 use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Fold, Identity, Program, Reducer, Statement, Step, verify};
@@ -42,6 +55,18 @@ pub enum Transform {
     Tile,
     /// Takes the small tensors of loops apart into scalars.
     Scalarise,
+    /// Moves the costly steps that a loop does not change ahead of it.
+    Hoist,
+    /// Puts in the extents that are known, and makes subscripts with `/` and `%` linear.
+    Reindex,
+    /// Writes short reductions out.
+    Unroll,
+    /// Turns a loop's cheap branches into choices between values.
+    Select,
+    /// Makes one pass of reductions that read the same operands.
+    Join,
+    /// Swaps a loop with the index of its statements, so that it runs along memory.
+    Interchange,
 }
 
 /// What the compiler may do to a program.
@@ -109,16 +134,27 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
     type Pass = fn(&mut Program, Freedom) -> Result<()>;
     const PASSES: &[(Pass, Option<Transform>)] = &[
         (prune::run, Some(Transform::Prune)),
+        (known::run, Some(Transform::Reindex)),
+        (reindex::simplify, Some(Transform::Reindex)),
+        (hoist::run, Some(Transform::Hoist)),
         (raise::run, Some(Transform::Raise)),
         (scalarise::run, Some(Transform::Scalarise)),
         (cancel::run, Some(Transform::Cancel)),
         (regroup::run, Some(Transform::Regroup)),
+        (subtract::run, Some(Transform::Regroup)),
         (factor::run, Some(Transform::Factor)),
         (inline::run, None),
+        (select::run, Some(Transform::Select)),
+        (unroll::run, Some(Transform::Unroll)),
         (merge::run, Some(Transform::Merge)),
         (prune::run, Some(Transform::Prune)),
         (fuse::run, Some(Transform::Fuse)),
         (prune::run, Some(Transform::Prune)),
+        (recompute::run, Some(Transform::Fuse)),
+        (reindex::split, Some(Transform::Reindex)),
+        (join::run, Some(Transform::Join)),
+        (bands::run, Some(Transform::Join)),
+        (interchange::run, Some(Transform::Interchange)),
         (sparse::run, None),
         (prune::run, Some(Transform::Prune)),
         (pack::run, Some(Transform::Pack)),

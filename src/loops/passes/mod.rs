@@ -1,6 +1,8 @@
 //! Passes from loop IR to loop IR. [`run`] is the whole list.
 
 mod copy;
+#[cfg(test)]
+mod count;
 mod divide;
 mod expand;
 mod forward;
@@ -35,6 +37,8 @@ pub(crate) fn run(module: &mut Module, target: &Target) -> Result<()> {
         (divide::run, Phase::Marked),
         (expand::run, Phase::Expanded),
         (prune::run, Phase::Expanded),
+        #[cfg(test)]
+        (count::run, Phase::Expanded),
     ];
     for &(pass, phase) in PASSES {
         let mut room = module.size_limit;

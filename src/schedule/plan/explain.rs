@@ -32,13 +32,18 @@ impl Schedule {
         }
     }
 
-    /// The loops, and then each tensor that has memory. All others are inlined.
+    /// The loops, each tensor that has memory, and the costs that the user may be able to avoid.
     pub fn explain(&self) -> String {
         let mut text = format!("loops:\n{self}\ntensors in memory:\n");
         self.routines
             .iter()
             .for_each(|routine| self.explain_actions(&routine.1.actions, &mut text));
         self.explain_actions(&self.actions, &mut text);
+        let costs = self.avoidable_costs();
+        if !costs.is_empty() {
+            let _ =
+                writeln!(text, "\ncosts that another text may avoid:\n  {}", costs.join("\n  "));
+        }
         text
     }
 }

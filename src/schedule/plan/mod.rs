@@ -2,6 +2,7 @@
 //!
 //! Actions run in order, and each one ends with a barrier.
 
+mod advice;
 mod explain;
 mod nest;
 mod print;

@@ -1,6 +1,6 @@
 //! The choices for one statement: the order and the kinds of its loops, and how its subscripts are kept in range.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Collection, Traversal, Writes};
@@ -27,6 +27,8 @@ pub(crate) struct Nest {
     pub traversal: Option<Traversal>,
     /// How each axis of each read is kept in range.
     pub bounds: FxHashMap<Expr, Bounds>,
+    /// What is evaluated at every point.
+    pub certain: FxHashSet<Expr>,
     /// Whether it must not run if a range is empty, since what it touches is in range only if none is.
     pub needs_points: bool,
     /// The index whose range threads may share out. For scalars, each chunk gives partial
@@ -35,13 +37,13 @@ pub(crate) struct Nest {
     /// Whether each chunk but the first reduces into a copy of the target of its own, which starts
     /// as the identity. The copies are combined into the target in order.
     pub has_copies: bool,
-    /// Whether each access is at all the indices, the innermost adjacent, so that the loops can run as one
-    /// where the strides leave no gaps.
-    pub is_flat: bool,
+    /// How many loops just outside the vector loop can run as one with it, where the strides leave no gaps. Each
+    /// access has all of their indices or none.
+    pub flat: usize,
     /// Set if the library's matrix product can stand in for the loops.
     pub product: Option<MatrixProduct>,
-    /// Whether its reducer is an operator, and no fold.
-    pub has_operator: bool,
+    /// Whether each result is reduced by an operator, apart from any others.
+    pub has_operators: bool,
     /// Roughly the instructions for one point.
     pub cost: u32,
     pub place: Place,

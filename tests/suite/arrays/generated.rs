@@ -80,8 +80,24 @@ pub fn check(jit: &Jit, seed: u64) {
         arrays.iter().all(|array| extents(array).is_some_and(|shape| !shape.contains(&0)));
     if is_filled || jit.compile((), last).unwrap().interpret((), &mut Tensor::default()).is_ok() {
         let expected = checked(jit, last, Match::Exact, &|| format!("seed {seed}")).unwrap();
-        for transform in [Prune, Raise, Cancel, Regroup, Factor, Merge, Fuse, Pack, Tile, Scalarise]
-        {
+        for transform in [
+            Prune,
+            Raise,
+            Cancel,
+            Regroup,
+            Factor,
+            Merge,
+            Fuse,
+            Pack,
+            Tile,
+            Scalarise,
+            Hoist,
+            Reindex,
+            Unroll,
+            Select,
+            Join,
+            Interchange,
+        ] {
             let actual =
                 jit.freeze_with(last, &redpoll::Options::new().without(transform)).unwrap();
             assert_matches(&actual.view(), &expected.view(), Match::Exact, &|| {

@@ -73,6 +73,16 @@ fn reductions() {
 }
 
 #[test]
+fn reductions_into_a_few_elements() {
+    check(&[
+        "B = A; for k in 0..len(x) { B[p[k], c] max= x[k] * y[c] for c in 0..3 }; s += B[i,j] * B[i,j]",
+        "t = y; for k in 0..len(x) { t[p[j]] min= x[k] * a + j for j in k..k + 4 }; s += t[i] * t[i]",
+        "B = A; for k in 1..len(x) { B[k,c] logaddexp= B[k-1,d] * x[c] for c in 1..3, d in 0..3 }; s += B[i,j]",
+        "t = y; for k in 0..len(x) + 1 { t[k] logaddexp= x[j] * a for j in k..len(x) }; s += t[i] * t[i]",
+    ]);
+}
+
+#[test]
 fn branches_and_loops() {
     check(&[
         "if a > 0 { t = x * a } else { t = sin(y) * x }; s += t[i] * t[i]",

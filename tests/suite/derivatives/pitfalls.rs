@@ -68,6 +68,8 @@ fn the_weights_of_ties_sum_to_one() {
     assert_gradient("let mut m = 2 * x[0]; m max= x[i]; m", &[1.0, 2.0], &[1.0, 0.5]);
     assert_gradient("let (m, _) argmax= (x[i], i); m", &[2.0, 2.0], &[1.0, 0.0]);
     assert_gradient("let m max= x[i]; m", &[], &[]);
+    let scatter = "let mut t = x; t[j / 4] max= x[j] for j in 1..4; t[0]";
+    assert_gradient(scatter, &[2.0; 4], &[0.25; 4]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ pub(crate) enum Op {
     /// `Add Sub Mul Div Rem And Or Xor Shl Shr Eq Ne Lt Le Sqrt Floor Ceil Trunc Round`, with limits:
     /// - bit operations also take floats
     /// - integer `Div` and `Rem` are scalar, and must not overflow or divide by zero
-    /// - a shift's count is less than the width, and for a vector is a scalar constant
+    /// - a shift's count is less than the width, and for Cranelift's vectors is a scalar constant
     /// - integer vectors have only `Eq` and signed `Lt`, no 64-bit `Mul` and no signed 64-bit `Shr`
     Prim(Prim),
     /// `if a < b { a } else { b }`, for floats and 32-bit vectors.

@@ -110,7 +110,13 @@ impl Translator<'_> {
             Prim::Log1p => self.log1p(a),
             Prim::Sin | Prim::Cos => self.sine(prim, a),
             Prim::Tanh => self.tanh(a),
+            Prim::Erf => self.erf(a),
             Prim::Pow => self.pow(a, b),
+            _ if prim.computes_in_f64() => {
+                let [x, y] = [a, b].map(|value| self.b.convert(value, DType::F64));
+                let result = self.wide_function(prim, x, y);
+                self.b.convert(result, dtype)
+            }
             _ if prim == Prim::Rem || is_rounding && !self.b.unit().rounding => {
                 self.native(&Native::from_prim(prim, dtype), args, &Place::Unknown)
             }
@@ -175,9 +181,9 @@ impl Translator<'_> {
         let (wide, last) =
             (self.b.bitcast(count, unsigned), self.b.bits(value, (dtype.bits() - 1).into()));
         let limit = self.b.bitcast(last, unsigned);
-        let fits = self.b.le(wide, limit);
+        let fits = self.compare(Prim::Le, wide, limit);
         let count = self.b.select(fits, count, last);
-        if prim == Prim::Shr && dtype == DType::I64 && self.b.ty(value).is_vector() {
+        if prim == Prim::Shr && dtype == DType::I64 && self.b.lanes(&[value, count]) > 1 {
             // Vectors have no such shift. A negative value is complemented around a logical one.
             let [zero, ones] = [0, -1].map(|value| self.b.word(value));
             let negative = self.b.lt(value, zero);

@@ -29,7 +29,7 @@ pub(super) struct Format {
     sin: &'static [f64],
     /// π in parts, and the largest argument that they reduce accurately: without a fused
     /// multiply-add, which needs parts short enough to multiply exactly, and with one.
-    pi: [(&'static [f64], f64); 2],
+    pub pi: [(&'static [f64], f64); 2],
 }
 
 const SINGLE: Format = Format {
@@ -154,10 +154,15 @@ impl Translator<'_> {
         sum.expect("a polynomial has coefficients")
     }
 
-    /// `min(x, limit)` or `max(x, limit)`, keeping NaN.
-    fn clamp(&mut self, op: Op, x: Value, limit: f64) -> Value {
+    /// `min(x, limit)`, keeping NaN.
+    pub(super) fn at_most(&mut self, x: Value, limit: f64) -> Value {
         let limit = self.b.float(x, limit);
-        self.b.lanewise(op, self.b.ty(x).dtype, &[limit, x])
+        self.b.lanewise(Op::Lesser, self.b.ty(x).dtype, &[limit, x])
+    }
+
+    pub(super) fn at_least(&mut self, x: Value, limit: f64) -> Value {
+        let limit = self.b.float(x, limit);
+        self.b.lanewise(Op::Greater, self.b.ty(x).dtype, &[limit, x])
     }
 
     /// The float whose exponent field is the low bits of `bits`.
@@ -190,8 +195,8 @@ impl Translator<'_> {
     /// `exp(x + low)`, where `low` is at most a rounding error of `x`.
     pub(super) fn exp(&mut self, x: Value, low: Option<Value>) -> Value {
         let limit = self.format(x).exp_limit;
-        let x = self.clamp(Op::Lesser, x, limit);
-        let x = self.clamp(Op::Greater, x, -limit);
+        let x = self.at_most(x, limit);
+        let x = self.at_least(x, -limit);
         let Reduced { exponent, expm1 } = self.reduce_exp(x, low);
         // Scaling in two steps reaches the subnormals and overflows, each with one rounding.
         let half = self.b.shift(Prim::Shr, exponent, 1);
@@ -201,15 +206,38 @@ impl Translator<'_> {
         self.b.mul(scaled, second)
     }
 
+    /// `2^(n - halvings)` and `exp(r) - 1`, where the first is a normal number.
+    fn scaled_parts(&mut self, x: Value, halvings: u64) -> [Value; 2] {
+        let Reduced { exponent, expm1 } = self.reduce_exp(x, None);
+        let bias = self.b.bits(exponent, self.format(x).bias + halvings);
+        let exponent = self.b.sub(exponent, bias);
+        [self.power_of_two(exponent, x), expm1]
+    }
+
+    /// `exp`, where the result is far from overflow and underflow.
+    pub(super) fn moderate_exp(&mut self, x: Value) -> Value {
+        let [scale, expm1] = self.scaled_parts(x, 0);
+        self.b.mul_add(scale, expm1, scale)
+    }
+
+    /// Half of the result is computed first, since the scale alone may overflow.
+    pub(super) fn expm1(&mut self, x: Value) -> Value {
+        let clamped = self.at_most(x, 710.0);
+        let clamped = self.at_least(clamped, -40.0);
+        let [scale, expm1] = self.scaled_parts(clamped, 1);
+        let excess = self.with_constant(Prim::Sub, scale, 0.5);
+        let (half, magnitude) = (self.b.mul_add(scale, expm1, excess), self.magnitude(x));
+        let (result, is_tiny) =
+            (self.b.add(half, half), self.with_constant(Prim::Lt, magnitude, 1e-100));
+        self.b.select(is_tiny, x, result)
+    }
+
     /// `tanh |x| = e / (e + 2)`, where `e = exp(2 |x|) - 1`
     pub(super) fn tanh(&mut self, x: Value) -> Value {
         let magnitude = self.magnitude(x);
-        let magnitude = self.clamp(Op::Lesser, magnitude, 20.0);
+        let magnitude = self.at_most(magnitude, 20.0);
         let twice = self.b.add(magnitude, magnitude);
-        let Reduced { exponent, expm1 } = self.reduce_exp(twice, None);
-        let bias = self.b.bits(exponent, self.format(x).bias);
-        let exponent = self.b.sub(exponent, bias);
-        let scale = self.power_of_two(exponent, x);
+        let [scale, expm1] = self.scaled_parts(twice, 0);
         let excess = self.with_constant(Prim::Sub, scale, 1.0);
         let e = self.b.mul_add(scale, expm1, excess);
         let denominator = self.with_constant(Prim::Add, e, 2.0);
@@ -253,6 +281,12 @@ impl Translator<'_> {
     }
 
     pub(super) fn log(&mut self, x: Value) -> Value {
+        let parts = self.log_parts(x);
+        self.log_of_parts(parts)
+    }
+
+    /// Like [`Self::split_exponent`], for any `x`. Where the logarithm is not finite, it is `e`.
+    pub(super) fn log_parts(&mut self, x: Value) -> [Value; 2] {
         let format = self.format(x);
         // One more in the exponent's field takes all but the positive normal numbers below a field of 2.
         let bits =
@@ -270,8 +304,7 @@ impl Translator<'_> {
             true => this.log_specials(x).into(),
             false => vec![x, this.b.float(x, format.excess())],
         });
-        let parts = self.split_less(parts[0], parts[1]);
-        self.log_of_parts(parts)
+        self.split_less(parts[0], parts[1])
     }
 
     /// The operands of [`Self::split_less`] for any `x`. Where the logarithm is not finite, neither is the excess.
@@ -349,7 +382,7 @@ impl Translator<'_> {
 
     /// Like [`Self::polynomial`], but the leading term comes last, which rounds less where the
     /// argument is not small.
-    fn horner(&mut self, x: Value, coefficients: &[f64]) -> Value {
+    pub(super) fn horner(&mut self, x: Value, coefficients: &[f64]) -> Value {
         let (rest, first) =
             (self.polynomial(x, &coefficients[1..]), self.b.float(x, coefficients[0]));
         self.b.mul_add(rest, x, first)

@@ -3,13 +3,16 @@
 //! It spells out what the loop IR leaves abstract: the exact meaning of each primitive, how a failure is
 //! reported, and how functions call each other and the host. Each launch becomes a function of its own.
 
+mod angles;
 mod arithmetic;
 mod calls;
 mod cast;
 mod control;
+mod elementary;
 mod functions;
 mod maths;
 mod pow;
+mod special;
 
 use std::fmt;
 

@@ -29,6 +29,11 @@ type Pair = [Value; 2];
 impl Translator<'_> {
     pub(super) fn pow(&mut self, base: Value, exponent: Value) -> Value {
         let dtype = self.b.ty(base).dtype;
+        if let Some(halves) = self.b.function.constant(exponent).and_then(Prim::halves) {
+            let x = self.b.convert(base, DType::F64);
+            let power = self.short_power(x, halves, dtype);
+            return self.b.convert(power, dtype);
+        }
         let [x, y] = [base, exponent].map(|value| self.b.convert(value, DType::F64));
         let magnitude = self.magnitude(x);
         let parts = self.split_exponent(magnitude);
@@ -71,8 +76,47 @@ impl Translator<'_> {
         self.b.convert(result, dtype)
     }
 
+    /// `x` to the power of so many halves, by multiplications and a root. More than four roundings would
+    /// be too many for a result in `f64`, which then goes through pairs.
+    fn short_power(&mut self, x: Value, halves: i32, dtype: DType) -> Value {
+        let (a, zero, one) = (self.magnitude(x), self.b.float(x, 0.0), self.b.float(x, 1.0));
+        let (whole, has_root) = (halves.unsigned_abs() / 2, halves % 2 != 0);
+        let is_plain =
+            dtype == DType::F32 || whole + 2 * u32::from(has_root) + u32::from(halves < 0) <= 5;
+        let times = |this: &mut Self, a: Pair, b: Pair| {
+            if is_plain { [this.b.mul(a[0], b[0]), zero] } else { this.pair_product(a, b) }
+        };
+        let mut pair = [a, zero];
+        for bit in (0..whole.max(1).ilog2()).rev() {
+            pair = times(self, pair, pair);
+            if whole >> bit & 1 == 1 {
+                pair = times(self, pair, [a, zero]);
+            }
+        }
+        let mut power = if is_plain { pair[0] } else { self.b.add(pair[0], pair[1]) };
+        if has_root {
+            // The root of -0 is -0.
+            let root = self.b.prim(Prim::Sqrt, &[x]);
+            let root = self.magnitude(root);
+            power = if whole == 0 { root } else { self.b.mul(power, root) };
+        }
+        if halves < 0 {
+            power = self.b.div(one, power);
+        }
+        if !has_root && whole % 2 == 1 {
+            let sign = self.sign_of(x);
+            power = self.b.or(power, sign);
+        }
+        let (is_rare, exponent) = (
+            self.is_extreme(a, 2f64.powi(-1800 / halves.abs().max(2))),
+            self.b.float(x, f64::from(halves) / 2.0),
+        );
+        let exponent = self.b.splat(exponent, self.b.ty(x).lanes);
+        self.rarely_exact(Prim::Pow, &[x, exponent], is_rare, power)
+    }
+
     /// `e ln 2 + log(1 + f)` to about 64 bits, as `e ln 2 + 2s + 2s³/3 + s⁵ tail(s²)`.
-    fn precise_log(&mut self, [e, f]: Pair) -> Pair {
+    pub(super) fn precise_log(&mut self, [e, f]: Pair) -> Pair {
         let two = self.b.float(f, 2.0);
         let denominator = self.exact_sum(two, f);
         let quotient = self.b.div(f, denominator[0]);
@@ -104,13 +148,22 @@ impl Translator<'_> {
         [sum, self.b.sub(b, taken)]
     }
 
+    /// `a + b` and its error, whichever is greater.
+    pub(super) fn unordered_sum(&mut self, a: Value, b: Value) -> Pair {
+        let sum = self.b.add(a, b);
+        let of_b = self.b.sub(sum, a);
+        let of_a = self.b.sub(sum, of_b);
+        let lost = [self.b.sub(a, of_a), self.b.sub(b, of_b)];
+        [sum, self.b.add(lost[0], lost[1])]
+    }
+
     fn pair_sum(&mut self, a: Pair, b: Pair) -> Pair {
         let ([sum, error], low) = (self.exact_sum(a[0], b[0]), self.b.add(a[1], b[1]));
         [sum, self.b.add(error, low)]
     }
 
     /// `a × b` and its error.
-    fn exact_product(&mut self, a: Value, b: Value) -> Pair {
+    pub(super) fn exact_product(&mut self, a: Value, b: Value) -> Pair {
         let product = self.b.mul(a, b);
         let negated = self.negate(product);
         if self.b.unit().fma {
@@ -126,7 +179,7 @@ impl Translator<'_> {
         [product, terms.into_iter().fold(negated, |error, (a, b)| self.b.mul_add(a, b, error))]
     }
 
-    fn pair_product(&mut self, a: Pair, b: Pair) -> Pair {
+    pub(super) fn pair_product(&mut self, a: Pair, b: Pair) -> Pair {
         let [product, error] = self.exact_product(a[0], b[0]);
         let error = self.b.mul_add(a[0], b[1], error);
         [product, self.b.mul_add(a[1], b[0], error)]

@@ -2,6 +2,7 @@
 //! comparison goes straight into the flags or a mask, and a load becomes an operand in memory.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 
 use super::liveness::Class;
 use crate::backend::cpu::machine::{Access, Block, Function, Inst, Op, Value};
@@ -10,19 +11,23 @@ use crate::world::Prim;
 #[derive(Clone, Copy)]
 pub(super) enum Fused {
     Comparison(Prim, [Value; 2]),
+    /// What two integers have in common, compared with 0 by `Eq` or `Ne`.
+    CommonBits(Prim, [Value; 2]),
     Load(Access, [Value; 2]),
 }
 
 impl Fused {
     pub fn operands(self) -> [Value; 2] {
-        let (Fused::Comparison(_, operands) | Fused::Load(_, operands)) = self;
+        let (Fused::Comparison(_, operands)
+        | Fused::CommonBits(_, operands)
+        | Fused::Load(_, operands)) = self;
         operands
     }
 }
 
 pub(super) fn fuse(function: &Function) -> SecondaryMap<Value, Option<Fused>> {
-    let (fused, stretches) = Default::default();
-    let mut finder = Finder { function, fused, stretches, stretch: 0 };
+    let (fused, stretches, masked) = Default::default();
+    let mut finder = Finder { function, masked, fused, stretches, stretch: 0 };
     finder.block(&function.body);
     finder.fused
 }
@@ -34,6 +39,8 @@ struct Finder<'a> {
     /// nothing that writes memory.
     stretches: SecondaryMap<Value, usize>,
     stretch: usize,
+    /// The operands of each `&` of scalar integers.
+    masked: FxHashMap<Value, [Value; 2]>,
 }
 
 impl Finder<'_> {
@@ -53,10 +60,20 @@ impl Finder<'_> {
     fn tests(&mut self, test: Value, selected: Option<Value>) {
         let dtype = |value| self.function.ty(value).dtype;
         let mask = selected.map(dtype).filter(|dtype| dtype.is_float());
-        let fits = |fused| matches!(fused, Fused::Comparison(_, [operand, _]) if mask.is_none_or(|mask| mask == dtype(operand)));
+        let fits = |fused| matches!(fused, Fused::Comparison(_, [operand, _]) | Fused::CommonBits(_, [operand, _]) if mask.is_none_or(|mask| mask == dtype(operand)));
         if !self.candidate(test).is_some_and(fits) {
             self.needs([test]);
         }
+    }
+
+    /// Being equal to a mask of one bit is being unequal to 0.
+    fn common_bits(&self, prim: Prim, masked: Value, other: Value) -> Option<Fused> {
+        let (operands, other) = (*self.masked.get(&masked)?, self.function.integer(other)?);
+        let is_bit = other.count_ones() == 1 && self.function.integer(operands[1]) == Some(other);
+        (other == 0 || is_bit).then_some(Fused::CommonBits(
+            if (prim == Prim::Eq) == is_bit { Prim::Ne } else { Prim::Eq },
+            operands,
+        ))
     }
 
     fn operation(&mut self, value: Value, op: Op, args: &[Value]) {
@@ -82,6 +99,15 @@ impl Finder<'_> {
         }
         self.needs((0..args.len()).filter(|&at| Some(at) != loaded).map(|at| args[at]));
         let fused = match (op, args) {
+            (Op::Prim(Prim::And), &[a, b]) if ty.dtype.is_integer() && !ty.is_vector() => {
+                self.masked.insert(value, [a, b]);
+                return;
+            }
+            (Op::Prim(prim @ (Prim::Eq | Prim::Ne)), &[a, b])
+                if let Some(fused) = self.common_bits(prim, a, b) =>
+            {
+                fused
+            }
             (Op::Prim(prim), &[a, b]) if prim.is_comparison() && !ty.is_vector() => {
                 Fused::Comparison(prim, [a, b])
             }

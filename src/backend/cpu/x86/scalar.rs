@@ -125,6 +125,15 @@ impl Emitter<'_> {
                 self.compare(a, b);
                 return Condition::of(prim, is_signed);
             }
+            Some(Fused::CommonBits(prim, [a, b])) => {
+                let (code, a, b) = (
+                    self.sized([Test_rm32_r32, Test_rm64_r64], a),
+                    self.in_register(a, RAX),
+                    self.in_register(b, RDX),
+                );
+                self.asm.op(code, &[a.into(), b.into()]);
+                return Condition::of(prim, false);
+            }
             // A NaN sets the carry flag, so the test is whether `b` is above `a`.
             Some(Fused::Comparison(prim @ (Prim::Lt | Prim::Le), [a, b])) => {
                 let (code, b) = (

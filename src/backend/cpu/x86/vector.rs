@@ -332,6 +332,16 @@ impl Emitter<'_> {
                 self.sized([VEX_Vpsubd_ymm_ymm_ymmm256, VEX_Vpsubq_ymm_ymm_ymmm256], a)
             }
             (Prim::Mul, false) => VEX_Vpmulld_ymm_ymm_ymmm256,
+            (Prim::Shl | Prim::Shr, _) if self.function.integer(args[1]).is_none() => {
+                let code = match prim {
+                    Prim::Shl => {
+                        self.sized([VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256], a)
+                    }
+                    _ if ty.dtype.is_signed() => VEX_Vpsravd_ymm_ymm_ymmm256,
+                    _ => self.sized([VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256], a),
+                };
+                return self.binary(code, to, [a, args[1]], false);
+            }
             (Prim::Shl, _) => self.sized([VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8], a),
             (Prim::Shr, _) if ty.dtype.is_signed() => VEX_Vpsrad_ymm_ymm_imm8,
             (Prim::Shr, _) => self.sized([VEX_Vpsrld_ymm_ymm_imm8, VEX_Vpsrlq_ymm_ymm_imm8], a),

@@ -15,11 +15,12 @@ use crate::front::syntax::{
 };
 use crate::front::trace::Kind;
 
-/// The arrays that the part of `root`'s graph which depends on `x` takes from the rest. Numbers are
+/// The `points`, and the arrays that the part of `root`'s graph which depends on them takes from the rest. Numbers are
 /// left in it, so that they stay literals.
-fn bounds<'a>(root: &'a Arc<Node>, x: &'a Arc<Node>) -> Result<Vec<&'a Arc<Node>>> {
-    let mut depends = FxHashMap::from_iter([(Arc::as_ptr(x), true)]);
-    let (mut pending, mut bounds, mut seen) = (vec![(root, 0)], vec![x], FxHashSet::default());
+fn bounds<'a>(root: &'a Arc<Node>, points: &[&'a Arc<Node>]) -> Result<Vec<&'a Arc<Node>>> {
+    let mut depends = FxHashMap::from_iter(points.iter().map(|x| (Arc::as_ptr(x), true)));
+    let (mut pending, mut bounds, mut seen) =
+        (vec![(root, 0)], points.to_vec(), FxHashSet::default());
     while let Some((node, next)) = pending.pop() {
         if let Origin::Traced(_) = node.origin {
             return Err(error!(
@@ -47,22 +48,25 @@ fn bounds<'a>(root: &'a Arc<Node>, x: &'a Arc<Node>) -> Result<Vec<&'a Arc<Node>
     Ok(bounds)
 }
 
-/// The node for `body`, which is in terms of the function `f`, the point `x` and any seed `v`.
-fn derived(
+/// The node for `body`, which is in terms of the function `f`, the point `x` and any seed `v`. Several points make a tuple.
+pub(super) fn derived(
     name: &str,
     body: &str,
-    [root, x]: [&Arc<Node>; 2],
+    root: &Arc<Node>,
+    points: &[&Arc<Node>],
     seed: Option<&Arc<Node>>,
     shape: Shape,
     place: Place,
 ) -> Result<Arc<Node>> {
-    let mut operands = bounds(root, x)?;
-    let (function, identity) = closure(root, &operands)?;
+    let mut operands = bounds(root, points)?;
+    let (function, identity) = closure(root, &operands, points.len())?;
     operands.extend(seed);
     let local = |at| Local { name: "array".into(), slot: Slot(at), place: place.clone() };
     let term = |kind| Term { kind, place: place.clone() };
     let text = format!("|f, x{}| {body}", if seed.is_some() { ", v" } else { "" });
-    let args = [term(TermKind::Closure(Arc::new(function))), local(0).term()];
+    let mut parts = Vec::from_iter((0..points.len()).map(|at| local(at).term()));
+    let point = if points.len() == 1 { parts.remove(0) } else { term(TermKind::Tuple(parts)) };
+    let args = [term(TermKind::Closure(Arc::new(function))), point];
     let args = args.into_iter().chain(seed.map(|_| local(operands.len() - 1).term())).collect();
     let callee = term(TermKind::Unit(Arc::new(parse_generated(&text, &place)?)));
     let params =
@@ -73,8 +77,10 @@ fn derived(
     let entry = Arc::new(FnDef { slots: operands.len(), ..entry });
     let unit =
         Unit { entry, functions: Vec::new(), identity: format!("{text}({identity})").into() };
-    let (origin, operands) =
-        (Origin::Derived(name.into(), Arc::new(unit)), operands.into_iter().cloned().collect());
+    let (origin, operands) = (
+        Origin::Derived(name.into(), Arc::new(unit), (name == "grad").then(|| root.clone())),
+        operands.into_iter().cloned().collect(),
+    );
     Ok(Node { origin, operands, shape: Some(shape), place }.made())
 }
 
@@ -94,7 +100,7 @@ impl<T: Kind> Array<T> {
         let node = || {
             seed.map_or(Ok(()), |seed| seed.check())?;
             let shape = shape(self.0.shape()?.to_vec(), x.0.shape()?.to_vec())?;
-            derived(name, body, [&self.0, &x.0], seed, shape, place)
+            derived(name, body, &self.0, &[&x.0], seed, shape, place)
         };
         match node() {
             Ok(node) => Array::of(node),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::gradients::joint_gradients;
 use super::node::{Node, Origin};
 use super::{Array, Extent};
 use crate::error::{Place, Result, error};
@@ -133,7 +134,7 @@ impl Lowering {
             }
             Origin::Marked(mark) => Key::Other(format!("{mark:?}").into(), operands.clone()),
             Origin::Apply(_, text) => Key::Other(text.clone(), operands.clone()),
-            Origin::Derived(_, unit) => Key::Other(unit.identity.clone(), operands.clone()),
+            Origin::Derived(_, unit, _) => Key::Other(unit.identity.clone(), operands.clone()),
         };
         if let Some(&number) = self.distinct.get(&key) {
             return Ok(number);
@@ -165,7 +166,7 @@ impl Lowering {
                 let _ = write!(self.structure, "{number}");
                 self.call(function, &operands, tape)
             }
-            (Origin::Derived(_, unit), _) => {
+            (Origin::Derived(_, unit, _), _) => {
                 let _ = write!(self.structure, "{}", unit.identity);
                 let _ = write!(self.places, "{:?}", node.place);
                 self.call(unit.clone(), &operands, tape)
@@ -225,8 +226,8 @@ pub(super) fn lower(node: &Node, tape: &mut Tape) -> Handle {
 }
 
 /// The part of a graph between `root` and `bounds`, as a closure and the identity of that. It takes the
-/// first of the bounds, and captures each other one from the slot of its position.
-pub(super) fn closure(root: &Node, bounds: &[&Arc<Node>]) -> Result<(FnDef, String)> {
+/// first `count` of the bounds, as a tuple if there are several, and captures each other one from the slot of its position.
+pub(super) fn closure(root: &Node, bounds: &[&Arc<Node>], count: usize) -> Result<(FnDef, String)> {
     let (mut tape, mut lowering, mut locals) = (Tape::new(), Lowering::default(), Vec::new());
     tape.place = root.place.clone();
     for &node in bounds {
@@ -241,10 +242,15 @@ pub(super) fn closure(root: &Node, bounds: &[&Arc<Node>]) -> Result<(FnDef, Stri
     let (name, place) = ("array".into(), root.place.clone());
     let body = Term { kind: TermKind::Block(Block { value, ..block }), place: place.clone() };
     let captures =
-        locals.iter().enumerate().skip(1).map(|(at, local)| [Slot(at), local.slot]).collect();
-    let params = vec![(Pattern::Name(locals.swap_remove(0), Mutability::Fixed), Type::Any)];
+        locals.iter().enumerate().skip(count).map(|(at, local)| [Slot(at), local.slot]).collect();
+    let mut points =
+        Vec::from_iter(locals.drain(..count).map(|local| Pattern::Name(local, Mutability::Fixed)));
+    let params = vec![(
+        if count == 1 { points.remove(0) } else { Pattern::Tuple(points, place.clone()) },
+        Type::Any,
+    )];
     let function = FnDef { captures, slots, ..FnDef::plain(Ident { name, place }, params, body) };
-    Ok((function, format!("{} {}={number}", bounds.len(), lowering.structure)))
+    Ok((function, format!("{count} {} {}={number}", bounds.len(), lowering.structure)))
 }
 
 /// A graph as a kernel. Its inputs are the placeholders, and then the data.
@@ -309,6 +315,11 @@ impl Graph {
                 given.len(),
                 nodes.len()
             ));
+        }
+        let joint = joint_gradients(&nodes)?;
+        for (gradient, part) in &joint {
+            let number = lowering.number(part, &mut tape)?;
+            lowering.numbers.insert(Arc::as_ptr(gradient), number);
         }
         for (position, node) in nodes.into_iter().enumerate() {
             let (number, name) = (

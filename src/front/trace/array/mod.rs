@@ -4,6 +4,7 @@ mod contract;
 mod create;
 mod derivative;
 mod elementwise;
+mod gradients;
 mod graph;
 mod index;
 mod node;

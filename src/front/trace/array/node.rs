@@ -22,8 +22,9 @@ pub(super) enum Origin {
     Traced(Handle),
     /// The name of an operation, and its text as a function of the node's operands.
     Apply(Name, Arc<str>),
-    /// Likewise for a derivative, whose function holds a part of the graph.
-    Derived(Name, Arc<crate::front::syntax::Unit>),
+    /// Likewise for a derivative, whose function holds a part of the graph. A gradient also keeps what it is
+    /// of, so that several of one array can share their work.
+    Derived(Name, Arc<crate::front::syntax::Unit>, Option<Arc<Node>>),
     /// The one operand, with a wish for how it is kept.
     Marked(Mark),
     Failed(Error),
@@ -128,13 +129,17 @@ impl Node {
 impl Drop for Node {
     /// A long chain is taken apart without recursion.
     fn drop(&mut self) {
-        let mut pending = std::mem::take(&mut self.operands);
+        let parts = |node: &mut Node| {
+            let mut parts = std::mem::take(&mut node.operands);
+            if let Origin::Derived(_, _, value) = &mut node.origin {
+                parts.extend(value.take());
+            }
+            parts
+        };
+        let mut pending = parts(self);
         while let Some(operand) = pending.pop() {
-            pending.extend(
-                Arc::into_inner(operand)
-                    .into_iter()
-                    .flat_map(|mut node| std::mem::take(&mut node.operands)),
-            );
+            pending
+                .extend(Arc::into_inner(operand).into_iter().flat_map(|mut node| parts(&mut node)));
         }
     }
 }

@@ -65,7 +65,9 @@ impl<T: Kind> Array<T> {
         while let Origin::Marked(_) = node.origin {
             node = &node.operands[0];
         }
-        let (Origin::Apply(name, _) | Origin::Derived(name, _)) = &node.origin else { return None };
+        let (Origin::Apply(name, _) | Origin::Derived(name, ..)) = &node.origin else {
+            return None;
+        };
         Some(Operation {
             name,
             operands: node.operands.iter().cloned().map(Array::of).collect(),

@@ -33,12 +33,14 @@ pub(super) struct Raiser<'a> {
     totals: FxHashMap<TensorId, (Expr, Vec<Update>)>,
     /// The carried scalars and the counters of inner loops, which no statement may read.
     hidden: FxHashSet<TensorId>,
+    /// The indices that were a statement's already, so that their bounds are held to the limit on extents.
+    limited: FxHashSet<IndexId>,
 }
 
 impl<'a> Raiser<'a> {
     pub fn new(program: &'a mut Program, freedom: Freedom) -> Self {
-        let (flattener, chains, newest, totals, hidden) = Default::default();
-        Raiser { program, freedom, flattener, chains, newest, totals, hidden }
+        let (flattener, chains, newest, totals, hidden, limited) = Default::default();
+        Raiser { program, freedom, flattener, chains, newest, totals, hidden, limited }
     }
 
     fn expr(&mut self, expr: Expr) -> Expr {
@@ -151,6 +153,13 @@ impl<'a> Raiser<'a> {
         {
             *root = self.current(*root)?;
         }
+        // A bound that reads a tensor which the loop changes would not see the changes.
+        self.program
+            .tensors_in(new.bounds())
+            .iter()
+            .all(|tensor| !self.chains.contains_key(tensor))
+            .then_some(())?;
+        self.limited.extend(new.indices());
         if statement.target.is_empty() {
             let start = self.program.scalar_start(statement.base);
             new.body = self.current(statement.body)?;
@@ -336,14 +345,18 @@ impl<'a> Raiser<'a> {
     fn pays(&self, updates: &[Update]) -> bool {
         let program = &*self.program;
         let is_regular = |Update { statement, .. }: &Update| {
-            let bounds = statement.ranges.iter().flat_map(|range| [range.start, range.end]);
+            // A range that depends on the counter is evaluated at each of its values, as it was in the loop.
+            let fixed = statement.ranges.iter().filter(|&&range| !program.is_dependent(range));
+            let bounds = fixed.flat_map(|range| [range.start, range.end]);
             let is_fixed = |bound: Expr| {
                 let node = &program.graph[bound];
                 node.indices.is_empty() && !node.reads && !node.can_fail
             };
             bounds.into_iter().all(is_fixed)
                 && statement.ranges.len() <= crate::limits::MAX_RANK
-                && program.is_box(statement)
+                && statement.ranges.iter().all(|&range| {
+                    !program.is_dependent(range) || self.limited.contains(&range.index)
+                })
                 && program.output_indices(statement).is_some()
         };
         let bodies = || updates.iter().map(|update| update.statement.body);

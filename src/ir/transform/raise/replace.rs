@@ -19,7 +19,7 @@ pub(super) fn replace(
 ) {
     let mut ranges: Vec<Range> = Vec::new();
     for range in updates.iter().flat_map(|update| &update.statement.ranges) {
-        ranges.extend((!ranges.contains(range)).then_some(*range));
+        ranges.extend((!ranges.contains(range) && !program.is_dependent(*range)).then_some(*range));
     }
     let is_certain = !is_repeated
         && ranges
@@ -31,6 +31,9 @@ pub(super) fn replace(
         });
     let test = worthwhile(program, &ranges, &updates);
 
+    if !is_certain && program.as_const(test).is_some_and(Scalar::is_zero) {
+        return steps.push(Step::Loop(header));
+    }
     let mut raised = Block { steps: Vec::new(), results: header.initial.clone() };
     for Update { chain, mut statement } in updates {
         let (carried, newest) = (&header.carried, raised.results.clone());
@@ -122,7 +125,7 @@ fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Ex
     let deepest =
         updates.iter().map(|update| &update.statement.ranges).max_by_key(|ranges| ranges.len());
     let mut points = None;
-    for range in deepest.into_iter().flatten() {
+    for range in deepest.into_iter().flatten().filter(|range| ranges.contains(range)) {
         let length = program.prim(Prim::Sub, &[range.end, range.start]);
         let length = program.cast(length, DType::F64);
         points = Some(points.map_or(length, |points| program.prim(Prim::Mul, &[points, length])));

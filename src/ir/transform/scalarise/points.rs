@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::constants::Constants;
 use crate::ir::{Args, Expr, Program, Range, Statement, TensorId};
-use crate::target::tuning::{FEW_ELEMENTS, SCALARISED_COST};
+use crate::target::tuning::{SCALARISED_COST, SCALARISED_ELEMENTS};
 use crate::tensor::element_count;
 
 pub(super) type Shape = SmallVec<[usize; 4]>;
@@ -41,7 +41,9 @@ pub(super) fn small_shape(
     let extents = data.tag.is_none().then(|| data.shape.clone())?;
     let extent = |extent| usize::try_from(constants.integer(program, extent, &[])?).ok();
     let shape: Shape = extents.into_iter().map(extent).collect::<Option<_>>()?;
-    element_count(&shape).is_ok_and(|count| (1..=FEW_ELEMENTS).contains(&count)).then_some(shape)
+    element_count(&shape)
+        .is_ok_and(|count| (1..=SCALARISED_ELEMENTS).contains(&count))
+        .then_some(shape)
 }
 
 /// The points of a statement in order, if it has some, and they are few and cheap.

@@ -48,7 +48,7 @@ struct Planner<'a> {
     planned: &'a mut FxHashSet<RoutineId>,
 }
 
-pub(super) fn may_be_sparse(program: &Program) -> bool {
+pub(crate) fn may_be_sparse(program: &Program) -> bool {
     let asks = |data: &TensorData| result::asks_for_levels(&data.format, data.ty.rank());
     program.tensors.values().any(|data| data.ty.is_sparse() || asks(data))
 }

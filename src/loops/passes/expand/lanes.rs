@@ -5,7 +5,6 @@ use crate::limits::with_stack;
 use crate::loops::{Block, Function, Inst, Kind, Op, Stability, Step, Value};
 use crate::target::Target;
 use crate::target::tuning::{LANE_BY_LANE_COST, SHORT_LOOP_COST, USUAL_STEPS};
-use crate::world::Prim;
 
 /// What one iteration of a vector loop does. Each count is weighed by the steps of the loops around it.
 #[derive(Default)]
@@ -110,8 +109,7 @@ impl Surveyor<'_> {
             _ if !self.shapes.has_vector_form(value) => add(&mut survey.lane_by_lane, 1, weight),
             Op::Prim(prim) => {
                 add(&mut survey.vector_cost, prim.cost(), weight);
-                // It computes in `f64`.
-                survey.widest = if prim == Prim::Pow { 8 } else { survey.widest };
+                survey.widest = if prim.computes_in_f64() { 8 } else { survey.widest };
             }
             Op::MulAdd => add(&mut survey.vector_cost, 2, weight),
             _ => {}

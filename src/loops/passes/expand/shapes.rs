@@ -128,8 +128,7 @@ impl<'a> Shapes<'a> {
                 Op::Load(access, _) => {
                     !is_changing && self.stride(access, args, ty.dtype) == Some(1)
                 }
-                // It computes in `f64`.
-                Op::Prim(Prim::Pow) => false,
+                Op::Prim(prim) if prim.computes_in_f64() => false,
                 _ => self.has_vector_form(value) && varying.all(|shape| shape.is_narrow),
             };
         Shape {
@@ -198,7 +197,9 @@ impl<'a> Shapes<'a> {
             Op::Prim(Prim::Mul) => {
                 !matches!(operand, I64 | U64) || self.halves_type(value).is_some()
             }
-            Op::Prim(Prim::Shl | Prim::Shr) => self.function.constant(args[1]).is_some(),
+            Op::Prim(Prim::Shl | Prim::Shr) => {
+                self.target.shifts_lanes || self.function.constant(args[1]).is_some()
+            }
             Op::Prim(Prim::Floor | Prim::Ceil | Prim::Trunc | Prim::Round) => {
                 self.target.has_rounding
             }

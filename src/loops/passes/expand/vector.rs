@@ -57,16 +57,38 @@ impl<'a> Expander<'a> {
             .filter(|_| may_be_long && !survey.has_loops && totals.is_empty())
         {
             Some(store) => self.aligned(&pace, tail, range, store),
+            // A row that fills no vector should not pay for joining the lanes.
+            None if reduces && count > 1 && tail == Tail::Scalar && length.is_none() => {
+                self.reduce_if_long(&pace, range, totals)
+            }
             None => self.vectors(&pace, tail, range, totals),
         }
+    }
+
+    fn reduce_if_long(
+        &mut self,
+        pace: &Pace<'_, 'a>,
+        [start, end]: [Value; 2],
+        totals: Vec<Value>,
+    ) -> Vec<Value> {
+        let limit = self.b.offset(end, 1 - 2 * pace.width() as i64);
+        let is_long = self.b.lt(start, limit);
+        let rest = self.branch(is_long, Likelihood::Usual, |this, is_long| {
+            if !is_long {
+                return [&[start], &totals[..]].concat();
+            }
+            let (at, totals) = this.whole_vectors(pace, Tail::Scalar, [start, end], &totals);
+            [vec![at], totals].concat()
+        });
+        self.serial(pace, [rest[0], end], &rest[1..])
     }
 
     fn vectors(
         &mut self,
         pace: &Pace<'_, 'a>,
         tail: Tail,
-        [mut at, end]: [Value; 2],
-        mut totals: Vec<Value>,
+        [at, end]: [Value; 2],
+        totals: Vec<Value>,
     ) -> Vec<Value> {
         let carry = pace.vector().map(|vector| &vector.carry);
         let fits = |&length: &usize| {
@@ -79,10 +101,28 @@ impl<'a> Expander<'a> {
             self.fitted(pace, at, length);
             return Vec::new();
         }
+        let (at, mut totals) = self.whole_vectors(pace, tail, [at, end], &totals);
+        if tail == Tail::Scalar && pace.width() > 1 {
+            let streams = self.streams.take();
+            totals = self.serial(pace, [at, end], &totals);
+            self.streams = streams;
+        }
+        totals
+    }
+
+    /// All but a scalar tail. Returns where that starts, and the totals.
+    fn whole_vectors(
+        &mut self,
+        pace: &Pace<'_, 'a>,
+        tail: Tail,
+        [mut at, end]: [Value; 2],
+        totals: &[Value],
+    ) -> (Value, Vec<Value>) {
+        let carry = pace.vector().map(|vector| &vector.carry);
         let identities =
             if let Some(Carry::Reduction(identities)) = carry { Some(identities) } else { None };
         let mut carried =
-            identities.map_or(totals.clone(), |identities| self.identities(pace, identities));
+            identities.map_or(totals.into(), |identities| self.identities(pace, identities));
         if pace.copies > 1 {
             (at, carried) = self.cover(pace, [at, end], &carried);
             if identities.is_some() {
@@ -94,13 +134,8 @@ impl<'a> Expander<'a> {
         if tail == Tail::Masked {
             carried = self.masked_tail(&single, [at, end], carried);
         }
-        totals =
-            if identities.is_some() { self.join_lanes(pace, &totals, &carried) } else { carried };
-        if tail == Tail::Scalar && pace.width() > 1 {
-            totals = self.serial(pace, [at, end], &totals);
-        }
         self.streams = streams;
-        totals
+        (at, if identities.is_some() { self.join_lanes(pace, totals, &carried) } else { carried })
     }
 
     /// A loop of known length that carries nothing needs no tail: its last vector overlaps the one before.

@@ -55,6 +55,10 @@ pub(super) fn find(
 
     let Solver { copier, quotients, range: [low, high], mut tests, .. } = solver;
     tests.push(copier.b.lt(low, high));
+    for &fails in &survey.passed {
+        let fails = copier.value(fails);
+        tests.push(copier.b.not(fails));
+    }
     let exists = copier.b.all(&tests);
     let bound = |bound| {
         let bound = copier.b.add(pivot, bound);

@@ -95,6 +95,15 @@ impl Changes for Splits {
             counter(step).and_then(|counter| copier.changes.surveys.remove(&counter)),
         ) {
             (Kind::For(each), Some(survey)) => split(copier, step, each, &survey),
+            (Kind::Check(..), _)
+                if copier
+                    .changes
+                    .assumed
+                    .as_ref()
+                    .is_some_and(|assumed| assumed.0.passed.contains(&step.args[0])) =>
+            {
+                Vec::new()
+            }
             _ => copier.step(step),
         }
     }

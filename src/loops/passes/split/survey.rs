@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::fault::Fault;
 use crate::limits::with_stack;
 use crate::loops::{Block, Function, Inst, Kind, Op, Step, Type, Value};
 use crate::target::tuning::{LEAST_PERIOD, MAX_SPLIT_BODY};
@@ -53,6 +54,8 @@ pub(super) struct Survey {
     pub slopes: FxHashMap<Value, Option<Slopes>>,
     /// The counters of the inner loops whose ranges do not change, with those.
     pub inner: FxHashMap<Value, [Value; 2]>,
+    /// The tests of checks that the loop does not change, but whose messages it does. They fail in the edges alone.
+    pub passed: Vec<Value>,
     /// Whether a quotient is used, so that each period should be an interior.
     pub has_periods: bool,
     /// Whether the program itself tells the edges apart. They may then be as long as the interior.
@@ -71,9 +74,15 @@ impl Survey {
         let (body, mut size) = (&step.blocks[0], 0);
         body.walk(&mut |_| size += 1);
         (size <= MAX_SPLIT_BODY).then_some(())?;
-        let (assumptions, slopes, inner) = Default::default();
-        let survey =
-            Survey { assumptions, slopes, inner, has_periods: false, has_long_edges: false };
+        let (assumptions, slopes, inner, passed) = Default::default();
+        let survey = Survey {
+            assumptions,
+            slopes,
+            inner,
+            passed,
+            has_periods: false,
+            has_long_edges: false,
+        };
         let mut surveyor = Surveyor { function, counter: body.params[0], survey };
         surveyor.block(body);
         Some(surveyor.survey).filter(|survey| !survey.assumptions.is_empty())
@@ -101,6 +110,9 @@ impl Surveyor<'_> {
         for step in block.steps() {
             let mut blocks = &step.blocks[..];
             match step.kind {
+                Kind::Check(Fault::DivisionByZero(_), _) if self.is_invariant(step.args[0]) => {
+                    self.survey.passed.push(step.args[0])
+                }
                 Kind::Check(..) => _ = self.test(step.args[0], None),
                 Kind::If(_) => {
                     let (arm, before) =

@@ -181,7 +181,12 @@ impl Builder {
                 Prim::Div | Prim::Rem => {
                     return self.emit(Op::Prim(prim), ty, args, Motion::Pinned);
                 }
-                Prim::Shl | Prim::Shr => return self.emit(Op::Prim(prim), ty, args, Motion::Free),
+                Prim::Shl | Prim::Shr
+                    if self.function.constant(last).is_some()
+                        && ty.lanes >= self.ty(last).lanes =>
+                {
+                    return self.emit(Op::Prim(prim), ty, args, Motion::Free);
+                }
                 _ => {}
             }
         }

@@ -1,0 +1,179 @@
+//! The optimisations that whole programs need. Each case must be optimised, and agree with the interpreter.
+
+use fastrand::Rng;
+use redpoll::{DType, ErrorKind, Jit, Options, Stage, Tensor, Transform};
+
+use crate::support::*;
+
+/// Inputs of small whole numbers, by their shapes.
+fn inputs(shapes: &[&[usize]]) -> Vec<Tensor> {
+    let mut rng = Rng::with_seed(1);
+    shapes.iter().map(|shape| small(&mut rng, DType::F64, shape)).collect()
+}
+
+fn shown(text: &str, options: &Options, stage: Stage, inputs: &[Tensor]) -> String {
+    let kernel = Jit::new().unwrap().kernel_with(text, options).unwrap();
+    let mut outputs = vec![Tensor::default(); kernel.outputs().len()];
+    kernel.show(stage, inputs, &mut outputs[..]).unwrap()
+}
+
+#[track_caller]
+fn agrees(text: &str, inputs: &[Tensor]) -> redpoll::Result<Tensor> {
+    Suite::new(&Jit::new().unwrap(), text, Match::Within(1e-12)).run(&Vec::from_iter(inputs))
+}
+
+/// Checks the text at sizes around those of vectors, jams and bands. An extent of 0 in `shapes` stands for the size.
+#[track_caller]
+fn agrees_at_every_size(text: &str, shapes: &[&[usize]]) {
+    let suite = Suite::new(&Jit::new().unwrap(), text, Match::Within(1e-12));
+    for n in [1, 2, 3, 5, 16, 37] {
+        let sized = |shape: &&[usize]| {
+            Vec::from_iter(shape.iter().map(|&extent| if extent == 0 { n } else { extent }))
+        };
+        let shapes = Vec::from_iter(shapes.iter().map(sized));
+        let inputs = inputs(&Vec::from_iter(shapes.iter().map(|shape| &shape[..])));
+        suite.run(&Vec::from_iter(&inputs)).unwrap_or_else(|error| panic!("{error}"));
+    }
+}
+
+#[test]
+fn each_transform_applies_and_keeps_the_result() {
+    use Transform::*;
+    let cases: &[(Transform, &str, &[&[usize]])] = &[
+        (
+            Hoist,
+            "let mut u = x; for t in 0..9 { let m += x[i] * x[i]; u = u * 0.5 + m }; u",
+            &[&[0]],
+        ),
+        (
+            Reindex,
+            "y[i,j] = x[(4 * i + j) / 4, (4 * i + j) % 4] for i in 0..len(x), j in 0..4",
+            &[&[0, 4]],
+        ),
+        (Unroll, "d[i] += P[i,c] * P[i,c] for c in 0..3; y[i] = sqrt(d[i])", &[&[0, 3]]),
+        (
+            Select,
+            "let mut s = 0.0; for i in 0..len(x) { if x[i] > s { s = s + 1.0 } else { s = s * 0.5 } }; s",
+            &[&[0]],
+        ),
+        (Join, "a[i] += A[i,j] * x[j]; b[i] += A[i,j] * A[i,j]; (a, b)", &[&[0, 0], &[0]]),
+        (Join, "a[i] += A[i,j] * x[j]; b[j] += A[i,j] * x[i]; (a, b)", &[&[0, 0], &[0]]),
+        (
+            Interchange,
+            "let mut Y = X; for j in 1..len(X, 1) { Y[i,j] = 0.5 * Y[i,j-1] + X[i,j] }; Y",
+            &[&[0, 0]],
+        ),
+        (Regroup, "let mut s = 1.0; s -= x[i] * x[i]; s", &[&[0]]),
+        (
+            Fuse,
+            "D[i,j] = x[i] - x[j]; a[i] += D[i,j] * D[i,j]; b[i] max= D[i,j] * x[j]; (a, b)",
+            &[&[0]],
+        ),
+    ];
+    for &(transform, text, shapes) in cases {
+        let sized = Vec::from_iter(shapes.iter().map(|shape| {
+            Vec::from_iter(shape.iter().map(|&extent| if extent == 0 { 50 } else { extent }))
+        }));
+        let inputs = inputs(&Vec::from_iter(sized.iter().map(|shape| &shape[..])));
+        let [with, without] = [Options::new(), Options::new().without(transform)]
+            .map(|options| shown(text, &options, Stage::Transformed, &inputs));
+        assert_ne!(with, without, "{transform:?} does nothing to {text}");
+        agrees_at_every_size(text, shapes);
+    }
+}
+
+#[test]
+fn products_in_disguise_go_to_the_library() {
+    let square: &[usize] = &[70, 70];
+    let cases: &[(&str, &[&[usize]])] = &[
+        (
+            "let mut C = [1000.0; len(A), len(B, 1)]; C[i,j] += A[i,k] * B[k,j]; C",
+            &[square, square],
+        ),
+        ("let mut C = A; C[i,j] -= A[i,k] * B[k,j]; C", &[square, square]),
+        ("C[i,j] += A[i,k] * B[k,j] / 8.0", &[square, square]),
+        ("C[i,j] += 1.5 * A[i,k] * B[j,k] + 1.5 * B[i,k] * A[j,k]", &[square, square]),
+        ("C[i,j] += A[k,i] * A[k,j]", &[square]),
+        ("C[i,j] += (A[k,i] - 1.0) * (A[k,j] - 1.0)", &[square]),
+        ("C[b,i,j] += A[b,i,k] * B[b,j,k]", &[&[2, 66, 65], &[2, 67, 65]]),
+    ];
+    for &(text, shapes) in cases {
+        let inputs = inputs(shapes);
+        let loops = shown(text, &Options::new(), Stage::Loops, &inputs);
+        assert!(loops.contains("matrix product"), "{text}\n{loops}");
+        agrees(text, &inputs).unwrap();
+    }
+}
+
+#[test]
+fn edges_wrap_and_clamp_at_every_size() {
+    for text in [
+        "let n = len(A); Y[i,j] = A[(i + 1) % n, j] + A[i, (j + n - 1) % n] for i in 0..n, j in 0..n",
+        "let n = len(A); Y[i,j] = A[max(i - 2, 0), min(j + 3, n - 1)] for i in 0..n, j in 0..n",
+        "let n = len(A); Y[i,j] = A[i, remainder(j - 7, n)] for i in 0..n, j in 0..n",
+        "let n = len(A); Y[i,j] = if j == 0 || j == n - 1 { 0.0 } else { A[i,j-1] + A[i,j+1] } for i in 0..n, j in 0..n",
+        "let n = len(A); Y[i,j] += A[i, clip(j + k - 2, 0, n - 1)] for i in 0..n, j in 0..n, k in 0..5",
+        "let n = len(A); let mut Y = A; for i in 0..n { for j in 1..n { Y[i,j] += Y[i,j-1] - Y[(i + 1) % n, j] } }; Y",
+    ] {
+        agrees_at_every_size(text, &[&[0, 0]]);
+    }
+}
+
+#[test]
+fn work_that_moves_out_fails_only_if_it_is_reached() {
+    for text in [
+        "y[i] = if x[i] > 0.0 { let d += w[j] * x[j]; d } else { 0.0 }",
+        "let mut u = x; for t in 0..x[0] as i64 { u = u + { let d += w[j] * x[j]; d } }; u",
+        "let mut u = x; for t in 0..3 { if u[0] > 0.0 { u = u + { let d += w[j] * x[j]; d } } }; u",
+    ] {
+        let suite = Suite::with(&Jit::new().unwrap(), text, Match::Equal, |options| {
+            options.inputs(["x", "w"])
+        });
+        let (negative, positive, short) =
+            (vector(&[-1.0; 9]), vector(&[1.0; 9]), vector(&[1.0; 2]));
+        suite.run(&[&negative, &short]).unwrap();
+        suite.run(&[&positive, &negative]).unwrap();
+        assert_eq!(suite.run(&[&positive, &short]).unwrap_err().kind(), ErrorKind::Extent);
+    }
+}
+
+#[test]
+fn a_division_outside_a_reduction_is_correctly_rounded() {
+    let mut rng = Rng::with_seed(3);
+    let x = filled(DType::F64, &[1000], || rng.f64());
+    for text in [
+        "y[i] = x[i] / 3.0",
+        "y[i] = x[i] / x[0]",
+        "let mut u = x; for t in 0..3 { u = u / x[1] }; u",
+    ] {
+        Suite::new(&Jit::new().unwrap(), text, Match::Exact).run(&[&x]).unwrap();
+    }
+}
+
+#[test]
+fn explain_names_the_costs_that_another_text_may_avoid() {
+    let cases: &[(&str, &[&[usize]])] = &[
+        (
+            "let mut s = 0.0\nfor i in 0..len(x) {\n  let mut u = x\n  u[i] = s\n  s += u[0]\n}\ns",
+            &[&[4]],
+        ),
+        (
+            "let mut B = A\nfor t in 0..9 {\n  let C[i,j] = B[j,i]\n  B = cholesky(C)\n}\nB",
+            &[&[0, 0]],
+        ),
+        ("let mut s = 0.0\nfor i in 0..len(x) { s = 0.5 * s + x[i] }\ns", &[&[4]]),
+        ("let mut u = x\n\nfor i in 1..len(x) { u[i] = sin(u[i-1]) }\nu", &[&[4]]),
+        ("let mut s = x[0]\nwhile s > 1.0 { s = s / 2.0 }\ns", &[&[4]]),
+        ("let mut s = 1.0\ns /= x[i]\ns", &[&[4]]),
+        ("let mut h = [0.0; 9]\nh[abs(x[i]) as i64] += x[i]\nh", &[&[4]]),
+        ("m[i] max= X[i,j]; Y[i,j] = exp(X[i,j] - m[i])", &[&[4, 4]]),
+    ];
+    let report = |&(text, shapes): &(&str, &[&[usize]])| {
+        let storage = shown(text, &Options::new(), Stage::Storage, &inputs(shapes));
+        format!(
+            "{text}\n{}",
+            storage.split_once("may avoid:\n").map_or("  none\n", |parts| parts.1)
+        )
+    };
+    insta::assert_snapshot!(Vec::from_iter(cases.iter().map(report)).join("\n"));
+}
