@@ -62,6 +62,16 @@ impl Program {
         let is_unmixed = subscripts.all(|&at| {
             self.graph[at].indices.windows(2).all(|pair| role(pair[0]) == role(pair[1]))
         });
+        // Such a result, or such operands, would be many matrices with gaps.
+        let mut axes = Vec::from_iter(
+            statement.target.iter().filter_map(|&at| role(*self.graph[at].indices.first()?)),
+        );
+        axes.dedup();
+        let is_interleaved = (1..axes.len()).any(|at| axes[..at].contains(&axes[at]))
+            || operands
+                .iter()
+                .filter_map(|&read| self.as_index(*self.graph[read].args.last()?))
+                .any(|last| role(last) == Some(AxisRole::Batch));
         let sides = AxisRole::SIDES.map(|side| {
             self.known_points(
                 roles.iter().filter(|pair| pair.1 == side).map(|pair| statement.range(pair.0)),
@@ -71,6 +81,10 @@ impl Program {
         let is_large = sides.iter().flatten().all(|&side| side >= SHORTEST_PRODUCT_SIDE as usize)
             && work.is_none_or(|work| work >= LEAST_PRODUCT_WORK as usize);
         let negates = (operands[0] != body.args[0]) != (operands[1] != body.args[1]);
-        (is_unmixed && is_large).then_some(MatrixProduct { operands, negates, roles })
+        (is_unmixed && !is_interleaved && is_large).then_some(MatrixProduct {
+            operands,
+            negates,
+            roles,
+        })
     }
 }

@@ -101,6 +101,7 @@ impl Fit<'_> {
         let evenly = |most: usize| count.map(|count| count.div_ceil(count.div_ceil(most.max(1))));
         let usual_rows = (target.tile_rows() / statement.tensors().count()).max(1);
         match rows {
+            Rows::Fixed(2..) if cost > HEAVY_COST => (1, 1),
             _ if cost > HEAVY_COST => (1, self.unrolling().min(if gathers { 1 } else { 2 })),
             Rows::Free if gathers => (2 * usual_rows, 1),
             Rows::Free => evenly(room / 2).map_or((usual_rows, 2), |vectors| {

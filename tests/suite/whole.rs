@@ -50,7 +50,7 @@ fn each_transform_applies_and_keeps_the_result() {
             "y[i,j] = x[(4 * i + j) / 4, (4 * i + j) % 4] for i in 0..len(x), j in 0..4",
             &[&[0, 4]],
         ),
-        (Unroll, "d[i] += P[i,c] * P[i,c] for c in 0..3; y[i] = sqrt(d[i])", &[&[0, 3]]),
+        (Unroll, "d[i,j] += P[i,c] * P[j,c] for c in 0..3; y[i,j] = sqrt(abs(d[i,j]))", &[&[0, 3]]),
         (
             Select,
             "let mut s = 0.0; for i in 0..len(x) { if x[i] > s { s = s + 1.0 } else { s = s * 0.5 } }; s",
