@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use redpoll::{Backend, Element, Input, Jit, Options, Tensor, View};
+use redpoll::{Backend, Element, Input, Jit, Tensor, View};
 
 use crate::data::Csr;
 use crate::source::{Callable, Source};
@@ -205,7 +205,7 @@ impl<'a> Series<'a> {
         if self.wants(name) {
             self.judge(enter(Contest::new(
                 name,
-                Source::Text(text.into(), Options::new()),
+                Source::Text(text.into(), Box::default()),
                 inputs,
             )));
         }

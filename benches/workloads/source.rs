@@ -9,7 +9,7 @@ pub type Graph = fn() -> [Vec<Array<f32>>; 2];
 #[derive(Clone)]
 pub enum Source {
     /// The options name its inputs and outputs.
-    Text(String, Options),
+    Text(String, Box<Options>),
     Graph(Graph),
 }
 
@@ -47,7 +47,7 @@ impl Source {
     ) -> (Callable, Vec<Tensor>) {
         let (callable, count) = match self {
             Source::Text(text, options) => {
-                let kernel = jit.kernel_with(text, &tune(options.clone())).unwrap();
+                let kernel = jit.kernel_with(text, &tune(Options::clone(options))).unwrap();
                 let count = kernel.outputs().count();
                 (Callable::Text(kernel), count)
             }

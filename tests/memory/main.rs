@@ -358,7 +358,7 @@ fn an_update_that_reads_its_table_does_not_copy_it() {
         (0..n * n).map(|at| if at % (n + 1) == 0 { n as f64 } else { (at % 7) as f64 / 7.0 });
     let a = Tensor::new(values.collect::<Vec<_>>(), &[n, n]).unwrap();
     for update in SELF_UPDATES {
-        let kernel = jit.kernel(&format!("F = A\n{update}\ns += F[i,j]")).unwrap();
+        let kernel = jit.kernel(format!("F = A\n{update}\ns += F[i,j]")).unwrap();
         // The table itself, and no row beside it.
         assert!(peak(&kernel, &a) < 8 * n * (n + 1), "{update}");
         let gradient = kernel.grad(["A"]).unwrap();

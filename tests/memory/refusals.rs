@@ -15,8 +15,10 @@ fn is_cheap<T>(words: &str, megabytes: isize, work: impl FnOnce() -> Result<T>) 
         "{}",
         error.message()
     );
+    // A debug build also verifies the program after every pass.
+    let allowed = if cfg!(debug_assertions) { 80_000 } else { 50_000 };
     assert!(
-        peak < megabytes << 20 && (allocations as isize) < 50_000 * megabytes,
+        peak < megabytes << 20 && (allocations as isize) < allowed * megabytes,
         "{words}: {peak} bytes, {allocations} allocations"
     );
 }

@@ -192,7 +192,8 @@ fn users_reducers_over_tuples() {
 #[test]
 fn scans_along_either_axis() {
     let (jit, mut rng) = (Jit::new().unwrap(), Rng::with_seed(4));
-    let operators: [(&str, fn(f64, f64) -> f64); 3] =
+    type Operator = fn(f64, f64) -> f64;
+    let operators: [(&str, Operator); 3] =
         [("+", |a, b| a + b), ("max", f64::max), ("-", |a, b| a - b)];
     for (name, combine) in operators {
         let [along, down] = ["j", "i"].map(|axis| {

@@ -11,11 +11,13 @@ pub use whole::all as whole;
 
 use crate::source::Source;
 
+type Inputs = dyn Fn(&mut Draw) -> Vec<Tensor>;
+
 /// A row. Its inputs are made only if it is wanted.
 pub struct Program {
     pub name: String,
     pub source: Source,
-    pub inputs: Box<dyn Fn(&mut Draw) -> Vec<Tensor>>,
+    pub inputs: Box<Inputs>,
     /// What it is held against, if it is a spelling. That may take other inputs.
     pub careful: Option<Box<Program>>,
 }
@@ -39,7 +41,7 @@ impl Program {
 fn text(text: &str, names: &str) -> Source {
     let (inputs, outputs) = names.split_once("->").unwrap();
     let options = Options::new().inputs(inputs.split_whitespace());
-    Source::Text(text.into(), options.outputs(outputs.split_whitespace()))
+    Source::Text(text.into(), Box::new(options.outputs(outputs.split_whitespace())))
 }
 
 fn scalar<T: Element>(value: T) -> Tensor {

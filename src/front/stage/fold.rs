@@ -249,7 +249,7 @@ impl Stager<'_> {
     }
 
     /// Moves the range of a scan's axis to the end.
-    fn scan_last(&self, indexed: &Indexed<'_>, ranges: &mut Vec<Range>) -> Result<()> {
+    fn scan_last(&self, indexed: &Indexed<'_>, ranges: &mut [Range]) -> Result<()> {
         let (text, program) = (indexed.text, &self.program);
         let is_plain = |at: &Args| {
             at.iter()
