@@ -7,6 +7,8 @@ use crate::target::tuning::FEW_ELEMENTS;
 const SMALL: usize = 64;
 /// Unless an input has this many elements, a call is too short to repay a second compile.
 const LARGE: usize = 4096;
+/// A statement over the pairs of this many elements is long too.
+const PAIRED: usize = 256;
 
 /// When a kernel is compiled for the extents of its dense inputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,9 +40,10 @@ impl Specialising {
         let stored = |view: &View<'_>| {
             view.sparse.as_ref().map_or(view.values.len(), |parts| parts.words[0])
         };
+        let most = inputs.iter().map(stored).max().unwrap_or(0);
         let extents = match self {
-            Specialising::Once if inputs.iter().any(|view| stored(view) >= LARGE) => 1..=SMALL,
-            Specialising::Once if has_loops => 1..=FEW_ELEMENTS,
+            Specialising::Once if most >= LARGE => 1..=SMALL,
+            Specialising::Once if has_loops || most >= PAIRED => 1..=FEW_ELEMENTS,
             Specialising::Always => 0..=usize::MAX,
             _ => return Vec::new(),
         };

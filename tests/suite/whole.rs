@@ -56,7 +56,7 @@ fn each_transform_applies_and_keeps_the_result() {
             "let mut s = 0.0; for i in 0..len(x) { if x[i] > s { s = s + 1.0 } else { s = s * 0.5 } }; s",
             &[&[0]],
         ),
-        (Join, "a[i] += A[i,j] * x[j]; b[i] += A[i,j] * A[i,j]; (a, b)", &[&[0, 0], &[0]]),
+        (Join, "a += x[i] * w[i]; b += x[i] * x[i]; (a, b)", &[&[0], &[0]]),
         (Join, "a[i] += A[i,j] * x[j]; b[j] += A[i,j] * x[i]; (a, b)", &[&[0, 0], &[0]]),
         (
             Interchange,
@@ -166,6 +166,7 @@ fn explain_names_the_costs_that_another_text_may_avoid() {
         ("let mut s = x[0]\nwhile s > 1.0 { s = s / 2.0 }\ns", &[&[4]]),
         ("let mut s = 1.0\ns /= x[i]\ns", &[&[4]]),
         ("let mut h = [0.0; 9]\nh[abs(x[i]) as i64] += x[i]\nh", &[&[4]]),
+        ("y[i] = polygamma(0, x[i])", &[&[4]]),
         ("m[i] max= X[i,j]; Y[i,j] = exp(X[i,j] - m[i])", &[&[4, 4]]),
     ];
     let report = |&(text, shapes): &(&str, &[&[usize]])| {

@@ -288,10 +288,10 @@ impl Stager<'_> {
                 Some(other) => {
                     return Err(error!(
                         Type,
-                        "`{name}` is {}, but is updated with {} subscripts",
+                        "`{name}` is {}, but is updated as if it had rank {}",
                         self.arg_type(&other),
                         at.len()
-                    ));
+                    ).help("each axis takes a subscript; a row is written as `A[r,j] = row[j]`"));
                 }
                 None => {
                     return Err(error!(

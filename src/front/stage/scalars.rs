@@ -141,7 +141,7 @@ impl Stager<'_> {
             let error =
                 error!(Type, "`{name}` has rank {rank}, but is read as if it had rank {count}");
             return Err(if count < rank {
-                error.help("all subscripts go in one pair of brackets, as in `A[i,j]`")
+                error.help("all subscripts go in one pair of brackets, as in `A[i,j]`; a row is `let row[j] = A[r,j]`")
             } else {
                 error
             });

@@ -248,7 +248,7 @@ impl Stager<'_> {
             let (name, count) = (written.name, written.target.len());
             return Err(error!(
                 Type,
-                "`{name}` has rank {rank}, but is updated with {count} subscripts"
+                "`{name}` has rank {rank}, but is updated as if it had rank {count}"
             ));
         }
         Ok(written.reducer.is_some() || !covers_all && rank == written.target.len())

@@ -82,6 +82,19 @@ impl Schedule {
 
     fn nest_cost(&self, nest: &Nest) -> Option<String> {
         let program = &self.program;
+        let native = program.post_order(nest.values.iter().copied()).into_iter().find_map(|expr| {
+            match program.graph[expr].op {
+                Op::Native(native) if !program.graph[expr].indices.is_empty() => {
+                    Some(&program.natives[native].name)
+                }
+                _ => None,
+            }
+        });
+        if let Some(name) = native {
+            return Some(format!(
+                "`{name}` is called for one element at a time, because it is written in Rust"
+            ));
+        }
         let is_scalar =
             nest.vector_index().is_none() && nest.product.is_none() && nest.traversal.is_none();
         (is_scalar && nest.ranges.iter().any(|&range| program.known_length(range).is_none()))

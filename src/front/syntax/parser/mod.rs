@@ -176,7 +176,7 @@ impl Parser {
         };
         match self.peek() {
             ":" | ".." => {
-                error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`")
+                error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`; a row is `let row[j] = A[r,j]`")
             }
             "*" if self.previous() == "/" => error.help("comments start with `//`"),
             _ if matches!(self.previous(), "rule" | "derivative") => {
