@@ -144,10 +144,17 @@ fn assert_agree(actual: &View<'_>, expected: &View<'_>, context: &str) {
         (Ok(values), _) => assert_close(values, expected.data().unwrap(), 1e-9, context),
         (_, Ok(values)) => assert_close(values, expected.data().unwrap(), 1e-3, context),
         _ => assert!(
-            actual.to_vec::<i64>().unwrap() == expected.to_vec::<i64>().unwrap(),
-            "{context}"
+            are_equal::<i64>(actual, expected)
+                || are_equal::<i32>(actual, expected)
+                || are_equal::<u8>(actual, expected),
+            "{context}: the results differ"
         ),
     }
+}
+
+/// Whether both hold this type, and the same elements.
+fn are_equal<T: Element + PartialEq>(actual: &View<'_>, expected: &View<'_>) -> bool {
+    matches!((actual.data::<T>(), expected.data::<T>()), (Ok(actual), Ok(expected)) if actual == expected)
 }
 
 /// The tolerance is relative to an element, plus a hundredth of the typical one.

@@ -291,6 +291,8 @@ pub(crate) struct Vector {
     /// The vectors that go through the inner loops together.
     pub copies: usize,
     pub carry: Carry,
+    /// Whether an iteration may run a second time, because the loop reads nothing that it writes.
+    pub is_repeatable: bool,
     /// Whether the result is large enough to be stored around the caches, if it ever may be.
     pub streams: Option<Value>,
     /// Whether the operands are large enough to be prefetched, if they ever may be.

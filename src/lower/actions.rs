@@ -232,6 +232,7 @@ impl Actions<'_> {
         let initial = self.send_all(&header.initial, &header.carried);
         let mark = match pace.together {
             Some(copies) if self.cx.site == Site::Host => Mark::Vector(Vector {
+                is_repeatable: false,
                 copies,
                 carry: Carry::Nothing,
                 streams: None,

@@ -13,7 +13,7 @@ use crate::fault::Fault;
 use crate::ir::{Args, Expr, IndexId, Op, RoutineId};
 use crate::loops::{self, Build, Builder, Kind, Likelihood, Type, Value, Values};
 use crate::schedule::{Bound, IteratorId, LoopKind, Nest};
-use crate::target::tuning::{SELECTED_COST, UNGUARDED_COST};
+use crate::target::tuning::{MAX_CONJUNCTS, SELECTED_COST, UNGUARDED_COST};
 use crate::tensor::{DType, Scalar};
 use crate::world::{Native, Prim};
 
@@ -99,6 +99,16 @@ impl<'a> Evaluator<'a> {
             {
                 selects.insert(expr);
             }
+            if node.op == Op::If
+                && is_known(&node.args[0])
+                && !selects.contains(&expr)
+                && let Some(at) = self.guarded_branch(&pending)
+            {
+                let value = self.under_conjunction(expr, pending[at]);
+                self.remember(pending[at], value);
+                pending.truncate(at);
+                continue;
+            }
             let product = self.fused_product(expr);
             let operands: Args = match (node.op, product) {
                 (_, Some(product)) => {
@@ -122,10 +132,55 @@ impl<'a> Evaluator<'a> {
                 }
                 None => self.apply(expr, &args),
             };
-            self.known.insert(expr, value);
-            self.trail.push(expr);
+            self.remember(expr, value);
         }
         self.known[&root]
+    }
+
+    fn remember(&mut self, expr: Expr, value: Value) {
+        self.known.insert(expr, value);
+        self.trail.push(expr);
+    }
+
+    /// If the last that is pending is an `a && b` in the test of a branch, whose arm repeats a costly part of `b`: where that branch is.
+    fn guarded_branch(&self, pending: &[Expr]) -> Option<usize> {
+        let (program, last) = (self.cx.program, pending.len() - 1);
+        let is_conjunction =
+            |expr: Expr| program.as_const(program.graph[expr].args[2]) == Some(Scalar::Bool(false));
+        let is_tested = |&at: &usize| {
+            let outer = &program.graph[pending[at]];
+            is_conjunction(pending[at + 1])
+                && outer.op == Op::If
+                && outer.args[0] == pending[at + 1]
+                && (program.as_const(outer.args[2]).is_some()
+                    || self.known.contains_key(&outer.args[2]))
+        };
+        let at = (0..last).rev().take(MAX_CONJUNCTS).take_while(is_tested).last()?;
+        let arm = |&branch: &Expr| program.graph[branch].args[1];
+        let later: FxHashSet<_> = self
+            .remaining(&Vec::from_iter(pending[at..last].iter().map(arm)))
+            .into_iter()
+            .collect();
+        let shared =
+            self.remaining(&[arm(&pending[last])]).into_iter().filter(|expr| later.contains(expr));
+        let cost: u32 = shared.filter_map(|expr| program.as_prim(expr)).map(Prim::cost).sum();
+        (cost > UNGUARDED_COST).then_some(at)
+    }
+
+    /// Evaluates a branch inside the arm of `conjunction` that evaluates its second test, so that they share their work.
+    fn under_conjunction(&mut self, conjunction: Expr, branch: Expr) -> Value {
+        let graph = &self.cx.program.graph;
+        let [first, second] = [0, 1].map(|at| graph[conjunction].args[at]);
+        self.branch(self.known[&first], Likelihood::Usual, |this, holds| {
+            vec![this.in_arm(|this| {
+                if !holds {
+                    return this.eval(graph[branch].args[2]);
+                }
+                let value = this.eval(second);
+                this.remember(conjunction, value);
+                this.eval(branch)
+            })]
+        })[0]
     }
 
     /// The multiplication that is part of an addition to an accumulator. No other is fused: a product that
@@ -165,24 +220,39 @@ impl<'a> Evaluator<'a> {
         self.b.apply(loops::Op::MulAdd, self.b.ty(total).dtype, &[a, b, total])
     }
 
+    /// What some expressions need that has not been evaluated, operands first.
+    fn remaining(&self, roots: &[Expr]) -> Vec<Expr> {
+        let mut remaining = self.cx.program.post_order_by(roots.iter().copied(), |expr, node| {
+            if self.known.contains_key(&expr) { &[] } else { &node.args }
+        });
+        remaining.retain(|expr| !self.known.contains_key(expr));
+        remaining
+    }
+
     /// Whether both arms of a branch are evaluated. What is left of them must be harmless where it is not
     /// wanted, and not too costly. It must be cheap if the test is on indices alone, and so holds for long stretches.
     fn is_select(&self, branch: Expr) -> bool {
         let program = self.cx.program;
         let (test, arms) =
             (&program.graph[program.graph[branch].args[0]], &program.graph[branch].args[1..]);
-        let mut remaining = program.post_order_by(arms.iter().copied(), |expr, node| {
-            if self.known.contains_key(&expr) { &[] } else { &node.args }
-        });
-        remaining.retain(|expr| !self.known.contains_key(expr));
-        let is_spared = |expr: &&Expr| self.nest.is_none_or(|nest| !nest.certain.contains(expr));
+        let remaining = self.remaining(arms);
+        let is_on_indices = !test.reads && !test.has_params && !test.indices.is_empty();
+        // Two indices are seldom equal, so the other arm runs nearly everywhere.
+        let usual = match test.op {
+            Op::Prim(Prim::Ne) if is_on_indices => &arms[..1],
+            Op::Prim(Prim::Eq) if is_on_indices => &arms[1..],
+            _ => &[],
+        };
+        let usual: FxHashSet<_> = self.remaining(usual).into_iter().collect();
+        let is_spared = |expr: &&Expr| {
+            !usual.contains(expr) && self.nest.is_none_or(|nest| !nest.certain.contains(expr))
+        };
         let cost: u32 = remaining
             .iter()
             .filter(is_spared)
             .filter_map(|&expr| program.as_prim(expr))
             .map(Prim::cost)
             .sum();
-        let is_on_indices = !test.reads && !test.has_params && !test.indices.is_empty();
         cost <= if is_on_indices { UNGUARDED_COST } else { SELECTED_COST }
             && remaining.into_iter().all(|expr| {
                 let node = &program.graph[expr];
@@ -341,6 +411,14 @@ impl<'a> Evaluator<'a> {
         let first: FxHashSet<_> = first.into_iter().collect();
         for shared in second.into_iter().filter(|expr| first.contains(expr)) {
             self.eval(shared);
+        }
+        // So does what the point needs later in any case. A sparse nest counts what its gaps spare as that.
+        if let Some(nest) = self.nest.filter(|nest| nest.traversal.is_none()) {
+            for later in
+                self.remaining(&arms).into_iter().filter(|expr| nest.certain.contains(expr))
+            {
+                self.eval(later);
+            }
         }
         self.branch(test, Likelihood::Usual, |this, taken| {
             vec![this.in_arm(|this| this.eval(arms[usize::from(!taken)]))]

@@ -3,6 +3,7 @@
 //! Memory safety rests on this module. It assumes nothing about how ranges were inferred: every
 //! subscript is either proven in range here, or marked to be checked.
 
+mod border;
 mod bounds;
 mod buffers;
 mod element;
@@ -61,7 +62,7 @@ pub(crate) fn schedule(
     };
     let called = mains.iter().flat_map(|main| program.reachable(&main.block.steps, Vec::new()));
     let live = Vec::from_iter(std::collections::BTreeSet::from_iter(called));
-    let mut buffers = storage::assign_buffers(&mut program, &live, &mut mains);
+    let mut buffers = storage::assign_buffers(&mut program, &live, &mut mains, freedom);
     let mut scheduler = Scheduler {
         program: &mut program,
         buffers: &buffers,

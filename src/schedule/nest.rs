@@ -165,6 +165,19 @@ impl<'a> Draft<'a> {
         if is_in_memory { Origin::Memory } else { Origin::Registers }
     }
 
+    fn is_repeatable(&self, program: &Program, origin: Origin, setting: Setting<'_>) -> bool {
+        let statement = self.statement;
+        let is_whole = |each: &Loop| !matches!(each.kind, LoopKind::Block(_));
+        let accumulates = statement.reducer.is_some()
+            && (origin == Origin::Memory || !self.loops.iter().all(is_whole));
+        let is_read =
+            |old| program.tensors_in(statement.roots().chain(statement.bounds())).contains(&old);
+        self.traversal.is_none()
+            && statement.scan().is_none()
+            && !accumulates
+            && !statement.tensors().filter_map(|tensor| setting.replaced(tensor)).any(is_read)
+    }
+
     fn finish(mut self, program: &mut Program, origin: Origin, setting: Setting<'_>) -> Nest {
         let (statement, freedom) = (self.statement, setting.freedom);
         let (sharing, product) = (sharing(program, &self, origin), self.product.take());
@@ -185,7 +198,9 @@ impl<'a> Draft<'a> {
             target: output.target,
             bounds: Default::default(),
         };
+        let is_repeatable = self.is_repeatable(program, origin, setting);
         let mut nest = Nest {
+            is_repeatable,
             writes: statement.outputs().map(write).collect(),
             cost: program.cost_of_all(&values) + 2,
             values,

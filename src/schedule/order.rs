@@ -294,7 +294,11 @@ impl Order<'_> {
         );
         let is_thin = rows.is_some_and(|rows| rows <= STREAMED_BLOCK as usize)
             && self.fit.vector_count(vector).is_none_or(|count| count > SHORT_AXIS);
-        let size = if jams.is_empty() || is_thin { STREAMED_BLOCK } else { REUSED_BLOCK };
+        let has_stream = program.accesses(statement.bodies()).iter().any(|read| {
+            [index, vector].iter().all(|index| program.graph[read.0].indices.contains(index))
+        });
+        let size =
+            if has_stream && (jams.is_empty() || is_thin) { STREAMED_BLOCK } else { REUSED_BLOCK };
         let is_spanned =
             jams.is_empty() && self.fit.vector_count(vector).is_some_and(|count| count <= vectors);
         let is_long = program

@@ -5,10 +5,12 @@
 
 use rustc_hash::FxHashSet;
 
+use super::border::write_apart;
 use super::buffers::Buffers;
 use super::in_place::overwritable;
 use crate::error::Place;
 use crate::ir::dependence::Scalars;
+use crate::ir::transform::Freedom;
 use crate::ir::{
     Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Output, Program,
     RoutineId, Statement, Step, TensorId, compute_ahead, each_step,
@@ -33,8 +35,10 @@ pub(super) fn assign_buffers(
     program: &mut Program,
     routines: &[RoutineId],
     mains: &mut [Main],
+    freedom: Freedom,
 ) -> Buffers {
-    let mut planner = Planner { buffers: Buffers::default(), program, scalars: Scalars::default() };
+    let mut planner =
+        Planner { buffers: Buffers::default(), program, scalars: Scalars::default(), freedom };
     planner.take_over_parameters(routines);
     for &routine in routines {
         let data = &mut planner.program.routines[routine];
@@ -80,6 +84,7 @@ struct Planner<'a> {
     program: &'a mut Program,
     buffers: Buffers,
     scalars: Scalars,
+    freedom: Freedom,
 }
 
 impl Planner<'_> {
@@ -202,9 +207,21 @@ impl Planner<'_> {
         mut owned: Owned,
         mut extents: Extents,
     ) -> Owned {
-        let mut steps = Vec::new();
+        let (mut steps, mut known) = (Vec::new(), extents.clone());
         for mut step in std::mem::take(&mut block.steps) {
             step.entering_mut().into_iter().for_each(|value| self.settle(value, &mut steps));
+            match &step {
+                Step::Require(requirement) => known.learn(requirement),
+                Step::Define(statement)
+                    if self.freedom.optimize
+                        && let Some(parts) =
+                            write_apart(self.program, statement, &known, &self.scalars) =>
+                {
+                    steps.extend(parts);
+                    continue;
+                }
+                _ => {}
+            }
             steps.push(step);
         }
         block.results.iter_mut().for_each(|value| self.settle(value, &mut steps));

@@ -5,7 +5,7 @@
 //! operand, share a group too.
 
 use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
-use crate::schedule::{Action, Nest};
+use crate::schedule::{Action, LoopKind, Nest};
 use crate::target::tuning::MAX_GROUP;
 
 /// Collects actions in order. The last statements form a group that the next may still join.
@@ -216,8 +216,17 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
     }
     let index = |axis: usize| program.as_index(nest.target()[axis]);
     let is_outer = |index: IndexId| nest.traversal.is_none() || nest.loops[0].index == index;
-    let mut axes: Vec<_> =
-        (0..nest.target().len()).filter(|&axis| index(axis).is_some_and(is_outer)).collect();
+    // A nest has blocks so that it goes through a large operand once. Each tile of a short axis would go through all that lacks the axis.
+    let has_blocks = nest.loops.iter().any(|each| matches!(each.kind, LoopKind::Block(_)));
+    let reads = if has_blocks { program.accesses(nest.values.iter().copied()) } else { Vec::new() };
+    let cuts_all = |index: IndexId| {
+        let mut indices = reads.iter().map(|read| &program.graph[read.0].indices);
+        is_long(program, nest, Some(index))
+            || indices.all(|used| used.len() < 2 || used.contains(&index))
+    };
+    let mut axes: Vec<_> = (0..nest.target().len())
+        .filter(|&axis| index(axis).is_some_and(|index| is_outer(index) && cuts_all(index)))
+        .collect();
     axes.sort_by_key(|&axis| {
         (!is_long(program, nest, index(axis)), index(axis) == nest.vector_index())
     });

@@ -49,6 +49,15 @@ pub(crate) const SCALARISED_COST: u32 = 256;
 /// What that may add to one function in all, which bounds the time to compile it.
 pub(crate) const SCALARISED_GROWTH: usize = 8192;
 
+// Statements that write all of a tensor but its border.
+
+/// The most elements at either end of an axis that count as a border.
+pub(crate) const THIN_BORDER: i64 = 8;
+/// Each side of a border takes a nest, which a smaller tensor does not repay...
+pub(crate) const BORDERED_ELEMENTS: i64 = threshold(1024, 8);
+/// ...and more axes have too many sides.
+pub(crate) const MAX_BORDERED_AXES: usize = 3;
+
 // The order of contractions. Extents are not known, so a cost is an order of magnitude.
 
 /// A product of more factors is left as it is, since the search is quadratic in them.
@@ -99,6 +108,8 @@ pub(crate) const LIGHT_TAIL_COST: u32 = 40;
 pub(crate) const UNGUARDED_COST: u32 = 12;
 /// Above this cost, skipping the arms that no lane wants saves more than mispredicting that costs.
 pub(crate) const SELECTED_COST: u32 = 80;
+/// So many of the last tests in a chain of `&&` share their work with the arm that they guard. Each nests it deeper.
+pub(crate) const MAX_CONJUNCTS: usize = 3;
 /// The vectors that go through a masked loop together, if their values fit the registers. One alone would wait for its own results.
 pub(crate) const MASKED_COPIES: usize = 2;
 /// The iterations of a user's loop that go through its inner loops together, to hide the latency of a recurrence.

@@ -120,6 +120,49 @@ fn edges_wrap_and_clamp_at_every_size() {
 }
 
 #[test]
+fn a_stencil_writes_new_memory_and_then_its_border() {
+    let sweeps = |step: &str| {
+        format!("let mut A = X; let (n, m) = (len(X), len(X, 1)); for t in 0..3 {{ {step} }}; A")
+    };
+    let texts = [
+        sweeps("A[i,j] = A[i-1,j] + A[i+1,j] - A[i,j+2] for i in 1..n-1, j in 0..m-2"),
+        sweeps("A[i,j] += A[i,j-1] - A[i,j+1] for i in 0..n, j in 1..m-1"),
+        sweeps("A[i,j] max= A[i,m-1-j] - A[0,j]"),
+        // Whether this border is thin is known only at run time.
+        sweeps("A[i,j] -= A[i-1,j] + A[i,j-1] for i in 1..n, j in 1..n-1"),
+        sweeps(
+            "let B[i,j] = A[i-2,j-1] for i in 2..n, j in 1..m; A[i,j] += B[i,j] for i in 0..len(B), j in 0..len(B, 1)",
+        ),
+    ];
+    for text in &texts {
+        agrees_at_every_size(text, &[&[0, 0]]);
+        agrees_at_every_size(text, &[&[0, 70]]);
+    }
+    let loops = shown(&texts[0], &Options::new(), Stage::Loops, &inputs(&[&[70, 70]]));
+    assert!(!loops.contains("buffer part"), "{loops}");
+    // The range runs past the rows.
+    let error = agrees(&texts[3], &inputs(&[&[70, 40]])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfRange, "{error}");
+}
+
+#[test]
+fn a_test_shares_its_work_with_the_arm_that_it_guards() {
+    let costly = "exp(x[i] * 0.1) * sin(x[i]) * cos(x[i] + 2)";
+    let texts = [
+        format!("y[i] = if x[i] > -2 && {costly} < 0.1 {{ 1 + {costly} }} else {{ 0 }}"),
+        format!(
+            "y[i] = if x[i] > -2 && {costly} < 0.1 && x[i] != 3 {{ 1 + {costly} }} else {{ 0 }}"
+        ),
+        format!("y[i] = (if x[i] > -2 {{ x[i+1] * {costly} }} else {{ 0 }}) + {costly}"),
+    ];
+    for text in &texts {
+        agrees_at_every_size(text, &[&[0]]);
+        let lowered = shown(text, &Options::new(), Stage::Lowered, &inputs(&[&[50]]));
+        assert_eq!(lowered.matches("= exp ").count(), 1, "{lowered}");
+    }
+}
+
+#[test]
 fn work_that_moves_out_fails_only_if_it_is_reached() {
     for text in [
         "y[i] = if x[i] > 0.0 { let d += w[j] * x[j]; d } else { 0.0 }",

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use super::Deriver;
 use crate::error::Result;
 use crate::ir::{
-    Block, Branch, Call, Callee, Expr, Operand, Routine, RoutineId, Statement, Step, TensorId,
-    each_step,
+    Block, Branch, Call, Callee, Expr, Loop, Operand, Routine, RoutineId, Statement, Step,
+    TensorId, each_step,
 };
 use crate::target::tuning::SCALARISED_ELEMENTS;
 use crate::tensor::DType;
@@ -17,6 +19,8 @@ use crate::world::Prim;
 
 /// The elements that a stack starts with.
 const FIRST_LENGTH: i64 = 64;
+/// The most elements for which room is made ahead of a loop, which an error or a deadline may end early.
+const MOST_AHEAD: i64 = 1 << 24;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tape {
@@ -65,6 +69,14 @@ impl Deriver<'_> {
         Some(Step::Call(Call { callee, args: Vec::new(), results, place: self.place.clone() }))
     }
 
+    fn is_small(&self, tensor: TensorId) -> bool {
+        let size = self
+            .shape_of(tensor)
+            .iter()
+            .try_fold(1i64, |size, &extent| size.checked_mul(self.ir().as_int(extent)?));
+        size.is_some_and(|size| size <= SCALARISED_ELEMENTS as i64)
+    }
+
     /// Takes what an arm saves for its `reverse` off the tape, and makes it results of the branch, if it is all small.
     pub(super) fn hand_over(&mut self, branch: &mut Branch, side: usize, reverse: &mut Block) {
         let Some(tape) = self.tape else { return };
@@ -72,14 +84,7 @@ impl Deriver<'_> {
         let receivers = Vec::from_iter(
             reverse.steps.iter().filter(|step| is_call(step, tape.pop)).flat_map(Step::defined),
         );
-        let is_small = |&tensor: &TensorId| {
-            let size = self
-                .shape_of(tensor)
-                .iter()
-                .try_fold(1i64, |size, &extent| size.checked_mul(self.ir().as_int(extent)?));
-            size.is_some_and(|size| size <= SCALARISED_ELEMENTS as i64)
-        };
-        if !receivers.iter().all(is_small) {
+        if !receivers.iter().all(|&tensor| self.is_small(tensor)) {
             return;
         }
         reverse.steps.retain(|step| !is_call(step, tape.pop));
@@ -165,12 +170,70 @@ impl Deriver<'_> {
 
     /// Moves the top of a stack up by `count`, and returns where it was.
     fn reserve(&mut self, stack: &mut Stack, count: Expr) -> Result<Expr> {
-        let (old, start) = (stack.elements, stack.top);
+        let start = stack.top;
+        let top = self.make_room(stack, count)?;
+        stack.top = top;
+        Ok(start)
+    }
+
+    /// Makes room for what a counted loop will save of whole tensors, so that the stacks need not grow and be copied as it runs.
+    fn make_room_ahead(
+        &mut self,
+        header: &Loop,
+        push: RoutineId,
+        stacks: &mut Stacks,
+    ) -> Result<()> {
+        let inner: FxHashSet<_> = header
+            .body
+            .steps
+            .iter()
+            .flat_map(Step::defined)
+            .chain(header.carried.iter().copied())
+            .chain([header.counter])
+            .collect();
+        let mut sizes = BTreeMap::new();
+        for step in &header.body.steps {
+            let Step::Call(Call { callee, args, .. }) = step else { continue };
+            let saved = args.first().filter(|_| *callee == Callee::Routine(push));
+            let Some(tensor) = saved.and_then(|&value| self.ir().as_whole(value)) else { continue };
+            let (program, shape) = (self.ir(), self.shape_of(tensor));
+            let mut operands = program
+                .post_order(shape.iter().copied())
+                .into_iter()
+                .filter_map(|expr| program.graph[expr].op.operand());
+            if operands.all(|operand| !inner.contains(&operand.tensor())) && !self.is_small(tensor)
+            {
+                let (dtype, size) = (self.dtype_of(tensor), self.size_of(&shape));
+                let total =
+                    sizes.get(&dtype).map_or(size, |&others| self.prim(Prim::Add, others, size));
+                sizes.insert(dtype, total);
+            }
+        }
+        for (dtype, size) in sizes {
+            let (most, steps) = (
+                self.edit().int(MOST_AHEAD),
+                self.prim(Prim::Sub, header.range[1], header.range[0]),
+            );
+            let [steps, size] = [steps, size].map(|factor| {
+                let factor = self.edit().at_least_zero(factor);
+                self.prim(Prim::Min, factor, most)
+            });
+            let count = self.prim(Prim::Mul, steps, size);
+            let count = self.prim(Prim::Min, count, most);
+            self.make_room(stacks.get_mut(&dtype).expect("what is saved has a stack"), count)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a stack hold `count` more elements, and returns where its top would then be.
+    fn make_room(&mut self, stack: &mut Stack, count: Expr) -> Result<Expr> {
+        let (old, start, room) = (stack.elements, stack.top, self.shape_of(stack.elements)[0]);
         let top = self.prim(Prim::Add, start, count);
         let top = self.named("top".into(), top);
-        let test = self.prim(Prim::Lt, self.shape_of(old)[0], top);
+        let test = self.prim(Prim::Lt, room, top);
         let grown = self.block(|this| {
-            let length = this.prim(Prim::Add, top, top);
+            let twice = this.prim(Prim::Add, room, room);
+            let length = this.prim(Prim::Max, top, twice);
             let length = this.edit().at_least_zero(length);
             let (ranges, at) = this.axes(&[start]);
             let element = this.read(old, &at);
@@ -186,8 +249,8 @@ impl Deriver<'_> {
             arms: [grown, same],
             results: vec![elements],
         }));
-        *stack = Stack { elements, top };
-        Ok(start)
+        stack.elements = elements;
+        Ok(top)
     }
 
     /// Moves the top of a stack down by `count`, and returns where it is.
@@ -375,6 +438,9 @@ impl Threader {
                     branch.results.extend(deriver.receive(&uses, stacks));
                 }
                 Step::Loop(header) => {
+                    if !header.is_conditional {
+                        deriver.make_room_ahead(header, self.tape.push, stacks)?;
+                    }
                     header.initial.extend(deriver.send(&uses, stacks));
                     header.carried.extend(deriver.receive(&uses, stacks));
                     self.block(deriver, &mut header.body, &uses, stacks.clone())?;

@@ -56,6 +56,7 @@ impl NestLowering<'_> {
         let mark = Mark::Vector(Vector {
             copies,
             carry,
+            is_repeatable: self.nest.is_repeatable,
             streams: self.streams,
             prefetches: self.prefetches,
         });

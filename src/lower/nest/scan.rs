@@ -69,7 +69,13 @@ impl NestLowering<'_> {
     ) -> Vec<Value> {
         let is_total = |(at, &value): (usize, &Expr)| matches!(self.cx.program.graph[value].op, Op::Param(param, _) if param == at);
         let is_steady = values.iter().enumerate().all(is_total) && !self.is_in_vectors(front);
-        let fill = Vector { copies: 1, carry: Carry::Nothing, streams: None, prefetches: None };
+        let fill = Vector {
+            copies: 1,
+            carry: Carry::Nothing,
+            is_repeatable: true,
+            streams: None,
+            prefetches: None,
+        };
         let each = For {
             mark: if is_steady { Mark::Vector(fill) } else { Mark::Serial },
             body_cost: 2,

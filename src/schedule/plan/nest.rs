@@ -31,6 +31,8 @@ pub(crate) struct Nest {
     pub certain: FxHashSet<Expr>,
     /// Whether it must not run if a range is empty, since what it touches is in range only if none is.
     pub needs_points: bool,
+    /// Whether computing an element twice does no harm, because it reads nothing of the memory that it writes.
+    pub is_repeatable: bool,
     /// The index whose range threads may share out. For scalars, each chunk gives partial
     /// results, and these are combined in order.
     pub split: Option<IndexId>,

@@ -3,7 +3,7 @@
 use super::Translator;
 use crate::backend::cpu::machine::{Op, Value};
 use crate::error::Place;
-
+use crate::loops::Likelihood;
 use crate::tensor::{DType, Scalar};
 use crate::world::{Native, Prim};
 
@@ -14,6 +14,7 @@ impl Translator<'_> {
         match prim {
             _ if prim.is_comparison() => self.compare(prim, a, b),
             _ if dtype.is_float() => self.float_arithmetic(prim, a, b),
+            Prim::Rem if dtype == DType::I64 => self.wrap_around(a, b),
             Prim::Div | Prim::Rem => self.divide(prim, dtype, a, b),
             _ => {
                 let result = self.integer_arithmetic(prim, dtype, a, b);
@@ -200,6 +201,19 @@ impl Translator<'_> {
         } else {
             self.b.select(fits, shifted, zero)
         }
+    }
+
+    /// The remainder of words. That of a periodic subscript takes at most one subtraction, and so no division.
+    fn wrap_around(&mut self, a: Value, b: Value) -> Value {
+        let (zero, is_past, less) = (self.b.word(0), self.b.le(b, a), self.b.sub(a, b));
+        let near = self.b.select(is_past, less, a);
+        // With a divisor that is negative, nothing is below the period.
+        let period = self.integer_arithmetic(Prim::Max, DType::I64, b, zero);
+        let [period, bits] = [period, near].map(|word| self.b.bitcast(word, DType::U64));
+        let is_far = self.b.le(period, bits);
+        self.either(is_far, Likelihood::Usual, |this, is_far| {
+            vec![if is_far { this.divide(Prim::Rem, DType::I64, a, b) } else { near }]
+        })[0]
     }
 
     /// Scalar division by anything but 0, which cannot trap.

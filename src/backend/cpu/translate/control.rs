@@ -74,6 +74,15 @@ impl Translator<'_> {
     pub(super) fn rarely(
         &mut self,
         test: Value,
+        arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
+    ) -> Vec<Value> {
+        self.either(test, Likelihood::Rare, arm)
+    }
+
+    pub(super) fn either(
+        &mut self,
+        test: Value,
+        likelihood: Likelihood,
         mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
     ) -> Vec<Value> {
         if let Some(known) = self.b.function.integer(test) {
@@ -84,7 +93,7 @@ impl Translator<'_> {
             let results = arm(self, taken);
             self.b.end_arm(results)
         });
-        self.b.branch(test, true, arms)
+        self.b.branch(test, likelihood == Likelihood::Rare, arms)
     }
 
     pub(super) fn context(&self) -> Value {

@@ -6,7 +6,7 @@
 use super::Translator;
 use super::maths::DOUBLE;
 use crate::backend::cpu::machine::Value;
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
 /// `(2 atanh(s) - 2s - 2s³/3) / s⁵` in `s²`, for `|s| ≤ 3 - 2√2`
@@ -181,7 +181,10 @@ impl Translator<'_> {
 
     pub(super) fn pair_product(&mut self, a: Pair, b: Pair) -> Pair {
         let [product, error] = self.exact_product(a[0], b[0]);
-        let error = self.b.mul_add(a[0], b[1], error);
-        [product, self.b.mul_add(a[1], b[0], error)]
+        let add = |error, [high, low]: Pair| {
+            let is_exact = self.b.function.constant(low).is_some_and(Scalar::is_zero);
+            if is_exact { error } else { self.b.mul_add(high, low, error) }
+        };
+        [product, [[a[0], b[1]], [b[0], a[1]]].into_iter().fold(error, add)]
     }
 }

@@ -13,15 +13,19 @@ pub(super) enum Fused {
     Comparison(Prim, [Value; 2]),
     /// What two integers have in common, compared with 0 by `Eq` or `Ne`.
     CommonBits(Prim, [Value; 2]),
+    /// Whether a mask has a lane set.
+    Any(Value),
     Load(Access, [Value; 2]),
 }
 
 impl Fused {
     pub fn operands(self) -> [Value; 2] {
-        let (Fused::Comparison(_, operands)
-        | Fused::CommonBits(_, operands)
-        | Fused::Load(_, operands)) = self;
-        operands
+        match self {
+            Fused::Comparison(_, operands)
+            | Fused::CommonBits(_, operands)
+            | Fused::Load(_, operands) => operands,
+            Fused::Any(mask) => [mask; 2],
+        }
     }
 }
 
@@ -60,7 +64,13 @@ impl Finder<'_> {
     fn tests(&mut self, test: Value, selected: Option<Value>) {
         let dtype = |value| self.function.ty(value).dtype;
         let mask = selected.map(dtype).filter(|dtype| dtype.is_float());
-        let fits = |fused| matches!(fused, Fused::Comparison(_, [operand, _]) | Fused::CommonBits(_, [operand, _]) if mask.is_none_or(|mask| mask == dtype(operand)));
+        let fits = |fused| match fused {
+            Fused::Comparison(_, [operand, _]) | Fused::CommonBits(_, [operand, _]) => {
+                mask.is_none_or(|mask| mask == dtype(operand))
+            }
+            Fused::Any(_) => mask.is_none(),
+            Fused::Load(..) => false,
+        };
         if !self.candidate(test).is_some_and(fits) {
             self.needs([test]);
         }
@@ -111,6 +121,7 @@ impl Finder<'_> {
             (Op::Prim(prim), &[a, b]) if prim.is_comparison() && !ty.is_vector() => {
                 Fused::Comparison(prim, [a, b])
             }
+            (Op::Any, &[mask]) => Fused::Any(mask),
             (Op::Load(access), &[base, index])
                 if Class::of(ty) == Class::Vector && !access.bytes && !ty.is_half(unit) =>
             {

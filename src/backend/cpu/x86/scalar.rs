@@ -108,6 +108,12 @@ impl Emitter<'_> {
         }
     }
 
+    fn any_lane(&mut self, mask: Value) -> Condition {
+        let mask = self.in_register(mask, YMM14);
+        self.asm.op(VEX_Vtestps_ymm_ymmm256, &[mask.into(), mask.into()]);
+        Condition::of(Prim::Ne, false)
+    }
+
     /// Sets the flags, and returns the state that they are in if a `bool` is true.
     pub(super) fn condition(&mut self, value: Value) -> Condition {
         let register = match self.allocation.fused(value) {
@@ -125,6 +131,7 @@ impl Emitter<'_> {
                 self.compare(a, b);
                 return Condition::of(prim, is_signed);
             }
+            Some(Fused::Any(mask)) => return self.any_lane(mask),
             Some(Fused::CommonBits(prim, [a, b])) => {
                 let (code, a, b) = (
                     self.sized([Test_rm32_r32, Test_rm64_r64], a),
@@ -252,9 +259,8 @@ impl Emitter<'_> {
                 self.first_lane(to, value, source);
             }
             Op::Any => {
-                let mask = self.in_register(args[0], YMM14);
-                self.asm.op(VEX_Vtestps_ymm_ymmm256, &[mask.into(), mask.into()]);
-                self.set(to, Condition::of(Prim::Ne, false));
+                let condition = self.any_lane(args[0]);
+                self.set(to, condition);
             }
             Op::Fence => self.asm.op(Sfence, &[]),
             Op::Prefetch { offset, scale } => {

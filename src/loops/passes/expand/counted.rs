@@ -13,6 +13,8 @@ pub(super) struct Pace<'s, 'a> {
     /// The iterations or vectors that go through the body together.
     pub copies: usize,
     pub lanes: Option<Lanes<'a>>,
+    /// Whether a last vector may take in iterations that have already run.
+    pub may_overlap: bool,
 }
 
 impl<'s> Pace<'s, '_> {
@@ -47,8 +49,10 @@ impl<'a> Expander<'a> {
         self.apart_if(self.variation.of_all(&step.args[..2]), |this| {
             let (initial, params) = step.carried().unwrap_or_default();
             let range = [0, 1].map(|at| this.operand(step.args[at], this.points[0]));
-            let (initial, pace) =
-                (this.send(initial, params), Pace { step, each, copies: 1, lanes: None });
+            let (initial, pace) = (
+                this.send(initial, params),
+                Pace { step, each, copies: 1, lanes: None, may_overlap: false },
+            );
             let last = match &each.mark {
                 Mark::Unrolled(copies) => this.in_turns(&pace, *copies, range, &initial),
                 _ if this.digit(step) == 0 => this.serial(&pace, range, &initial),

@@ -38,6 +38,11 @@ impl Survey {
         surveyor.survey
     }
 
+    /// Whether all its work is done in whole vectors.
+    pub fn is_whole(&self) -> bool {
+        self.lane_by_lane == 0
+    }
+
     /// With 1, the loop is only unrolled. `length` is its own, if that is known.
     pub fn lanes(&self, target: &Target, length: Option<usize>, body_cost: u32) -> usize {
         let full = target.lanes(self.widest);

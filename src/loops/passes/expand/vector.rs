@@ -46,7 +46,12 @@ impl<'a> Expander<'a> {
         let most =
             length.filter(|_| reduces).map_or(copies, |length| (length / count).div_ceil(4).max(1));
         let lanes = (count > 1).then(|| Lanes { count, shapes, digit: self.digit(step) });
-        let pace = Pace { copies: copies.min(most), lanes, ..*serial };
+        let may_overlap = vector.is_repeatable
+            && totals.is_empty()
+            && count > 1
+            && length.is_none()
+            && survey.is_whole();
+        let pace = Pace { copies: copies.min(most), lanes, may_overlap, ..*serial };
         let is_light = !reduces && !survey.has_loops && cost * count as u32 <= LIGHT_TAIL_COST;
         let takes_mask = count > 1 && self.target.has_masked_memory && !survey.resists_masks;
         let is_scan = matches!(vector.carry, Carry::Scan);
@@ -115,9 +120,10 @@ impl<'a> Expander<'a> {
         &mut self,
         pace: &Pace<'_, 'a>,
         tail: Tail,
-        [mut at, end]: [Value; 2],
+        [start, end]: [Value; 2],
         totals: &[Value],
     ) -> (Value, Vec<Value>) {
+        let mut at = start;
         let carry = pace.vector().map(|vector| &vector.carry);
         let identities =
             if let Some(Carry::Reduction(identities)) = carry { Some(identities) } else { None };
@@ -130,7 +136,10 @@ impl<'a> Expander<'a> {
             }
         }
         let (single, streams) = (pace.with_copies(1), self.streams.take());
-        (at, carried) = self.cover(&single, [at, end], &carried);
+        (at, carried) = match pace.may_overlap {
+            true => (self.overlapping(&single, [start, end], at), carried),
+            false => self.cover(&single, [at, end], &carried),
+        };
         if tail == Tail::Masked {
             carried = self.masked_tail(&single, [at, end], carried);
         }
@@ -156,6 +165,20 @@ impl<'a> Expander<'a> {
             *offset -= overlap as i64;
             self.iteration(pace, at, &offsets, None, &[]);
         }
+    }
+
+    /// Covers a range from `at` on, with a last vector that overlaps the one before. Only a range
+    /// that fills no vector is then left to the tail. Returns where that starts.
+    fn overlapping(&mut self, pace: &Pace<'_, 'a>, [start, end]: [Value; 2], at: Value) -> Value {
+        let (last, step) =
+            (self.b.offset(end, -(pace.width() as i64)), self.b.word(pace.width() as i64));
+        let is_filled = self.b.le(start, last);
+        let limit = self.b.select(is_filled, end, start);
+        let vector = |this: &mut Self, at, _: &[Value]| {
+            let at = this.b.min(at, last);
+            this.iteration(pace, at, &[0], None, &[])
+        };
+        self.count([at, limit], step, &[], vector).0
     }
 
     /// The last, partial vector.
