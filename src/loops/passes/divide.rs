@@ -97,6 +97,16 @@ fn quotient(b: &mut Builder, dividend: Value, divisor: u64) -> Value {
         let rounded = b.select(is_negative, raised, dividend);
         return with(b, Prim::Shr, rounded, log);
     }
+    if divisor.is_power_of_two() {
+        // Vectors have no signed shift of 64 bits, so the dividend is moved into the unsigned range and back.
+        let [raised, bias] = [divisor as i64 - 1, 0].map(|raise| b.word(i64::MIN + raise));
+        let bias = b.select(is_negative, raised, bias);
+        let moved = b.add(dividend, bias);
+        let moved = b.cast(moved, DType::U64);
+        let quotient = with(b, Prim::Shr, moved, log);
+        let quotient = with(b, Prim::Sub, quotient, 1 << (63 - log));
+        return b.cast(quotient, dtype);
+    }
     // With all bits of `sign` set, `(x ^ sign) - sign` negates.
     let sign = b.cast(is_negative, dtype);
     let sign = b.prim(Prim::Neg, &[sign]);
@@ -106,11 +116,8 @@ fn quotient(b: &mut Builder, dividend: Value, divisor: u64) -> Value {
     };
     let magnitude = signed(b, dividend);
     let magnitude = b.cast(magnitude, if dtype.size() < 8 { DType::U32 } else { DType::U64 });
-    let quotient = match divisor.is_power_of_two() {
-        true => with(b, Prim::Shr, magnitude, log),
-        // The least value has one more bit, but is a power of two, for which the product is still right.
-        false => unsigned_quotient(b, magnitude, dtype.bits() - 1, divisor),
-    };
+    // The least value has one more bit, but is a power of two, for which the product is still right.
+    let quotient = unsigned_quotient(b, magnitude, dtype.bits() - 1, divisor);
     let quotient = b.cast(quotient, dtype);
     signed(b, quotient)
 }
