@@ -186,9 +186,37 @@ fn long_programs(c: &mut Criterion) {
     }
 }
 
+/// Sums written term by term: of products, of sines, and the gradient of one in its coefficients.
+fn long_formulas(c: &mut Criterion) {
+    let kinds =
+        [("formula", [2_000, 20_000]), ("sines", [2_000, 20_000]), ("slopes", [200, 2_000])];
+    for (kind, count) in
+        kinds.into_iter().flat_map(|(kind, counts)| counts.map(|count| (kind, count)))
+    {
+        let term = |k: usize| match kind {
+            "formula" => format!("{k}.5 * (s - {k}.25) * s"),
+            "sines" => format!("{k}.5 * sin({k}.25 * s)"),
+            _ => format!("x[{k}] * (s - {k}.25) * s"),
+        };
+        let sum = Vec::from_iter((0..count).map(term)).join(" + ");
+        let text = match kind {
+            "slopes" => format!("grad(|x| square({sum}))(x)"),
+            _ => format!("x[0] + {sum}"),
+        };
+        let (options, x) = (Options::new().inputs(["x", "s"]), vec![1.0; count]);
+        let compile = || {
+            let kernel = Jit::new().unwrap().kernel_with(&text, &options).unwrap();
+            kernel.compile((&x, 1.0), &mut Tensor::default()).unwrap()
+        };
+        c.benchmark_group(format!("long_{kind}_{count:05}"))
+            .sample_size(10)
+            .bench_function("compile_long", |b| b.iter(compile));
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1)).sample_size(30);
-    targets = n_body, mandelbrot, tridiagonal, rk4, newton, small_state, argmax_of_rows, long_programs
+    targets = n_body, mandelbrot, tridiagonal, rk4, newton, small_state, argmax_of_rows, long_programs, long_formulas
 }
 criterion_main!(benches);
