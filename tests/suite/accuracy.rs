@@ -43,7 +43,7 @@ const FUNCTIONS: &[(&str, Reference)] = &[
     ("acosh(x[i])", |x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
     ("atanh(x[i])", |x, _| libm::atanh(x)),
     ("cbrt(x[i])", |x, _| x.cbrt()),
-    ("hypot(x[i], z[i])", f64::hypot),
+    ("hypot(x[i], z[i])", libm::hypot),
     ("erf(x[i])", |x, _| libm::erf(x)),
     ("erfc(x[i])", |x, _| libm::erfc(x)),
     ("lgamma(x[i])", |x, _| libm::lgamma(x)),

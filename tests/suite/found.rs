@@ -69,3 +69,17 @@ fn a_superscript_is_no_part_of_a_name() {
     assert_eq!(jit.kernel("x²").unwrap_err().kind(), ErrorKind::Syntax);
     assert!(jit.kernel("x₁ + x₂").unwrap().inputs().eq(["x₁", "x₂"]));
 }
+
+#[test]
+fn a_closure_that_captures_a_tensor_may_first_appear_in_an_inner_loop() {
+    let text = "let mut f = |z| z + k
+        for a in 0..3 { for b in 0..len(p) { if a >= b { f = |z| z + p[k & 0] } } }
+        f(k)";
+    let suite =
+        Suite::with(&Jit::new().unwrap(), text, Match::Equal, |options| options.inputs(["k", "p"]));
+    for length in [1, 100] {
+        let result =
+            suite.run(&[&Tensor::new(vec![2i64], &[]).unwrap(), &vector(&vec![3i64; length])]);
+        assert_eq!(result.unwrap().as_slice::<i64>().unwrap(), [5]);
+    }
+}

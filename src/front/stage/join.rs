@@ -226,9 +226,13 @@ impl Stager<'_> {
             (Ty::Tensor(dtype, shape), _) => {
                 let tensor = match *item {
                     Item::Tensor(tensor) => self.cast_tensor(tensor, *dtype),
+                    // Nothing reads this, but it may be copied, and so must have the extents that the type promises.
                     _ => {
                         let (zero, value) = (self.program.int(0), self.program.zero(*dtype));
-                        self.filled(value, &vec![zero; shape.len()])
+                        self.filled(
+                            value,
+                            &Vec::from_iter(shape.iter().map(|extent| extent.unwrap_or(zero))),
+                        )
                     }
                 };
                 values.push(self.program.value_of(tensor));
