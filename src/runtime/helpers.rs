@@ -24,7 +24,7 @@ const SPIN: Duration = Duration::from_micros(200);
 type Work<'a> = dyn Fn(usize) + Sync + 'a;
 
 /// Each calling thread keeps one. An invitation that is answered late serves a later call, so a
-/// blocked pool holds no more than one for each of its threads.
+/// blocked pool holds no more than one for each of its threads, and a reminder.
 #[derive(Default)]
 struct Board {
     notice: Mutex<Notice>,
@@ -72,7 +72,10 @@ impl Board {
         notice.work =
             Some(unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) });
         notice.seats = 1..helpers + 1;
-        let invitations = helpers.saturating_sub(notice.unanswered);
+        // A job that a thread of the pool spawns can miss a worker that is just falling asleep:
+        // rayon counts on the spawner to run it, which this one never does. A second job wakes it.
+        let invitations =
+            helpers.checked_sub(notice.unanswered).map_or(0, |lacking| lacking.max(1));
         notice.unanswered += invitations;
         drop(notice);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -131,4 +134,25 @@ pub(crate) fn share_out(count: usize, threads: usize, chunk: impl Fn(usize) + Sy
         }
     });
     let _ = BOARD.try_with(|kept| kept.set(Some(board)));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_helper_comes_although_an_earlier_invitation_woke_nobody() {
+        let board = Arc::new(Board::default());
+        board.notice().unanswered = 1;
+        let (arrival, arrivals) = mpsc::channel();
+        let arrivals = Mutex::new(arrivals);
+        let work = |thread: usize| match thread {
+            0 => assert_eq!(arrivals.lock().unwrap().recv_timeout(Duration::from_secs(60)), Ok(1)),
+            helper => arrival.send(helper).unwrap(),
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        pool.install(|| board.run(1, &work));
+    }
 }
