@@ -199,6 +199,11 @@ impl Function {
         self.values[value].constant
     }
 
+    /// Whether it is a constant with no bit set.
+    pub fn is_zero(&self, value: Value) -> bool {
+        self.constant(value).is_some_and(|constant| constant.to_bits() == 0)
+    }
+
     /// The bits of an integer constant, extended as its type asks.
     pub fn integer(&self, value: Value) -> Option<i64> {
         self.constant(value)

@@ -188,7 +188,8 @@ impl Translator<'_> {
             // Vectors have no such shift. A negative value is complemented around a logical one.
             let [zero, ones] = [0, -1].map(|value| self.b.word(value));
             let negative = self.b.lt(value, zero);
-            let flip = self.b.select(negative, ones, zero);
+            let flip =
+                if self.b.is_widened(value) { zero } else { self.b.select(negative, ones, zero) };
             let flipped = self.b.xor(value, flip);
             let [bits, count] = [flipped, count].map(|value| self.b.bitcast(value, unsigned));
             let shifted = self.b.prim(prim, &[bits, count]);

@@ -133,12 +133,14 @@ impl Emitter<'_> {
             }
             Some(Fused::Any(mask)) => return self.any_lane(mask),
             Some(Fused::CommonBits(prim, [a, b])) => {
-                let (code, a, b) = (
-                    self.sized([Test_rm32_r32, Test_rm64_r64], a),
-                    self.in_register(a, RAX),
-                    self.in_register(b, RDX),
-                );
-                self.asm.op(code, &[a.into(), b.into()]);
+                let first = self.in_register(a, RAX);
+                let (codes, second) = match self.location(b) {
+                    mask @ Location::Immediate { .. } => {
+                        ([Test_rm32_imm32, Test_rm64_imm32], mask.into())
+                    }
+                    _ => ([Test_rm32_r32, Test_rm64_r64], self.in_register(b, RDX).into()),
+                };
+                self.asm.op(self.sized(codes, a), &[first.into(), second]);
                 return Condition::of(prim, false);
             }
             // A NaN sets the carry flag, so the test is whether `b` is above `a`.
@@ -332,6 +334,16 @@ impl Emitter<'_> {
                     return to;
                 }
                 [[Imul_r32_rm32, Imul_r64_rm64]; 2]
+            }
+            Prim::Shl | Prim::Shr if let Some(count) = self.function.integer(b) => {
+                let codes = match (prim, signed) {
+                    (Prim::Shl, _) => [Shl_rm32_imm8, Shl_rm64_imm8],
+                    (_, true) => [Sar_rm32_imm8, Sar_rm64_imm8],
+                    (_, false) => [Shr_rm32_imm8, Shr_rm64_imm8],
+                };
+                self.copy(Location::Register(to), self.location(a), Class::General);
+                self.asm.op(self.sized(codes, a), &[to.into(), Operand::Immediate(count)]);
+                return to;
             }
             Prim::Shl | Prim::Shr => {
                 let codes = match (prim, signed) {

@@ -101,6 +101,24 @@ impl Emitter<'_> {
         self.asm.op(VEX_Vmovq_xmm_rm64, &[to.into(), RAX.into()]);
     }
 
+    /// Where one side is zero it only masks the other: a blend takes three steps on recent Intel cores.
+    fn blend(&mut self, to: Register, ty: Type, [test, then, otherwise]: [Value; 3]) {
+        let mask = self.mask_for(ty, test);
+        let masked = match [then, otherwise].map(|value| self.function.is_zero(value)) {
+            [_, true] => Some((VEX_Vandps_ymm_ymm_ymmm256, then)),
+            [true, _] => Some((VEX_Vandnps_ymm_ymm_ymmm256, otherwise)),
+            _ => None,
+        };
+        if let Some((code, kept)) = masked {
+            return self.asm.op(code, &[to.into(), mask.into(), self.operand(kept)]);
+        }
+        let otherwise = self.in_register(otherwise, YMM14);
+        self.asm.op(
+            VEX_Vblendvps_ymm_ymm_ymmm256_ymm,
+            &[to.into(), otherwise.into(), self.operand(then), mask.into()],
+        );
+    }
+
     pub(super) fn float_compare(&mut self, to: Register, prim: Prim, args: &[Value]) {
         let predicate = match prim {
             Prim::Eq => 0,
@@ -221,14 +239,7 @@ impl Emitter<'_> {
                 self.binary(code, to, [args[0], args[1]], true);
             }
             Op::Fma => return self.fma(to, ty, [args[0], args[1], args[2]]),
-            Op::Select => {
-                let (mask, otherwise) =
-                    (self.mask_for(ty, args[0]), self.in_register(args[2], YMM14));
-                self.asm.op(
-                    VEX_Vblendvps_ymm_ymm_ymmm256_ymm,
-                    &[to.into(), otherwise.into(), self.operand(args[1]), mask.into()],
-                );
-            }
+            Op::Select => self.blend(to, ty, [args[0], args[1], args[2]]),
             Op::Convert => return self.convert(to, from, ty, args[0]),
             Op::Bitcast => self.asm.op(
                 self.sized([VEX_Vmovd_xmm_rm32, VEX_Vmovq_xmm_rm64], value),

@@ -49,6 +49,8 @@ pub(crate) struct Builder {
     constants: FxHashMap<(Scalar, usize), Value>,
     /// The index that each of some words was extended from.
     widened: FxHashMap<Value, Value>,
+    /// The operands of each comparison of scalar floats, and of each `or` of scalar tests.
+    tests: FxHashMap<Value, (Prim, [Value; 2])>,
     stack_top: usize,
 }
 
@@ -74,6 +76,7 @@ impl Builder {
             shared: FxHashMap::default(),
             constants: FxHashMap::default(),
             widened: FxHashMap::default(),
+            tests: FxHashMap::default(),
             stack_top: 0,
         }
     }
@@ -190,7 +193,20 @@ impl Builder {
                 _ => {}
             }
         }
-        self.lanewise(Op::Prim(prim), prim.result(ty.dtype), args)
+        let result = self.lanewise(Op::Prim(prim), prim.result(ty.dtype), args);
+        if self.ty(result) == Type::scalar(DType::Bool) && (prim == Prim::Or || ty.dtype.is_float())
+        {
+            self.tests.insert(result, (prim, [args[0], last]));
+        }
+        result
+    }
+
+    /// The two comparisons of scalars of this float type of which a test is the `or`.
+    fn alternatives(&self, test: Value, dtype: DType) -> Option<[Value; 2]> {
+        let &(Prim::Or, both) = self.tests.get(&test)? else { return None };
+        let fits =
+            |test| self.tests.get(test).is_some_and(|(_, [a, _])| self.ty(*a).dtype == dtype);
+        (dtype.is_float() && both.iter().all(fits)).then_some(both)
     }
 
     fn simplify_integers(&mut self, prim: Prim, a: Value, b: Value) -> Option<Value> {
@@ -221,6 +237,14 @@ impl Builder {
             None if self.function.constant(then) == Some(Scalar::Bool(true)) => {
                 self.or(test, otherwise)
             }
+            // Two masks in a row are quicker than joining the tests in general registers.
+            None if self.function.is_zero(then)
+                && self.lanes(&[then, otherwise]) == 1
+                && let Some([first, second]) = self.alternatives(test, self.ty(then).dtype) =>
+            {
+                let rest = self.select(second, then, otherwise);
+                self.select(first, then, rest)
+            }
             None if then != otherwise => {
                 return self.lanewise(Op::Select, self.ty(then).dtype, &[test, then, otherwise]);
             }
@@ -247,6 +271,11 @@ impl Builder {
             }
             None => self.lanewise(Op::Bitcast, dtype, &[value]),
         }
+    }
+
+    /// Whether a word was extended from a `u32`, and so is not negative.
+    pub fn is_widened(&self, value: Value) -> bool {
+        self.widened.contains_key(&value)
     }
 
     pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
