@@ -37,6 +37,9 @@ struct Cli {
     /// The value of an input's or an output's unstored elements
     #[arg(long, value_name = "NAME=VALUE", value_parser = parsed::<Literal>)]
     fill: Vec<(String, Literal)>,
+    /// Keep a result to the pattern of a sparse input
+    #[arg(long, value_name = "NAME=INPUT", value_parser = pair)]
+    pattern: Vec<(String, String)>,
     /// The number of threads [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -171,6 +174,9 @@ impl Cli {
         }
         let mut seen = std::collections::HashSet::new();
         outputs.retain(|name| seen.insert(name.clone()));
+        for (name, input) in &self.pattern {
+            options = options.pattern(name, input);
+        }
         // An in-out argument has its format already. Any other name must be assigned.
         for name in
             self.format.iter().map(|entry| &entry.0).chain(self.fill.iter().map(|entry| &entry.0))

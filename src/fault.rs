@@ -9,7 +9,10 @@ use crate::tensor::{DType, Scalar};
 use crate::watch::Interrupt;
 use crate::world::ArithmeticFault;
 
-/// A failure whose values are known only at run time. Each variant says which two it takes.
+/// How many values a failure can report.
+pub(crate) const FAULT_VALUES: usize = 4;
+
+/// A failure whose values are known only at run time. Each variant says which it takes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Fault {
     /// The two extents. `sources` describe where they come from.
@@ -23,6 +26,8 @@ pub(crate) enum Fault {
     ),
     /// The subscript and the extent.
     OutOfRange { tensor: Name, axis: usize },
+    /// The coordinates of a write.
+    Outside { pattern: Name, rank: usize },
     /// One more than the subscript, and the extent.
     Reach { tensor: Name, axis: usize },
     /// The bits of the dividend.
@@ -43,8 +48,13 @@ pub(crate) enum Fault {
 
 impl Fault {
     #[cold]
-    pub fn error(&self, [a, b]: [i64; 2]) -> Error {
+    pub fn error(&self, values: &[i64]) -> Error {
+        let [a, b] = [0, 1].map(|at| values.get(at).copied().unwrap_or(0));
         match self {
+Fault::Outside { pattern, rank } => {
+let (at, more) = (crate::error::list(&values[..FAULT_VALUES.min(*rank)]), if *rank > FAULT_VALUES { ", .." } else { "" });
+error!(OutOfRange, "the element at [{at}{more}] is outside the pattern of `{pattern}`")
+}
             Fault::Disagree { index, sources: [first, second] } => {
                 error!(
                     Extent,
@@ -65,7 +75,7 @@ Fault::OutOfRange { tensor, axis } => {
                     "index {a} is out of range for axis {axis} of `{tensor}`, whose extent is {b}"
                 )
             }
-            Fault::Reach { tensor, axis } => Fault::OutOfRange { tensor: tensor.clone(), axis: *axis }.error([a.wrapping_sub(1), b]),
+            Fault::Reach { tensor, axis } => Fault::OutOfRange { tensor: tensor.clone(), axis: *axis }.error(&[a.wrapping_sub(1), b]),
             Fault::DivisionByZero(dtype) => {
                 ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as u64) }
                     .into()

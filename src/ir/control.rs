@@ -98,7 +98,7 @@ impl Op {
     pub fn operand(self) -> Option<Operand> {
         match self {
             Op::Extent(tensor, axis) => Some(Operand::Extent(tensor, axis)),
-            Op::Whole(tensor) => Some(Operand::Value(tensor)),
+            Op::Whole(tensor) | Op::List(tensor, _) => Some(Operand::Value(tensor)),
             _ => self.accessed().map(Operand::Value),
         }
     }
@@ -238,7 +238,7 @@ impl Program {
             defined.extend(step.defined());
             match step {
                 Step::Define(statement) => sources.extend(statement.base_tensors()),
-                Step::Convert(conversion) => sources.push(conversion.source),
+                Step::Convert(conversion) => sources.extend(conversion.operands()),
                 _ => {}
             }
         });

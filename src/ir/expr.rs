@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::{FunctionId, IndexId, NativeId, Program, RoutineId, TensorId};
 use crate::error::{Place, Result, error};
+use crate::fault::Fault;
 use crate::limits::{MAX_NESTING, SIZE_HELP};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
@@ -33,6 +34,12 @@ pub(crate) enum Op {
     Padded(TensorId),
     /// Whether a sparse tensor stores the element at the operands.
     Stored(TensorId, Outside),
+    /// The position of that element among the tensor's values, or their number if it is not stored.
+    Position(TensorId, Outside),
+    /// What a sparse tensor's levels hold. Nothing checks its entries, so it must not be evaluated ahead of its conditions.
+    List(TensorId, ListPart),
+    /// An error about the operands.
+    Fail(Refusal, DType),
     /// A tensor with axes, as an argument or as the result of a block. Nothing computes with it.
     Whole(TensorId),
     /// One result of a routine whose results are all scalars.
@@ -52,7 +59,45 @@ pub(crate) enum Op {
     If,
 }
 
-/// What an [`Op::Stored`] gives outside its tensor.
+/// Each but the first and the last is for one level, whose entries are [listed](crate::tensor::EntryKind::Listed).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ListPart {
+    /// The number of positions.
+    Count,
+    /// The first entry under the coordinates of the levels above. The fibre is empty if those are out of range.
+    Begin(usize),
+    End(usize),
+    Coordinate(usize),
+    /// The first entry from the first operand on that reaches the third, or else the second.
+    Seek(usize),
+    /// The value at a position.
+    Value,
+}
+
+/// What an [`Op::Fail`] complains of. The tensor gives only its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Refusal {
+    /// A subscript along this axis, with the extent.
+    OutOfRange(TensorId, usize),
+    /// A write at coordinates that the tensor's pattern lacks.
+    Outside(TensorId),
+}
+
+impl Refusal {
+    pub fn fault(self, program: &Program) -> Fault {
+        match self {
+            Refusal::OutOfRange(tensor, axis) => {
+                Fault::OutOfRange { tensor: program.tensors[tensor].name.clone(), axis }
+            }
+            Refusal::Outside(tensor) => {
+                let data = &program.tensors[tensor];
+                Fault::Outside { pattern: data.name.clone(), rank: data.ty.rank() }
+            }
+        }
+    }
+}
+
+/// What an [`Op::Stored`] or an [`Op::Position`] gives outside its tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Outside {
     Fails,
@@ -63,14 +108,33 @@ pub(crate) enum Outside {
 impl Op {
     /// Whether a subscript out of range is an error.
     pub fn is_checked(self) -> bool {
-        matches!(self, Op::Read(_) | Op::Stored(_, Outside::Fails))
+        matches!(
+            self,
+            Op::Read(_) | Op::Stored(_, Outside::Fails) | Op::Position(_, Outside::Fails)
+        )
     }
 
     /// The tensor whose elements the operation accesses.
     pub fn accessed(self) -> Option<TensorId> {
         match self {
-            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => Some(tensor),
+            Op::Read(tensor)
+            | Op::Padded(tensor)
+            | Op::Stored(tensor, _)
+            | Op::Position(tensor, _) => Some(tensor),
             _ => None,
+        }
+    }
+
+    /// The same operation on the elements of another tensor.
+    pub fn on(self, tensor: TensorId) -> Op {
+        match self {
+            Op::Read(_) => Op::Read(tensor),
+            Op::Padded(_) => Op::Padded(tensor),
+            Op::Stored(_, outside) => Op::Stored(tensor, outside),
+            Op::Position(_, outside) => Op::Position(tensor, outside),
+            Op::List(_, part) => Op::List(tensor, part),
+            Op::Whole(_) => Op::Whole(tensor),
+            other => other,
         }
     }
 }
@@ -153,6 +217,7 @@ impl Program {
         let height = operands().map(|node| node.height + 1).max().unwrap_or(0);
         let reads = operands().any(|node| node.reads)
             || matches!(op, Op::Whole(_))
+            || matches!(op, Op::List(_, part) if part != ListPart::Count)
             || op.accessed().is_some_and(|tensor| self.tensors[tensor].ty.rank() > 0);
         let dtype = match op {
             Op::Const(value) => value.dtype(),
@@ -165,7 +230,16 @@ impl Program {
                 indices.push(index);
                 DType::I64
             }
-            Op::Extent(..) => DType::I64,
+            Op::Extent(..) | Op::Position(..) => DType::I64,
+            Op::List(tensor, part) => {
+                can_fail |=
+                    !matches!(part, ListPart::Count | ListPart::Begin(_) | ListPart::End(_));
+                if part == ListPart::Value { self.tensors[tensor].ty.dtype } else { DType::I64 }
+            }
+            Op::Fail(_, dtype) => {
+                can_fail = true;
+                dtype
+            }
             Op::Read(tensor) | Op::Padded(tensor) | Op::Whole(tensor) => {
                 self.tensors[tensor].ty.dtype
             }

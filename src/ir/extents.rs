@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Affine, Expr, Linear, Op, Program, Range, Requirement, Statement, Step, TensorId};
+use super::{
+    Affine, Expr, Linear, ListPart, Op, Program, Range, Requirement, Statement, Step, TensorId,
+};
 use crate::limits::MAX_EXTENT;
 use crate::tensor::{IndexWidth, Scale};
 use crate::world::Prim;
@@ -175,6 +177,14 @@ impl Extents {
         axis: usize,
     ) -> bool {
         let node = &program.graph[access];
+        if let (Some(vector), Op::Position(pattern, _)) =
+            (node.op.accessed(), program.graph[node.args[axis]].op)
+        {
+            let Linear { terms, constant } = program.linear(program.tensors[vector].shape[axis]);
+            let is_plain = |&at: &Expr| !program.graph[at].reads && !program.graph[at].can_fail;
+            return program.graph[node.args[axis]].args.iter().all(is_plain)
+                && matches!((&terms[..], constant), (&[(count, 1)], 1) if program.graph[count].op == Op::List(pattern, ListPart::Count));
+        }
         let both = node.op.accessed().zip(program.affine(node.args[axis]));
         both.is_some_and(|(tensor, affine)| {
             self.in_range(program, statement, &affine, program.tensors[tensor].shape[axis])
@@ -195,6 +205,12 @@ impl Extents {
     fn scale(&self, program: &Program, extent: Expr, counts_dense: bool) -> Scale {
         if let Some(extent) = program.as_int(extent) {
             return Scale::of(extent as usize, 0);
+        }
+        if let [(count, 1)] = program.linear(extent).terms[..]
+            && counts_dense
+            && matches!(program.graph[count].op, Op::List(_, ListPart::Count))
+        {
+            return Scale::Modest;
         }
         let inputs = program
             .inputs

@@ -8,6 +8,7 @@
 //! always precede their users. Every read is bounds-checked as far as meaning goes; it is for
 //! lowering to prove checks away.
 
+mod build;
 mod control;
 pub(crate) mod dependence;
 pub(crate) mod derive;
@@ -15,6 +16,7 @@ mod dot;
 mod expr;
 mod extents;
 mod flatten;
+mod formats;
 pub(crate) mod interp;
 mod invariant;
 mod linear;
@@ -35,9 +37,10 @@ mod walk;
 
 use std::sync::Arc;
 
+pub(crate) use build::Steps;
 pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, each_step};
 use cranelift_entity::{PrimaryMap, entity_impl};
-pub(crate) use expr::{Args, Expr, Graph, IndexSet, Op, Outside};
+pub(crate) use expr::{Args, Expr, Graph, IndexSet, ListPart, Op, Outside, Refusal};
 pub(crate) use extents::Extents;
 
 pub(crate) use flatten::{Flattener, is_flat};
@@ -186,12 +189,24 @@ pub(crate) enum Step {
     Call(Call),
 }
 
-/// Defines a sparse tensor with the entries and the fill of another.
+/// Defines a sparse tensor with the entries of another.
 #[derive(Clone)]
 pub(crate) struct Conversion {
     pub tensor: TensorId,
     pub source: TensorId,
+    /// A vector with the value for each of the source's positions. Without it, the values and the fill are the source's.
+    pub values: Option<TensorId>,
     pub place: Place,
+}
+
+impl Conversion {
+    pub fn new(tensor: TensorId, source: TensorId, place: &Place) -> Conversion {
+        Conversion { tensor, source, values: None, place: place.clone() }
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = TensorId> + use<> {
+        [self.source].into_iter().chain(self.values)
+    }
 }
 
 /// Two extents that must be equal, or the call fails.
@@ -205,6 +220,10 @@ pub(crate) struct Requirement {
 impl Program {
     pub fn dtype(&self, expr: Expr) -> DType {
         self.graph[expr].dtype
+    }
+
+    pub fn is_input(&self, tensor: TensorId) -> bool {
+        self.inputs.iter().any(|input| input.0 == tensor)
     }
 
     /// The statements among the steps, leaving aside those in blocks.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Argument, Base, Block, Callee, Conversion, Expr, Fault, FunctionId, Op, Operand, Output,
-    Program, Range, Reducer, Statement, Step, TensorId, each_step,
+    Program, Range, Reducer, Refusal, Statement, Step, TensorId, each_step,
 };
 use crate::error::list;
 use crate::tensor::{Format, Scalar};
@@ -39,6 +39,11 @@ impl Program {
             Callee::Yield => "yield".into(),
             Callee::Local => "task_local".into(),
         }
+    }
+
+    pub fn source_text(&self, conversion: &Conversion) -> String {
+        Vec::from_iter(conversion.operands().map(|tensor| self.tensor_label(tensor)))
+            .join(" with the values ")
     }
 
     /// Expressions on one line.
@@ -89,6 +94,18 @@ impl Program {
             Op::Absorbing(_) => args[0].into(),
             Op::Repeat(function) => format!("repeat {}({all})", self.function_label(function)),
             Op::Stored(tensor, _) => format!("stored({}[{all}])", self.tensor_label(tensor)),
+            Op::Position(tensor, _) => format!("position({}[{all}])", self.tensor_label(tensor)),
+            Op::List(tensor, part) => format!(
+                "{}({})[{all}]",
+                format!("{part:?}").to_lowercase().replace('(', "_").replace(')', ""),
+                self.tensor_label(tensor)
+            ),
+            Op::Fail(Refusal::OutOfRange(tensor, axis), _) => {
+                format!("out_of_range({}, {axis})[{all}]", self.tensor_label(tensor))
+            }
+            Op::Fail(Refusal::Outside(tensor), _) => {
+                format!("outside({})[{all}]", self.tensor_label(tensor))
+            }
             Op::Padded(tensor) => {
                 let (subscripts, pad) = args.split_at(args.len() - 1);
                 format!("pad({}[{}], {})", self.tensor_label(tensor), list(subscripts), pad[0])
@@ -210,8 +227,13 @@ impl Program {
         f.write_str(indent)?;
         match step {
             Step::Define(statement) => self.print_statement(f, statement, indent),
-            Step::Convert(Conversion { tensor, source, .. }) => {
-                writeln!(f, "{} = {}", self.declaration(*tensor), self.tensor_label(*source))
+            Step::Convert(conversion) => {
+                writeln!(
+                    f,
+                    "{} = {}",
+                    self.declaration(conversion.tensor),
+                    self.source_text(conversion)
+                )
             }
             Step::Require(requirement) => {
                 let [a, b] = requirement.extents.map(|extent| self.extent_text(extent));

@@ -78,14 +78,10 @@ impl Renamer {
             let (node, place) = (&program.graph[expr], program.graph.place(expr).clone());
             let mut args: Args = node.args.iter().map(|arg| self.known[arg]).collect();
             let op = match node.op {
-                Op::Read(tensor) => Op::Read(self.tensor(tensor)),
-                Op::Padded(tensor) => Op::Padded(self.tensor(tensor)),
-                Op::Stored(tensor, outside) => Op::Stored(self.tensor(tensor), outside),
-                Op::Whole(tensor) => Op::Whole(self.tensor(tensor)),
                 Op::Invoke(routine, result) => {
                     Op::Invoke(self.invoked(program, routine, &mut args), result)
                 }
-                op => op,
+                op => op.operand().map_or(op, |operand| op.on(self.tensor(operand.tensor()))),
             };
             let new = program.add(op, &args, &place);
             self.known.insert(expr, new);
@@ -143,6 +139,7 @@ impl Renamer {
             }
             Step::Convert(conversion) => {
                 conversion.source = self.tensor(conversion.source);
+                conversion.values = conversion.values.map(|values| self.tensor(values));
                 vec![&mut conversion.tensor]
             }
             Step::Require(requirement) => {

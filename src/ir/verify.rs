@@ -10,7 +10,7 @@
 //! 6. A target has its tensor's rank, and a base its type. So have the body and the reducer, except in a
 //!    fold, whose totals have it unless it scans.
 //! 7. The outputs are distinct, and steps define them.
-//! 8. A conversion is between sparse tensors of one type, shape and fill.
+//! 8. A conversion is between sparse tensors of one shape. Unless it has values of its own, they have one type and fill.
 //! 9. Levels that are all dense make a strided tensor, so only an output that nothing reads has them.
 //! 10. What crosses the edge of a block or a call has the type and rank of what receives it, and
 //!     uses no index. A whole tensor stands nowhere else.
@@ -18,8 +18,8 @@
 use rustc_hash::FxHashSet;
 
 use super::{
-    Base, Block, Callee, Conversion, Expr, Function, Op, Operand, Output, Program, Statement, Step,
-    TensorId,
+    Base, Block, Callee, Conversion, Expr, Function, ListPart, Op, Operand, Output, Program,
+    Statement, Step, TensorId,
 };
 use crate::error::{Result, error};
 use crate::tensor::{DType, Storage};
@@ -223,10 +223,20 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn conversion(&mut self, &Conversion { tensor, source, .. }: &Conversion) -> Result<()> {
+    fn conversion(
+        &mut self,
+        &Conversion { tensor, source, values, .. }: &Conversion,
+    ) -> Result<()> {
         let [new, old] = [tensor, source].map(|id| &self.program.tensors[id]);
         let fits = new.fill.is_some()
-            && (new.fill, new.ty.dtype, &new.shape) == (old.fill, old.ty.dtype, &old.shape);
+            && match values {
+                Some(values) => {
+                    self.sees(values) && self.program.tensors[values].ty.dtype == new.ty.dtype
+                }
+                None => {
+                    (new.fill, new.ty.dtype, &new.shape) == (old.fill, old.ty.dtype, &old.shape)
+                }
+            };
         ensure!(fits && self.sees(source), "{tensor} cannot be converted from {source}");
 
         Ok(())
@@ -323,7 +333,24 @@ impl Verifier<'_> {
                 );
                 vec![]
             }
-            Op::Read(tensor) | Op::Padded(tensor) | Op::Stored(tensor, _) => {
+            Op::List(tensor, part) => {
+                ensure!(
+                    self.sees(tensor) && program.tensors[tensor].ty.is_sparse(),
+                    "{expr} has no list in {tensor}"
+                );
+                let count = match part {
+                    ListPart::Count => 0,
+                    ListPart::Begin(level) | ListPart::End(level) => level,
+                    ListPart::Coordinate(_) | ListPart::Value => 1,
+                    ListPart::Seek(_) => 3,
+                };
+                vec![DType::I64; count]
+            }
+            Op::Fail(..) => vec![DType::I64; operands.len()],
+            Op::Read(tensor)
+            | Op::Padded(tensor)
+            | Op::Stored(tensor, _)
+            | Op::Position(tensor, _) => {
                 ensure!(is_in_step && self.sees(tensor), "{expr} reads {tensor} too early");
                 ensure!(
                     !program.tensors[tensor].ty.storage.as_ref().is_some_and(Storage::is_dense),

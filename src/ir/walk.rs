@@ -3,7 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expr::Node;
-use super::{Args, Base, Expr, IndexId, IndexSet, Op, Program, Statement, Step, TensorId};
+use super::{
+    Args, Base, Expr, IndexId, IndexSet, ListPart, Op, Program, Statement, Step, TensorId,
+};
 use crate::world::Prim;
 
 impl Program {
@@ -141,6 +143,7 @@ impl Program {
                 prim.cost_with(self.graph[expr].args.last().and_then(|&last| self.as_const(last)))
             }
             Op::Native(_) | Op::Call(_) | Op::Repeat(_) => 100,
+            Op::List(_, ListPart::Seek(_)) => 20,
             Op::Invoke(..) => 2000,
             _ => 1,
         };

@@ -102,6 +102,13 @@ impl Options {
         self
     }
 
+    /// Fixes the pattern of the output or the temporary of this name to that of an input, which may be itself.
+    /// See [the manual](crate::manual::formats#fixed-patterns).
+    pub fn pattern(mut self, name: &str, input: &str) -> Options {
+        pin(&mut self.pins.patterns, name, input.into());
+        self
+    }
+
     /// Overrides how the tensors of this name are computed. See [the manual](crate::array#tags).
     pub fn tag(mut self, name: &str, tag: Tag) -> Options {
         pin(&mut self.pins.tags, name, tag);
@@ -193,8 +200,12 @@ impl Options {
     }
 
     fn program_of(&self, source: Source, label: Name, identity: &str) -> Result<Program> {
+        let mut read = source.names.inputs.clone();
+        for (_, input) in &self.pins.patterns {
+            read.extend((!read.contains(input)).then(|| input.clone()));
+        }
         let interface = Interface {
-            inputs: self.inputs.clone().unwrap_or_else(|| source.names.inputs.clone()),
+            inputs: self.inputs.clone().unwrap_or(read),
             outputs: self.outputs.clone().unwrap_or_else(|| source.names.last.clone()),
         };
         let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
@@ -273,6 +284,22 @@ impl Options {
             .help("an input has the format of its argument"));
         }
 
+        for (name, input) in &self.pins.patterns {
+            if !names.assigned.contains(name) {
+                return Err(error!(
+                    Argument,
+                    "`{name}` is given a pattern, but the kernel assigns only {}",
+                    list(&names.assigned)
+                ));
+            }
+            if !inputs.contains(input) {
+                return Err(error!(
+                    Argument,
+                    "`{name}` is given the pattern of `{input}`, but the inputs are ({})",
+                    list(inputs)
+                ));
+            }
+        }
         if let Some((name, _)) = self.pins.tags.iter().find(|pin| !names.assigned.contains(&pin.0))
         {
             return Err(error!(

@@ -67,6 +67,8 @@ pub(crate) enum Service {
     /// A [`Blueprint`], and the holders of the result and of its source. Gives the address of the
     /// result's descriptor.
     Convert,
+    /// Like `Convert`, and then the address of a value for each of the source's positions, the fill, and 1 to keep the values that equal it.
+    Refill,
     /// A [`Delivery`], the result's holder, 0 or that of a base, the fill, and the extents. Gives the
     /// address of the parts, of which there is one for each chunk.
     Open,

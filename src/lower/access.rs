@@ -109,7 +109,7 @@ impl Evaluator<'_> {
         self.b.all(&tests)
     }
 
-    /// Evaluates a `Read`, a `Stored`, or a `Padded` with its pad.
+    /// Evaluates a `Read`, a `Stored`, a `Position`, or a `Padded` with its pad.
     pub fn read(&mut self, access: Expr, pad: Option<Value>) -> Value {
         let (node, place) = (&self.cx.program.graph[access], self.cx.program.graph.place(access));
         let tensor = node.op.accessed().expect("the node is an access");
@@ -130,6 +130,7 @@ impl Evaluator<'_> {
         self.branch(is_inside, Likelihood::Usual, |this, is_inside| match pad {
             _ if is_inside => vec![this.element(access, tensor, &coordinates)],
             Some(pad) => vec![pad],
+            None if matches!(node.op, Op::Position(..)) => vec![this.tensors[&tensor].arrays[0]],
             None => vec![this.b.truth(node.op == Op::Stored(tensor, Outside::Present))],
         })[0]
     }
@@ -145,8 +146,13 @@ impl Evaluator<'_> {
         }) {
             position.present = self.b.truth(true);
         }
-        if let Op::Stored(..) = program.graph[access].op {
-            return position.present;
+        match program.graph[access].op {
+            Op::Stored(..) => return position.present,
+            Op::Position(..) => {
+                let at = self.b.total(position.at);
+                return self.b.select(position.present, at, self.tensors[&tensor].arrays[0]);
+            }
+            _ => {}
         }
         let is_proven =
             (0..coordinates.len()).all(|axis| self.bound(access, axis) == Bound::Proven);

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::level::Position;
 use super::{Actions, Context, Tensors};
 use crate::error::Place;
-use crate::fault::Fault;
-use crate::ir::{Args, Expr, IndexId, Op, RoutineId};
+use crate::fault::{FAULT_VALUES, Fault};
+use crate::ir::{Args, Expr, IndexId, ListPart, Op, RoutineId};
 use crate::loops::{self, Build, Builder, Kind, Likelihood, Type, Value, Values};
 use crate::schedule::{Bound, IteratorId, LoopKind, Nest};
 use crate::target::tuning::{MAX_CONJUNCTS, SELECTED_COST, UNGUARDED_COST};
@@ -116,7 +116,7 @@ impl<'a> Evaluator<'a> {
                 }
                 (Op::If, _) if !selects.contains(&expr) => node.args[..1].into(),
                 (Op::Padded(_), _) => node.args[node.args.len() - 1..].into(),
-                (Op::Read(_) | Op::Stored(..), _) => Args::new(),
+                (Op::Read(_) | Op::Stored(..) | Op::Position(..), _) => Args::new(),
                 _ => node.args.clone(),
             };
             if let Some(&missing) = operands.iter().find(|arg| !is_known(arg)) {
@@ -258,6 +258,8 @@ impl<'a> Evaluator<'a> {
                 let node = &program.graph[expr];
                 match node.op {
                     Op::Native(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Narrow(_) => false,
+                    Op::Position(..) | Op::Fail(..) => false,
+                    Op::List(_, part) => part == ListPart::Count,
                     Op::Padded(tensor) => {
                         !program.tensors[tensor].ty.is_sparse()
                             && node.subscripts().iter().all(|&at| !program.graph[at].can_fail)
@@ -285,7 +287,20 @@ impl<'a> Evaluator<'a> {
             Op::Extent(tensor, axis) => self.tensors[&tensor].shape[axis],
             Op::Index(index) => self.point.get(index).expect("the index's loop is open"),
             Op::Read(tensor) if node.args.is_empty() => self.tensors[&tensor].data,
-            Op::Read(_) | Op::Padded(_) | Op::Stored(..) => self.read(expr, args.first().copied()),
+            Op::Read(_) | Op::Padded(_) | Op::Stored(..) | Op::Position(..) => {
+                self.read(expr, args.first().copied())
+            }
+            Op::List(tensor, part) => self.list(tensor, part, args),
+            Op::Fail(refusal, dtype) => {
+                let always = self.b.truth(true);
+                self.b.check(
+                    always,
+                    refusal.fault(program),
+                    &args[..args.len().min(FAULT_VALUES)],
+                    place,
+                );
+                self.b.zero(dtype)
+            }
             // The routine that takes it looks it up.
             Op::Whole(_) => self.b.word(0),
             Op::Invoke(routine, result) => self.invoke(routine, &node.args, args, place)[result],
@@ -401,6 +416,18 @@ impl<'a> Evaluator<'a> {
     }
 
     fn lazy_branch(&mut self, test: Value, arms: [Expr; 2]) -> Value {
+        let graph = &self.cx.program.graph;
+        if let (Op::Fail(refusal, _), values) = (graph[arms[1]].op, &graph[arms[1]].args)
+            && let Some(values) = values
+                .iter()
+                .map(|value| self.known.get(value).copied())
+                .collect::<Option<Vec<_>>>()
+            && values.len() <= FAULT_VALUES
+        {
+            let failed = self.b.prim(Prim::Not, &[test]);
+            self.b.check(failed, refusal.fault(self.cx.program), &values, graph.place(arms[1]));
+            return self.eval(arms[0]);
+        }
         // What both arms need comes first. Otherwise nested branches would repeat it exponentially.
         let [first, second] = arms.map(|arm| {
             self.cx.program.post_order_by([arm], |expr, node| match node.op.accessed() {

@@ -8,7 +8,7 @@ use super::{Actions, Ranges, TensorWords};
 use crate::ir::{Call, Conversion, Expr, IndexId, MatrixProduct, TensorId};
 use crate::loops::host::{AxisRole, Description, Service};
 use crate::loops::{Address, Build, Likelihood, Stability, Value};
-use crate::schedule::{Buffer, Nest, Writes, blueprint};
+use crate::schedule::{Buffer, Nest, Writes};
 use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
 use crate::world::Factorisation;
 
@@ -28,13 +28,22 @@ impl Actions<'_> {
         }
     }
 
-    pub fn convert(&mut self, &Conversion { tensor, source, ref place }: &Conversion) {
-        let blueprint = blueprint(self.cx.program, tensor).expect("the result is sparse");
-        let holders = [tensor, source].map(|tensor| self.holder(Some(tensor)));
+    pub fn convert(&mut self, &Conversion { tensor, source, values, ref place }: &Conversion) {
+        let blueprint = self.cx.program.blueprint(tensor).expect("the result is sparse");
+        let mut words = [tensor, source].map(|tensor| self.holder(Some(tensor))).to_vec();
+        if let Some(values) = values {
+            let keeps_zeros = self.b.word(self.cx.program.tensors[tensor].keeps_zeros.into());
+            words.extend([
+                self.tensors[&values].data,
+                self.tensors[&tensor].fill.expect("it is sparse"),
+                keeps_zeros,
+            ]);
+        }
+        let service = if values.is_some() { Service::Refill } else { Service::Convert };
         let descriptor = self.b.described_host(
-            Service::Convert,
+            service,
             Some(Description::Blueprint(Arc::new(blueprint))),
-            &holders,
+            &words,
             place,
         );
         self.receive(tensor, descriptor);

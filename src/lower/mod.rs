@@ -13,6 +13,7 @@ mod expr;
 mod launch;
 mod level;
 mod library;
+mod list;
 mod nest;
 mod routine;
 mod scatter;

@@ -115,7 +115,7 @@ impl Context {
         unsafe {
             write_fields!((*context).header, Header {
                 imports: imports, watch: &UNLIMITED, stack_floor: usize::MAX, unopened: unopened, depth: 0,
-                fault: [0; 2], chunk: 0; status
+                fault: [0; _], chunk: 0; status
             });
         }
     }

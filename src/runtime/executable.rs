@@ -99,7 +99,7 @@ impl Executable {
         let site = self.sites.get(status as usize - 1);
         let fault = site
             .and_then(|site| site.fault.as_ref())
-            .map(|fault| fault.error(context.header.fault));
+            .map(|fault| fault.error(&context.header.fault));
         let error = fault
             .or(context.error.take())
             .unwrap_or_else(|| error!(Internal, "the kernel failed with status {status}"));

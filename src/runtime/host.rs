@@ -42,6 +42,11 @@ pub(super) fn address(host: Host) -> usize {
                 context, words
             )))
         }
+        Host::Service(Service::Refill) => {
+            entry!(|context, words| building(context, true, |context| sparse::refill(
+                context, words
+            )))
+        }
         Host::Service(Service::Open) => {
             entry!(|context, words| building(context, false, |context| sparse::open(
                 context, words

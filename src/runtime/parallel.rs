@@ -9,10 +9,11 @@ use super::entering::enter;
 use super::helpers::{pool_threads, share_out};
 use super::limits::UNLIMITED;
 use crate::error::{Error, Result};
+use crate::fault::FAULT_VALUES;
 use crate::loops::host::MAX_CHUNKS;
 
 /// A chunk that failed: its number, its status, and what it left in its context.
-type Failure = (usize, u32, [i64; 2], Option<Error>);
+type Failure = (usize, u32, [i64; FAULT_VALUES], Option<Error>);
 
 pub(super) fn thread_count(context: &Context) -> usize {
     if context.parallel { pool_threads() } else { 1 }

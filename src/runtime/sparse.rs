@@ -10,7 +10,7 @@ use super::context::Context;
 use super::scratch::Slot;
 use crate::error::{Result, error};
 use crate::loops::host::{Holder, MAX_CHUNKS};
-use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace};
+use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace, for_dtype};
 
 /// # Safety
 /// The address is that of a `T` which nothing else uses for `'a`.
@@ -95,6 +95,26 @@ pub(super) unsafe fn convert(context: &mut Context, words: *mut usize) -> Result
         context.slots().assembly.convert(source, blueprint, &mut result)
     })?;
     // SAFETY: there are three words.
+    unsafe { *words = context.deliver(holder, result)? };
+    Ok(0)
+}
+
+pub(super) unsafe fn refill(context: &mut Context, words: *mut usize) -> Result<u32> {
+    context.limits().0.check()?;
+    // SAFETY: see the module. The executable owns the blueprint.
+    let ([_, holder, source, data, fill, keeps_zeros], blueprint) = unsafe {
+        (*words.cast::<[usize; 6]>(), &*ptr::with_exposed_provenance::<Blueprint>(*words))
+    };
+    let (mut result, fill) =
+        (take(context.tensor(holder)?), Scalar::from_bits(blueprint.dtype, fill as u64));
+    context.with_view(source, |context, source| {
+for_dtype!(blueprint.dtype, T => {
+// SAFETY: the vector is contiguous, and has an element for each position.
+let values = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<T>(data), source.positions()) };
+context.slots().assembly.refill(source, values, fill, keeps_zeros == 1, blueprint, &mut result)
+})
+})?;
+    // SAFETY: there are six words.
     unsafe { *words = context.deliver(holder, result)? };
     Ok(0)
 }

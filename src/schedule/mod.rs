@@ -23,7 +23,6 @@ mod tile;
 mod traversal;
 
 pub(crate) use plan::*;
-pub(crate) use traversal::blueprint;
 
 use self::buffers::Buffers;
 use self::nest::Setting;

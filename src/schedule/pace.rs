@@ -75,7 +75,7 @@ pub(super) fn of(
     // What is written in Rust, and a routine, may do anything.
     let is_simple = program.post_order(contents.roots.iter().copied()).into_iter().all(|expr| {
         match program.graph[expr].op {
-            Op::Invoke(..) | Op::Repeat(_) => false,
+            Op::Invoke(..) | Op::Repeat(_) | Op::List(..) | Op::Fail(..) => false,
             Op::Native(native) => program.natives[native].total,
             op => op.accessed().is_none_or(|tensor| !program.tensors[tensor].ty.is_sparse()),
         }

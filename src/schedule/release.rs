@@ -66,7 +66,9 @@ impl Releaser<'_> {
                 [self.pooled([*tensor]), self.roots(target.iter().copied().chain([*value]))]
                     .concat()
             }
-            Action::Convert(conversion) => self.pooled([conversion.source, conversion.tensor]),
+            Action::Convert(conversion) => {
+                self.pooled(conversion.operands().chain([conversion.tensor]))
+            }
             Action::Run(nests) => {
                 let written = nests.iter().flat_map(|nest| {
                     nest.sparse_writes()

@@ -167,11 +167,11 @@ impl Planner<'_> {
     fn copy(&mut self, source: TensorId, steps: &mut Vec<Step>) -> TensorId {
         let data = self.program.tensors[source].clone();
         let step = match data.ty.is_sparse() {
-            true => Step::Convert(Conversion {
-                tensor: self.program.tensors.push(data),
+            true => Step::Convert(Conversion::new(
+                self.program.tensors.push(data),
                 source,
-                place: Place::Unknown,
-            }),
+                &Place::Unknown,
+            )),
             false => Step::Define(self.program.copy(source, data.ty.dtype)),
         };
         let tensor = step.defined()[0];

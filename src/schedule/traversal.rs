@@ -13,7 +13,7 @@ use crate::ir::{
 use crate::schedule::{
     Collection, Gap, IteratorId, LevelIterator, Loop, LoopKind, Stretch, Traversal, Writes,
 };
-use crate::tensor::{Blueprint, Capabilities, DType, Delivery, EntryKind, Level};
+use crate::tensor::{Capabilities, DType, Delivery, EntryKind, Level};
 use crate::world::Prim;
 
 pub(super) struct Traverser<'a> {
@@ -22,16 +22,6 @@ pub(super) struct Traverser<'a> {
     pub sparsity: &'a Sparsity,
     pub setting: Setting<'a>,
     pub may: &'a Liberties,
-}
-
-/// What building the tensor of a statement or a conversion needs to know.
-pub(crate) fn blueprint(program: &Program, tensor: TensorId) -> Option<Blueprint> {
-    let data = &program.tensors[tensor];
-    Some(Blueprint {
-        dtype: data.ty.dtype,
-        storage: data.ty.storage.clone()?,
-        widens: !data.format.fixes_width(),
-    })
 }
 
 impl Traverser<'_> {
@@ -329,7 +319,7 @@ impl Traverser<'_> {
             let is_plain = is_last
                 && program.affine(self.statement.target[*delivery.last()?])?.coefficient(index)
                     == 1;
-            return (is_plain && blueprint(program, self.statement.tensor)?.takes_runs(delivery))
+            return (is_plain && program.blueprint(self.statement.tensor)?.takes_runs(delivery))
                 .then_some(Stretch::Write);
         };
         (self.may.identity.is_some() && !order[at..].iter().any(|inner| outputs.contains(inner)))
@@ -426,7 +416,7 @@ impl Traverser<'_> {
         let (program, Sparsity { delivery: order, ordered, .. }) =
             (&*self.program, self.sparsity.clone());
         let (blueprint, shape) = (
-            blueprint(program, self.statement.tensor)?,
+            program.blueprint(self.statement.tensor)?,
             &program.tensors[self.statement.tensor].shape,
         );
         let (extent, base) = (

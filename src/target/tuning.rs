@@ -192,6 +192,15 @@ pub(crate) const LEAST_PREFETCHED_LIST: i64 = 1 << 16;
 /// The places at which a list is sampled, to see whether its coordinates lie far apart.
 pub(crate) const LIST_SAMPLES: i64 = 8;
 
+/// A list of up to this many entries is searched by walking, which beats halving it.
+pub(crate) const SCANNED_ENTRIES: i64 = 16;
+/// The fibres that are tried for a loop to skip along. Each takes a pass over its body.
+pub(crate) const TRIED_FIBRES: usize = 16;
+/// The patterns that are tried for a tensor that is updated. Each takes a proof.
+pub(crate) const TRIED_PATTERNS: usize = 6;
+/// The definitions that such a proof looks into.
+pub(crate) const PATTERN_PROOF_STEPS: usize = 4096;
+
 /// The sizes and costs at which orders of sparse loops are compared.
 pub(crate) mod sparse_order {
     /// The steps through the whole of a sparse axis.

@@ -38,7 +38,7 @@ pub(crate) struct Assembly {
     open: Option<(Draft, Order)>,
     /// Takes a matrix whose entries came by the wrong axis.
     transposed: Part,
-    entries: Entries,
+    pub(super) entries: Entries,
     /// The starts, the ends and the values of runs.
     runs: [Vec<usize>; 3],
 }
@@ -170,14 +170,20 @@ impl Assembly {
     ) -> Result<()> {
         let (sparse, shape) =
             (source.sparse.as_ref().expect("the source is sparse"), source.shape());
-        let (draft, storage) =
+        let (mut draft, storage) =
             (Draft::new(take(result), blueprint, shape, sparse.ty.fill), &sparse.ty.storage);
         let order: SmallVec<[usize; 8]> = storage.axes().collect();
         let is_list = matches!(
             storage.tiers[shape.len() - 1].level,
             Level::Compressed | Level::Coordinate | Level::Hash
         );
-        *result = if is_list
+        *result = if !storage.pattern
+            && !blueprint.storage.pattern
+            && blueprint.has_levels_of(source)
+        {
+            super::for_dtype!(source.dtype(), T => draft.copy_levels(blueprint, source, source.data::<T>()?))?;
+            draft.finish(source.positions())
+        } else if is_list
             && !storage.pattern
             && blueprint.transposes(&order, shape, source.values.len())
         {

@@ -23,6 +23,7 @@ mod level;
 mod ndarray;
 mod owned;
 mod part;
+mod refill;
 mod scalar;
 mod signature;
 mod sizes;

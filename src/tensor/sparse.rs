@@ -126,6 +126,17 @@ impl<'a> Sparse<'a> {
         Some(position?.start)
     }
 
+    /// The entries under these coordinates of the outermost levels, if that fibre is stored.
+    pub fn fibre(&self, shape: &[usize], above: &[usize]) -> Option<Position> {
+        let parent = above.iter().enumerate().try_fold(0..1, |parent, (depth, &coordinate)| {
+            let level = self.level(shape, depth);
+            (coordinate < level.extent)
+                .then(|| level.tier.level.kind().locate(level, &parent, coordinate))?
+        })?;
+        let level = self.level(shape, above.len());
+        Some(level.tier.level.kind().entries(level, &parent))
+    }
+
     /// Shows each fibre of a matrix whose last level is a list to `visit`.
     pub fn lines(&self, shape: &[usize], values: Slice<'_>, visit: &mut dyn FnMut(Line<'_>)) {
         let [outer, inner] = [0, 1].map(|depth| self.level(shape, depth));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Format, IndexWidth, Level, Scalar};
+use super::{EntryKind, Format, IndexWidth, Level, Scalar};
 
 /// One level of a [`Storage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -100,6 +100,22 @@ impl Storage {
     /// How many levels there are down to the last that is not dense.
     pub fn sparse_depth(&self) -> usize {
         self.tiers.iter().rposition(|tier| tier.level != Level::Dense).map_or(0, |last| last + 1)
+    }
+
+    /// Whether the last level lists its entries, and each element has a position of its own.
+    pub fn ends_in_list(&self) -> bool {
+        let is_list =
+            |tier: &Tier| !tier.is_full() && tier.capabilities().entries == EntryKind::Listed;
+        self.tiers.last().is_some_and(is_list)
+            && self.tiers.iter().all(|tier| tier.capabilities().entries != EntryKind::Run)
+    }
+
+    /// Whether it may store an element only because it stores a neighbour.
+    pub fn pads(&self) -> bool {
+        self.tiers.last().is_some_and(|tier| {
+            tier.is_full()
+                || matches!(tier.capabilities().entries, EntryKind::Block | EntryKind::Band)
+        })
     }
 
     pub fn is_dense(&self) -> bool {

@@ -222,6 +222,30 @@ impl<'a> View<'a> {
         }))
     }
 
+    /// Where an element is among the values of a sparse tensor, if it is stored.
+    pub(crate) fn position(&self, coordinates: &[usize]) -> Option<usize> {
+        self.sparse.as_ref()?.locate(self.shape(), coordinates)
+    }
+
+    /// The number of positions in a sparse tensor's last level.
+    pub(crate) fn positions(&self) -> usize {
+        self.sparse.as_ref().map_or(0, |sparse| sparse.words[0])
+    }
+
+    /// The entries under these coordinates of a sparse tensor's outermost levels. There are none out of range.
+    pub(crate) fn fibre(&self, above: &[usize]) -> std::ops::Range<usize> {
+        self.sparse
+            .as_ref()
+            .and_then(|sparse| sparse.fibre(self.shape(), above))
+            .unwrap_or_default()
+    }
+
+    /// The coordinate of an entry, in a level that lists them.
+    pub(crate) fn coordinate(&self, depth: usize, entry: usize) -> usize {
+        let level = self.sparse.as_ref().expect("the tensor is sparse").level(self.shape(), depth);
+        level.tier.level.kind().entry(level, &(0..0), entry).coordinates.start
+    }
+
     /// The coordinate of the outermost level before which `part` in `parts` of a sparse tensor's
     /// entries lie.
     pub(crate) fn quantile(&self, part: usize, parts: usize) -> Option<usize> {

@@ -44,8 +44,15 @@ impl<'a> Walk<'a> {
     #[inline]
     pub fn advance(&mut self) -> Option<(&[usize], Scalar)> {
         let view = self.view;
+        self.next_position().map(|(at, position)| (at, view.value(position)))
+    }
+
+    /// The next element's coordinates, and its position among the values.
+    #[inline]
+    pub fn next_position(&mut self) -> Option<(&[usize], usize)> {
+        let view = self.view;
         let Some(sparse) = &view.sparse else {
-            return self.dense.advance().map(|at| (at, view.value(view.layout.position(at))));
+            return self.dense.advance().map(|at| (at, view.layout.position(at)));
         };
         loop {
             let depth = self.frames.len().checked_sub(1)?;
@@ -65,7 +72,7 @@ impl<'a> Walk<'a> {
             self.at[level.tier.axis] = coordinate;
             let position = frame.entry.position_of(coordinate);
             if depth + 1 == self.at.len() {
-                return Some((&self.at, view.value(position.start)));
+                return Some((&self.at, position.start));
             }
             self.enter(position);
         }

@@ -111,7 +111,7 @@ impl Workspace {
 
 /// Equality under which NaN is like itself.
 #[allow(clippy::eq_op)]
-fn is_like<T: PartialEq>(a: T, b: T) -> bool {
+pub(super) fn is_like<T: PartialEq>(a: T, b: T) -> bool {
     a == b || b != b && a != a
 }
 

@@ -101,7 +101,8 @@ impl Stager<'_> {
                 each.collect::<Flow<_>>()?
             }
         };
-        for (Target { variable, declares, .. }, item) in text.targets.iter().zip(items) {
+        for (Target { variable, declares, subscripts }, item) in text.targets.iter().zip(items) {
+            let item = self.confined(&variable.name, &item, !subscripts.is_empty(), &text.place)?;
             if declares.is_some() {
                 let id = self.variable(variable.slot);
                 self.set(id, Item::Unset);

@@ -150,7 +150,8 @@ impl Stager<'_> {
                     *self.declared(variable) =
                         Some(Rc::new(ty.map_or(ParamType::Any, |ty| self.resolved(ty))));
                 }
-                self.set_local(local, item);
+                let item = self.confined(&local.name, item, false, &local.place)?;
+                self.set_local(local, &item);
                 Ok(())
             }
             (Pattern::Tuple(patterns, _), Item::Tuple(parts)) if patterns.len() == parts.len() => {

@@ -52,13 +52,15 @@ impl<'w> Stager<'w> {
                 return self.range_loop(header, bounds, *is_reversed, step.as_ref(), place);
             }
             Iteration::Elements(source) => source,
+            Iteration::Entries(entries) => return self.entries_loop(header, entries, place),
         };
         match self.term(source)? {
             Item::Tuple(parts) => self.unrolled(header, &parts, place),
             Item::Tensor(vector) if self.program.tensors[vector].ty.rank() == 1 => {
                 let range = [self.program.int(0), self.program.tensors[vector].shape[0]];
                 self.counted(header, range, place, &|stager, at| {
-                    Ok(stager.read(vector, &[at], None, &source.place)?)
+                    let element = stager.read(vector, &[at], None, &source.place)?;
+                    stager.iteration(header, &element)
                 })
             }
             other => {
@@ -82,7 +84,9 @@ impl<'w> Stager<'w> {
     ) -> Flow<Item> {
         let [start, end] = self.bounds(bounds)?;
         if !is_reversed && step.is_none() {
-            return self.counted(header, [start, end], place, &|_, at| Ok(Item::typed(at)));
+            return self.counted(header, [start, end], place, &|stager, at| {
+                stager.iteration(header, &Item::typed(at))
+            });
         }
         let [zero, one] = [0, 1].map(|value| self.program.int(value));
         let (mut count, mut stride) = (self.program.prim(Prim::Sub, &[end, start]), one);
@@ -109,17 +113,18 @@ impl<'w> Stager<'w> {
             } else {
                 (Prim::Add, start)
             };
-            Ok(Item::typed(program.prim(prim, &[from, offset])))
+            let element = Item::typed(program.prim(prim, &[from, offset]));
+            stager.iteration(header, &element)
         })
     }
 
-    /// A loop whose pattern takes the `element` for each value of its counter.
-    fn counted(
+    /// A loop that runs `body` for each value of its counter.
+    pub(super) fn counted(
         &mut self,
         header: &For,
         range: [Expr; 2],
         place: &Place,
-        element: &dyn Fn(&mut Self, Expr) -> Flow<Item>,
+        body: &dyn Fn(&mut Self, Expr) -> Flow<Item>,
     ) -> Flow<Item> {
         self.repeat(&Repetition {
             counter: header.pattern.name(),
@@ -127,14 +132,12 @@ impl<'w> Stager<'w> {
             condition: None,
             assigned: header.body.assigned.iter().map(|&slot| self.variable(slot)).collect(),
             place,
-            body: &|stager, at| {
-                element(stager, at).and_then(|element| stager.iteration(header, &element))
-            },
+            body,
         })?;
         Ok(Item::unit())
     }
 
-    fn iteration(&mut self, header: &For, element: &Item) -> Flow<Item> {
+    pub(super) fn iteration(&mut self, header: &For, element: &Item) -> Flow<Item> {
         self.declare(&header.pattern, element, None)?;
         let value = self.evaluate(&header.body.term);
         header.pattern.each(&mut |local| self.set(self.variable(local.slot), Item::Unset));

@@ -14,6 +14,7 @@ mod chains;
 mod conform;
 mod deferred;
 mod derivative;
+mod entries;
 mod flatten;
 mod fold;
 mod functions;
@@ -73,6 +74,8 @@ pub(crate) struct Pins {
     pub constants: Vec<(Name, Literal)>,
     pub extents: Vec<(Name, usize)>,
     pub formats: Vec<(Name, Format)>,
+    /// Each with the input whose pattern it keeps to.
+    pub patterns: Vec<(Name, Name)>,
     pub tags: Vec<(Name, Tag)>,
     /// The last one wins.
     pub overlays: Vec<Name>,
@@ -142,6 +145,8 @@ pub(crate) struct Stager<'w> {
     deferred: Vec<deferred::Deferred>,
     /// The tensors that take the name of the first variable that holds them.
     unnamed: FxHashSet<TensorId>,
+    /// The tensors that are known to keep to the patterns of their names.
+    confined: FxHashSet<TensorId>,
     /// Whether only types are wanted, and the steps will be thrown away.
     is_trial: bool,
     /// The number of terms staged so far.
@@ -175,6 +180,7 @@ impl<'w> Stager<'w> {
             counters: FxHashSet::default(),
             deferred: Vec::new(),
             unnamed: FxHashSet::default(),
+            confined: FxHashSet::default(),
             is_trial: false,
             work: 0,
             written: Default::default(),

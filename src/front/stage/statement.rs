@@ -189,7 +189,18 @@ impl Stager<'_> {
     ) -> Result<TensorId> {
         let shape = match base {
             Base::Tensor(base) => self.program.tensors[base].shape.clone(),
-            Base::Fill(_) => self.fresh_shape(written, ranges)?,
+            Base::Fill(_) => match self
+                .pattern_of(written.name)
+                .map(|pattern| &self.program.tensors[pattern].shape)
+            {
+                Some(shape)
+                    if shape.len() == written.target.len()
+                        && !covers_all(&self.program, written) =>
+                {
+                    shape.clone()
+                }
+                _ => self.fresh_shape(written, ranges)?,
+            },
         };
         let tensor = self.program.temporary(written.name.clone(), dtype, shape);
         self.name_tensor(tensor, written.name);

@@ -95,6 +95,14 @@ impl Stager<'_> {
                     }
                     (Some(Item::Type(dtype)), [value]) => self.cast(value, dtype)?,
                     (Some(Item::Invalid(blame)), _) => Item::Invalid(blame).valid()?,
+                    // An operator of that name comes first.
+                    (_, [element])
+                        if &**name == "stored"
+                            && self.definition(&self.target(name), &args)?.is_none()
+                            && matches!(element, Item::Scalar(_)) =>
+                    {
+                        Item::typed(self.is_stored(element, place)?)
+                    }
                     _ => self.call(name, &args, place)?,
                 }
             }
@@ -218,7 +226,7 @@ impl Stager<'_> {
         Ok(self.condition(&item).map_err(|error| error.at(&term.place))?)
     }
 
-    fn no_axes(&self, term: &Term, item: &Item) -> Stop {
+    pub(super) fn no_axes(&self, term: &Term, item: &Item) -> Stop {
         let subject = if let TermKind::Variable(local) = &term.kind {
             format!("`{}`", local.name)
         } else {

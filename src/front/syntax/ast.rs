@@ -294,9 +294,26 @@ pub(crate) struct LoopBody {
 #[derive(Debug)]
 pub(crate) enum Iteration {
     /// The step applies after any reversal.
-    Range { bounds: Box<Bounds>, is_reversed: bool, step: Option<Term> },
+    Range {
+        bounds: Box<Bounds>,
+        is_reversed: bool,
+        step: Option<Term>,
+    },
     /// The elements of a tuple or of a vector.
     Elements(Term),
+    Entries(Box<Entries>),
+}
+
+/// `entries(tensor[i, _]).rev()`
+#[derive(Debug)]
+pub(crate) struct Entries {
+    pub tensor: Term,
+    /// Where the `_` stands.
+    pub axis: usize,
+    /// The other subscripts.
+    pub fixed: Vec<Term>,
+    pub is_reversed: bool,
+    pub place: Place,
 }
 
 /// One step of a [`TermKind::Chain`], with the place of everything up to it.
@@ -453,6 +470,9 @@ impl Term {
                         [&bounds.start, &bounds.end].into_iter().chain(step).for_each(&mut visit)
                     }
                     Iteration::Elements(term) => visit(term),
+                    Iteration::Entries(entries) => {
+                        [&entries.tensor].into_iter().chain(&entries.fixed).for_each(&mut visit)
+                    }
                 }
                 visit(&header.body.term);
             }

@@ -19,6 +19,7 @@ mod build;
 mod chain;
 mod checkpoint;
 mod control;
+mod entries;
 mod forward;
 mod jacobian;
 mod local;

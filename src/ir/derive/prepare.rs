@@ -25,21 +25,20 @@ impl<'a> Deriver<'a> {
         let freedom = self.freedom;
         hoist_invariants(self.edit(), &mut region.steps, freedom);
         raise_loops(self.edit(), &mut region.steps, freedom, false);
+        let is_sparse =
+            self.ir().inputs.iter().any(|input| self.ir().tensors[input.0].ty.is_sparse());
         // The derivative of the cheaper order is cheaper too, unless it loses the mask of a sparse factor.
-        if self.ir().inputs.iter().all(|input| !self.ir().tensors[input.0].ty.is_sparse()) {
+        if !is_sparse {
             let results = self.values_of(&region.outputs);
             let (mut block, extents) =
                 (Block { steps: std::mem::take(&mut region.steps), results }, self.extents.clone());
             order_contractions(self.edit(), &mut block, extents, freedom)?;
             region.steps = block.steps;
         }
-        loop {
-            self.analyse(region)?;
-            let known = self.ir().tensors.len();
-            self.run(region, Self::simplify)?;
-            if self.ir().tensors.len() == known {
-                break;
-            }
+        self.simplify_all(region)?;
+        if is_sparse {
+            self.go_by_entries(region);
+            self.simplify_all(region)?;
         }
         if checkpoints {
             for body in self.copies.values().map(|copy| copy.body.steps.clone()).collect::<Vec<_>>()
@@ -54,6 +53,17 @@ impl<'a> Deriver<'a> {
         self.run(region, Self::settle)?;
         self.find_patterns(region, true)?;
         self.analyse(region)
+    }
+
+    fn simplify_all(&mut self, region: &mut Region) -> Result<()> {
+        loop {
+            self.analyse(region)?;
+            let known = self.ir().tensors.len();
+            self.run(region, Self::simplify)?;
+            if self.ir().tensors.len() == known {
+                return Ok(());
+            }
+        }
     }
 
     /// Replaces each active step of the region and of its routines by what `pass` emits.

@@ -88,7 +88,11 @@ impl Deriver<'_> {
             element = self.sum_to_end(statement, element)?;
         }
         let mut seed = Term::new(element, adjoint.has_gaps);
-        let may_overwrite = statement.reducer.is_none() && !statement.ranges.is_empty();
+        // Only the spare value of a vector of positions is written twice, and nothing reads that.
+        let is_gathering =
+            statement.target.iter().any(|&at| matches!(self.ir().graph[at].op, Op::Position(..)));
+        let may_overwrite =
+            statement.reducer.is_none() && !statement.ranges.is_empty() && !is_gathering;
         if may_overwrite && self.ir().output_indices(statement).is_none() {
             seed = seed.under(self.is_last_write(statement, adapt), true);
         }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Held, Machine, transformed};
 use crate::error::Result;
 use crate::fault::Fault;
-use crate::ir::{Expr, FunctionId, Op, TensorId};
+use crate::ir::{Expr, FunctionId, ListPart, Op, Outside, TensorId};
 use crate::tensor::Scalar;
 
 /// Where a value comes from. This decides the one case in which a sparse tensor differs from its
@@ -52,10 +52,25 @@ impl Machine<'_> {
         let check = |(axis, (&subscript, &extent)): (usize, (&i64, &usize))| {
             usize::try_from(subscript).ok().filter(|&at| at < extent).ok_or_else(|| {
                 let tensor = self.program.tensors[tensor].name.clone();
-                Fault::OutOfRange { tensor, axis }.error([subscript, extent as i64])
+                Fault::OutOfRange { tensor, axis }.error(&[subscript, extent as i64])
             })
         };
         subscripts.iter().zip(shape).enumerate().map(check).collect()
+    }
+
+    fn list(&self, tensor: TensorId, part: ListPart, args: &[i64]) -> Scalar {
+        let view = self.tensors[&tensor].view();
+        let args = Vec::from_iter(args.iter().map(|&arg| arg as usize));
+        Scalar::I64(match part {
+            ListPart::Count => view.positions(),
+            ListPart::Begin(_) => view.fibre(&args).start,
+            ListPart::End(_) => view.fibre(&args).end,
+            ListPart::Coordinate(level) => view.coordinate(level, args[0]),
+            ListPart::Seek(level) => (args[0]..args[1])
+                .find(|&entry| view.coordinate(level, entry) as i64 >= args[2] as i64)
+                .unwrap_or(args[1]),
+            ListPart::Value => unreachable!("only planned steps read by position"),
+        } as i64)
     }
 
     fn call(&self, function: FunctionId, operands: &[Value]) -> Result<Value> {
@@ -112,6 +127,7 @@ impl Machine<'_> {
     fn apply(&self, op: Op, operands: &[Value], params: &[Value]) -> Result<Value> {
         let scalars: SmallVec<[Scalar; 4]> = operands.iter().map(|value| value.scalar).collect();
         let origin = operands.iter().map(|value| value.origin).max().unwrap_or(Origin::Constant);
+        let integers: SmallVec<[i64; 4]> = scalars.iter().map(|at| at.to_i128() as i64).collect();
         let (scalar, origin) = match op {
             Op::Const(scalar) => (scalar, origin),
             Op::Param(at, _) => return Ok(params[at]),
@@ -130,10 +146,12 @@ impl Machine<'_> {
             Op::Read(tensor) | Op::Padded(tensor) => {
                 let view = self.tensors[&tensor].view();
                 let (subscripts, pad) = scalars.split_at(view.shape().len());
-                let subscripts: SmallVec<[i64; 4]> =
-                    subscripts.iter().map(|at| at.to_i128() as i64).collect();
+
                 let fill = view.fill().unwrap_or(Scalar::zero(view.dtype()));
-                match (self.locate(tensor, view.shape(), &subscripts), pad.first()) {
+                match (
+                    self.locate(tensor, view.shape(), &integers[..subscripts.len()]),
+                    pad.first(),
+                ) {
                     // Padding that is the same constant as the fill counts as unstored.
                     (Err(_), Some(&pad))
                         if view.fill() == Some(pad)
@@ -147,12 +165,22 @@ impl Machine<'_> {
                         .map_or((fill, Origin::Unstored), |scalar| (scalar, Origin::Data)),
                 }
             }
-            Op::Stored(tensor, _) => {
+            Op::Position(tensor, outside) => {
                 let view = self.tensors[&tensor].view();
-                let subscripts: SmallVec<[i64; 4]> =
-                    scalars.iter().map(|at| at.to_i128() as i64).collect();
-                let at = self.locate(tensor, view.shape(), &subscripts);
-                let is_stored = at.is_ok_and(|at| view.stored(&at).is_some());
+                let position = match self.locate(tensor, view.shape(), &integers) {
+                    Err(error) if outside == Outside::Fails => return Err(error),
+                    at => at.ok().and_then(|at| view.position(&at)),
+                };
+                (Scalar::I64(position.unwrap_or(view.positions()) as i64), Origin::Data)
+            }
+            Op::List(tensor, part) => (self.list(tensor, part, &integers), Origin::Data),
+            Op::Fail(refusal, _) => return Err(refusal.fault(self.program).error(&integers)),
+            Op::Stored(tensor, outside) => {
+                let view = self.tensors[&tensor].view();
+                let is_stored = match self.locate(tensor, view.shape(), &integers) {
+                    Err(error) if outside == Outside::Fails => return Err(error),
+                    at => at.is_ok_and(|at| view.stored(&at).is_some()),
+                };
                 (Scalar::Bool(is_stored), if is_stored { Origin::Data } else { Origin::Unstored })
             }
             Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) => {
@@ -162,7 +190,7 @@ impl Machine<'_> {
             Op::Narrow(dtype) => {
                 let misfit = |_| {
                     Fault::Overflow(scalars[0].dtype(), dtype)
-                        .error([scalars[0].to_bits() as i64, 0])
+                        .error(&[scalars[0].to_bits() as i64, 0])
                 };
                 (Scalar::exactly(dtype, scalars[0].to_i128()).map_err(misfit)?, origin)
             }

@@ -19,7 +19,7 @@ use crate::ir::{
 };
 use crate::limits::{DEFAULT_DEPTH, with_stack};
 use crate::stress::count_steps;
-use crate::tensor::{Scalar, Tensor, View};
+use crate::tensor::{Assembly, Scalar, Tensor, View};
 
 /// Takes what a task yields, and gives what it is handed.
 type Host<'a> = dyn Fn(Vec<Tensor>) -> Vec<Tensor> + 'a;
@@ -126,10 +126,20 @@ impl<'a> Machine<'a> {
                 let [a, b] = requirement.extents;
                 let values = [self.integer(a)?, self.integer(b)?];
                 if values[0] != values[1] {
-                    return Err(requirement.fault.error(values).at(&requirement.place));
+                    return Err(requirement.fault.error(&values).at(&requirement.place));
                 }
             }
-            Step::Convert(_) => return Err(transformed()),
+            Step::Convert(conversion) => {
+                let blueprint =
+                    self.program.blueprint(conversion.tensor).ok_or_else(transformed)?;
+                let mut copy = Tensor::default();
+                Assembly::default().convert(
+                    &self.tensors[&conversion.source].view(),
+                    &blueprint,
+                    &mut copy,
+                )?;
+                self.tensors.insert(conversion.tensor, Held::Computed(copy));
+            }
             Step::Define(statement) => {
                 let results =
                     self.statement(statement).map_err(|error| error.at(&statement.place))?;
@@ -200,7 +210,7 @@ impl<'a> Machine<'a> {
             Machine::new(self.program, self.fuel, self.depth + usize::from(routine.is_recursive));
         callee.host = self.host;
         if callee.depth > DEFAULT_DEPTH {
-            return Err(Fault::Depth(routine.name.clone()).error([DEFAULT_DEPTH as i64, 0]));
+            return Err(Fault::Depth(routine.name.clone()).error(&[DEFAULT_DEPTH as i64, 0]));
         }
         self.burn()?;
         for (&param, arg) in routine.params.iter().zip(args) {

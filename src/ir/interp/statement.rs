@@ -44,7 +44,7 @@ impl Machine<'_> {
         match [start, end].into_iter().find(|bound| bound.unsigned_abs() > MAX_EXTENT as u64) {
             Some(bound) => {
                 Err(Fault::HugeRange { index: self.program.indices[range.index].clone() }
-                    .error([bound, 0]))
+                    .error(&[bound, 0]))
             }
             None => Ok(start..end),
         }

@@ -235,7 +235,7 @@ impl Places<'_> {
             }
             // A sparse result cannot be read where it is delivered, so that comes last.
             let tensor = self.program.tensors.push(data);
-            steps.push(Step::Convert(Conversion { tensor, source, place: piece.place.clone() }));
+            steps.push(Step::Convert(Conversion::new(tensor, source, &piece.place)));
             (slot, tensor)
         };
         let outputs = outputs.into_iter().map(output).collect();

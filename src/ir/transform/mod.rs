@@ -2,6 +2,7 @@
 
 mod bands;
 mod cancel;
+pub(crate) mod entries;
 mod factor;
 mod fuse;
 mod hoist;

@@ -193,6 +193,11 @@ impl TensorLevel {
         Fibre { parent: parent.at.clone(), begin: entries[0], end: entries[1] }
     }
 
+    /// The first of some listed entries that reaches a coordinate, or their end.
+    pub fn scan(&self, b: &mut Builder, entries: [Value; 2], coordinate: Value) -> Value {
+        search::scan(&*self.code, b, entries, coordinate)
+    }
+
     /// The position of a coordinate, which must be within the extent if the parent is present.
     pub fn locate(&self, b: &mut Builder, parent: Position, coordinate: Sum) -> Position {
         if self.can.is_full {

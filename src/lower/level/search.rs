@@ -1,7 +1,8 @@
 //! Finds a coordinate among the sorted entries of any level.
 
 use super::{Fibre, LevelCode, Position};
-use crate::loops::{Build, Builder, Sum, Test, Value};
+use crate::loops::{Build, Builder, Likelihood, Sum, Test, Value};
+use crate::target::tuning::SCANNED_ENTRIES;
 
 /// The first entry in `range` that reaches `coordinate`, or its end.
 fn bisect(
@@ -57,4 +58,38 @@ pub(super) fn locate(
             ..level.position(b, &fibre, entry.into(), coordinate)
         }
     })
+}
+
+/// Like [`bisect`], but walks through the last few entries. Where rows are alike, its branches are predicted,
+/// and nothing waits for its loads.
+pub(super) fn scan(
+    level: &dyn LevelCode,
+    b: &mut Builder,
+    [from, end]: [Value; 2],
+    coordinate: Value,
+) -> Value {
+    let is_filled = b.lt(from, end);
+    b.branch(is_filled, Likelihood::Usual, |b, is_filled| {
+        if !is_filled {
+            return vec![end];
+        }
+        let last = level.start(b, Sum::from(end).shifted(-1));
+        let is_reached = b.le(coordinate, last);
+        b.branch(is_reached, Likelihood::Usual, |b, is_reached| {
+            if !is_reached {
+                return vec![end];
+            }
+            let (near, one) = (b.offset(from, SCANNED_ENTRIES), b.word(1));
+            let is_long = b.lt(near, end);
+            let from = b.branch(is_long, Likelihood::Rare, |b, is_long| {
+                vec![if is_long { gallop(level, b, [from, end], coordinate) } else { from }]
+            })[0];
+            let first = level.start(b, from.into());
+            let found = b.repeat(&[from, first], &[(1, coordinate)], |b, carried| {
+                let next = b.advance(carried[0], one);
+                vec![next, level.start(b, next.into())]
+            });
+            vec![found[0]]
+        })
+    })[0]
 }

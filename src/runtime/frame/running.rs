@@ -88,7 +88,7 @@ impl Frame {
             Operation::Call { words: saved, slots: held, routine, .. } => {
                 let depth = callers.as_ref().map_or(0, |caller| caller.depth);
                 if depth >= most_calls {
-                    return Err(Fault::Depth(routine.clone()).error([most_calls as i64, 0]));
+                    return Err(Fault::Depth(routine.clone()).error(&[most_calls as i64, 0]));
                 }
                 account.map_or(Ok(()), |account| account.charge(Caller::bytes(saved, held)))?;
                 *callers = Some(Arc::new(Caller {

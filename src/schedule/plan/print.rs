@@ -7,7 +7,7 @@ use super::{
     Write,
 };
 use crate::error::list;
-use crate::ir::{Callee, Conversion, Expr, Requirement, TensorId};
+use crate::ir::{Callee, Expr, Requirement, TensorId};
 
 impl Schedule {
     fn print_buffer(&self, f: &mut Formatter<'_>, tensor: TensorId) -> fmt::Result {
@@ -168,8 +168,13 @@ impl Schedule {
             Action::Limit(range, _) => writeln!(f, "limit {}", program.range_text(*range)),
             Action::Acquire(tensor, _) => self.print_buffer(f, *tensor),
             Action::Release(tensor) => writeln!(f, "release {}", label(tensor)),
-            Action::Convert(Conversion { tensor, source, .. }) => {
-                writeln!(f, "convert {} to {}", label(source), label(tensor))
+            Action::Convert(conversion) => {
+                writeln!(
+                    f,
+                    "convert {} to {}",
+                    program.source_text(conversion),
+                    label(&conversion.tensor)
+                )
             }
             Action::Scalar(tensor, value) => writeln!(f, "{} = {}", label(tensor), text(value)),
             Action::Store { write: Write { tensor, target, .. }, value, .. } => {

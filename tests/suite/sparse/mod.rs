@@ -3,6 +3,7 @@
 mod contractions;
 mod cost;
 pub mod generated;
+mod loops;
 mod meaning;
 mod storage;
 

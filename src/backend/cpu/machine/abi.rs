@@ -47,7 +47,7 @@ pub(crate) struct Header {
     /// How many calls of recursive functions are running.
     pub depth: usize,
     /// The values of a [`Fault`].
-    pub fault: [i64; 2],
+    pub fault: [i64; crate::fault::FAULT_VALUES],
     /// Which chunk of a parallel loop is running.
     pub chunk: usize,
     pub status: u32,

@@ -111,15 +111,19 @@ impl Stager<'_> {
         let Some((Derivation { kind, chosen, inner }, earlier)) = derivations.split_last() else {
             for (name, item) in arguments {
                 if let Some(&slot) = source.names.arguments.get(name) {
+                    let item = self.confined(name, item, false, &Place::Unknown)?;
                     self.set_local(
                         &Local { name: name.clone(), slot, place: Place::Unknown },
-                        item,
+                        &item,
                     );
                 }
             }
             self.statements(&source.script.body)?;
-            let result = |name| self.get(self.variable(source.names.results[name])).clone();
-            return Ok(interface.outputs.iter().map(result).collect());
+            let result = |name| {
+                let item = self.get(self.variable(source.names.results[name])).clone();
+                self.in_its_pattern(name, &item)
+            };
+            return Ok(interface.outputs.iter().map(result).collect::<Result<_>>()?);
         };
         let argument = |name: &Name| {
             arguments

@@ -321,6 +321,10 @@ impl<'a> Resolver<'a> {
                         self.terms([&mut bounds.start, &mut bounds.end].into_iter().chain(step))?
                     }
                     Iteration::Elements(source) => self.term(source)?,
+                    Iteration::Entries(entries) => {
+                        self.subscripted(&mut entries.tensor)?;
+                        self.terms(&mut entries.fixed)?
+                    }
                 }
                 let mark = self.scopes.mark();
                 self.pattern(&mut header.pattern);

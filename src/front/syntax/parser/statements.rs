@@ -188,7 +188,42 @@ impl Parser {
         Ok(LoopBody { term: self.block()?, assigned: Vec::new() })
     }
 
+    /// `entries(A[i, _])`, if that comes next. Without a `_`, it is a call like any other.
+    fn entries(&mut self) -> Result<Option<Entries>> {
+        let (first, is_blank) = (
+            self.next,
+            |term: &Term| matches!(&term.kind, TermKind::Variable(local) if &*local.name == "_"),
+        );
+        if !(self.eat("entries") && self.eat("(")) {
+            self.next = first;
+            return Ok(None);
+        }
+        let read = self.bracketed(true, Self::term).ok();
+        let Some(Term { kind: TermKind::Read(tensor, mut fixed), place }) = read else {
+            self.next = first;
+            return Ok(None);
+        };
+        let Some(axis) = fixed.iter().position(is_blank) else {
+            self.next = first;
+            return Ok(None);
+        };
+        fixed.remove(axis);
+        if let Some(second) = fixed.iter().find(|term| is_blank(term)) {
+            let error = error!(Syntax, "`entries` goes along one axis").at(&second.place);
+            return Err(error.help("put it in a loop over the other, as in `for i in 0..len(A) { for (j, v) in entries(A[i, _]) { .. } }`"));
+        }
+        self.expect(")")?;
+        let is_reversed = self.eat_method("rev")?;
+        if is_reversed {
+            self.expect(")")?;
+        }
+        Ok(Some(Entries { tensor: *tensor, axis, fixed, is_reversed, place }))
+    }
+
     fn iteration(&mut self) -> Result<Iteration> {
+        if let Some(entries) = self.entries()? {
+            return Ok(Iteration::Entries(Box::new(entries)));
+        }
         if !self.at_bracketed_range() {
             let start = self.term()?;
             return Ok(match self.peek() {

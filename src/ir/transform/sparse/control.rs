@@ -4,11 +4,11 @@
 //! branch is sparse if that of either arm is. A recursive function and the library take and give
 //! dense tensors.
 
-use super::{Planner, guard};
+use super::{Planner, guard, hoist};
 use crate::error::{Place, Result};
 use crate::ir::{
-    Block, Callee, Conversion, Expr, Extents, Operand, RoutineId, Statement, Step, TensorData,
-    TensorId,
+    Block, Callee, Conversion, Expr, Extents, Loop, Operand, RoutineId, Statement, Step,
+    TensorData, TensorId,
 };
 use crate::tensor::Format;
 
@@ -27,10 +27,10 @@ impl Planner<'_> {
         body: impl FnOnce(&mut Planner<'_>, &mut Block) -> Result<()>,
     ) -> Result<()> {
         let outer = std::mem::take(&mut self.program.steps);
-        body(
-            &mut Planner::new(self.program, self.freedom, self.is_sparse, extents, self.planned),
-            block,
-        )?;
+        let mut planner =
+            Planner::new(self.program, self.freedom, self.is_sparse, extents, self.shared);
+        (planner.is_repeated, planner.is_in_routine) = (self.is_repeated, self.is_in_routine);
+        body(&mut planner, block)?;
         block.steps.append(&mut std::mem::replace(&mut self.program.steps, outer));
         Ok(())
     }
@@ -38,13 +38,14 @@ impl Planner<'_> {
     /// Plans routines at their first call, when the tensors that they share with it have formats.
     pub(super) fn routines(&mut self, routines: Vec<RoutineId>) -> Result<()> {
         for routine in routines {
-            if self.planned.insert(routine) {
+            if self.shared.planned.insert(routine) {
                 let original = &mut self.program.routines[routine].body;
                 let mut body = Block {
                     steps: std::mem::take(&mut original.steps),
                     results: original.results.clone(),
                 };
                 self.inside(&mut body, Extents::default(), |planner, body| {
+                    (planner.is_repeated, planner.is_in_routine) = (true, true);
                     crate::limits::with_stack(|| planner.steps(body))?;
                     body.results.iter_mut().try_for_each(|result| planner.conform(result, None))
                 })?;
@@ -54,11 +55,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Plans a step that is no statement. Its blocks are left empty.
-    pub(super) fn control(&mut self, step: &mut Step) -> Result<()> {
-        let blocks: Vec<_> = step.blocks_mut().iter_mut().map(std::mem::take).collect();
-        let mut step = step.clone();
-        step.blocks_mut().iter_mut().zip(blocks).for_each(|(old, block)| *old = block);
+    /// Plans a step that is no statement.
+    pub(super) fn control(&mut self, mut step: Step) -> Result<()> {
         step.entering_mut().into_iter().for_each(|root| self.resolve(root));
         match &mut step {
             Step::Require(requirement) => self.extents.learn(requirement),
@@ -76,14 +74,17 @@ impl Planner<'_> {
                 }
             }
             Step::Loop(header) => {
-                for (&carried, &initial) in header.carried.iter().zip(&header.initial) {
-                    self.adopt(carried, [initial])?;
-                }
+                self.adopt_carried(header)?;
                 self.conform_all(&mut header.initial, &header.carried)?;
                 self.inside(&mut header.body, self.extents.clone(), |planner, body| {
+                    planner.is_repeated = true;
                     planner.steps(body)?;
                     planner.conform_all(&mut body.results, &header.carried)
                 })?;
+                if self.is_sparse {
+                    let conversions = hoist::out_of_loop(self.program, header);
+                    self.program.steps.extend(conversions);
+                }
             }
             Step::Call(call) => {
                 for (at, arg) in call.args.iter_mut().enumerate() {
@@ -102,6 +103,13 @@ impl Planner<'_> {
         }
         self.program.steps.push(step);
         Ok(())
+    }
+
+    pub(super) fn adopt_carried(&mut self, each: &Loop) -> Result<()> {
+        each.carried
+            .iter()
+            .zip(&each.initial)
+            .try_for_each(|(&carried, &initial)| self.adopt(carried, [initial]))
     }
 
     /// Makes `tensor` sparse like the first of `values` that is.
@@ -144,11 +152,11 @@ impl Planner<'_> {
         if let Some(wanted) = wanted.filter(|wanted| wanted.ty != self.program.tensors[tensor].ty) {
             let (source, shape) = (tensor, self.program.tensors[tensor].shape.clone());
             tensor = self.program.tensors.push(TensorData { shape, ..wanted });
-            self.program.steps.push(Step::Convert(Conversion {
+            self.program.steps.push(Step::Convert(Conversion::new(
                 tensor,
                 source,
-                place: Place::Unknown,
-            }));
+                &Place::Unknown,
+            )));
         }
         *value = self.program.value_of(tensor);
         Ok(())

@@ -128,7 +128,7 @@ impl<'a> Gaps<'a> {
         let (op, args) = (program.graph[expr].op, program.graph[expr].args.clone());
         match op {
             Op::Read(_) | Op::Padded(_) | Op::Stored(..) => self.access(program, expr),
-            Op::Index(_) => None,
+            Op::Index(_) | Op::Position(..) | Op::Fail(..) => None,
             Op::If => {
                 let [test, then, otherwise] = [0, 1, 2].map(|at| self.gaps.get(&args[at]).copied());
                 let is_thin = |side: usize| program.is_thin(self.outcomes[&args[0]][side]);

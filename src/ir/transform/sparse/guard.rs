@@ -23,9 +23,21 @@ struct Guards {
 
 /// Replaces each [`Op::Absorbing`] below `root`.
 pub(super) fn resolve(program: &mut Program, root: Expr) -> Expr {
+    rewrite(program, root, false)
+}
+
+/// Like [`resolve`], but leaves the marks for the tensors that have no formats yet.
+pub(crate) fn resolve_so_far(program: &mut Program, root: Expr) -> Expr {
+    rewrite(program, root, true)
+}
+
+fn rewrite(program: &mut Program, root: Expr, keeps_marks: bool) -> Expr {
     let mut guards = Guards::default();
     program.rewrite(root, |program, expr, args| match program.graph[expr].op {
-        Op::Absorbing(function) => Some(guards.annihilate(program, function, args[0], &args[1..])),
+        Op::Absorbing(function) => {
+            let value = if keeps_marks { program.with_args(expr, args) } else { args[0] };
+            Some(guards.annihilate(program, function, value, &args[1..]))
+        }
         _ => {
             let result = program.with_args(expr, args);
             guards.propagate(program, result);

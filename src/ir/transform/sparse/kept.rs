@@ -24,6 +24,7 @@ pub(super) fn divert(program: &mut Program) -> Vec<Kept> {
         if old.is_sparse()
             && old.rank() == new.ty.rank()
             && new.ty.dtype != DType::Bool
+            && !new.keeps_zeros
             && result::asks_for_levels(&new.format, old.rank())
             && new.format.storage(old.rank()).is_ok_and(|storage| !storage.pattern)
         {

@@ -8,7 +8,8 @@ mod control;
 mod drift;
 mod fold;
 mod gaps;
-mod guard;
+pub(super) mod guard;
+mod hoist;
 mod indices;
 mod kept;
 mod mask;
@@ -16,17 +17,20 @@ mod operands;
 mod order;
 mod result;
 mod skip;
+mod spread;
 mod usual;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::order::{Problem, ordered_axes};
+pub(super) use self::result::asks_for_levels;
 use self::skip::{Skipper, Skips};
 use super::Freedom;
+use super::entries::{Definitions, Reordered, Site, Spread, Timing};
 use crate::error::Result;
 use crate::ir::{
-    Argument, Base, Block, Expr, Extents, IndexSet, Op, Program, RoutineId, Sparsity, Statement,
-    Step, TensorData, TensorId,
+    Argument, Base, Block, Conversion, Expr, Extents, IndexSet, Op, Program, RoutineId, Sparsity,
+    Statement, Step, TensorData, TensorId,
 };
 
 struct Planner<'a> {
@@ -41,11 +45,22 @@ struct Planner<'a> {
     /// The tensors of the block that have one value everywhere.
     constants: FxHashMap<TensorId, Expr>,
     /// The copies that the block has made.
-    transposes: FxHashMap<(TensorId, Vec<usize>), TensorId>,
+    transposes: Reordered,
     /// The conversions that deliver outputs, which come after all else.
     deliveries: Vec<Step>,
+    /// Whether the block may run many times.
+    is_repeated: bool,
+    is_in_routine: bool,
+    shared: &'a mut Shared,
+}
+
+/// What the planners of all blocks have in common.
+#[derive(Default)]
+struct Shared {
     /// The routines that have been planned.
-    planned: &'a mut FxHashSet<RoutineId>,
+    planned: FxHashSet<RoutineId>,
+    /// The statements so far, as they were before planning.
+    definitions: Definitions,
 }
 
 pub(crate) fn may_be_sparse(program: &Program) -> bool {
@@ -55,12 +70,12 @@ pub(crate) fn may_be_sparse(program: &Program) -> bool {
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let (is_sparse, steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
-    let (planned, in_outs) = (&mut FxHashSet::default(), kept::divert(program));
-    let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), planned);
+    let (shared, in_outs) = (&mut Shared::default(), kept::divert(program));
+    let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), shared);
     planner.steps(&mut Block { steps, results: Vec::new() })?;
     in_outs.into_iter().try_for_each(|in_out| planner.keep(in_out))?;
     planner.program.steps.append(&mut planner.deliveries);
-    Ok(())
+    if is_sparse { hoist::out_of_routines(program) } else { Ok(()) }
 }
 
 impl<'a> Planner<'a> {
@@ -69,7 +84,7 @@ impl<'a> Planner<'a> {
         freedom: Freedom,
         is_sparse: bool,
         extents: Extents,
-        planned: &'a mut FxHashSet<RoutineId>,
+        shared: &'a mut Shared,
     ) -> Self {
         let (readers, constants, transposes, deliveries) = Default::default();
         Planner {
@@ -81,7 +96,9 @@ impl<'a> Planner<'a> {
             constants,
             transposes,
             deliveries,
-            planned,
+            is_repeated: false,
+            is_in_routine: false,
+            shared,
         }
     }
 
@@ -111,37 +128,83 @@ impl<'a> Planner<'a> {
             }
         }
         for at in 0..steps.len() {
-            self.routines(self.program.called_by(&steps[at]))?;
-            let mut statement = match &mut steps[at] {
-                Step::Define(statement) => statement.clone(),
-                step => {
-                    self.control(step)?;
-                    continue;
-                }
-            };
-            if self.is_sparse {
-                for root in statement.expressions_mut() {
-                    *root = guard::resolve(self.program, *root);
-                }
-                if let Some(readers) = self.readers.get(&statement.tensor)
-                    && let Some(readers) =
-                        readers.iter().map(|&at| steps.get(at)).collect::<Option<Vec<_>>>()
-                    && !self.program.outputs.contains(&statement.tensor)
-                    && !self.program.graph.is_passed(statement.tensor)
-                    && !statement.target.is_empty()
-                    && statement.fold().is_none()
-                    && self.freedom.optimize
-                {
-                    self.mask(&mut statement, &readers);
-                }
-                self.program.check_size(statement.body)?;
-            }
-            let place = statement.place.clone();
-            self.plan(statement).map_err(|error| error.at(&place))?;
+            let blocks: Vec<_> = steps[at].blocks_mut().iter_mut().map(std::mem::take).collect();
+            let mut step = steps[at].clone();
+            step.blocks_mut().iter_mut().zip(blocks).for_each(|(old, block)| *old = block);
+            let readers = step.defined().first().and_then(|tensor| self.readers.get(tensor));
+            let readers =
+                readers.and_then(|readers| readers.iter().map(|&at| steps.get(at)).collect());
+            self.by_entries(step, readers)?;
         }
         self.routines(self.program.invoked(block.results.clone()))?;
         block.results.iter_mut().for_each(|result| self.resolve(result));
         Ok(())
+    }
+
+    /// Plans a step, once its loops go by entries. `readers` are the steps that use its result, if those are all.
+    fn by_entries(&mut self, step: Step, readers: Option<Vec<&Step>>) -> Result<()> {
+        let has_points = matches!(&step, Step::Define(statement) if !statement.ranges.is_empty() || !statement.target.is_empty());
+        if !self.is_sparse || !has_points && !matches!(step, Step::Loop(_)) {
+            return self.step(step, readers.as_deref());
+        }
+        let (program, mut site) = self.site();
+        let (steps, mut readers) = match site.hold_values(program, &step) {
+            Some(steps) => (steps, None),
+            None => (vec![step], readers),
+        };
+        for step in steps {
+            if let Step::Loop(each) = &step {
+                self.adopt_carried(each)?;
+            }
+            let (program, mut site) = self.site();
+            let steps = site.skip_gaps(program, step);
+            readers.take_if(|_| steps.len() > 1);
+            steps.into_iter().try_for_each(|step| self.step(step, readers.as_deref()))?;
+        }
+        Ok(())
+    }
+
+    fn site(&mut self) -> (&mut Program, Site<'_>) {
+        let site = Site {
+            freedom: self.freedom,
+            timing: Timing::Planning,
+            extents: &self.extents,
+            definitions: &self.shared.definitions,
+            reordered: &mut self.transposes,
+            is_repeated: self.is_repeated,
+            is_in_routine: self.is_in_routine,
+        };
+        (self.program, site)
+    }
+
+    fn step(&mut self, mut step: Step, readers: Option<&[&Step]>) -> Result<()> {
+        self.routines(self.program.called_by(&step))?;
+        if self.is_sparse {
+            if let Step::Define(statement) = &mut step {
+                self.read_through_spread(statement);
+            }
+            self.shared.definitions.learn(&step);
+        }
+        let Step::Define(mut statement) = step else { return self.control(step) };
+        if self.is_sparse {
+            for root in statement.expressions_mut() {
+                *root = guard::resolve(self.program, *root);
+            }
+            if let Some(readers) = readers
+                && !self.program.outputs.contains(&statement.tensor)
+                && !self.program.graph.is_passed(statement.tensor)
+                && !statement.target.is_empty()
+                && statement.fold().is_none()
+                && Spread::of(self.program, &statement).is_none()
+                && self.freedom.optimize
+            {
+                self.mask(&mut statement, readers);
+            }
+            self.program.check_size(statement.body)?;
+            self.copy_values(&mut statement);
+        }
+        let place = statement.place.clone();
+        self.plan(statement).map_err(|error| error.at(&place))
     }
 
     fn plan(&mut self, mut statement: Statement) -> Result<()> {
@@ -269,6 +332,7 @@ impl<'a> Planner<'a> {
 
     fn plan_sparse(&mut self, mut statement: Statement) -> Result<()> {
         let (tensor, is_final) = (statement.tensor, self.is_final(statement.tensor));
+        let spread = Spread::of(self.program, &statement);
         let (format, rank) = (self.program.tensors[tensor].format.clone(), statement.target.len());
         let wanted = format
             .fill_as(self.program.dtype(statement.body))?
@@ -371,6 +435,15 @@ impl<'a> Planner<'a> {
         delivery.extend(rest);
         if let Some(fill) = fill.filter(|_| is_sparse) {
             self.settle(&statement, support, &delivery, fill)?;
+            if let Some(Spread { pattern, values, .. }) =
+                spread.filter(|spread| spread.fill == fill)
+            {
+                let conversion = Conversion::new(tensor, pattern, &statement.place);
+                self.program
+                    .steps
+                    .push(Step::Convert(Conversion { values: Some(values), ..conversion }));
+                return Ok(());
+            }
         }
         statement.sparsity = Some(Sparsity {
             support,

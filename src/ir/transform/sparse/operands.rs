@@ -6,7 +6,7 @@ use crate::error::{Place, Result};
 use crate::ir::{
     Args, Base, Conversion, Expr, IndexId, IndexSet, Op, Outside, Range, Statement, Step, TensorId,
 };
-use crate::tensor::{DType, Format, Level};
+use crate::tensor::{DType, Format};
 use crate::world::Prim;
 
 impl Planner<'_> {
@@ -43,18 +43,16 @@ impl Planner<'_> {
             let source = node.op.accessed().expect("the node is an access");
             let Some(storage) = &this.program.tensors[source].ty.storage else { return access };
             let levels: Vec<_> = storage.tiers.iter().map(|tier| tier.level).collect();
-            if !fights(this.program, &this.program.level_subscripts(access), &levels, order) {
+            // A copy has other positions.
+            if matches!(node.op, Op::Position(..))
+                || !fights(this.program, &this.program.level_subscripts(access), &levels, order)
+            {
                 return access;
             }
             let mut axes: Vec<_> = storage.axes().collect();
             axes.sort_by_key(|&axis| this.program.depth_in(node.args[axis], order));
             let tensor = this.transposed(source, axes, &place);
-            let op = match node.op {
-                Op::Read(_) => Op::Read(tensor),
-                Op::Stored(_, outside) => Op::Stored(tensor, outside),
-                _ => Op::Padded(tensor),
-            };
-            this.program.add(op, &node.args, &place)
+            this.program.add(node.op.on(tensor), &node.args, &place)
         });
     }
 
@@ -62,12 +60,8 @@ impl Planner<'_> {
         if let Some(&tensor) = self.transposes.get(&(source, axes.clone())) {
             return tensor;
         }
-        let (tensor, data) = (self.sibling(source), self.program.tensors[source].clone());
-        let is_tall = data.ty.storage.is_some_and(|storage| storage.tiers[0].is_full());
-        let format = self.plain_format(tensor, &axes, is_tall);
-        self.make_sparse(tensor, &format, data.fill.expect("the source is sparse"), false)
-            .expect("the format has the tensor's rank");
-        self.program.steps.push(Step::Convert(Conversion { tensor, source, place: place.clone() }));
+        let tensor = self.program.reordered(&self.extents, source, &axes);
+        self.program.steps.push(Step::Convert(Conversion::new(tensor, source, place)));
         self.transposes.insert((source, axes), tensor);
         tensor
     }
@@ -194,12 +188,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Compressed levels in this order, under a dense one if that `is_tall` and affordable.
     pub(super) fn plain_format(&self, tensor: TensorId, axes: &[usize], is_tall: bool) -> Format {
-        let extent = self.program.tensors[tensor].shape[axes[0]];
-        let is_dense =
-            is_tall && axes.len() > 1 && self.extents.is_affordable(self.program, extent);
-        let level = |at| if at == 0 && is_dense { Level::Dense } else { Level::Compressed };
-        Format::levels((0..axes.len()).map(level)).order(axes.iter().copied())
+        self.program.plain_format(&self.extents, tensor, axes, is_tall)
     }
 }

@@ -2,12 +2,12 @@
 
 use super::Planner;
 use crate::error::Result;
-use crate::ir::{Base, Conversion, Expr, Statement, Step, TensorId};
-use crate::tensor::{EntryKind, Format, IndexWidth, Level, TensorType};
+use crate::ir::{Base, Conversion, Expr, Op, Statement, Step, TensorId};
+use crate::tensor::{EntryKind, Format, Level};
 use crate::world::Prim;
 
 /// Whether a format is anything but dense and row-major.
-pub(super) fn asks_for_levels(format: &Format, rank: usize) -> bool {
+pub(crate) fn asks_for_levels(format: &Format, rank: usize) -> bool {
     format.has_levels()
         && format
             .storage(rank)
@@ -22,6 +22,9 @@ impl Planner<'_> {
         let program = &*self.program;
         if let Base::Tensor(base) = statement.base {
             return program.tensors[base].ty.is_sparse();
+        }
+        if statement.target.iter().any(|&at| matches!(program.graph[at].op, Op::Position(..))) {
+            return false;
         }
         let atoms = program.stored_atoms(support);
         let is_reached = |&axis: &usize| {
@@ -100,16 +103,10 @@ impl Planner<'_> {
         self.make_sparse(tensor, &plain, fill, false)?;
         self.make_sparse(output, &format, fill, true)?;
         self.program.outputs[position] = output;
-        self.deliveries.push(Step::Convert(Conversion {
-            tensor: output,
-            source: tensor,
-            place: statement.place.clone(),
-        }));
+        self.deliveries.push(Step::Convert(Conversion::new(output, tensor, &statement.place)));
         Ok(())
     }
 
-    /// Code is compiled for the widths of the arrays that it reads, so unless the tensor `is_final`
-    /// they must hold whatever may come.
     pub(super) fn make_sparse(
         &mut self,
         tensor: TensorId,
@@ -117,21 +114,6 @@ impl Planner<'_> {
         fill: Expr,
         is_final: bool,
     ) -> Result<()> {
-        let data = &self.program.tensors[tensor];
-        let mut storage = format.storage(data.ty.rank())?;
-        for tier in storage.tiers.clone().into_iter().filter(|_| !is_final && !format.fixes_width())
-        {
-            for (array, name) in tier.arrays().zip(tier.names()) {
-                let holds_coordinates = ["indices", "starts", "ends"].contains(name);
-                let width = self.extents.coordinate_width(self.program, data.shape[tier.axis]);
-                storage
-                    .set_width(array, if holds_coordinates { width } else { IndexWidth::Bits64 });
-            }
-        }
-        let data = &mut self.program.tensors[tensor];
-        (data.ty, data.fill) = (TensorType::sparse(data.ty.dtype, storage), Some(fill));
-        data.format =
-            if is_final { format.clone() } else { format.clone().index_width(IndexWidth::Bits64) };
-        Ok(())
+        self.program.make_sparse(&self.extents, tensor, format, fill, is_final)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::gaps::Gaps;
 use crate::ir::transform::Freedom;
-use crate::ir::{Base, Expr, Extents, IndexSet, Op, Program, Statement};
+use crate::ir::{Base, Expr, Extents, IndexSet, Op, Outside, Program, Statement};
 
 pub(super) struct Skips {
     pub support: Expr,
@@ -25,6 +25,16 @@ impl Skipper<'_> {
     pub fn skips(mut self, wanted: Option<Expr>, is_final: bool) -> Skips {
         let (statement, all) = (self.statement, self.program.truth(true));
         let start = if let Base::Fill(fill) = statement.base { Some(fill) } else { None };
+        // The spare value that the other points would write is never read.
+        if let [position] = statement.target[..]
+            && let Op::Position(pattern, _) = self.program.graph[position].op
+            && statement.reducer.is_none()
+        {
+            let at = self.program.graph[position].args.clone();
+            let support =
+                self.program.add(Op::Stored(pattern, Outside::Absent), &at, &statement.place);
+            return Skips { support, background: start, gap: None };
+        }
         let (support, background) =
             match statement.operator().map(|reducer| self.program.functions[reducer].laws.identity)
             {

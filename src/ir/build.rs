@@ -1,0 +1,161 @@
+//! Builds steps for a transform that writes loops of its own.
+
+use super::{Base, Block, Branch, Expr, Loop, Op, Program, Reducer, Statement, Step, TensorId};
+use crate::error::Place;
+use crate::front::syntax::Name;
+use crate::tensor::DType;
+use crate::world::Prim;
+
+/// The steps of one block, so far. A value is an expression, which for a tensor with axes is an [`Op::Whole`].
+pub(crate) struct Steps<'a> {
+    pub program: &'a mut Program,
+    pub steps: Vec<Step>,
+    pub place: Place,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(program: &'a mut Program, place: &Place) -> Self {
+        Steps { program, steps: Vec::new(), place: place.clone() }
+    }
+
+    pub fn node(&mut self, op: Op, args: &[Expr]) -> Expr {
+        self.program.fold(op, args, &self.place)
+    }
+
+    pub fn prim(&mut self, prim: Prim, a: Expr, b: Expr) -> Expr {
+        self.program.prim(prim, &[a, b])
+    }
+
+    pub fn offset(&mut self, value: Expr, by: i64) -> Expr {
+        let form = self.program.linear(value).shifted(by);
+        self.program.sum(&form)
+    }
+
+    pub fn choose(&mut self, test: Expr, then: Expr, otherwise: Expr) -> Expr {
+        self.node(Op::If, &[test, then, otherwise])
+    }
+
+    /// Whether an integer is in `0..end`, where that is not negative.
+    pub fn is_within(&mut self, value: Expr, end: Expr) -> Expr {
+        let [value, end] = [value, end].map(|side| self.program.cast(side, DType::U64));
+        self.prim(Prim::Lt, value, end)
+    }
+
+    /// A value that is computed here, once.
+    pub fn named(&mut self, name: &str, value: Expr) -> Expr {
+        if self.program.graph[value].args.is_empty() && !self.program.graph[value].reads {
+            return value;
+        }
+        let (step, read) = self.program.named(name.into(), value);
+        self.steps.push(step);
+        read
+    }
+
+    /// Gives a value to a tensor that has been declared already.
+    pub fn assign(&mut self, tensor: TensorId, value: Expr) {
+        let statement = match self.program.as_whole(value) {
+            Some(source) => self.program.copy(source, self.program.dtype(value)),
+            None => self.program.define("value".into(), &[], Vec::new(), None, value),
+        };
+        self.steps.push(Step::Define(Statement { tensor, place: self.place.clone(), ..statement }));
+    }
+
+    /// Declares a dense tensor of the type and the shape of a value.
+    pub fn like(&mut self, value: Expr) -> TensorId {
+        let source = self.program.graph[value].op.operand().and_then(|operand| operand.value());
+        let name =
+            source.map_or("value".into(), |source| self.program.tensors[source].name.clone());
+        let shape =
+            self.program.as_whole(value).map(|whole| self.program.tensors[whole].shape.clone());
+        self.program.temporary(name, self.program.dtype(value), shape.unwrap_or_default())
+    }
+
+    /// `base`, with one element replaced or reduced into.
+    pub fn store(
+        &mut self,
+        base: Expr,
+        target: &[Expr],
+        reducer: Option<Reducer>,
+        body: Expr,
+    ) -> Expr {
+        let old = self.program.graph[base].op.operand().expect("the base is a tensor").tensor();
+        let tensor = self.like(base);
+        self.steps.push(Step::Define(Statement {
+            tensor,
+            base: Base::Tensor(old),
+            ranges: Vec::new(),
+            target: target.into(),
+            reducer,
+            body,
+            sparsity: None,
+            place: self.place.clone(),
+        }));
+        self.program.value_of(tensor)
+    }
+
+    /// A block of what `build` adds and gives.
+    pub fn block(&mut self, build: impl FnOnce(&mut Self) -> Vec<Expr>) -> Block {
+        let outer = std::mem::take(&mut self.steps);
+        let results = build(self);
+        Block { steps: std::mem::replace(&mut self.steps, outer), results }
+    }
+
+    pub fn values(&mut self, tensors: &[TensorId]) -> Vec<Expr> {
+        tensors.iter().map(|&tensor| self.program.value_of(tensor)).collect()
+    }
+
+    /// What `build` gives if `test` holds, and else the values `otherwise`, whose shapes those must have.
+    /// An extent that a tensor has of its own may change.
+    pub fn when(
+        &mut self,
+        test: Expr,
+        otherwise: &[Expr],
+        build: impl FnOnce(&mut Self) -> Vec<Expr>,
+    ) -> Vec<Expr> {
+        let arms = [self.block(build), Block { steps: Vec::new(), results: otherwise.into() }];
+        let results: Vec<_> = otherwise.iter().map(|&value| self.like(value)).collect();
+        for (&result, &value) in results.iter().zip(otherwise) {
+            for (axis, extent) in self.program.tensors[result].shape.clone().into_iter().enumerate()
+            {
+                if self
+                    .program
+                    .as_whole(value)
+                    .is_some_and(|old| self.program.graph[extent].op == Op::Extent(old, axis))
+                {
+                    self.program.tensors[result].shape[axis] =
+                        self.node(Op::Extent(result, axis), &[]);
+                }
+            }
+        }
+        self.steps.push(Step::Branch(Branch { test, arms, results: results.clone() }));
+        self.values(&results)
+    }
+
+    /// A loop that carries values of fixed shapes. `body` takes the counter and those, and gives the next.
+    pub fn repeat(
+        &mut self,
+        counter: Name,
+        range: [Expr; 2],
+        initial: &[Expr],
+        body: impl FnOnce(&mut Self, Expr, &[Expr]) -> Vec<Expr>,
+    ) -> Vec<Expr> {
+        let range = range.map(|bound| {
+            let node = &self.program.graph[bound];
+            if node.reads || node.can_fail { self.named("bound", bound) } else { bound }
+        });
+        let counter = self.program.scalar(counter, DType::I64);
+        let carried: Vec<_> = initial.iter().map(|&value| self.like(value)).collect();
+        let (at, values) = (self.program.value_of(counter), self.values(&carried));
+        let body = self.block(|this| body(this, at, &values));
+        self.steps.push(Step::Loop(Loop {
+            counter,
+            range,
+            is_conditional: false,
+            carried,
+            initial: initial.into(),
+            body,
+            place: self.place.clone(),
+        }));
+        values
+    }
+}

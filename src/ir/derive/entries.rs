@@ -1,0 +1,64 @@
+//! Makes the loops of a region go by the entries of sparse inputs, before their derivatives are taken.
+
+use rustc_hash::FxHashSet;
+
+use super::{Deriver, Region};
+use crate::ir::transform::Freedom;
+use crate::ir::transform::entries::{Definitions, Reordered, Site, Timing};
+use crate::ir::{Extents, Program, Step, TensorId};
+use crate::limits::with_stack;
+
+struct Walk<'a> {
+    program: &'a mut Program,
+    freedom: Freedom,
+    active: &'a FxHashSet<TensorId>,
+    definitions: Definitions,
+}
+
+impl Deriver<'_> {
+    pub(super) fn go_by_entries(&mut self, region: &mut Region) {
+        let (program, mut definitions) = (self.rules.program_mut(), Definitions::default());
+        for (&tensor, &original) in
+            region.inputs.iter().zip(&region.originals).filter(|pair| pair.0 != pair.1)
+        {
+            let copy = program.copy(original, program.tensors[original].ty.dtype);
+            definitions.learn(&Step::Define(crate::ir::Statement { tensor, ..copy }));
+        }
+        Walk { program, freedom: self.freedom, active: &self.active, definitions }
+            .steps(&mut region.steps, &self.extents);
+    }
+}
+
+impl Walk<'_> {
+    fn steps(&mut self, steps: &mut Vec<Step>, extents: &Extents) {
+        let (extents, reordered) = (&extents.assuming(steps), &mut Reordered::default());
+        for mut step in std::mem::take(steps) {
+            let first = steps.len();
+            match &mut step {
+                Step::Loop(_) => {
+                    let (timing, definitions) = (Timing::Deriving(self.active), &self.definitions);
+                    let mut site = Site {
+                        freedom: self.freedom,
+                        timing,
+                        extents,
+                        definitions,
+                        reordered,
+                        is_repeated: false,
+                        is_in_routine: false,
+                    };
+                    for step in site.hold_values(self.program, &step).unwrap_or_else(|| vec![step])
+                    {
+                        steps.extend(site.skip_gaps(self.program, step));
+                    }
+                }
+                _ => {
+                    step.blocks_mut()
+                        .iter_mut()
+                        .for_each(|arm| with_stack(|| self.steps(&mut arm.steps, extents)));
+                    steps.push(step);
+                }
+            }
+            steps[first..].iter().for_each(|step| self.definitions.learn(step));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Finds the fibres whose entries are all that a loop needs to visit.
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::assume::Assumption;
+use crate::ir::{Expr, Extents, Linear, Loop, Op, Program, Step, TensorId, each_step};
+use crate::target::tuning::TRIED_FIBRES;
+use crate::tensor::{EntryKind, Scalar};
+
+/// The elements of a sparse tensor that a loop's counter goes along.
+#[derive(Clone, PartialEq)]
+pub(super) struct Fibre {
+    pub tensor: TensorId,
+    pub axis: usize,
+    /// By axis, the subscripts that the loop does not change. One that is missing may be anything.
+    pub fixed: SmallVec<[Option<Expr>; 4]>,
+    /// The coordinate is `offset + counter`, or `offset - counter` if it `descends`.
+    pub offset: Linear,
+    pub descends: bool,
+}
+
+impl Fibre {
+    /// The coordinate for a value of the counter.
+    pub fn coordinate(&self, program: &Program, counter: Expr) -> Linear {
+        self.offset.clone().plus(if self.descends { -1 } else { 1 }, &program.linear(counter))
+    }
+
+    /// The counter for a coordinate.
+    pub fn counter(&self, program: &Program, coordinate: Expr) -> Linear {
+        let difference = program.linear(coordinate).plus(-1, &self.offset);
+        Linear::default().plus(if self.descends { -1 } else { 1 }, &difference)
+    }
+
+    /// The level that lists its entries, if the tensor has one.
+    pub fn level(&self, program: &Program) -> Option<usize> {
+        let tiers = &program.tensors[self.tensor].ty.storage.as_ref()?.tiers;
+        let level = self.fixed.iter().flatten().count();
+        let can = tiers[level].capabilities();
+        let is_below = tiers[..level].iter().all(|tier| self.fixed[tier.axis].is_some());
+        (is_below
+            && tiers[level].axis == self.axis
+            && can.entries == EntryKind::Listed
+            && !can.is_full)
+            .then_some(level)
+    }
+
+    /// The order of the axes of a copy that has such a level.
+    pub fn order(&self) -> Vec<usize> {
+        let mut axes: Vec<_> = (0..self.fixed.len()).collect();
+        axes.sort_by_key(|&axis| (self.fixed[axis].is_none(), axis != self.axis));
+        axes
+    }
+
+    fn holds(&self, program: &Program, counter: Expr, tensor: TensorId, at: &[Expr]) -> bool {
+        tensor == self.tensor
+            && self.fixed.iter().zip(at).all(|(fixed, &at)| fixed.is_none_or(|fixed| fixed == at))
+            && program.linear(at[self.axis]) == self.coordinate(program, counter)
+    }
+}
+
+/// The fibres that a loop goes along.
+pub(super) struct Found {
+    pub fibre: Fibre,
+    /// An access that every iteration makes, and that fails out of range.
+    pub certain: Option<Expr>,
+}
+
+/// Every expression that a block evaluates, in nested blocks too.
+pub(super) fn roots(program: &Program, steps: &[Step]) -> Vec<Expr> {
+    let mut roots = Vec::new();
+    each_step(steps, &mut |step| {
+        roots.extend(program.step_roots(step));
+        roots.extend(step.blocks().iter().flat_map(|block| &block.results));
+    });
+    roots
+}
+
+fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) -> Vec<Found> {
+    let mut accesses = program
+        .accesses(roots(program, &each.body.steps).into_iter().chain(each.body.results.clone()));
+    accesses.retain(|&(_, tensor)| {
+        program.tensors[tensor].fill.is_some_and(|fill| program.as_const(fill).is_some())
+    });
+    let (mut inner, mut all) = (FxHashSet::default(), Vec::<Found>::new());
+    if accesses.is_empty() {
+        return all;
+    }
+    each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
+    let is_fixed = |expr: Expr| {
+        let changes = |tensor| {
+            inner.contains(&tensor) || tensor == each.counter || each.carried.contains(&tensor)
+        };
+        program.graph[expr].indices.is_empty()
+            && !program.operands([expr]).iter().any(|operand| changes(operand.tensor()))
+    };
+    let always =
+        each.body.steps.iter().filter(
+            |step| !matches!(step, Step::Define(statement) if !statement.ranges.is_empty()),
+        );
+    let always = always.flat_map(|step| program.step_roots(step)).chain(each.body.results.clone());
+    let always: FxHashSet<Expr> = program.unconditional(always).into_iter().collect();
+    for (access, tensor) in accesses.into_iter().filter(|access| !inner.contains(&access.1)) {
+        let (node, data) = (&program.graph[access], &program.tensors[tensor]);
+        let along = |(axis, &subscript): (usize, &Expr)| {
+            let mut offset = program.linear(subscript);
+            let (_, step) =
+                offset.terms.remove(offset.terms.iter().position(|term| term.0 == counter)?);
+            (step.abs() == 1 && offset.terms.iter().all(|term| is_fixed(term.0))).then_some((
+                axis,
+                offset,
+                step < 0,
+            ))
+        };
+        let Some((axis, offset, descends)) = node.subscripts().iter().enumerate().find_map(along)
+        else {
+            continue;
+        };
+        let fixed: SmallVec<[Option<Expr>; 4]> =
+            node.subscripts().iter().map(|&at| is_fixed(at).then_some(at)).collect();
+        let is_single = fixed.iter().flatten().count() + 1 == fixed.len();
+        let certain =
+            (is_single && node.op.is_checked() && always.contains(&access)).then_some(access);
+        // What is evaluated ahead of the loop must not fail, unless the first iteration would.
+        let is_safe = |&expr: &Expr| {
+            certain.is_some() || !program.graph[expr].can_fail && !program.graph[expr].reads
+        };
+        let storage = data.ty.storage.as_ref().expect("the tensor is sparse");
+        let mut searched = storage.axes().take(storage.sparse_depth());
+        // An outer axis that costs no more than a dense vector is not worth skipping.
+        if searched.any(|other| other == axis)
+            && (is_single || !extents.is_affordable(program, data.shape[axis]))
+            && fixed.iter().flatten().chain(offset.terms.iter().map(|term| &term.0)).all(is_safe)
+        {
+            let fibre = Fibre { tensor, axis, fixed, offset, descends };
+            match all.iter_mut().find(|found| found.fibre == fibre) {
+                Some(found) => found.certain = found.certain.or(certain),
+                None => all.push(Found { fibre, certain }),
+            }
+        }
+    }
+    all
+}
+
+/// Fibres such that an iteration does nothing where none of them has an entry. `is_usable` says which may serve.
+pub(super) fn needed(
+    program: &mut Program,
+    each: &Loop,
+    extents: &Extents,
+    is_usable: impl Fn(&Program, &Fibre) -> bool,
+) -> Option<Vec<Found>> {
+    let counter = program.value_of(each.counter);
+    let (program, mut all) = (&*program, candidates(program, each, counter, extents));
+    all.retain(|found| is_usable(program, &found.fibre));
+    all.truncate(TRIED_FIBRES);
+    // The fibre that an outer loop picks last is usually the shortest, and the others are looked up again and again.
+    all.sort_by_cached_key(|Found { fibre, .. }| {
+        let newest = program.tensors_in(fibre.fixed.iter().flatten().copied()).into_iter().max();
+        (fibre.level(program).is_none(), std::cmp::Reverse(newest))
+    });
+    let suffice = |fibres: &[Found]| {
+        let unstored = |op: Op, at: &[Expr]| {
+            let tensor = op.accessed()?;
+            fibres
+                .iter()
+                .any(|found| found.fibre.holds(program, counter, tensor, at))
+                .then_some(())?;
+            match op {
+                Op::Read(_) => program.as_const(program.tensors[tensor].fill?),
+                _ => Some(Scalar::Bool(false)),
+            }
+        };
+        !fibres.is_empty() && Assumption::new(program, &unstored).is_idle(each)
+    };
+    suffice(&all).then_some(())?;
+    for at in (0..all.len()).rev() {
+        let spared = all.remove(at);
+        if !suffice(&all) {
+            all.insert(at, spared);
+        }
+    }
+    Some(all)
+}

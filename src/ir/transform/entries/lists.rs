@@ -1,0 +1,191 @@
+//! Searches the lists of a sparse tensor, starting from what the loops around have found.
+
+use smallvec::SmallVec;
+
+use crate::ir::{Expr, Linear, ListPart, Op, Outside, Refusal, Steps, TensorId};
+use crate::world::Prim;
+
+/// The entries of one fibre.
+#[derive(Clone, PartialEq)]
+pub(super) struct List {
+    pub tensor: TensorId,
+    pub level: usize,
+    /// The subscripts of the levels above.
+    pub above: SmallVec<[Expr; 4]>,
+}
+
+/// The first entry of a list that reaches a coordinate.
+#[derive(Clone)]
+struct Mark {
+    list: List,
+    coordinate: Linear,
+    entry: Expr,
+    /// Whether the entry is known to have that very coordinate.
+    is_exact: bool,
+}
+
+/// What the steps so far have found, in this block and those around it.
+#[derive(Clone, Default)]
+pub(super) struct Marks {
+    ends: Vec<(List, [Expr; 2])>,
+    marks: Vec<Mark>,
+    /// Coordinates, each with one that it is not below.
+    floors: Vec<(Linear, Linear)>,
+}
+
+impl List {
+    pub fn part(&self, steps: &mut Steps<'_>, part: fn(usize) -> ListPart, args: &[Expr]) -> Expr {
+        steps.node(Op::List(self.tensor, part(self.level)), args)
+    }
+
+    /// The list that an access ends in, and its coordinate there, if its last level is one.
+    pub fn of(steps: &Steps<'_>, tensor: TensorId, at: &[Expr]) -> Option<(List, Expr)> {
+        let storage = steps.program.tensors[tensor].ty.storage.as_ref()?;
+        let (last, above) = storage.tiers.split_last()?;
+        let above = above.iter().map(|tier| at[tier.axis]).collect();
+        storage.ends_in_list().then(|| (List { tensor, level: at.len() - 1, above }, at[last.axis]))
+    }
+}
+
+/// `value`, or an error for the first subscript that is out of range.
+pub(super) fn checked(
+    steps: &mut Steps<'_>,
+    tensor: TensorId,
+    at: &[Option<Expr>],
+    mut value: Expr,
+) -> Expr {
+    for (axis, &subscript) in at.iter().enumerate().rev() {
+        let Some(subscript) = subscript else { continue };
+        let extent = steps.program.tensors[tensor].shape[axis];
+        let failure = Op::Fail(Refusal::OutOfRange(tensor, axis), steps.program.dtype(value));
+        let (is_within, failure) =
+            (steps.is_within(subscript, extent), steps.node(failure, &[subscript, extent]));
+        value = steps.choose(is_within, value, failure);
+    }
+    value
+}
+
+/// Whether what is found is computed now, and remembered, or is left as an expression.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum When {
+    Now,
+    Later,
+}
+
+impl Marks {
+    /// The first entry of a list, and the end of them.
+    pub fn ends(&mut self, steps: &mut Steps<'_>, list: &List, when: When) -> [Expr; 2] {
+        if let Some(known) = self.ends.iter().find(|known| known.0 == *list) {
+            return known.1;
+        }
+        let mut ends =
+            [ListPart::Begin, ListPart::End].map(|part| list.part(steps, part, &list.above));
+        if when == When::Now {
+            ends = [steps.named("begin", ends[0]), steps.named("end", ends[1])];
+            self.ends.push((list.clone(), ends));
+        }
+        ends
+    }
+
+    /// Notes the entry that a loop has come to, whose coordinate is `least` or more.
+    pub fn arrive(&mut self, list: &List, coordinate: Linear, entry: Expr, least: Linear) {
+        self.floors.push((coordinate.clone(), least));
+        self.marks.push(Mark { list: list.clone(), coordinate, entry, is_exact: true });
+    }
+
+    /// The nearest mark at or before a coordinate, and how far before.
+    fn before(&self, list: &List, coordinate: &Linear) -> Option<(&Mark, i64)> {
+        let distances = self.marks.iter().filter(|mark| mark.list == *list).filter_map(|mark| {
+            let distance = coordinate.clone().plus(-1, &mark.coordinate).as_constant()?;
+            (0..1 << 20).contains(&distance).then_some((mark, distance))
+        });
+        distances.min_by_key(|&(mark, distance)| (distance, !mark.is_exact))
+    }
+
+    /// The entry that is known to have a coordinate.
+    pub fn exact(&self, list: &List, coordinate: &Linear) -> Option<Expr> {
+        self.before(list, coordinate)
+            .filter(|&(mark, distance)| mark.is_exact && distance == 0)
+            .map(|found| found.0.entry)
+    }
+
+    /// The first entry that reaches a coordinate, or the end.
+    pub fn seek(
+        &mut self,
+        steps: &mut Steps<'_>,
+        list: &List,
+        coordinate: &Linear,
+        when: When,
+    ) -> Expr {
+        let [begin, end] = self.ends(steps, list, when);
+        let floor = self.floors.iter().find(|floor| floor.0 == *coordinate);
+        let below_floor = floor.and_then(|floor| self.before(list, &floor.1));
+        let mut past = |mark: &Mark, distance: i64| {
+            steps.offset(mark.entry, i64::from(mark.is_exact && distance > 0))
+        };
+        let from = match (self.before(list, coordinate), below_floor) {
+            (Some((mark, distance)), _) if distance <= mark.is_exact.into() => {
+                return past(mark, distance);
+            }
+            (Some((mark, distance)), _) | (_, Some((mark, distance))) => past(mark, distance),
+            _ if coordinate.as_constant().is_some_and(|coordinate| coordinate <= 0) => {
+                return begin;
+            }
+            _ => begin,
+        };
+        let wanted = steps.program.sum(coordinate);
+        let mut entry = list.part(steps, ListPart::Seek, &[from, end, wanted]);
+        if when == When::Now {
+            entry = steps.named("entry", entry);
+            self.marks.push(Mark {
+                list: list.clone(),
+                coordinate: coordinate.clone(),
+                entry,
+                is_exact: false,
+            });
+        }
+        entry
+    }
+
+    /// A `Read`, a `Stored` or a `Position`, in terms of the list that it ends in. Unless it `searches`,
+    /// only if its entry is known.
+    pub fn look_up(
+        &mut self,
+        steps: &mut Steps<'_>,
+        op: Op,
+        at: &[Expr],
+        searches: Option<When>,
+    ) -> Option<Expr> {
+        let tensor = op
+            .accessed()
+            .filter(|_| !matches!(op, Op::Padded(_) | Op::Stored(_, Outside::Present)))?;
+        let (list, coordinate) = List::of(steps, tensor, at)?;
+        let found = |steps: &mut Steps<'_>, entry: Expr| match op {
+            Op::Read(_) => steps.node(Op::List(tensor, ListPart::Value), &[entry]),
+            Op::Position(..) => entry,
+            _ => steps.program.truth(true),
+        };
+        let form = steps.program.linear(coordinate);
+        if let Some(entry) = self.exact(&list, &form) {
+            return Some(found(steps, entry));
+        }
+        let when = searches?;
+        let (entry, [_, end]) =
+            (self.seek(steps, &list, &form, when), self.ends(steps, &list, when));
+        let (exists, reached) =
+            (steps.prim(Prim::Lt, entry, end), list.part(steps, ListPart::Coordinate, &[entry]));
+        let (is_equal, never) =
+            (steps.prim(Prim::Eq, reached, coordinate), steps.program.truth(false));
+        let mut missing = match op {
+            Op::Read(_) => steps.program.tensors[tensor].fill?,
+            Op::Position(..) => steps.node(Op::List(tensor, ListPart::Count), &[]),
+            _ => never,
+        };
+        if op.is_checked() {
+            missing =
+                checked(steps, tensor, &Vec::from_iter(at.iter().copied().map(Some)), missing);
+        }
+        let (is_stored, value) = (steps.choose(exists, is_equal, never), found(steps, entry));
+        Some(if missing == never { is_stored } else { steps.choose(is_stored, value, missing) })
+    }
+}

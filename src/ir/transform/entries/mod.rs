@@ -1,0 +1,94 @@
+//! Makes loops over sparse tensors cost their entries.
+//!
+//! - [`values`] holds a tensor that keeps to a pattern as a dense vector, so that it is updated in place.
+//!   [`within`] proves that it does.
+//! - [`skip`] makes loops go from entry to entry of the [`fibres`] without which they do nothing, and looks
+//!   elements up in [`lists`].
+//! - Both ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
+//!
+//! They run when formats are planned. They also run before a derivative is taken, on the patterns of the inputs.
+//! The derivative then sees only counted loops and dense vectors.
+
+mod assume;
+mod family;
+mod fibres;
+mod lists;
+mod serial;
+mod skip;
+mod values;
+mod within;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub(crate) use self::values::Spread;
+pub(crate) use self::within::Definitions;
+use super::Freedom;
+use crate::error::Place;
+use crate::ir::{Conversion, Extents, Program, Step, Steps, TensorId, each_step};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Timing<'a> {
+    /// Before a derivative, which depends on these tensors. Only the inputs have formats.
+    Deriving(&'a FxHashSet<TensorId>),
+    Planning,
+}
+
+/// Copies of sparse tensors in other orders, by their sources and axes.
+pub(crate) type Reordered = FxHashMap<(TensorId, Vec<usize>), TensorId>;
+
+/// What is known where a step stands.
+pub(crate) struct Site<'a> {
+    pub freedom: Freedom,
+    pub timing: Timing<'a>,
+    pub extents: &'a Extents,
+    pub definitions: &'a Definitions,
+    pub reordered: &'a mut Reordered,
+    /// Whether the step may run many times.
+    pub is_repeated: bool,
+    /// Whether it is in a routine, out of which only a copy of an input can be moved.
+    pub is_in_routine: bool,
+}
+
+impl Site<'_> {
+    fn may_copy(&self, program: &Program, tensor: TensorId) -> bool {
+        !self.is_in_routine || program.is_input(tensor)
+    }
+
+    /// A copy of a sparse tensor in which these axes are lists. `steps` gets the conversion, unless there has been one.
+    fn in_order(
+        &mut self,
+        program: &mut Program,
+        source: TensorId,
+        axes: Vec<usize>,
+        steps: &mut Vec<Step>,
+        place: &Place,
+    ) -> TensorId {
+        *self.reordered.entry((source, axes)).or_insert_with_key(|(_, axes)| {
+            let tensor = program.reordered(self.extents, source, axes);
+            steps.push(Step::Convert(Conversion::new(tensor, source, place)));
+            tensor
+        })
+    }
+
+    /// Steps that do what `step` does with its tensors' values in vectors, if any tensor gains from that.
+    pub fn hold_values(&mut self, program: &mut Program, step: &Step) -> Option<Vec<Step>> {
+        self.freedom.optimize.then(|| values::hold(self, program, step))?
+    }
+
+    /// Steps that do what `step` does, and whose loops skip gaps.
+    pub fn skip_gaps(&mut self, program: &mut Program, step: Step) -> Vec<Step> {
+        if !self.freedom.optimize {
+            return vec![step];
+        }
+        let mut skipper = skip::Skipper::new(self, Steps::new(program, &Place::Unknown), &step);
+        skipper.step(step);
+        skipper.finish()
+    }
+}
+
+/// The tensors that a step and those in it define.
+fn defined_in(step: &Step) -> FxHashSet<TensorId> {
+    let mut all = FxHashSet::default();
+    each_step(std::slice::from_ref(step), &mut |step| all.extend(step.defined()));
+    all
+}

@@ -1,0 +1,380 @@
+//! Makes a loop that does nothing at the gaps of some fibres go from entry to entry.
+//!
+//! One fibre that every iteration reads, in a tensor that the loop leaves alone, gives a loop over its
+//! positions. Any other loop searches for its next iteration each time.
+
+use rustc_hash::FxHashSet;
+
+use super::fibres::{self, Fibre, Found};
+use super::lists::{List, Marks, When, checked};
+use super::{Site, Timing, defined_in, serial};
+use crate::fault::Fault;
+use crate::ir::transform::sparse::guard;
+use crate::ir::{
+    Args, Base, Block, Expr, Linear, ListPart, Loop, Op, Program, Renamer, Requirement, Statement,
+    Step, Steps, TensorId, each_step,
+};
+use crate::limits::with_stack;
+use crate::tensor::DType;
+use crate::world::Prim;
+
+pub(super) struct Skipper<'a, 's> {
+    site: &'a mut Site<'s>,
+    out: Steps<'a>,
+    /// The conversions, which come ahead of all else.
+    conversions: Vec<Step>,
+    /// Tensors, each with a copy that a loop goes through.
+    copies: Vec<(TensorId, TensorId)>,
+    /// The tensors that the step defines, which cannot be copied ahead of it.
+    inner: FxHashSet<TensorId>,
+    marks: Marks,
+    is_repeated: bool,
+    /// Whether searches are spelt out. That hides them from the rule for annihilators, and from a later try
+    /// on the tensors that have no formats yet.
+    searches: bool,
+}
+
+impl<'a, 's> Skipper<'a, 's> {
+    pub fn new(site: &'a mut Site<'s>, out: Steps<'a>, step: &Step) -> Self {
+        let (program, mut searches) = (&*out.program, matches!(site.timing, Timing::Planning));
+        each_step(step.blocks().first().map_or(&[], |body| &body.steps), &mut |step| {
+            let is_new = matches!(step, Step::Call(_))
+                || matches!(step, Step::Define(map) if matches!(map.base, Base::Fill(_)));
+            searches &= !is_new
+                || step.defined().iter().all(|&tensor| program.tensors[tensor].ty.rank() == 0);
+        });
+        let (conversions, copies, marks) = Default::default();
+        Skipper {
+            is_repeated: site.is_repeated,
+            site,
+            out,
+            conversions,
+            copies,
+            inner: defined_in(step),
+            marks,
+            searches,
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Step> {
+        self.conversions.append(&mut self.out.steps);
+        self.conversions
+    }
+
+    pub fn step(&mut self, mut step: Step) {
+        if let Step::Define(statement) = &step
+            && self.is_repeated
+            && let Some(steps) = self.worth_writing_out(statement)
+        {
+            return steps.into_iter().for_each(|step| self.step(step));
+        }
+        match &mut step {
+            Step::Define(statement) if statement.ranges.is_empty() => {
+                statement.roots_mut().for_each(|root| self.look_up(root))
+            }
+            step => step.entering_mut().into_iter().for_each(|root| self.look_up(root)),
+        }
+        match step {
+            Step::Loop(each) => self.repeat(each),
+            mut step => {
+                step.blocks_mut()
+                    .iter_mut()
+                    .for_each(|arm| *arm = self.block(std::mem::take(arm), |_| ()));
+                self.out.steps.push(step);
+            }
+        }
+    }
+
+    /// A statement along one fibre as a loop, which costs much less to start.
+    fn worth_writing_out(&mut self, statement: &Statement) -> Option<Vec<Step>> {
+        let (steps, base) = serial::along_one_fibre(self.out.program, statement, self.site)?;
+        // A tensor that a loop defines may yet turn out to be sparse.
+        (matches!(self.site.timing, Timing::Deriving(_))
+            || base.is_none_or(|base| !self.inner.contains(&base)))
+        .then_some(())?;
+        let each = steps
+            .iter()
+            .find_map(|step| if let Step::Loop(each) = step { Some(each) } else { None })?;
+        self.needed(each)?;
+        each_step(&steps, &mut |step| self.inner.extend(step.defined()));
+        Some(steps)
+    }
+
+    /// The block, after what `start` adds.
+    fn block(
+        &mut self,
+        Block { steps, mut results }: Block,
+        start: impl FnOnce(&mut Self),
+    ) -> Block {
+        let (outer, marks) = (std::mem::take(&mut self.out.steps), self.marks.clone());
+        start(self);
+        with_stack(|| steps.into_iter().for_each(|step| self.step(step)));
+        results.iter_mut().for_each(|result| self.look_up(result));
+        self.marks = marks;
+        Block { steps: std::mem::replace(&mut self.out.steps, outer), results }
+    }
+
+    /// Puts what is known of the lists in place of the accesses in an expression.
+    fn look_up(&mut self, root: &mut Expr) {
+        let program = &mut *self.out.program;
+        let is_sparse = |&(_, tensor): &(Expr, TensorId)| program.tensors[tensor].ty.is_sparse();
+        if !self.is_repeated || !program.accesses([*root]).iter().any(is_sparse) {
+            return;
+        }
+        let searches = self.searches;
+        if searches {
+            *root = guard::resolve_so_far(program, *root);
+        }
+        let always = FxHashSet::from_iter(program.unconditional([*root]));
+        let mut new = rustc_hash::FxHashMap::default();
+        for expr in program.post_order([*root]) {
+            let node = self.out.program.graph[expr].clone();
+            let args: Args = node.args.iter().map(|arg| new[arg]).collect();
+            let when = if always.contains(&expr) { When::Now } else { When::Later };
+            self.out.place = self.out.program.graph.place(expr).clone();
+            // A derivative goes through reads, and a copy has positions of its own.
+            let is_open =
+                matches!(self.site.timing, Timing::Planning) || !matches!(node.op, Op::Read(_));
+            let copies = self.copies.iter().filter(|pair| {
+                node.op.accessed() == Some(pair.0) && !matches!(node.op, Op::Position(..))
+            });
+            let mut tries = copies
+                .map(|pair| (node.op.on(pair.1), None))
+                .chain([(node.op, searches.then_some(when))])
+                .filter(|_| is_open);
+            let found = tries
+                .find_map(|(op, searches)| self.marks.look_up(&mut self.out, op, &args, searches));
+            new.insert(expr, found.unwrap_or_else(|| self.out.program.with_args(expr, &args)));
+        }
+        *root = new[root];
+    }
+
+    fn needed(&mut self, each: &Loop) -> Option<Vec<Found>> {
+        let is_usable = |program: &Program, fibre: &Fibre| {
+            let is_short = self
+                .site
+                .extents
+                .is_affordable(program, program.tensors[fibre.tensor].shape[fibre.axis]);
+            // One pass along an axis costs less than a copy.
+            fibre.level(program).is_some()
+                || !self.inner.contains(&fibre.tensor)
+                    && self.site.may_copy(program, fibre.tensor)
+                    && (self.is_repeated || !is_short)
+        };
+        fibres::needed(self.out.program, each, self.site.extents, is_usable)
+    }
+
+    fn repeat(&mut self, mut each: Loop) {
+        let (found, was_repeated) =
+            (self.needed(&each), std::mem::replace(&mut self.is_repeated, true));
+        self.out.place = each.place.clone();
+        match found.as_deref() {
+            Some([Found { fibre, certain: Some(access) }])
+                if !each.carried.contains(&fibre.tensor) =>
+            {
+                self.over_positions(each, fibre, *access)
+            }
+            Some(found) => self.by_searching(each, found),
+            None => {
+                each.body = self.block(std::mem::take(&mut each.body), |_| ());
+                self.out.steps.push(Step::Loop(each));
+            }
+        }
+        self.is_repeated = was_repeated;
+    }
+
+    /// The list of a fibre, in a copy if its own tensor has none.
+    fn list(&mut self, fibre: &Fibre) -> List {
+        let program = &mut *self.out.program;
+        let tensor = match fibre.level(program) {
+            Some(_) => fibre.tensor,
+            None => self.site.in_order(
+                program,
+                fibre.tensor,
+                fibre.order(),
+                &mut self.conversions,
+                &self.out.place,
+            ),
+        };
+        self.copies.extend((tensor != fibre.tensor).then_some((fibre.tensor, tensor)));
+        let axes = program.tensors[tensor].ty.storage.iter().flat_map(|storage| storage.axes());
+        let above: Args = axes.map_while(|axis| fibre.fixed[axis]).collect();
+        List { tensor, level: above.len(), above }
+    }
+
+    /// Gives a loop a new counter. Returns a scalar for its body to read in place of the old one.
+    fn recount(&mut self, each: &mut Loop) -> TensorId {
+        let (program, mut renamer) = (&mut *self.out.program, Renamer::default());
+        let inside = renamer.fresh(program, each.counter);
+        each.body = renamer.block(program, &each.body);
+        each.counter = program.scalar("entry".into(), DType::I64);
+        each_step(&each.body.steps, &mut |step| self.inner.extend(step.defined()));
+        inside
+    }
+
+    /// Has a loop carry the value of its old counter after the iterations so far.
+    fn carry_counter(&mut self, each: &mut Loop, first: Expr) -> Expr {
+        let next = self.out.program.scalar("next".into(), DType::I64);
+        each.carried.push(next);
+        each.initial.push(first);
+        self.out.program.value_of(next)
+    }
+
+    fn over_positions(&mut self, mut each: Loop, fibre: &Fibre, access: Expr) {
+        let ([start, end], counter, list) = (each.range, each.counter, self.list(fibre));
+        let (extent, out) =
+            (self.out.program.tensors[fibre.tensor].shape[fibre.axis], &mut self.out);
+        out.place = out.program.graph.place(access).clone();
+        let last = out.offset(end, -1);
+        let [near, far] = [start, last].map(|counter| fibre.coordinate(out.program, counter));
+        let [low, high] =
+            if fibre.descends { [&far, &near] } else { [&near, &far] }.map(Linear::clone);
+        let [near, far] = [near, far].map(|coordinate| out.program.sum(&coordinate));
+
+        // The iterations that are left out would have checked the subscripts.
+        let (runs, mut at) = (self.runs(&each), fibre.fixed.clone());
+        let (zero, out) = (self.out.program.int(0), &mut self.out);
+        let beyond = if fibre.descends { out.program.int(-1) } else { extent };
+        let is_long = out.is_within(far, extent);
+        at[fibre.axis] =
+            Some(if each.is_conditional { near } else { out.choose(is_long, near, beyond) });
+        let mut verdict = checked(out, fibre.tensor, &at, zero);
+        at[fibre.axis] = Some(near);
+        verdict =
+            if each.is_conditional { verdict } else { checked(out, fibre.tensor, &at, verdict) };
+        let is_plain =
+            |expr: Expr| !out.program.graph[expr].reads && !out.program.graph[expr].can_fail;
+        let are_plain = list.above.iter().copied().chain([near]).all(is_plain);
+        let range = |this: &mut Self, when| {
+            let first = this.marks.seek(&mut this.out, &list, &low, when);
+            let past = high.clone().shifted(1);
+            let is_all = this.out.program.sum(&past);
+            let stop = match this.site.extents.equal(this.out.program, is_all, extent) {
+                true => this.marks.ends(&mut this.out, &list, when)[1],
+                false => this.marks.seek(&mut this.out, &list, &past, when),
+            };
+            [first, stop]
+        };
+        let [first, stop] = range(self, if are_plain { When::Now } else { When::Later });
+        let out = &mut self.out;
+        let stop = out.prim(Prim::Add, stop, verdict);
+        let first = if are_plain { first } else { out.choose(runs, first, zero) };
+        let first = out.named("first", first);
+        let stop = out.choose(runs, stop, first);
+        each.range = [first, out.named("stop", stop)];
+
+        let (inside, last_entry) = (self.recount(&mut each), self.out.offset(each.range[1], -1));
+        let next = each.is_conditional.then(|| self.carry_counter(&mut each, start));
+        let mut entry = self.out.program.value_of(each.counter);
+        let read = self.out.program.value_of(inside);
+        each.body = self.block(std::mem::take(&mut each.body), |this| {
+            let out = &mut this.out;
+            if fibre.descends {
+                let taken = out.prim(Prim::Sub, entry, first);
+                entry = out.prim(Prim::Sub, last_entry, taken);
+                entry = out.named("entry", entry);
+            }
+            let coordinate = list.part(out, ListPart::Coordinate, &[entry]);
+            let value = fibre.counter(out.program, coordinate);
+            let value = out.program.sum(&value);
+            out.assign(inside, value);
+            this.marks.arrive(&list, fibre.coordinate(out.program, read), entry, low.clone());
+        });
+        let out = &mut self.out;
+        each.body.results.extend(next.map(|_| out.offset(read, 1)));
+        let goes_on = next.map(|_| out.program.value_of(each.carried[0]));
+        out.steps.push(Step::Loop(each));
+        let mut last = out.prim(Prim::Max, start, end);
+        if let Some((goes_on, next)) = goes_on.zip(next) {
+            last = out.choose(goes_on, last, next);
+            let (has_run, is_short) =
+                (out.prim(Prim::Lt, start, end), out.program.prim(Prim::Not, &[is_long]));
+            let fails = [has_run, is_short]
+                .into_iter()
+                .fold(goes_on, |all, test| out.choose(all, test, all));
+            let reach = out.offset(beyond, 1);
+            let reach = out.choose(fails, reach, extent);
+            let fault = Fault::Reach {
+                tensor: out.program.tensors[fibre.tensor].name.clone(),
+                axis: fibre.axis,
+            };
+            let (extents, place) =
+                ([out.named("reach", reach), extent], out.program.graph.place(access).clone());
+            out.steps.push(Step::Require(Requirement { extents, fault, place }));
+        }
+        out.assign(counter, last);
+    }
+
+    /// Whether a loop has an iteration.
+    fn runs(&mut self, each: &Loop) -> Expr {
+        let is_filled = self.out.prim(Prim::Lt, each.range[0], each.range[1]);
+        if each.is_conditional {
+            self.out.program.both(is_filled, each.initial[0])
+        } else {
+            is_filled
+        }
+    }
+
+    /// The least value of the counter from `from` on at which a fibre has an entry, or is out of range.
+    fn next_entry(&mut self, fibre: &Fibre, from: Expr) -> Expr {
+        let list = self.list(fibre);
+        let (out, marks) = (&mut self.out, &mut self.marks);
+        let (shape, form) =
+            (out.program.tensors[fibre.tensor].shape.clone(), fibre.coordinate(out.program, from));
+        let [begin, end] = marks.ends(out, &list, When::Later);
+        let entry =
+            marks.seek(out, &list, &form.clone().shifted(fibre.descends.into()), When::Later);
+        let (exists, entry, beyond) = match fibre.descends {
+            true => (out.prim(Prim::Lt, begin, entry), out.offset(entry, -1), out.program.int(-1)),
+            false => (out.prim(Prim::Lt, entry, end), entry, shape[fibre.axis]),
+        };
+        let coordinate = list.part(out, ListPart::Coordinate, &[entry]);
+        let coordinate = out.choose(exists, coordinate, beyond);
+        let next = fibre.counter(out.program, coordinate);
+        let (next, here, mut is_inside) =
+            (out.program.sum(&next), out.program.sum(&form), out.program.truth(true));
+        for (axis, &extent) in shape.iter().enumerate() {
+            if let Some(at) = if axis == fibre.axis { Some(here) } else { fibre.fixed[axis] } {
+                let is_within = out.is_within(at, extent);
+                is_inside = out.program.both(is_inside, is_within);
+            }
+        }
+        out.choose(is_inside, next, from)
+    }
+
+    fn by_searching(&mut self, mut each: Loop, found: &[Found]) {
+        let ([start, end], counter, runs) = (each.range, each.counter, self.runs(&each));
+        let (inside, stays) = (self.recount(&mut each), self.out.values(&each.carried));
+        let from = self.carry_counter(&mut each, start);
+        let mut next = end;
+        for Found { fibre, .. } in found {
+            let entry = self.next_entry(fibre, from);
+            next = self.out.prim(Prim::Min, next, entry);
+        }
+        let visit = self.block(std::mem::take(&mut each.body), |_| ());
+        let (goes_on, out) =
+            (self.out.program.scalar("goes_on".into(), DType::Bool), &mut self.out);
+        each.body = out.block(|out| {
+            out.assign(inside, next);
+            let at = out.program.value_of(inside);
+            let is_left = out.prim(Prim::Lt, at, end);
+            let results = out.when(is_left, &stays, |out| {
+                out.steps = visit.steps;
+                visit.results
+            });
+            let after = out.offset(at, 1);
+            let after = out.choose(is_left, after, end);
+            let mut has_more = out.prim(Prim::Lt, after, end);
+            if each.is_conditional {
+                has_more = out.program.both(has_more, results[0]);
+            }
+            [&[has_more], &results[..], &[after]].concat()
+        });
+        each.carried.insert(0, goes_on);
+        each.initial.insert(0, runs);
+        (each.range, each.is_conditional) =
+            ([0, i64::MAX].map(|bound| out.program.int(bound)), true);
+        out.steps.push(Step::Loop(each));
+        out.assign(counter, from);
+    }
+}
