@@ -60,6 +60,29 @@ impl<'a> Steps<'a> {
         self.steps.push(Step::Define(Statement { tensor, place: self.place.clone(), ..statement }));
     }
 
+    /// Makes a tensor that has been declared already stand for another. Unlike a copy, it is a version of that.
+    pub fn alias(&mut self, tensor: TensorId, value: Expr) {
+        let (test, arm) =
+            (self.program.truth(true), Block { steps: Vec::new(), results: vec![value] });
+        self.steps.push(Step::Branch(Branch {
+            test,
+            arms: [arm.clone(), arm],
+            results: vec![tensor],
+        }));
+    }
+
+    /// Gives one value to all elements of a tensor that has been declared already.
+    pub fn fill(&mut self, tensor: TensorId, value: Expr) {
+        let copy = self.program.copy(tensor, self.program.dtype(value));
+        self.steps.push(Step::Define(Statement {
+            tensor,
+            base: Base::Fill(value),
+            body: value,
+            place: self.place.clone(),
+            ..copy
+        }));
+    }
+
     /// Declares a dense tensor of the type and the shape of a value.
     pub fn like(&mut self, value: Expr) -> TensorId {
         let source = self.program.graph[value].op.operand().and_then(|operand| operand.value());
@@ -68,6 +91,24 @@ impl<'a> Steps<'a> {
         let shape =
             self.program.as_whole(value).map(|whole| self.program.tensors[whole].shape.clone());
         self.program.temporary(name, self.program.dtype(value), shape.unwrap_or_default())
+    }
+
+    /// Like [`Self::like`], for what a block gives. It has an extent of its own where `other` differs, or `value` has one that may change.
+    fn receiver(&mut self, value: Expr, other: Expr) -> TensorId {
+        let tensor = self.like(value);
+        let Some((value, other)) = self.program.as_whole(value).zip(self.program.as_whole(other))
+        else {
+            return tensor;
+        };
+        for (axis, extent) in self.program.tensors[value].shape.clone().into_iter().enumerate() {
+            let may_change = value == other
+                && self.program.graph[extent].op == Op::Extent(value, axis)
+                && !self.program.is_input(value);
+            if may_change || extent != self.program.tensors[other].shape[axis] {
+                self.program.tensors[tensor].shape[axis] = self.node(Op::Extent(tensor, axis), &[]);
+            }
+        }
+        tensor
     }
 
     /// `base`, with one element replaced or reduced into.
@@ -104,8 +145,7 @@ impl<'a> Steps<'a> {
         tensors.iter().map(|&tensor| self.program.value_of(tensor)).collect()
     }
 
-    /// What `build` gives if `test` holds, and else the values `otherwise`, whose shapes those must have.
-    /// An extent that a tensor has of its own may change.
+    /// What `build` gives if `test` holds, and else the values `otherwise`.
     pub fn when(
         &mut self,
         test: Expr,
@@ -113,25 +153,18 @@ impl<'a> Steps<'a> {
         build: impl FnOnce(&mut Self) -> Vec<Expr>,
     ) -> Vec<Expr> {
         let arms = [self.block(build), Block { steps: Vec::new(), results: otherwise.into() }];
-        let results: Vec<_> = otherwise.iter().map(|&value| self.like(value)).collect();
-        for (&result, &value) in results.iter().zip(otherwise) {
-            for (axis, extent) in self.program.tensors[result].shape.clone().into_iter().enumerate()
-            {
-                if self
-                    .program
-                    .as_whole(value)
-                    .is_some_and(|old| self.program.graph[extent].op == Op::Extent(old, axis))
-                {
-                    self.program.tensors[result].shape[axis] =
-                        self.node(Op::Extent(result, axis), &[]);
-                }
-            }
-        }
+        let results: Vec<_> = arms[0]
+            .results
+            .iter()
+            .zip(otherwise)
+            .map(|(&new, &value)| self.receiver(value, new))
+            .collect();
+
         self.steps.push(Step::Branch(Branch { test, arms, results: results.clone() }));
         self.values(&results)
     }
 
-    /// A loop that carries values of fixed shapes. `body` takes the counter and those, and gives the next.
+    /// A loop that carries values. `body` takes the counter and those, and gives the next.
     pub fn repeat(
         &mut self,
         counter: Name,
@@ -144,7 +177,7 @@ impl<'a> Steps<'a> {
             if node.reads || node.can_fail { self.named("bound", bound) } else { bound }
         });
         let counter = self.program.scalar(counter, DType::I64);
-        let carried: Vec<_> = initial.iter().map(|&value| self.like(value)).collect();
+        let carried: Vec<_> = initial.iter().map(|&value| self.receiver(value, value)).collect();
         let (at, values) = (self.program.value_of(counter), self.values(&carried));
         let body = self.block(|this| body(this, at, &values));
         self.steps.push(Step::Loop(Loop {

@@ -69,6 +69,7 @@ pub(crate) enum ListPart {
     End(usize),
     Coordinate(usize),
     /// The first entry from the first operand on that reaches the third, or else the second.
+    /// It also searches a sorted stretch of a contiguous vector of `i64`.
     Seek(usize),
     /// The value at a position.
     Value,

@@ -335,7 +335,8 @@ impl Verifier<'_> {
             }
             Op::List(tensor, part) => {
                 ensure!(
-                    self.sees(tensor) && program.tensors[tensor].ty.is_sparse(),
+                    self.sees(tensor)
+                        && (program.tensors[tensor].ty.is_sparse() || part == ListPart::Seek(0)),
                     "{expr} has no list in {tensor}"
                 );
                 let count = match part {

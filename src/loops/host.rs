@@ -61,6 +61,12 @@ pub(crate) enum Service {
     /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
     /// row stride and column stride of the result, the first and the last argument.
     Factorise,
+    /// A factorisation, the holder of a sparse matrix, and the columns; then address, row stride and column stride of the
+    /// dense result and of the right side.
+    SolveSparse,
+    /// A [`Blueprint`], a factorisation, and the holders of the sparse result and of the first and the last argument. Gives the
+    /// address of the result's descriptor.
+    FactoriseSparse,
     /// Element size, 1 to add to the result, 1 to negate the product, the addresses of the result and of the left and the
     /// right operand, and the number of axes. Then for each axis its [`AxisRole`], its length, and its strides in those three.
     MatrixProduct,

@@ -161,11 +161,36 @@ impl Actions<'_> {
             .map(|at| program.as_whole(call.args[at]).expect("the library takes tensors"));
         let (dtype, [zero, one]) =
             (program.dtype(call.args[0]), [0, 1].map(|value| self.b.word(value)));
+        if let Some(blueprint) = program.blueprint(call.results[0]) {
+            let [result, first, last] =
+                [call.results[0], first, last].map(|tensor| self.holder(Some(tensor)));
+            let (words, blueprint) = (
+                [self.b.word(kind as i64), result, first, last],
+                Description::Blueprint(Arc::new(blueprint)),
+            );
+            let descriptor = self.b.described_host(
+                Service::FactoriseSparse,
+                Some(blueprint),
+                &words,
+                &call.place,
+            );
+            return self.receive(call.results[0], descriptor);
+        }
         let matrix = |this: &Self, tensor: TensorId| {
             let TensorWords { data, strides, .. } = &this.tensors[&tensor];
             [*data, strides[0], strides.get(1).copied().unwrap_or(zero)]
         };
         let run = |this: &mut Self, result: [Value; 3]| {
+            if program.tensors[first].ty.is_sparse() {
+                let (columns, right) = if first == last {
+                    (one, [zero; 3])
+                } else {
+                    (this.tensors[&last].shape.get(1).copied().unwrap_or(one), matrix(this, last))
+                };
+                let head = [this.b.word(kind as i64), this.holder(Some(first)), columns];
+                this.b.host(Service::SolveSparse, &[head, result, right].concat(), &call.place);
+                return;
+            }
             let shape = &this.tensors[&last].shape;
             let head = [
                 this.b.word(kind as i64),

@@ -1,7 +1,7 @@
 //! Lowers the operations on the lists of a sparse tensor.
 
 use super::expr::Evaluator;
-use super::level::{Fibre, Position};
+use super::level::{Fibre, Position, TensorLevel};
 use crate::ir::{ListPart, TensorId};
 use crate::loops::{Build, Stability, Sum, Value};
 
@@ -13,6 +13,13 @@ impl Evaluator<'_> {
             ListPart::Begin(_) => self.fibre(tensor, args).begin,
             ListPart::End(_) => self.fibre(tensor, args).end,
             ListPart::Coordinate(depth) => level(self, depth).code.start(self.b, args[0].into()),
+            ListPart::Seek(_) if !self.cx.program.tensors[tensor].ty.is_sparse() => {
+                TensorLevel::of_keys(&self.tensors[&tensor]).scan(
+                    self.b,
+                    [args[0], args[1]],
+                    args[2],
+                )
+            }
             ListPart::Seek(depth) => level(self, depth).scan(self.b, [args[0], args[1]], args[2]),
             ListPart::Value => self.stored_value(tensor, args[0].into(), Stability::Guarded),
         }

@@ -32,7 +32,17 @@ pub(super) fn address(host: Host) -> usize {
         Host::Service(Service::Release) => entry!(release),
         Host::Deepen => entry!(super::routine::deepen),
         Host::Nested => entry!(super::routine::nested),
-        Host::Service(Service::Factorise) => entry!(super::factorise::run),
+        Host::Service(Service::Factorise) => entry!(super::linear::dense::run),
+        Host::Service(Service::SolveSparse) => entry!(|context, words| building(
+            context,
+            true,
+            |context| super::linear::sparse::solve(context, words)
+        )),
+        Host::Service(Service::FactoriseSparse) => {
+            entry!(|context, words| building(context, true, |context| {
+                super::linear::sparse::factorise(context, words)
+            }))
+        }
         Host::Service(Service::Frame) => entry!(operate),
         Host::Service(Service::Fit) => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),

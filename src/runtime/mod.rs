@@ -4,18 +4,18 @@
 //! checks every subscript against that tensor's extents. And [`Callable`] runs code only on
 //! arguments whose keys equal those that it was compiled for.
 
-mod adjoint;
 mod arena;
 mod call;
 mod context;
 mod entering;
 mod executable;
-mod factorise;
+
 mod formula;
 mod frame;
 mod helpers;
 mod host;
 mod limits;
+mod linear;
 mod memory;
 mod parallel;
 mod process;

@@ -21,7 +21,7 @@ unsafe fn exclusive<'a, T>(address: usize) -> &'a mut T {
 
 impl Context {
     /// An output or a temporary.
-    fn tensor(&mut self, holder: usize) -> Result<&mut Tensor> {
+    pub(super) fn tensor(&mut self, holder: usize) -> Result<&mut Tensor> {
         let tensor = match Holder::from_word(holder) {
             // SAFETY: code builds a tensor only in a slot that it has just acquired.
             Holder::Slot(address) => Some(&mut unsafe { exclusive::<Slot>(address) }.tensor),
@@ -68,7 +68,7 @@ impl Context {
 
     /// Puts a tensor in its holder, and returns the address of its descriptor. Code reads that at
     /// once, before a holder can move.
-    fn deliver(&mut self, holder: usize, tensor: Tensor) -> Result<usize> {
+    pub(super) fn deliver(&mut self, holder: usize, tensor: Tensor) -> Result<usize> {
         if let Some(account) = self.limits().1 {
             account.building.store(0, std::sync::atomic::Ordering::Relaxed);
             account.charge(tensor.bytes())?;

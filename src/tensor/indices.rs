@@ -42,7 +42,7 @@ macro_rules! index_types {
 
         impl Indices<'_> {
             #[inline]
-            pub(super) fn len(&self) -> usize {
+            pub(crate) fn len(&self) -> usize {
                 match &self.0 { $(Array::$variant(array) => array.len()),* }
             }
 
@@ -68,11 +68,11 @@ macro_rules! index_types {
                 }
             }
 
-            pub(super) fn address(&self) -> usize {
+            pub(crate) fn address(&self) -> usize {
                 match &self.0 { $(Array::$variant(array) => array.as_ptr().expose_provenance()),* }
             }
 
-            pub(super) fn width(&self) -> IndexWidth {
+            pub(crate) fn width(&self) -> IndexWidth {
                 let size = match self.0 { $(Array::$variant(_) => size_of::<$type>()),* };
                 if size == 4 { IndexWidth::Bits32 } else { IndexWidth::Bits64 }
             }

@@ -227,6 +227,11 @@ impl<'a> View<'a> {
         self.sparse.as_ref()?.locate(self.shape(), coordinates)
     }
 
+    /// The axis of a sparse tensor's first level.
+    pub(crate) fn outermost_axis(&self) -> usize {
+        self.sparse.as_ref().map_or(0, |sparse| sparse.ty.storage.tiers[0].axis)
+    }
+
     /// The number of positions in a sparse tensor's last level.
     pub(crate) fn positions(&self) -> usize {
         self.sparse.as_ref().map_or(0, |sparse| sparse.words[0])

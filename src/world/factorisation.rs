@@ -16,13 +16,22 @@ pub(crate) enum Factorisation {
     LogDeterminant,
     /// The pullback of `Cholesky`. It takes the factor and its adjoint, and reads their lower triangles.
     CholeskyAdjoint,
+    /// The derivative of `LogDeterminant`. Of a sparse matrix, this and the last give only the elements at its entries.
+    TransposedInverse,
 }
 
 use Factorisation::*;
 
 impl Factorisation {
-    pub const ALL: [Factorisation; 6] =
-        [Cholesky, SolveLower, SolveUpper, Solve, LogDeterminant, CholeskyAdjoint];
+    pub const ALL: [Factorisation; 7] = [
+        Cholesky,
+        SolveLower,
+        SolveUpper,
+        Solve,
+        LogDeterminant,
+        CholeskyAdjoint,
+        TransposedInverse,
+    ];
 
     pub fn name(self) -> &'static str {
         [
@@ -32,16 +41,27 @@ impl Factorisation {
             "solve",
             "slogdet",
             "derivative::cholesky_adjoint",
+            "derivative::transposed_inverse",
         ][self as usize]
     }
 
     /// The ranks of the arguments, for each overload.
     pub fn forms(self) -> &'static [&'static [usize]] {
         match self {
-            Cholesky | LogDeterminant => &[&[2]],
+            Cholesky | LogDeterminant | TransposedInverse => &[&[2]],
             SolveLower | SolveUpper | Solve => &[&[2, 1], &[2, 2]],
             CholeskyAdjoint => &[&[2, 2]],
         }
+    }
+
+    /// Whether it gives a sparse matrix for a sparse one.
+    pub fn keeps_sparse(self) -> bool {
+        matches!(self, Cholesky | CholeskyAdjoint | TransposedInverse)
+    }
+
+    /// Whether its derivative in a sparse matrix is known only at that one's entries.
+    pub fn reads_pattern(self) -> bool {
+        matches!(self, Cholesky | LogDeterminant)
     }
 
     /// The error for a pivot that cannot be used.
@@ -51,6 +71,9 @@ impl Factorisation {
                 Matrix,
                 "the matrix is not positive definite: pivot {pivot} is not a positive number"
             ),
+            SolveLower | SolveUpper => {
+                error!(Matrix, "the matrix is singular: its diagonal is 0 in row {pivot}")
+            }
             _ => error!(Matrix, "the matrix is singular: pivot {pivot} is 0"),
         }
     }

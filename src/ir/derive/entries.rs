@@ -46,8 +46,7 @@ impl Walk<'_> {
                         is_repeated: false,
                         is_in_routine: false,
                     };
-                    for step in site.hold_values(self.program, &step).unwrap_or_else(|| vec![step])
-                    {
+                    for step in site.in_place(self.program, step) {
                         steps.extend(site.skip_gaps(self.program, step));
                     }
                 }

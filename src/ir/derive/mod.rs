@@ -20,6 +20,7 @@ mod chain;
 mod checkpoint;
 mod control;
 mod entries;
+mod factors;
 mod forward;
 mod jacobian;
 mod local;

@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Deriver, Region};
 use crate::error::Result;
 use crate::ir::interp::evaluate;
-use crate::ir::{Base, Expr, Op, Outside, Statement, Step, TensorId, each_step};
+use crate::ir::{Base, Call, Callee, Expr, Op, Outside, Statement, Step, TensorId, each_step};
 use crate::tensor::{DType, Format, Scalar};
-use crate::world::Prim;
+use crate::world::{Factorisation, Prim};
 
 /// Unless `formula` holds, a value is `fill` whatever the inputs are.
 #[derive(Clone, Copy)]
@@ -30,6 +30,10 @@ pub(super) struct Patterns {
 impl Patterns {
     pub fn has_any(&self) -> bool {
         !self.sparse.is_empty()
+    }
+
+    pub fn has_zero_gaps(&self, tensor: TensorId) -> bool {
+        self.supports.get(&tensor).is_some_and(|support| support.fill.is_zero())
     }
 
     pub fn may_be_sparse(&self, tensor: TensorId) -> bool {
@@ -56,20 +60,23 @@ impl Deriver<'_> {
         if !self.patterns.has_any() {
             return Ok(());
         }
-        let mut statements = Vec::new();
-        each_step(&region.steps, &mut |step| {
-            statements.extend(if let Step::Define(statement) = step {
-                Some(statement)
-            } else {
-                None
-            })
-        });
+        let mut all = Vec::new();
+        each_step(&region.steps, &mut |step| all.push(step));
         let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
         let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
-        for statement in statements
-            .into_iter()
-            .filter(|statement| !statement.target.is_empty() && statement.fold().is_none())
-        {
+        for step in all {
+            let statement = match step {
+                Step::Define(statement)
+                    if !statement.target.is_empty() && statement.fold().is_none() =>
+                {
+                    statement
+                }
+                Step::Call(call) => {
+                    self.follow_factor(call);
+                    continue;
+                }
+                _ => continue,
+            };
             let is_plain = self.ir().plain_target(statement, &extents).is_some();
             let mut support = None;
             if is_plain && let Some(points) = self.points_of(statement)? {
@@ -98,6 +105,36 @@ impl Deriver<'_> {
             region.steps.extend([step].into_iter().chain(counter.unwrap_or_default()));
         }
         Ok(())
+    }
+
+    /// A sparse Cholesky factor stores all that can vary, and a marker passes it on.
+    fn follow_factor(&mut self, call: &Call) -> Option<()> {
+        let (&result, source) = (call.results.first()?, self.as_tensor(*call.args.last()?)?);
+        let support = match call.callee {
+            Callee::Library(Factorisation::Cholesky)
+                if self.patterns.has_zero_gaps(source)
+                    && (self.ir().tensors[source].keeps_zeros
+                        || self.ir().is_input(source)
+                        || !self.active.contains(&source)) =>
+            {
+                let at = [0, 1].map(|axis| self.edit().param(axis, DType::I64));
+                Support {
+                    formula: self.node(Op::Stored(result, Outside::Absent), &at),
+                    fill: Scalar::zero(self.dtype_of(result)),
+                }
+            }
+            Callee::Routine(routine)
+                if self.rules.is_marker(routine) && call.results.len() == 1 =>
+            {
+                let support = *self.patterns.supports.get(&source)?;
+                (self.ir().graph[support.formula].op == Op::Stored(source, Outside::Absent))
+                    .then_some(support)?
+            }
+            _ => return None,
+        };
+        self.patterns.supports.insert(result, support);
+        self.patterns.sparse.insert(result);
+        Some(())
     }
 
     pub(super) fn reads_sparse(&self, statement: &Statement) -> bool {
@@ -146,6 +183,12 @@ impl Deriver<'_> {
                     return Some(program.either(args[0], args[1]));
                 }
                 Op::Stored(..) => expr,
+                Op::Index(_) => return Some(axis(&expr).map_or(expr, |axis| params[axis])),
+                Op::Prim(Prim::Eq)
+                    if args.iter().any(|&arg| !program.graph[arg].indices.is_empty()) =>
+                {
+                    return Some(always);
+                }
                 Op::Prim(Prim::Ne) if matches!(program.graph[node.args[0]].op, Op::Read(_)) => {
                     node.args[0]
                 }
@@ -222,6 +265,19 @@ impl Deriver<'_> {
                 }
                 _ => None,
             },
+            // A band or a diagonal.
+            Op::Call(_)
+                if self.ir().as_prim(expr) == Some(Prim::Eq)
+                    && node.indices.len() > 1
+                    && node.args.iter().all(|&side| {
+                        self.ir().dtype(side) == DType::I64 && self.ir().affine(side).is_some()
+                    }) =>
+            {
+                Some(Support {
+                    formula: self.prim(Prim::Eq, node.args[0], node.args[1]),
+                    fill: Scalar::Bool(false),
+                })
+            }
             Op::Call(function) => {
                 let (laws, divides) = (
                     &self.ir().functions[function].laws,

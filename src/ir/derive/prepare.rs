@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Deriver, Region};
 use crate::error::{Result, error};
-use crate::ir::transform::{hoist_invariants, order_contractions, raise_loops};
+use crate::ir::transform::{hoist_invariants, may_be_sparse, order_contractions, raise_loops};
 use crate::ir::{
     Block, Call, Callee, Expr, FunctionId, Op, Operand, Renamer, Routine, RoutineId, Statement,
     Step,
@@ -50,6 +50,15 @@ impl<'a> Deriver<'a> {
             self.analyse(region)?;
         }
         self.find_patterns(region, false)?;
+        let factorises = self.ir().meeting(
+            &region.steps,
+            |callee| matches!(callee, Callee::Library(kind) if kind.reads_pattern()),
+        );
+        if factorises.is_some() && may_be_sparse(self.ir()) {
+            self.find_patterns(region, true)?;
+            self.keep_structure(&mut region.steps);
+            self.analyse(region)?;
+        }
         self.run(region, Self::settle)?;
         self.find_patterns(region, true)?;
         self.analyse(region)

@@ -242,6 +242,12 @@ impl Deriver<'_> {
         }
         let (mut steps, pulled) = self.pulled_back(call, &adjoints)?;
         self.extents = self.extents.assuming(&steps);
+        for (at, &(arg, adjoint)) in pulled.iter().enumerate() {
+            let others = Vec::from_iter(
+                pulled.iter().enumerate().filter(|other| other.0 != at).map(|other| other.1.1),
+            );
+            self.mask_pullback(&mut steps, arg, adjoint, &others);
+        }
         self.steps.append(&mut steps);
         pulled
             .into_iter()

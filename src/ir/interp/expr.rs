@@ -61,13 +61,17 @@ impl Machine<'_> {
     fn list(&self, tensor: TensorId, part: ListPart, args: &[i64]) -> Scalar {
         let view = self.tensors[&tensor].view();
         let args = Vec::from_iter(args.iter().map(|&arg| arg as usize));
+        let key = |level, entry| match view.is_sparse() {
+            true => view.coordinate(level, entry) as i64,
+            false => view.get(&[entry]).map_or(0, |key| key.to_i128() as i64),
+        };
         Scalar::I64(match part {
             ListPart::Count => view.positions(),
             ListPart::Begin(_) => view.fibre(&args).start,
             ListPart::End(_) => view.fibre(&args).end,
             ListPart::Coordinate(level) => view.coordinate(level, args[0]),
             ListPart::Seek(level) => (args[0]..args[1])
-                .find(|&entry| view.coordinate(level, entry) as i64 >= args[2] as i64)
+                .find(|&entry| key(level, entry) >= args[2] as i64)
                 .unwrap_or(args[1]),
             ListPart::Value => unreachable!("only planned steps read by position"),
         } as i64)

@@ -32,7 +32,12 @@ pub(super) fn run(kind: Factorisation, args: &[View<'_>]) -> Result<Vec<Tensor>>
         CholeskyAdjoint => undo_cholesky(&a, &mut b),
         SolveLower => substitute(&a, &mut b, (0..a.len()).collect())?,
         SolveUpper => substitute(&a, &mut b, (0..a.len()).rev().collect())?,
-        Solve => {
+        Solve | TransposedInverse => {
+            if kind == TransposedInverse {
+                let all = 0..a.len();
+                a = all.clone().map(|i| a.iter().map(|row| row[i]).collect()).collect();
+                b = all.clone().map(|i| all.clone().map(|j| f64::from(i == j)).collect()).collect();
+            }
             eliminate(&mut a, &mut b);
             (0..a.len()).find(|&k| a[k][k] == 0.0).map_or(Ok(()), |k| Err(kind.failure(k)))?;
             substitute(&a, &mut b, (0..a.len()).rev().collect())?;

@@ -83,13 +83,14 @@ struct Array {
     address: Value,
     len: Value,
     width: IndexWidth,
+    stability: Stability,
 }
 
 impl Array {
     /// Validation has ruled out negative entries, so all are read as unsigned.
     fn load(self, b: &mut Builder, position: Sum) -> Value {
         let entry =
-            b.load(index_type(self.width), Address::of(self.address, position), Stability::Guarded);
+            b.load(index_type(self.width), Address::of(self.address, position), self.stability);
         b.cast(entry, DType::I64)
     }
 
@@ -162,6 +163,7 @@ impl TensorLevel {
             address: words.arrays[2 * at + 1],
             len: words.arrays[2 * at + 2],
             width: storage.width(at),
+            stability: Stability::Guarded,
         };
         let (arrays, extent): (SmallVec<[Array; 3]>, _) =
             (tier.arrays().map(array).collect(), words.shape[tier.axis]);
@@ -183,6 +185,21 @@ impl TensorLevel {
             }
         };
         TensorLevel { axis: tier.axis, can: tier.capabilities(), code }
+    }
+
+    /// A dense vector of sorted keys as a list, which can only be searched.
+    pub fn of_keys(words: &TensorWords) -> TensorLevel {
+        let keys = Array {
+            address: words.data,
+            len: words.shape[0],
+            width: IndexWidth::Bits64,
+            stability: Stability::Changing,
+        };
+        TensorLevel {
+            axis: 0,
+            can: Level::Compressed.capabilities(),
+            code: Box::new(compressed::Compressed { starts: keys, coordinates: keys }),
+        }
     }
 
     /// The fibre under a parent. It is empty if that is absent.

@@ -65,6 +65,26 @@ pub(super) fn checked(
     value
 }
 
+/// A branch on a `Stored` that has been looked up and checks its subscripts, as one whose first arm knows the outcome.
+pub(super) fn by_presence(steps: &mut Steps<'_>, branch: &[Expr]) -> Option<Expr> {
+    let (always, test) = (steps.program.truth(true), steps.program.graph[branch[0]].clone());
+    let (Op::If, &[is_stored, outcome, check]) = (test.op, &test.args[..]) else { return None };
+    let is_refusal = |expr: &Expr| matches!(steps.program.graph[*expr].op, Op::Fail(..));
+    let leaves = steps
+        .program
+        .post_order_by([check], |_, node| if node.op == Op::If { &node.args[1..] } else { &[] });
+    let only_checks = leaves.iter().all(|leaf| {
+        is_refusal(leaf)
+            || steps.program.graph[*leaf].op == Op::If
+            || steps.program.as_const(*leaf).is_some_and(|value| value.is_zero())
+    });
+    (outcome == always && only_checks && leaves.iter().any(is_refusal)).then_some(())?;
+    let present =
+        steps.program.substitute(branch[1], |expr, _| (expr == is_stored).then_some(always));
+    let absent = steps.program.add(Op::If, &[check, branch[2], branch[2]], &steps.place);
+    Some(steps.choose(is_stored, present, absent))
+}
+
 /// Whether what is found is computed now, and remembered, or is left as an expression.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum When {
@@ -118,7 +138,8 @@ impl Marks {
         when: When,
     ) -> Expr {
         let [begin, end] = self.ends(steps, list, when);
-        let floor = self.floors.iter().find(|floor| floor.0 == *coordinate);
+        let floor =
+            self.floors.iter().find(|floor| floor.0 == *coordinate && floor.1 != *coordinate);
         let below_floor = floor.and_then(|floor| self.before(list, &floor.1));
         let mut past = |mark: &Mark, distance: i64| {
             steps.offset(mark.entry, i64::from(mark.is_exact && distance > 0))

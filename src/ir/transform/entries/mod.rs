@@ -1,7 +1,7 @@
 //! Makes loops over sparse tensors cost their entries.
 //!
-//! - [`values`] holds a tensor that keeps to a pattern as a dense vector, so that it is updated in place.
-//!   [`within`] proves that it does.
+//! - [`holder`] puts dense vectors in place of each [`family`] of tensors that a step updates, so that this is done in place.
+//!   Their layout is [`fixed`] if the family is proven to stay [`within`] a pattern, and is otherwise [`growing`].
 //! - [`skip`] makes loops go from entry to entry of the [`fibres`] without which they do nothing, and looks
 //!   elements up in [`lists`].
 //! - Both ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
@@ -12,15 +12,17 @@
 mod assume;
 mod family;
 mod fibres;
+mod fixed;
+mod growing;
+mod holder;
 mod lists;
 mod serial;
 mod skip;
-mod values;
 mod within;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::values::Spread;
+pub(crate) use self::fixed::Spread;
 pub(crate) use self::within::Definitions;
 use super::Freedom;
 use crate::error::Place;
@@ -70,9 +72,16 @@ impl Site<'_> {
         })
     }
 
-    /// Steps that do what `step` does with its tensors' values in vectors, if any tensor gains from that.
-    pub fn hold_values(&mut self, program: &mut Program, step: &Step) -> Option<Vec<Step>> {
-        self.freedom.optimize.then(|| values::hold(self, program, step))?
+    /// Steps that do what `step` does, and that update sparse tensors in place.
+    pub fn in_place(&mut self, program: &mut Program, step: Step) -> Vec<Step> {
+        if !self.freedom.optimize {
+            return vec![step];
+        }
+        let steps = fixed::hold(self, program, &step).unwrap_or_else(|| vec![step]);
+        steps
+            .into_iter()
+            .flat_map(|step| growing::hold(self, program, &step).unwrap_or_else(|| vec![step]))
+            .collect()
     }
 
     /// Steps that do what `step` does, and whose loops skip gaps.

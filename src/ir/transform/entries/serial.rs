@@ -7,25 +7,27 @@ use crate::ir::{Base, Expr, Op, Program, Reducer, Statement, Step, Steps, Tensor
 use crate::tensor::DType;
 use crate::world::Prim;
 
-/// The loops over the ranges from `depth` on, which carry `value`. `visit` gives its next from the statement at one point.
+type Visit<'v> = &'v dyn Fn(&mut Steps<'_>, &Statement, &[Expr]) -> Vec<Expr>;
+
+/// The loops over the ranges from `depth` on, which carry `values`. `visit` gives their next from the statement at one point.
 pub(super) fn loops(
     out: &mut Steps<'_>,
     statement: &Statement,
     depth: usize,
-    value: Expr,
-    visit: &dyn Fn(&mut Steps<'_>, &Statement, Expr) -> Expr,
-) -> Expr {
-    let Some(range) = statement.ranges.get(depth) else { return visit(out, statement, value) };
+    values: &[Expr],
+    visit: Visit<'_>,
+) -> Vec<Expr> {
+    let Some(range) = statement.ranges.get(depth) else { return visit(out, statement, values) };
     let name = out.program.indices[range.index].clone();
-    out.repeat(name, [range.start, range.end], &[value], |out, counter, carried| {
+    out.repeat(name, [range.start, range.end], values, |out, counter, carried| {
         let mut inner = statement.clone();
         for root in inner.expressions_mut() {
             *root = out
                 .program
                 .substitute(*root, |_, op| (op == Op::Index(range.index)).then_some(counter));
         }
-        vec![loops(out, &inner, depth + 1, carried[0], visit)]
-    })[0]
+        loops(out, &inner, depth + 1, carried, visit)
+    })
 }
 
 /// Whether no point of an update reads an element of its base that an earlier one may have written.
@@ -56,10 +58,10 @@ pub(super) fn is_undisturbed(
 }
 
 /// The update, in loops. Its points read the tensor as the earlier ones have left it.
-pub(super) fn update(out: &mut Steps<'_>, statement: &Statement, base: TensorId) -> Expr {
+pub(super) fn update(out: &mut Steps<'_>, statement: &Statement, base: TensorId) -> TensorId {
     let start = out.program.value_of(base);
-    loops(out, statement, 0, start, &|out, point, value| {
-        let mut point = point.clone();
+    let last = loops(out, statement, 0, &[start], &|out, point, values| {
+        let (mut point, value) = (point.clone(), values[0]);
         if let Some(current) = out.program.as_whole(value).filter(|&current| current != base) {
             for root in point.roots_mut() {
                 *root = out.program.rewrite(*root, |program, expr, args| {
@@ -68,8 +70,9 @@ pub(super) fn update(out: &mut Steps<'_>, statement: &Statement, base: TensorId)
                 });
             }
         }
-        out.store(value, &point.target, point.reducer, point.body)
-    })
+        vec![out.store(value, &point.target, point.reducer, point.body)]
+    });
+    out.program.as_whole(last[0]).expect("it has axes")
 }
 
 /// Steps that do what a statement does, if that goes along one fibre into a scalar or into an existing dense
@@ -108,15 +111,16 @@ pub(super) fn along_one_fibre(
                 statement.reducer =
                     Some(Reducer::Operator(out.program.builtin_reducer(Prim::Add, DType::F64)));
             }
-            let total = loops(&mut out, &statement, 0, start, &|out, point, total| {
-                out.store(total, &[], point.reducer.clone(), point.body)
-            });
+            let total = loops(&mut out, &statement, 0, &[start], &|out, point, total| {
+                vec![out.store(total[0], &[], point.reducer.clone(), point.body)]
+            })[0];
             (out.program.cast(total, dtype), None)
         }
         Base::Tensor(base)
             if is_undisturbed(out.program, &statement, base, &Scalars::default()) =>
         {
-            (update(&mut out, &statement, base), Some(base))
+            let new = update(&mut out, &statement, base);
+            (out.program.value_of(new), Some(base))
         }
         // A map that leaves most elements as they were is an update too.
         Base::Fill(_) if statement.reducer.is_none() => {
@@ -131,7 +135,10 @@ pub(super) fn along_one_fibre(
             };
             let (_, base) = program.accesses([statement.body]).into_iter().find(is_earlier)?;
             is_undisturbed(program, &statement, base, &Scalars::default()).then_some(())?;
-            (update(&mut out, &statement, base), Some(base))
+            {
+                let new = update(&mut out, &statement, base);
+                (out.program.value_of(new), Some(base))
+            }
         }
         _ => return None,
     };

@@ -6,13 +6,13 @@
 use rustc_hash::FxHashSet;
 
 use super::fibres::{self, Fibre, Found};
-use super::lists::{List, Marks, When, checked};
+use super::lists::{self, List, Marks, When, checked};
 use super::{Site, Timing, defined_in, serial};
 use crate::fault::Fault;
 use crate::ir::transform::sparse::guard;
 use crate::ir::{
-    Args, Base, Block, Expr, Linear, ListPart, Loop, Op, Program, Renamer, Requirement, Statement,
-    Step, Steps, TensorId, each_step,
+    Args, Base, Block, Branch, Expr, Linear, ListPart, Loop, Op, Program, Renamer, Requirement,
+    Statement, Step, Steps, TensorId, each_step,
 };
 use crate::limits::with_stack;
 use crate::tensor::DType;
@@ -68,6 +68,11 @@ impl<'a, 's> Skipper<'a, 's> {
         {
             return steps.into_iter().for_each(|step| self.step(step));
         }
+        if let Step::Define(statement) = &step
+            && self.store_if_stored(statement).is_some()
+        {
+            return;
+        }
         match &mut step {
             Step::Define(statement) if statement.ranges.is_empty() => {
                 statement.roots_mut().for_each(|root| self.look_up(root))
@@ -83,6 +88,49 @@ impl<'a, 's> Skipper<'a, 's> {
                 self.out.steps.push(step);
             }
         }
+    }
+
+    /// Makes a write at the position of an element do nothing unless that is stored. Its body then knows the entry.
+    fn store_if_stored(&mut self, statement: &Statement) -> Option<()> {
+        let (program, Base::Tensor(base), &[position], []) =
+            (&*self.out.program, statement.base, &statement.target[..], &statement.ranges[..])
+        else {
+            return None;
+        };
+        let (node, fails) = (program.graph[position].clone(), |expr: &Expr| {
+            matches!(program.graph[*expr].op, Op::Fail(..))
+        });
+        let (Op::Position(pattern, outside), true) = (node.op, self.searches && self.is_repeated)
+        else {
+            return None;
+        };
+        (!program.post_order([statement.body]).iter().any(fails)
+            && node.args.iter().all(|&at| !program.graph[at].reads))
+        .then_some(())?;
+        let (list, coordinate) = List::of(&self.out, pattern, &node.args)?;
+        let coordinate = self.out.program.linear(coordinate);
+        self.marks.exact(&list, &coordinate).is_none().then_some(())?;
+        self.out.place = statement.place.clone();
+        let test = self.marks.look_up(
+            &mut self.out,
+            Op::Stored(pattern, outside),
+            &node.args,
+            Some(When::Now),
+        )?;
+        let (entry, tensor) = (
+            self.marks.seek(&mut self.out, &list, &coordinate, When::Now),
+            Renamer::default().fresh(self.out.program, statement.tensor),
+        );
+        let [new, old] = [tensor, base].map(|tensor| self.out.program.value_of(tensor));
+        let store = Block {
+            steps: vec![Step::Define(Statement { tensor, ..statement.clone() })],
+            results: vec![new],
+        };
+        let store = self
+            .block(store, |this| this.marks.arrive(&list, coordinate.clone(), entry, coordinate));
+        let arms = [store, Block { steps: Vec::new(), results: vec![old] }];
+        self.out.steps.push(Step::Branch(Branch { test, arms, results: vec![statement.tensor] }));
+        Some(())
     }
 
     /// A statement along one fibre as a loop, which costs much less to start.
@@ -144,6 +192,9 @@ impl<'a, 's> Skipper<'a, 's> {
                 .filter(|_| is_open);
             let found = tries
                 .find_map(|(op, searches)| self.marks.look_up(&mut self.out, op, &args, searches));
+            let found = found.or_else(|| {
+                (node.op == Op::If).then(|| lists::by_presence(&mut self.out, &args))?
+            });
             new.insert(expr, found.unwrap_or_else(|| self.out.program.with_args(expr, &args)));
         }
         *root = new[root];
@@ -168,11 +219,25 @@ impl<'a, 's> Skipper<'a, 's> {
         let (found, was_repeated) =
             (self.needed(&each), std::mem::replace(&mut self.is_repeated, true));
         self.out.place = each.place.clone();
+        let program = &*self.out.program;
+        let has_fixed_shapes = program
+            .operands(each.carried.iter().flat_map(|&tensor| program.tensors[tensor].shape.clone()))
+            .iter()
+            .all(|operand| !each.carried.contains(&operand.tensor()));
+        let mut is_innermost = true;
+        each_step(&each.body.steps, &mut |step| is_innermost &= !matches!(step, Step::Loop(_)));
         match found.as_deref() {
             Some([Found { fibre, certain: Some(access) }])
                 if !each.carried.contains(&fibre.tensor) =>
             {
-                self.over_positions(each, fibre, *access)
+                self.over_positions(each, fibre, Some(*access))
+            }
+            Some([found])
+                if !each.carried.contains(&found.fibre.tensor)
+                    && is_innermost
+                    && has_fixed_shapes =>
+            {
+                self.either_way(each, found)
             }
             Some(found) => self.by_searching(each, found),
             None => {
@@ -220,47 +285,93 @@ impl<'a, 's> Skipper<'a, 's> {
         self.out.program.value_of(next)
     }
 
-    fn over_positions(&mut self, mut each: Loop, fibre: &Fibre, access: Expr) {
+    /// Whether all the subscripts that a loop gives a fibre are in range.
+    fn stays_inside(&mut self, each: &Loop, fibre: &Fibre) -> Expr {
+        let (last, out) = (self.out.offset(each.range[1], -1), &mut self.out);
+        let ends = [each.range[0], last]
+            .map(|counter| (fibre.axis, fibre.coordinate(out.program, counter)));
+        let ends = ends.map(|(axis, coordinate)| (axis, out.program.sum(&coordinate)));
+        let fixed = fibre.fixed.iter().enumerate().filter_map(|(axis, at)| Some((axis, (*at)?)));
+        fixed.chain(ends).fold(out.program.truth(true), |all, (axis, at)| {
+            let is_within = out.is_within(at, out.program.tensors[fibre.tensor].shape[axis]);
+            out.program.both(all, is_within)
+        })
+    }
+
+    /// Goes over positions if no subscript can be out of range. Otherwise only the body can tell whether that is an error.
+    fn either_way(&mut self, each: Loop, found: &Found) {
+        let (step, is_inside) = (Step::Loop(each.clone()), self.stays_inside(&each, &found.fibre));
+        let (is_idle, results) =
+            (self.out.prim(Prim::Le, each.range[1], each.range[0]), step.defined());
+
+        let arms = [true, false].map(|is_inside| {
+            let Step::Loop(copy) = Renamer::default().step(self.out.program, &step) else {
+                unreachable!("it is a loop")
+            };
+            self.inner.extend(defined_in(&Step::Loop(copy.clone())));
+            let last = self.out.values(&[&copy.carried[..], &[copy.counter]].concat());
+            self.block(Block { steps: Vec::new(), results: last }, |this| match is_inside {
+                true => this.over_positions(copy, &found.fibre, None),
+                false => this.by_searching(copy, std::slice::from_ref(found)),
+            })
+        });
+        let test = self.out.program.either(is_inside, is_idle);
+        self.out.steps.push(Step::Branch(Branch { test, arms, results: results.to_vec() }));
+    }
+
+    /// `access` is one that every iteration makes, unless the subscripts are known to be in range.
+    fn over_positions(&mut self, mut each: Loop, fibre: &Fibre, access: Option<Expr>) {
         let ([start, end], counter, list) = (each.range, each.counter, self.list(fibre));
-        let (extent, out) =
-            (self.out.program.tensors[fibre.tensor].shape[fibre.axis], &mut self.out);
-        out.place = out.program.graph.place(access).clone();
+        let (is_inside, runs, extent) = (
+            self.stays_inside(&each, fibre),
+            self.runs(&each),
+            self.out.program.tensors[fibre.tensor].shape[fibre.axis],
+        );
+        let (zero, out) = (self.out.program.int(0), &mut self.out);
+        let place = access.map_or(&each.place, |access| out.program.graph.place(access)).clone();
+        out.place = place.clone();
         let last = out.offset(end, -1);
         let [near, far] = [start, last].map(|counter| fibre.coordinate(out.program, counter));
         let [low, high] =
             if fibre.descends { [&far, &near] } else { [&near, &far] }.map(Linear::clone);
         let [near, far] = [near, far].map(|coordinate| out.program.sum(&coordinate));
 
-        // The iterations that are left out would have checked the subscripts.
-        let (runs, mut at) = (self.runs(&each), fibre.fixed.clone());
-        let (zero, out) = (self.out.program.int(0), &mut self.out);
-        let beyond = if fibre.descends { out.program.int(-1) } else { extent };
-        let is_long = out.is_within(far, extent);
-        at[fibre.axis] =
-            Some(if each.is_conditional { near } else { out.choose(is_long, near, beyond) });
-        let mut verdict = checked(out, fibre.tensor, &at, zero);
+        // The iterations that are left out would have checked the subscripts. A loop that may end early need not reach the last.
+        let (beyond, mut at) =
+            (if fibre.descends { out.program.int(-1) } else { extent }, fibre.fixed.clone());
+        at[fibre.axis] = Some(beyond);
+        let mut verdict =
+            if each.is_conditional { zero } else { checked(out, fibre.tensor, &at, zero) };
         at[fibre.axis] = Some(near);
-        verdict =
-            if each.is_conditional { verdict } else { checked(out, fibre.tensor, &at, verdict) };
+        verdict = checked(out, fibre.tensor, &at, verdict);
+
         let is_plain =
             |expr: Expr| !out.program.graph[expr].reads && !out.program.graph[expr].can_fail;
-        let are_plain = list.above.iter().copied().chain([near]).all(is_plain);
-        let range = |this: &mut Self, when| {
-            let first = this.marks.seek(&mut this.out, &list, &low, when);
-            let past = high.clone().shifted(1);
-            let is_all = this.out.program.sum(&past);
-            let stop = match this.site.extents.equal(this.out.program, is_all, extent) {
-                true => this.marks.ends(&mut this.out, &list, when)[1],
-                false => this.marks.seek(&mut this.out, &list, &past, when),
-            };
-            [first, stop]
+        let when = if list.above.iter().copied().chain([near]).all(is_plain) {
+            When::Now
+        } else {
+            When::Later
         };
-        let [first, stop] = range(self, if are_plain { When::Now } else { When::Later });
-        let out = &mut self.out;
-        let stop = out.prim(Prim::Add, stop, verdict);
-        let first = if are_plain { first } else { out.choose(runs, first, zero) };
-        let first = out.named("first", first);
-        let stop = out.choose(runs, stop, first);
+        let (past, mut first) = (high.shifted(1), self.marks.seek(out, &list, &low, when));
+        let limit = out.program.sum(&past);
+        let mut stop = match self.site.extents.equal(out.program, limit, extent) {
+            true => self.marks.ends(out, &list, when)[1],
+            false => self.marks.seek(out, &list, &past, when),
+        };
+        if when == When::Later {
+            first = out.choose(runs, first, zero);
+        }
+        first = out.named("first", first);
+        if access.is_some() {
+            let checked_stop = out.prim(Prim::Add, stop, verdict);
+            let unusual = out.choose(runs, checked_stop, first);
+            let is_usual = if when == When::Now {
+                out.program.both(runs, is_inside)
+            } else {
+                out.program.truth(false)
+            };
+            stop = out.choose(is_usual, stop, unusual);
+        }
         each.range = [first, out.named("stop", stop)];
 
         let (inside, last_entry) = (self.recount(&mut each), self.out.offset(each.range[1], -1));
@@ -287,6 +398,9 @@ impl<'a, 's> Skipper<'a, 's> {
         let mut last = out.prim(Prim::Max, start, end);
         if let Some((goes_on, next)) = goes_on.zip(next) {
             last = out.choose(goes_on, last, next);
+        }
+        if let Some(goes_on) = goes_on.filter(|_| access.is_some()) {
+            let is_long = out.is_within(far, extent);
             let (has_run, is_short) =
                 (out.prim(Prim::Lt, start, end), out.program.prim(Prim::Not, &[is_long]));
             let fails = [has_run, is_short]
@@ -298,8 +412,7 @@ impl<'a, 's> Skipper<'a, 's> {
                 tensor: out.program.tensors[fibre.tensor].name.clone(),
                 axis: fibre.axis,
             };
-            let (extents, place) =
-                ([out.named("reach", reach), extent], out.program.graph.place(access).clone());
+            let extents = [out.named("reach", reach), extent];
             out.steps.push(Step::Require(Requirement { extents, fault, place }));
         }
         out.assign(counter, last);

@@ -1,8 +1,7 @@
 //! Gives one format to what meets at the edge of a block or a call.
 //!
 //! A loop carries a tensor as it first comes: sparse with that fill, or dense. The result of a
-//! branch is sparse if that of either arm is. A recursive function and the library take and give
-//! dense tensors.
+//! branch is sparse if that of either arm is. A recursive function takes and gives dense tensors.
 
 use super::{Planner, guard, hoist};
 use crate::error::{Place, Result};
@@ -86,6 +85,9 @@ impl Planner<'_> {
                     self.program.steps.extend(conversions);
                 }
             }
+            Step::Call(call) if let Callee::Library(kind) = call.callee => {
+                self.library(kind, call)?
+            }
             Step::Call(call) => {
                 for (at, arg) in call.args.iter_mut().enumerate() {
                     let is_shared = |routine: RoutineId| {
@@ -133,7 +135,7 @@ impl Planner<'_> {
     }
 
     /// Copies a tensor, unless it has the format and fill of `receiver`, or without one is dense.
-    fn conform(&mut self, value: &mut Expr, receiver: Option<TensorId>) -> Result<()> {
+    pub(super) fn conform(&mut self, value: &mut Expr, receiver: Option<TensorId>) -> Result<()> {
         let Some(mut tensor) = self.program.as_whole(*value) else { return Ok(()) };
         let wanted = receiver
             .map(|tensor| self.program.tensors[tensor].clone())

@@ -12,6 +12,7 @@ pub(super) mod guard;
 mod hoist;
 mod indices;
 mod kept;
+mod library;
 mod mask;
 mod operands;
 mod order;
@@ -148,10 +149,8 @@ impl<'a> Planner<'a> {
             return self.step(step, readers.as_deref());
         }
         let (program, mut site) = self.site();
-        let (steps, mut readers) = match site.hold_values(program, &step) {
-            Some(steps) => (steps, None),
-            None => (vec![step], readers),
-        };
+        let (steps, mut readers) = (site.in_place(program, step), readers);
+        readers.take_if(|_| steps.len() > 1);
         for step in steps {
             if let Step::Loop(each) = &step {
                 self.adopt_carried(each)?;

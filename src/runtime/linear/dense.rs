@@ -1,4 +1,4 @@
-//! Factorisations and solves, through `faer`, on one thread and in memory from the pool.
+//! Dense factorisations and solves, through `faer`, in memory from the pool.
 
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
@@ -15,10 +15,10 @@ use faer::traits::RealField;
 use faer::{MatMut, MatRef, Par};
 
 use super::adjoint::cholesky_adjoint;
-use super::context::Context;
-use super::entering::{HOST_STACK, enter};
-use super::product::Matrix;
 use crate::error::Result;
+use crate::runtime::context::Context;
+use crate::runtime::entering::{HOST_STACK, enter};
+use crate::runtime::product::Matrix;
 use crate::tensor::{Element, Scalar, element_count};
 use crate::world::Factorisation::{self, *};
 
@@ -38,13 +38,16 @@ struct Job {
 /// # Safety
 /// `words` is a [`Job`] whose matrices have the extents that it gives, and whose result overlaps
 /// nothing.
-pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+pub(in crate::runtime) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
     context.limits().0.check()?;
 
     // SAFETY: as the caller promises. The slot has the bytes asked for, and is released once.
     unsafe {
         let job = *words.cast::<Job>();
-        let factors = matches!(Factorisation::ALL[job.kind], Cholesky | Solve | LogDeterminant);
+        let factors = matches!(
+            Factorisation::ALL[job.kind],
+            Cholesky | Solve | LogDeterminant | TransposedInverse
+        );
         let square =
             if factors { element_count(&[job.rows, job.rows])? * job.element_size } else { 0 };
         // Two permutations, and the library's own vector, each with room to be aligned.
@@ -124,7 +127,11 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
 
     let (mut square, stack) = MemStack::new(memory).make_with(n * n, |_| T::default());
     let mut factors = MatMut::from_column_major_slice_mut(&mut square, n, n);
-    copy(factors.rb_mut(), a, kind == Cholesky);
+    copy(
+        factors.rb_mut(),
+        if kind == TransposedInverse { a.transpose() } else { a },
+        kind == Cholesky,
+    );
     if kind == Cholesky {
         cholesky_in_place(
             factors.rb_mut(),
@@ -156,7 +163,13 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
     }
     regular(factors.rb())?;
     for (i, &source) in order.iter().enumerate() {
-        result.rb_mut().row_mut(i).copy_from(b.row(source));
+        let mut row = result.rb_mut().row_mut(i);
+        if kind == TransposedInverse {
+            row.fill(T::default());
+            row[source] = T::one();
+        } else {
+            row.copy_from(b.row(source));
+        }
     }
     solve_unit_lower_triangular_in_place(factors.rb(), result.rb_mut(), Par::Seq);
     solve_upper_triangular_in_place(factors.rb(), result, Par::Seq);
