@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Place;
-use crate::tensor::DType;
+use crate::tensor::{Blueprint, DType};
 
 /// Word 0 of a frame is the number of the segment to go on with. With this bit, that one takes a value.
 pub(crate) const EXPECTS: u64 = 1 << 32;
@@ -42,6 +42,16 @@ pub(crate) struct Part {
     pub rank: usize,
     /// Its word or its slot, unless nothing reads it.
     pub place: Option<usize>,
+    /// If the code takes it sparse, the position of its form in the layout.
+    pub form: Option<usize>,
+}
+
+/// How a sparse tensor is stored.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Form {
+    pub blueprint: Blueprint,
+    /// The bits of the fill.
+    pub fill: u64,
 }
 
 /// What a segment takes from the host.
@@ -66,4 +76,5 @@ pub(crate) struct Layout {
     /// By segment.
     pub expected: Vec<Expected>,
     pub operations: Vec<Operation>,
+    pub forms: Vec<Form>,
 }

@@ -82,9 +82,9 @@ def run(root, options):
             timers = {(side(name), name): rust_timer(number) for number, name in enumerate(row.pop("contenders"))}
             row |= {"bytes": sum(map(operands.size, [*inputs, *expected])), "peer_compile": {}}
             row["is_single"] = inputs[0].dtype == "float32"
-            if options.rust_only or row["group"] == "Spellings":
+            if options.rust_only or ("rust", "careful") in timers:
                 calls = []
-            elif row["group"] == "Whole programs":
+            elif row["group"] in ["Whole programs", "Algorithms"]:
                 calls = programs.of(row["name"], inputs, expected)
             else:
                 calls = peers.of(row["name"], inputs, *expected)

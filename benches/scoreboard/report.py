@@ -77,6 +77,9 @@ def print_programs(title, rows):
 
     print(f"### {title}\n")
     table(["row", "Redpoll", "fastest peer", "ratio", "two threads", "compile"], map(cells, rows))
+    if title == "Algorithms":
+        # Its last rows are held against other computations, so a mean would say nothing.
+        return
     derived = [row for row in rows if any(word in row["name"] for word in DERIVATIVES)]
     apart = f", and {mean(derived)} for the {len(derived)} derivatives alone" if derived else ""
     print(f"Geometric mean: {mean(rows)}{apart}. Median compile: {duration(statistics.median(row['compile'] for row in rows))}.\n")
@@ -98,7 +101,7 @@ def draw(path, rows):
 
     plt.rcParams.update({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "redpoll"})
     figure, axes = plt.subplots(figsize=(7, 1 + 0.17 * len(rows)), layout="constrained")
-    rows = [row for row in rows if row["group"] != "Spellings"]
+    rows = [row for row in rows if "careful" not in row.get("rust", {})]
     for side, marker in zip(SIDES, "os"):
         shown = [row for row in rows if side in row]
         axes.plot([ratio(row, side) for row in shown], [row["name"] for row in shown], marker, markersize=4, label=f"against {SIDES[side]}")
@@ -123,7 +126,7 @@ def publish(results, options):
         f"Two do {machine['flops_of_two'] / machine['flops']:.2f} times the arithmetic.\n",
     )
     for title, own in groups(rows).items():
-        if title in ["Whole programs", "Spellings"]:
+        if title in ["Whole programs", "Spellings", "Algorithms"]:
             print_programs(title, own)
         else:
             print_group(title, own, sides_of(own[0]), machine)

@@ -138,3 +138,38 @@ pub fn power_law(scale: usize) -> Csr {
     let pattern = Csr::of(&Tensor::from_entries(&[nodes; 2], &Format::csr(), entries).unwrap());
     Csr { values: weights(&mut rng, pattern.values.len()), ..pattern }
 }
+
+/// The five-point Laplacian of a grid.
+pub fn laplacian(rows: usize, columns: usize) -> Tensor {
+    let links = |at: usize| {
+        let earlier =
+            [(at % columns > 0).then(|| at - 1), at.checked_sub(columns)].into_iter().flatten();
+        earlier
+            .flat_map(move |other| [([at, other], -1.0), ([other, at], -1.0)])
+            .chain([([at, at], 4.0)])
+    };
+    Tensor::from_entries(&[rows * columns; 2], &Format::csr(), (0..rows * columns).flat_map(links))
+        .unwrap()
+}
+
+const ROAD_WIDTH: usize = 111;
+pub const ROAD_VERTICES: usize = 900 * ROAD_WIDTH;
+
+/// A connected graph like a road map, with 2.6 edges a vertex and a diameter near 1,000. Each point of a long grid is
+/// joined to one of its two earlier neighbours, and in three cases of ten to both.
+pub fn roads(scale: usize) -> Tensor {
+    let (mut rng, vertices, mut entries) = (Rng::with_seed(5), scale * ROAD_VERTICES, Vec::new());
+    for at in 0..vertices {
+        let mut earlier = Vec::from_iter(
+            [(at % ROAD_WIDTH > 0).then(|| at - 1), at.checked_sub(ROAD_WIDTH)]
+                .into_iter()
+                .flatten(),
+        );
+        rng.shuffle(&mut earlier);
+        for other in earlier.into_iter().take(if rng.f64() < 0.3 { 2 } else { 1 }) {
+            let length = 0.5 + rng.f64();
+            entries.extend([([at, other], length), ([other, at], length)]);
+        }
+    }
+    Tensor::from_entries(&[vertices; 2], &Format::csr(), entries).unwrap()
+}

@@ -6,6 +6,8 @@ use crate::front::syntax::Name;
 use crate::tensor::DType;
 use crate::world::Prim;
 
+type PointVisitor<'v> = dyn Fn(&mut Steps<'_>, &Statement, &[Expr]) -> Vec<Expr> + 'v;
+
 /// The steps of one block, so far. A value is an expression, which for a tensor with axes is an [`Op::Whole`].
 pub(crate) struct Steps<'a> {
     pub program: &'a mut Program,
@@ -81,6 +83,21 @@ impl<'a> Steps<'a> {
             place: self.place.clone(),
             ..copy
         }));
+    }
+
+    /// Defines a vector that has been declared already, none of whose elements is read before it is written.
+    pub fn unwritten(&mut self, tensor: TensorId) {
+        let dtype = self.program.tensors[tensor].ty.dtype;
+        let mut none = self.program.copy(tensor, dtype);
+        (none.tensor, none.ranges[0].end, none.body) =
+            (tensor, self.program.int(0), self.program.zero(dtype));
+        self.program.tensors[tensor].is_written_first = true;
+        self.steps.push(Step::Define(none));
+    }
+
+    /// An element of a value that has axes.
+    pub fn element(&mut self, value: Expr, at: &[Expr]) -> Expr {
+        self.node(Op::Read(self.program.as_whole(value).expect("it has axes")), at)
     }
 
     /// Declares a dense tensor of the type and the shape of a value.
@@ -162,6 +179,41 @@ impl<'a> Steps<'a> {
 
         self.steps.push(Step::Branch(Branch { test, arms, results: results.clone() }));
         self.values(&results)
+    }
+
+    /// Like [`Self::when`], for one value, and without a branch if the test is known to hold.
+    pub fn when_needed(
+        &mut self,
+        test: Expr,
+        otherwise: Expr,
+        build: impl FnOnce(&mut Self) -> Expr,
+    ) -> Expr {
+        if test == self.program.truth(true) {
+            build(self)
+        } else {
+            self.when(test, &[otherwise], |out| vec![build(out)])[0]
+        }
+    }
+
+    /// Loops over the ranges of a statement, which carry `values`. `visit` gives their next from the statement at one point.
+    pub fn each_point(
+        &mut self,
+        statement: &Statement,
+        values: &[Expr],
+        visit: &PointVisitor<'_>,
+    ) -> Vec<Expr> {
+        let Some(&range) = statement.ranges.first() else { return visit(self, statement, values) };
+        let name = self.program.indices[range.index].clone();
+        self.repeat(name, [range.start, range.end], values, |out, counter, carried| {
+            let mut inner = statement.clone();
+            inner.ranges.remove(0);
+            for root in inner.expressions_mut() {
+                *root = out
+                    .program
+                    .substitute(*root, |_, op| (op == Op::Index(range.index)).then_some(counter));
+            }
+            out.each_point(&inner, carried, visit)
+        })
     }
 
     /// A loop that carries values. `body` takes the counter and those, and gives the next.

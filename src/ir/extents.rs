@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Affine, Expr, Linear, ListPart, Op, Program, Range, Requirement, Statement, Step, TensorId,
 };
-use crate::limits::MAX_EXTENT;
+use crate::limits::{MAX_EXTENT, MAX_RANK};
 use crate::tensor::{IndexWidth, Scale};
 use crate::world::Prim;
 
@@ -201,6 +201,43 @@ impl Extents {
         !program.graph[expr].can_fail && program.accesses([expr]).into_iter().all(is_plain)
     }
 
+    /// Whether an extent is that of a dense level, or the product of those of distinct axes of a dense input.
+    fn is_in_memory(&self, program: &Program, extent: Expr) -> bool {
+        let is_full = |tensor: TensorId, axis: usize| {
+            program.tensors[tensor]
+                .ty
+                .storage
+                .iter()
+                .flat_map(|storage| &storage.tiers)
+                .any(|tier| tier.axis == axis && tier.is_full())
+        };
+        let mut factors = vec![extent];
+        while let Some(at) = factors
+            .iter()
+            .position(|&factor| program.graph[factor].op == Op::Prim(Prim::Mul))
+            .filter(|_| factors.len() < MAX_RANK)
+        {
+            let product = factors.swap_remove(at);
+            factors.extend(&program.graph[product].args);
+        }
+        let has_all = |input: TensorId| {
+            let mut axes = program.tensors[input].shape.clone();
+            let mut take = |factor: Expr| {
+                Some(
+                    axes.remove(axes.iter().position(|&axis| self.is_near(program, factor, axis))?),
+                )
+            };
+            !program.tensors[input].ty.is_sparse()
+                && factors.iter().all(|&factor| take(factor).is_some())
+        };
+        match factors[..] {
+            [only] => {
+                matches!(program.graph[only].op, Op::Extent(tensor, axis) if !program.is_input(tensor) && is_full(tensor, axis))
+            }
+            _ => program.inputs.iter().any(|input| has_all(input.0)),
+        }
+    }
+
     /// The least scale that an extent is proven to have, from the inputs whose axes bound it.
     fn scale(&self, program: &Program, extent: Expr, counts_dense: bool) -> Scale {
         if let Some(extent) = program.as_int(extent) {
@@ -210,6 +247,9 @@ impl Extents {
             && counts_dense
             && matches!(program.graph[count].op, Op::List(_, ListPart::Count))
         {
+            return Scale::Modest;
+        }
+        if counts_dense && self.is_in_memory(program, extent) {
             return Scale::Modest;
         }
         let inputs = program

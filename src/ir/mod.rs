@@ -92,6 +92,8 @@ pub(crate) struct Program {
     /// Distinct tensors that statements define, one for each output of a call.
     pub outputs: Vec<TensorId>,
     pub caps: crate::limits::Caps,
+    /// Whether some steps have been replaced by others, and may cost far too much to be left in.
+    pub has_replaced_steps: bool,
 }
 
 /// The argument of a call that an input comes from.
@@ -115,10 +117,14 @@ pub(crate) struct TensorData {
     /// What the caller asked for. The pass that picks formats turns it into the type.
     pub format: Format,
     pub tag: Option<Tag>,
-    /// Whether it is a sparse map that stores an entry wherever its body's test holds, even a zero.
+    /// Whether it is sparse, and stores an entry wherever its body's test holds, even a zero.
     pub keeps_zeros: bool,
     /// Whether no element is read before a statement has written it, so that its fill need not be stored.
     pub is_written_first: bool,
+    /// Whether it is the counter of a loop that only repeats steps which also run outside it, and so ends if those do.
+    pub repeats_others: bool,
+    /// Why it has every element, for the error if that takes too much memory.
+    pub why_dense: Option<Name>,
     /// Why it was not inlined, once that is decided.
     pub stays: Option<Stay>,
 }
@@ -163,6 +169,8 @@ impl TensorData {
             tag: None,
             keeps_zeros: false,
             is_written_first: false,
+            repeats_others: false,
+            why_dense: None,
             stays: None,
         }
     }

@@ -91,6 +91,12 @@ impl Program {
         self.join(Prim::Or, a, b)
     }
 
+    /// The test of a body that is `gap` unless that holds.
+    pub fn entry_test(&self, body: Expr, gap: Expr) -> Option<Expr> {
+        let node = &self.graph[body];
+        (node.op == Op::If && node.args[2] == gap).then(|| node.args[0])
+    }
+
     /// The parts of a support, each after those that it is made of.
     pub fn formula(&self, support: Expr) -> Vec<Expr> {
         self.post_order_by([support], |_, node| match node.op {

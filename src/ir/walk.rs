@@ -120,6 +120,18 @@ impl Program {
         self.rewrite(root, |program, expr, _| replacement(expr, program.graph[expr].op))
     }
 
+    /// An expression whose reads give 0 out of range, in place of failing.
+    pub fn padded(&mut self, root: Expr) -> Expr {
+        self.rewrite(root, |program, old, args| match program.graph[old].op {
+            Op::Read(tensor) if !args.is_empty() => {
+                let (zero, place) =
+                    (program.zero(program.dtype(old)), program.graph.place(old).clone());
+                Some(program.add(Op::Padded(tensor), &[args, &[zero]].concat(), &place))
+            }
+            _ => None,
+        })
+    }
+
     /// Replaces the parameters in `body`.
     pub fn bind(&mut self, body: Expr, args: &[Expr]) -> Expr {
         self.substitute(body, |_, op| if let Op::Param(at, _) = op { Some(args[at]) } else { None })

@@ -273,23 +273,39 @@ impl Options {
                 return Err(error!(Argument, "`{name}` is listed twice"));
             }
         }
-        if let Some((name, _)) =
-            self.pins.formats.iter().find(|pin| !names.assigned.contains(&pin.0))
+        // A Jacobian or a Hessian of the kernel will have such an output.
+        let is_quotient = |name: &str| {
+            let is_known = |all: &[Name], name: &str| {
+                all.iter().any(|known| {
+                    name.strip_suffix(&**known).is_some_and(|prefix| {
+                        !prefix.is_empty() && prefix.chars().all(|letter| letter == 'd')
+                    })
+                })
+            };
+            name.split_once('/').is_some_and(|(above, below)| {
+                is_known(inputs, below) && (is_known(outputs, above) || is_known(inputs, above))
+            })
+        };
+        if let Some((name, _)) = self
+            .pins
+            .formats
+            .iter()
+            .find(|pin| !names.variables.contains(&pin.0) && !is_quotient(&pin.0))
         {
             return Err(error!(
                 Argument,
                 "`{name}` is given a format, but the kernel assigns only {}",
-                list(&names.assigned)
+                list(&names.variables)
             )
             .help("an input has the format of its argument"));
         }
 
         for (name, input) in &self.pins.patterns {
-            if !names.assigned.contains(name) {
+            if !names.variables.contains(name) {
                 return Err(error!(
                     Argument,
                     "`{name}` is given a pattern, but the kernel assigns only {}",
-                    list(&names.assigned)
+                    list(&names.variables)
                 ));
             }
             if !inputs.contains(input) {
@@ -300,12 +316,12 @@ impl Options {
                 ));
             }
         }
-        if let Some((name, _)) = self.pins.tags.iter().find(|pin| !names.assigned.contains(&pin.0))
+        if let Some((name, _)) = self.pins.tags.iter().find(|pin| !names.variables.contains(&pin.0))
         {
             return Err(error!(
                 Argument,
                 "`{name}` is given a tag, but the kernel assigns only {}",
-                list(&names.assigned)
+                list(&names.variables)
             ));
         }
         match self.pins.extents.iter().find(|pin| !names.indices.contains(&pin.0)) {

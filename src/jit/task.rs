@@ -10,7 +10,7 @@ use crate::front::stage::Signature;
 use crate::front::trace::function::Function;
 use crate::ir::Argument;
 use crate::ir::interp;
-use crate::runtime::{Frame, Halt, Limits, Resumable, State, kept_key, plain};
+use crate::runtime::{Frame, Halt, Limits, Resumable, State, kept_key, local_key};
 use crate::task_frame::Part;
 use crate::tensor::{Inputs, Key, Source, Tensor, TensorType};
 
@@ -39,7 +39,7 @@ fn sources(inputs: &impl Inputs) -> impl Iterator<Item = &dyn Source> + Clone {
 /// The keys that code for a task is compiled for.
 #[inline]
 fn keys(inputs: &impl Inputs, local: &impl Inputs) -> impl Iterator<Item = Key> {
-    sources(inputs).map(kept_key).chain(sources(local).map(|source| plain(source.describe().key)))
+    sources(inputs).map(kept_key).chain(sources(local).map(local_key))
 }
 
 fn written(types: impl ExactSizeIterator<Item = (crate::tensor::DType, usize)>) -> String {
@@ -145,7 +145,7 @@ fn signature(inputs: &impl Inputs, local: &impl Inputs) -> Result<Signature> {
         task: Some(sources(local).count()),
         ..Signature::default()
     };
-    for (position, source) in sources(inputs).enumerate() {
+    for (position, source) in sources(inputs).chain(sources(local)).enumerate() {
         signature
             .sparse
             .extend(source.sparse_type().map(|ty| (Argument::Input(position), ty.clone())));

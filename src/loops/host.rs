@@ -21,6 +21,8 @@ pub(crate) const MAX_CHUNKS: usize = 64;
 pub(crate) struct Launch {
     pub name: String,
     pub sharing: Sharing,
+    /// Whether it shares out each very long fibre, in a launch of its own.
+    pub shares_fibres: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,8 @@ pub(crate) struct HostCall {
     pub description: Option<Description>,
     /// Where it is blamed if it fails. Without one, it cannot.
     pub place: Option<Place>,
+    /// What to add to its error, if it lacks memory.
+    pub note: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -86,6 +90,9 @@ pub(crate) enum Service {
     Workspace,
     /// A part, a count, and that many coordinates. Gives the address of a hashed accumulator.
     Accumulator,
+    /// A part with room for another entry, the number that it has, and a coordinate. Gives twice the position of that
+    /// in the open fibre, plus 1 if it has been inserted.
+    Insert,
     /// A part, 0 or a dense workspace, the length of its list, a count, and that many outer
     /// coordinates. Empties the workspace into the part.
     Drain,

@@ -129,8 +129,28 @@ impl Actions<'_> {
         self.b.host(Service::Acquire, &[&words[..], shape].concat(), place)
     }
 
+    /// Asks the host for the memory of a dense tensor.
+    pub fn find_memory(
+        &mut self,
+        service: Service,
+        words: &[Value],
+        tensor: TensorId,
+        place: &Place,
+    ) -> Value {
+        let data = &self.cx.program.tensors[tensor];
+        let note = data
+            .why_dense
+            .as_ref()
+            .map(|why| format!("`{}` has every element, because {why}", data.name).into());
+        let call = HostCall { service, description: None, place: Some(place.clone()), note };
+        self.b.step(Kind::Host(call), words, Vec::new(), &[Type::WORD])[0]
+    }
+
     pub fn scratch(&mut self, tensor: TensorId, shape: Values, place: &Place) -> TensorWords {
-        let holder = self.pooled(self.cx.program.tensors[tensor].ty.dtype.size(), &shape, place);
+        let words = [0, self.cx.program.tensors[tensor].ty.dtype.size(), shape.len()]
+            .map(|word| self.b.word(word as i64));
+        let holder =
+            self.find_memory(Service::Acquire, &[&words[..], &shape].concat(), tensor, place);
         let mut strides: Values = shape.iter().map(|_| self.b.word(1)).collect();
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
@@ -144,7 +164,8 @@ impl Actions<'_> {
     }
 
     pub fn release(&mut self, holder: Value) {
-        let call = HostCall { service: Service::Release, description: None, place: None };
+        let call =
+            HostCall { service: Service::Release, description: None, place: None, note: None };
         self.b.step(Kind::Host(call), &[holder], Vec::new(), &[Type::WORD]);
     }
 

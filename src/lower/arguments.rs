@@ -149,9 +149,10 @@ impl Actions<'_> {
             // The slot of a task may be empty.
             None => self.b.truth(true),
         };
-        self.b.when(misfits, Likelihood::Rare, |b| {
-            let words = [position, dtype as usize, shape.len()].map(|word| b.word(word as i64));
-            b.host(Service::Fit, &[&words[..], shape].concat(), place);
+        self.when(misfits, Likelihood::Rare, |this| {
+            let words =
+                [position, dtype as usize, shape.len()].map(|word| this.b.word(word as i64));
+            this.find_memory(Service::Fit, &[&words[..], shape].concat(), tensor, place);
         });
         descriptor
     }

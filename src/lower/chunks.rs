@@ -9,9 +9,9 @@ use crate::schedule::{Nest, Reduction};
 use crate::tensor::DType;
 
 /// Memory on the stack, with a word for each total of each chunk.
-struct ChunkTotals {
-    memory: Value,
-    dtypes: Vec<DType>,
+pub(super) struct ChunkTotals {
+    pub memory: Value,
+    pub dtypes: Vec<DType>,
 }
 
 impl ChunkTotals {
@@ -20,7 +20,7 @@ impl ChunkTotals {
         Address { bytes: (8 * MAX_CHUNKS * at) as i32, ..Address::of(self.memory, element) }
     }
 
-    fn load(&self, b: &mut Builder, chunk: Value) -> Vec<Value> {
+    pub fn load(&self, b: &mut Builder, chunk: Value) -> Vec<Value> {
         let load = |at: usize| {
             let address = self.address(b, chunk, at);
             b.load(self.dtypes[at], address, Stability::Changing)
@@ -28,7 +28,7 @@ impl ChunkTotals {
         (0..self.dtypes.len()).map(load).collect()
     }
 
-    fn store(&self, b: &mut Builder, chunk: Value, totals: &[Value]) {
+    pub fn store(&self, b: &mut Builder, chunk: Value, totals: &[Value]) {
         for (at, &total) in totals.iter().enumerate() {
             let address = self.address(b, chunk, at);
             b.store(total, address);

@@ -127,7 +127,16 @@ impl Actions<'_> {
             Vec::new()
         });
         let sharing = chunking.map_or(Sharing::Never, |chunking| chunking.sharing);
-        self.b.step(Kind::Launch(Launch { name, sharing }), &args, vec![block], &[Type::WORD])[0]
+        self.b.step(
+            Kind::Launch(Launch {
+                name,
+                sharing,
+                shares_fibres: nests.iter().any(Nest::shares_fibres),
+            }),
+            &args,
+            vec![block],
+            &[Type::WORD],
+        )[0]
     }
 
     /// Launches one nest. `body` gets its ranges, cut down to the chunk. Returns the number of chunks.

@@ -28,6 +28,9 @@ pub(crate) struct Executable {
     memory: CodeMemory,
 }
 
+const ENTRIES_HELP: &str = "every element is stored that differs from the fill, as NaN from `0 / 0` does; \
+    to compute only at the entries, write `if A[i,j] != 0 { ... } else { 0 }`";
+
 impl Executable {
     /// `object` was generated for `signature`. A profiler may show it under `name`, which is one line.
     pub fn new(
@@ -103,7 +106,12 @@ impl Executable {
         let error = fault
             .or(context.error.take())
             .unwrap_or_else(|| error!(Internal, "the kernel failed with status {status}"));
-        let error = match error.kind() { ErrorKind::OutOfMemory if !self.signature.sparse.is_empty() => error.help("every element is stored that differs from the fill, as NaN from `0 / 0` does; to compute only at the entries, write `if A[i,j] != 0 { ... } else { 0 }`"), _ => error };
+        let error = match (error.kind(), site.and_then(|site| site.note.as_ref())) {
+            (ErrorKind::OutOfMemory | ErrorKind::Limit, Some(note)) => error.context(note),
+            _ => error,
+        };
+        let is_sparse = error.kind() == ErrorKind::OutOfMemory && !self.signature.sparse.is_empty();
+        let error = if is_sparse { error.help(ENTRIES_HELP) } else { error };
         match site {
             Some(site) => error.at(&site.place),
             None => error,

@@ -82,6 +82,7 @@ pub(super) fn address(host: Host) -> usize {
                 context, words
             )))
         }
+        Host::Service(Service::Insert) => entry!(|context, words| sparse::insert(context, words)),
         Host::Service(Service::Drain) => {
             entry!(|context, words| building(context, false, |context| sparse::drain(
                 context, words

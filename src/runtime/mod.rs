@@ -30,7 +30,7 @@ pub(crate) use call::Callable;
 pub(crate) use entering::enter;
 pub(crate) use executable::Executable;
 pub(crate) use formula::{WordArray, WordCaller};
-pub(crate) use frame::{Frame, Halt, Resumable, Room, State, kept_key, plain};
+pub(crate) use frame::{Frame, Halt, Resumable, Room, State, kept_key, local_key};
 pub(crate) use helpers::{pool_threads, share_out};
 pub use limits::{Cancel, Limits};
 #[cfg(unix)]

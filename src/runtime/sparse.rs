@@ -7,6 +7,7 @@ use std::{ptr, slice};
 use parking_lot::Mutex;
 
 use super::context::Context;
+use super::helpers::share_out;
 use super::scratch::Slot;
 use crate::error::{Result, error};
 use crate::loops::host::{Holder, MAX_CHUNKS};
@@ -146,7 +147,11 @@ pub(super) unsafe fn finish(context: &mut Context, words: *mut usize) -> Result<
     unsafe {
         let ([_, holder, chunks], delivery) =
             (*words.cast::<[usize; 3]>(), &*ptr::with_exposed_provenance::<Delivery>(*words));
-        let result = context.slots().assembly.finish(delivery, chunks)?;
+        let threads = if chunks > 1 { super::parallel::thread_count(context) } else { 1 };
+        let result = context
+            .slots()
+            .assembly
+            .finish(delivery, chunks, &|count, job| share_out(count, threads, job))?;
         *words = context.deliver(holder, result)?;
     }
     Ok(0)
@@ -174,6 +179,12 @@ pub(super) unsafe fn accumulator(_: &mut Context, words: *mut usize) -> Result<u
         let at = slice::from_raw_parts(words.add(2), *words.add(1));
         *words = ptr::from_mut(exclusive::<Part>(*words).accumulator(at)?).expose_provenance();
     }
+    Ok(0)
+}
+
+pub(super) unsafe fn insert(_: &mut Context, words: *mut usize) -> Result<u32> {
+    // SAFETY: see the module. Each chunk has a part of its own.
+    unsafe { *words = exclusive::<Part>(*words).insert(*words.add(1), *words.add(2)) };
     Ok(0)
 }
 

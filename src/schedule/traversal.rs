@@ -13,7 +13,8 @@ use crate::ir::{
 use crate::schedule::{
     Collection, Gap, IteratorId, LevelIterator, Loop, LoopKind, Stretch, Traversal, Writes,
 };
-use crate::tensor::{Capabilities, DType, Delivery, EntryKind, Level};
+use crate::target::tuning::MAX_LINKS;
+use crate::tensor::{Capabilities, DType, Delivery, EntryKind, IndexWidth, Level};
 use crate::world::Prim;
 
 pub(super) struct Traverser<'a> {
@@ -339,7 +340,9 @@ impl Traverser<'_> {
                 traversal.path(atom).count() == program.level_subscripts(atom).len()
             }
             (_, Some(inequality)) => program.never_wraps(&inequality),
-            _ => false,
+            (op, None) => {
+                op != Op::Prim(Prim::Or) && program.tensors[self.statement.tensor].keeps_zeros
+            }
         });
         program.rewrite(body, |program, expr, args| {
             let node = program.graph[expr].clone();
@@ -348,6 +351,9 @@ impl Traverser<'_> {
                     == (node.op.accessed(), &node.args)
             };
             match node.op {
+                _ if node.op.accessed().is_none() && enforced.contains(&expr) => {
+                    Some(program.truth(true))
+                }
                 // Trailing dense levels are checked only where they are read.
                 Op::Stored(..)
                     if enforced.iter().any(is_same)
@@ -423,16 +429,37 @@ impl Traverser<'_> {
             shape[*order.last()?],
             if let Base::Tensor(base) = self.statement.base { Some(base) } else { None },
         );
-        let width = self.setting.extents.coordinate_width(program, extent);
+        let (is_affordable, keeps_zeros) = (
+            self.setting.extents.is_affordable(program, extent),
+            program.tensors[self.statement.tensor].keeps_zeros,
+        );
+        let points = program.known_points(self.statement.ranges[ordered..].iter().copied());
         let collection = match order.len() - ordered {
             0 => Collection::InOrder,
-            1 if base.is_none() && self.setting.extents.is_affordable(program, extent) => {
-                Collection::Dense
+            1 if base.is_none()
+                && keeps_zeros
+                && points.is_some_and(|points| points <= MAX_LINKS) =>
+            {
+                Collection::Inserted
             }
+            1 if base.is_none() && is_affordable => Collection::Dense,
             _ => Collection::Hashed,
         };
+        // A dense workspace has 32-bit coordinates in any case.
+        let is_narrow = is_affordable
+            && matches!(collection, Collection::Dense | Collection::Inserted)
+            && blueprint
+                .storage
+                .array_count()
+                .checked_sub(1)
+                .is_some_and(|last| blueprint.storage.width(last) == IndexWidth::Bits32);
+        let width = if is_narrow {
+            IndexWidth::Bits32
+        } else {
+            self.setting.extents.coordinate_width(program, extent)
+        };
         Some(Writes {
-            delivery: Delivery { blueprint, order, width, in_runs },
+            delivery: Delivery { blueprint, order, width, in_runs, keeps_zeros },
             ordered,
             collection,
             base,

@@ -31,6 +31,12 @@ pub(crate) const BAND_BYTES: i64 = threshold(4 << 20, 256);
 pub(crate) const SHORTEST_SPLIT_INDEX: i64 = 8;
 /// A Jacobian with up to this many rows or columns has them written out, so that they share one pass.
 pub(crate) const WRITTEN_OUT_SEEDS: usize = 4;
+/// The links of a sparse Jacobian that one statement computes, and the points of a window that are written out for them.
+pub(crate) const MAX_LINKS: usize = 32;
+/// A tensor with more links gets a matrix, where they would otherwise be copied many times.
+pub(crate) const FEW_LINKS: usize = 3;
+/// So does one whose links have more nodes, which bounds the code.
+pub(crate) const MAX_LINK_NODES: usize = 1500;
 /// An operation of this cost is stored, and not computed again for each derivative.
 pub(crate) const STASHED_COST: u32 = 20;
 /// The reverse pass computes a value up to this cost again, in place of taking it from the tape.
@@ -183,6 +189,8 @@ pub(crate) const MAX_WINDOW: usize = 32;
 pub(crate) const COPIED_COST: u32 = 40;
 /// The entries that a reduction over one list takes at a time, each into its own accumulator.
 pub(crate) const LIST_COPIES: usize = 4;
+/// A fibre with this many entries takes about 100 µs, and is shared among threads.
+pub(crate) const SHARED_FIBRE: i64 = threshold(1 << 18, 8);
 /// From this ratio of lengths on, an intersection gallops through the longer list.
 pub(crate) const GALLOP_RATIO: u32 = 16;
 /// How many entries ahead a list prefetches the dense elements that it will reach.
@@ -215,6 +223,8 @@ pub(crate) mod sparse_order {
     pub(crate) const FIBRE: f64 = 8.0;
     /// What transposing costs for one entry, in steps of a loop.
     pub(crate) const TRANSPOSE: f64 = 12.0;
+    /// Likewise if that is done once, ahead of a loop. It still costs more than a scatter, since it takes memory.
+    pub(crate) const HOISTED: f64 = 0.6;
     /// Likewise for a write that comes out of order: into a dense result...
     pub(crate) const SCATTER: f64 = 0.5;
     /// ...into one that the vectors would stride through...

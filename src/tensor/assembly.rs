@@ -28,7 +28,12 @@ pub(crate) struct Delivery {
     pub width: IndexWidth,
     /// Whether the entries come in pairs, each the first and the last element of a run.
     pub in_runs: bool,
+    /// Whether a workspace also gives the elements that have come to equal the fill.
+    pub keeps_zeros: bool,
 }
+
+/// Runs a job for each number below a count, perhaps on several threads.
+pub(crate) type Share<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
 
 /// One result in the making.
 #[derive(Default)]
@@ -98,18 +103,16 @@ impl Assembly {
         parts: usize,
     ) -> Result<()> {
         super::layout::check_shape(shape)?;
-        let Delivery { blueprint, order, width, .. } = delivery;
+        let Delivery { blueprint, order, width, keeps_zeros, .. } = delivery;
         let extents: SmallVec<_> = order.iter().map(|&axis| shape[axis]).collect();
         if *width == IndexWidth::Bits32 && extents.last() > Some(&(u32::MAX as usize)) {
-            return Err(error!(
-                Internal,
-                "the shape {shape:?} was taken to have 32-bit coordinates"
-            ));
+            return Err(error!(Limit, "the shape {shape:?} is too large for 32-bit coordinates")
+                .help("ask for a format with 64-bit indices"));
         }
         self.parts.resize_with(parts, Part::default);
         let (draft, current) = self.open.insert((
             Draft::new(old, blueprint, shape, fill),
-            Order { width: *width, extents, fill },
+            Order { width: *width, extents, fill, keeps_zeros: *keeps_zeros },
         ));
         begin(&mut self.parts[0], draft, blueprint.leaf(order), current)
     }
@@ -140,6 +143,7 @@ impl Assembly {
         &mut self,
         Delivery { blueprint, order, in_runs, .. }: &Delivery,
         chunks: usize,
+        share: Share<'_>,
     ) -> Result<Tensor> {
         let (draft, _) = self.open.take().expect("the result is open");
         self.parts[0].drain(&[])?;
@@ -148,7 +152,7 @@ impl Assembly {
             return join_runs(draft, blueprint, order, parts, entries, &mut self.runs);
         }
         if !blueprint.transposes(order, draft.shape(), parts.iter().map(Part::count).sum()) {
-            return join(draft, blueprint, order, parts, entries);
+            return join(draft, blueprint, order, parts, entries, share);
         }
         let lines = |visit: &mut dyn FnMut(Line<'_>)| {
             for part in parts.iter() {
@@ -212,11 +216,13 @@ fn transpose(
     } else {
         IndexWidth::Bits32
     };
-    let order = Order { width, extents, fill: draft.fill() };
+    let order = Order { width, extents, fill: draft.fill(), keeps_zeros: true };
     begin(part, &mut draft, blueprint.leaf(&axes), &order)?;
     let [starts, slots, _] = &mut entries.arrays;
     part.transpose(lines, starts, slots)?;
-    join(draft, blueprint, &axes, std::slice::from_mut(part), entries)
+    join(draft, blueprint, &axes, std::slice::from_mut(part), entries, &|count, job| {
+        (0..count).for_each(job)
+    })
 }
 
 /// The tensor of parts whose entries are sorted by `order`.
@@ -226,6 +232,7 @@ fn join(
     order: &[usize],
     parts: &mut [Part],
     entries: &mut Entries,
+    share: Share<'_>,
 ) -> Result<Tensor> {
     let (rank, leaf) = (order.len(), blueprint.leaf(order));
     let mut at: SmallVec<[usize; 8]> = smallvec![0; rank];
@@ -253,28 +260,20 @@ fn join(
         draft.sort(entries)?;
         return draft.build(blueprint, entries);
     };
+    let total = parts.iter().map(Part::count).sum();
     if is_direct {
-        let starts = &mut entries.arrays[0];
-        starts.clear();
-        try_resize(starts, draft.shape()[order[0]] + 1)?;
-        for part in parts.iter() {
-            part.fibres().for_each(|(outer, positions)| starts[outer[0] + 1] += positions.len());
-        }
-        accumulate(starts);
-        draft.write(blueprint, leaf, 0, starts)?;
+        let (rows, width) =
+            (draft.shape()[order[0]], blueprint.width(leaf, 0, std::iter::once(total))?);
+        let starts = &mut draft.arrays()[leaf.arrays().start];
+        starts.prepare(width);
+        starts.resize(rows + 1)?;
+        starts.write_bounds(parts.iter().map(|part| (part.row_ends(), part.count())));
     } else {
         pack_fibres(&mut draft, blueprint, leaf, entries)?;
     }
 
-    let total = parts.iter().map(Part::count).sum();
     let (first, rest) = parts.split_first_mut().expect("there is a chunk");
-    first.coordinates.resize(total)?;
-    first.values.resize(total)?;
-    rest.iter().fold(first.count(), |start, part| {
-        first.coordinates.copy_from(start, &part.coordinates, part.count());
-        first.values.copy_from(start, &part.values, part.count());
-        start + part.count()
-    });
+    first.gather(rest, total, share)?;
     let (first_width, last) = (first.coordinates.width(), leaf.names().len() - 1);
     let width = blueprint.width(
         leaf,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
+use super::assembly::Share;
 use super::values::{try_copied, try_resize};
 use crate::error::Result;
 
@@ -145,6 +146,40 @@ impl Indices<'_> {
     #[inline]
     pub(super) fn write(&mut self, start: usize, values: impl Iterator<Item = usize>) {
         made!(self, vec => vec[start..].iter_mut().zip(values).for_each(|(to, value)| *to = value as _))
+    }
+
+    /// Moves a stretch one place on, and puts `value` where it began.
+    pub(super) fn insert_within(&mut self, stretch: Range<usize>, value: usize) {
+        made!(self, vec => { vec.copy_within(stretch.clone(), stretch.start + 1); vec[stretch.start] = value as _ })
+    }
+
+    /// Fills an `indptr` from parts. Each has its rows that have entries, with the ends of those, and its number of entries.
+    pub(super) fn write_bounds<'r>(
+        &mut self,
+        parts: impl Iterator<Item = (&'r [[usize; 2]], usize)>,
+    ) {
+        made!(self, vec => {
+        let (mut written, mut before) = (0, 0);
+        for (rows, count) in parts {
+        let mut last = before;
+        for &[row, end] in rows {
+        while written <= row { (vec[written], written) = (last as _, written + 1); }
+        last = before + end;
+        }
+        before += count;
+        }
+        vec[written..].fill(before as _);
+        })
+    }
+
+    /// Overwrites the integers from `start` on with the first ones of each of some arrays of the same width.
+    pub(super) fn gather<'p>(
+        &mut self,
+        start: usize,
+        parts: impl Iterator<Item = (&'p Indices<'static>, usize)>,
+        share: Share<'_>,
+    ) {
+        made!(self, vec => super::part::gather(&mut vec[start..], parts.map(|(part, len)| &part.as_slice().unwrap_or_default()[..len]), share))
     }
 
     pub(super) fn scatter(&mut self, slots: &[usize], value: usize) {

@@ -3,12 +3,16 @@
 use std::mem::{offset_of, take};
 use std::ops::Range;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::assembly::Share;
 use super::entries::{Item, accumulate};
+use super::values::Sealed;
 use super::values::{Slice, Values, held_bytes, try_resize};
-use super::{DType, Entries, IndexWidth, Indices, Scalar};
+use super::{DType, Entries, IndexWidth, Indices, Scalar, for_dtype};
 use crate::error::Result;
+use crate::loops::host::MAX_CHUNKS;
 
 /// One fibre of a matrix: its outer coordinate, and where its entries are.
 pub(super) struct Line<'a> {
@@ -52,13 +56,14 @@ pub(crate) struct Part {
 
 const _: () = assert!(offset_of!(Part, cursor) == 0);
 
-/// What all parts of one result chunk.
+/// What all parts of one result have in common.
 #[derive(Clone)]
 pub(super) struct Order {
     pub width: IndexWidth,
     /// The extents, in the order of delivery.
     pub extents: SmallVec<[usize; 8]>,
     pub fill: Scalar,
+    pub keeps_zeros: bool,
 }
 
 impl Order {
@@ -70,8 +75,12 @@ impl Order {
 impl Default for Part {
     fn default() -> Part {
         let (cursor, coordinates, fibres, pending, slots) = Default::default();
-        let order =
-            Order { width: IndexWidth::Bits32, extents: SmallVec::new(), fill: Scalar::F64(0.0) };
+        let order = Order {
+            width: IndexWidth::Bits32,
+            extents: SmallVec::new(),
+            fill: Scalar::F64(0.0),
+            keeps_zeros: false,
+        };
         Part { cursor, order, coordinates, values: Values::new(DType::F64), fibres, pending, slots }
     }
 }
@@ -87,7 +96,8 @@ impl Part {
 
     pub(super) fn begin(&mut self, order: &Order) -> Result<()> {
         self.order.extents.clone_from(&order.extents);
-        (self.order.width, self.order.fill) = (order.width, order.fill);
+        (self.order.width, self.order.fill, self.order.keeps_zeros) =
+            (order.width, order.fill, order.keeps_zeros);
         self.coordinates.prepare(order.width);
         if self.values.as_slice().dtype() != order.fill.dtype() {
             self.values = Values::new(order.fill.dtype());
@@ -144,6 +154,29 @@ impl Part {
         Ok(())
     }
 
+    pub(super) fn keeps_zeros(&self) -> bool {
+        self.order.keeps_zeros
+    }
+
+    /// Finds a coordinate in the open fibre, which ends at `count`, or inserts it with the fill. There must be room.
+    /// Returns twice its position, plus 1 if it is new.
+    pub fn insert(&mut self, count: usize, coordinate: usize) -> usize {
+        let later = (self.cursor.count..count)
+            .rev()
+            .take_while(|&at| self.coordinates.get(at) >= coordinate);
+        let at = later.last().unwrap_or(count);
+        if at < count && self.coordinates.get(at) == coordinate {
+            return 2 * at;
+        }
+        self.coordinates.insert_within(at..count, coordinate);
+        for_dtype!(self.order.fill.dtype(), T => {
+        let values = &mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[at..=count];
+        values.copy_within(..count - at, 1);
+        values[0] = self.order.fill.to_element();
+        });
+        2 * at + 1
+    }
+
     /// The accumulator of the hashed workspace at the last coordinates of an element. It starts
     /// as the fill.
     pub fn accumulator(&mut self, at: &[usize]) -> Result<&mut usize> {
@@ -192,7 +225,8 @@ impl Part {
         pending.sort(&axes, &order.extents[prefix.len()..])?;
         let Entries { table, items, .. } = &mut pending;
         items.retain(|item| {
-            !Scalar::from_bits(order.fill.dtype(), table.value(item)).is_like(order.fill)
+            order.keeps_zeros
+                || !Scalar::from_bits(order.fill.dtype(), table.value(item)).is_like(order.fill)
         });
         let middle = |item: &Item| &table.coordinates(item)[..last];
         for fibre in items.chunk_by(|a, b| middle(a) == middle(b)) {
@@ -211,6 +245,28 @@ impl Part {
 
     pub(super) fn count(&self) -> usize {
         self.cursor.count
+    }
+
+    /// For a matrix: each row that has entries, and the end of those.
+    pub(super) fn row_ends(&self) -> &[[usize; 2]] {
+        self.fibres[..self.cursor.fibre_words].as_chunks().0
+    }
+
+    /// Appends the entries of the parts that follow, which makes `total`.
+    pub(super) fn gather(&mut self, rest: &[Part], total: usize, share: Share<'_>) -> Result<()> {
+        self.coordinates.resize(total)?;
+        self.values.resize(total)?;
+        let start = self.count();
+        self.coordinates.gather(
+            start,
+            rest.iter().map(|part| (&part.coordinates, part.count())),
+            share,
+        );
+        for_dtype!(self.order.fill.dtype(), T => {
+        let parts = rest.iter().map(|part| &T::unwrap_slice(part.values.as_slice()).unwrap_or_default()[..part.count()]);
+        gather(&mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[start..], parts, share)
+        });
+        Ok(())
     }
 
     /// Each fibre's outer coordinates and entries.
@@ -258,4 +314,20 @@ impl Part {
         });
         Ok(())
     }
+}
+
+/// Copies slices one after another.
+pub(super) fn gather<'p, T: Copy + Send + Sync + 'p>(
+    mut all: &mut [T],
+    parts: impl Iterator<Item = &'p [T]>,
+    share: Share<'_>,
+) {
+    let pair = |part: &'p [T]| {
+        Mutex::new((all.split_off_mut(..part.len()).expect("there is room for all"), part))
+    };
+    let copies: SmallVec<[_; MAX_CHUNKS]> = parts.map(pair).collect();
+    share(copies.len(), &|at| {
+        let (to, from) = &mut *copies[at].lock();
+        to.copy_from_slice(from);
+    });
 }

@@ -70,7 +70,7 @@ impl Workspace {
     /// Moves the `count` listed elements to a fibre of `part`, and leaves the fill in their place.
     pub fn drain(&mut self, count: usize, part: &mut Part, prefix: &[usize]) -> Result<()> {
         self.sort(count);
-        let Workspace { fill, values, marks, list, .. } = self;
+        let (Workspace { fill, values, marks, list, .. }, keeps_zeros) = (self, part.keeps_zeros());
         part.append(prefix, count, |coordinates, result, start| {
             let kept = for_dtype!(fill.dtype(), T => {
                 let [from, to] = [values, result].map(|values| T::unwrap_slice_mut(values.as_slice_mut()));
@@ -80,7 +80,7 @@ impl Workspace {
                     let at = list[number];
                     let value = std::mem::replace(&mut from[at as usize], fill);
                     (marks[at as usize], list[kept], to[kept]) = (0, at, value);
-                    kept += usize::from(!is_like(value, fill));
+                    kept += usize::from(keeps_zeros | !is_like(value, fill));
                 }
                 kept
             });
@@ -91,7 +91,7 @@ impl Workspace {
 
     fn sort(&mut self, count: usize) {
         let Workspace { list, bits, summary, .. } = self;
-        if 16 * count <= summary.len() || count <= 4 {
+        if 16 * count <= summary.len() || count <= 12 {
             return list[..count].sort_unstable();
         }
         for &at in &list[..count] {

@@ -25,7 +25,7 @@ const ALL: &[DType] = &DType::ALL;
 const PRELUDE: &[(&[DType], &str)] = &[
     (FLOATS, "fn sigmoid(x: T) = 1 / (1 + exp(-x))"),
     (FLOATS, "fn softplus(x: T) = max(x, 0) + log1p(exp(-abs(x)))"),
-    (FLOATS, "fn xlogy(x: T, y: T) = if x == 0 && y == y { 0 } else { x * log(y) }"),
+    (FLOATS, "fn xlogy(x: T, y: T) = x * if (x == 0) & (y == y) { 0 } else { log(y) }"),
     (FLOATS, "#[associative, commutative, identity(-inf)]
      fn logaddexp(a: T, b: T) = max(a, b) + log1p(exp(if a == b { 0 } else { -abs(a - b) }))"),
     (FLOATS, "fn isnan(x: T) = x != x; fn isinf(x: T) = abs(x) == inf; fn isfinite(x: T) = abs(x) < inf"),

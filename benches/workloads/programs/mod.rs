@@ -1,11 +1,13 @@
 //! Whole programs as they were first written, and first spellings beside their careful ones.
 
+mod sparse;
 mod spellings;
 mod transformer;
 mod whole;
 
 use fastrand::Rng;
 use redpoll::{Element, Options, Tensor};
+pub use sparse::all as sparse;
 pub use spellings::all as spellings;
 pub use whole::all as whole;
 

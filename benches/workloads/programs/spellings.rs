@@ -17,7 +17,7 @@ fn pair<const N: usize>(
     against(Program::new(name, text(first, names), inputs), careful)
 }
 
-fn against(first: Program, careful: Program) -> Program {
+pub fn against(first: Program, careful: Program) -> Program {
     Program { careful: Some(Box::new(careful)), ..first }
 }
 

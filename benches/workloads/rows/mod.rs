@@ -9,12 +9,13 @@ use crate::contest::Series;
 
 pub fn all(series: &mut Series<'_>) {
     type Rows = fn(&mut Series<'_>);
-    let groups: [(&str, Rows); 5] = [
+    let groups: [(&str, Rows); 6] = [
         ("Dense", dense::all),
         ("Sparse", sparse::all),
         ("Assorted", assorted::all),
         ("Whole programs", programs::whole),
         ("Spellings", programs::spellings),
+        ("Algorithms", programs::sparse),
     ];
     for (title, rows) in groups {
         series.group = title;

@@ -28,6 +28,10 @@ pub fn whole(series: &mut Series<'_>) {
     programs::whole(series.scale).into_iter().for_each(|program| hold(series, program));
 }
 
+pub fn sparse(series: &mut Series<'_>) {
+    programs::sparse(series.scale).into_iter().for_each(|program| hold(series, program));
+}
+
 pub fn spellings(series: &mut Series<'_>) {
     programs::spellings(series.scale).into_iter().for_each(|program| hold(series, program));
 }

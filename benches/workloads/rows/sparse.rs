@@ -1,4 +1,4 @@
-//! The sparse rows, on two public matrices, a generated one, and a public tensor.
+//! The sparse rows, on two public matrices, two generated ones, and a public tensor.
 
 use std::hint::black_box;
 
@@ -104,6 +104,7 @@ pub fn all(series: &mut Series<'_>) {
     {
         data::public(file, scale).inspect(|own| matrix_rows(series, label, &data::reweighted(own)));
     }
+    matrix_rows(series, "roads", &Csr::of(&data::roads(scale)));
     if KERNELS.iter().any(|kernel| series.wants(&format!("{kernel}_power_law"))) {
         matrix_rows(series, "power_law", &data::power_law(scale));
     }

@@ -102,6 +102,7 @@ impl Stager<'_> {
             }
         };
         for (Target { variable, declares, subscripts }, item) in text.targets.iter().zip(items) {
+            let item = self.sparse_if_asked(&variable.name, &item)?;
             let item = self.confined(&variable.name, &item, !subscripts.is_empty(), &text.place)?;
             if declares.is_some() {
                 let id = self.variable(variable.slot);

@@ -150,7 +150,8 @@ impl Stager<'_> {
                     *self.declared(variable) =
                         Some(Rc::new(ty.map_or(ParamType::Any, |ty| self.resolved(ty))));
                 }
-                let item = self.confined(&local.name, item, false, &local.place)?;
+                let item = self.sparse_if_asked(&local.name, item)?;
+                let item = self.confined(&local.name, &item, false, &local.place)?;
                 self.set_local(local, &item);
                 Ok(())
             }

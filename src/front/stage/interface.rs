@@ -200,6 +200,12 @@ impl Stager<'_> {
         let arguments = bound.map(declare).collect();
         for (position, &key) in (passed.len()..).zip(locals) {
             let local = self.declare_input(&"local".into(), key, Argument::Input(position));
+            if let Some(sparse) = signature.sparse_type(Argument::Input(position)) {
+                let fill = Some(self.program.constant(sparse.fill));
+                let data = &mut self.program.tensors[local];
+                (data.ty, data.fill) =
+                    (TensorType::sparse(key.dtype(), sparse.storage.clone()), fill);
+            }
             self.task_locals.push(local);
         }
         arguments

@@ -147,6 +147,7 @@ pub(crate) struct Stager<'w> {
     unnamed: FxHashSet<TensorId>,
     /// The tensors that are known to keep to the patterns of their names.
     confined: FxHashSet<TensorId>,
+    jacobians: rustc_hash::FxHashMap<TensorId, derivative::JacobianBlock>,
     /// Whether only types are wanted, and the steps will be thrown away.
     is_trial: bool,
     /// The number of terms staged so far.
@@ -181,6 +182,7 @@ impl<'w> Stager<'w> {
             deferred: Vec::new(),
             unnamed: FxHashSet::default(),
             confined: FxHashSet::default(),
+            jacobians: Default::default(),
             is_trial: false,
             work: 0,
             written: Default::default(),
@@ -216,6 +218,12 @@ impl<'w> Stager<'w> {
             .collect();
         let results =
             self.results(source, derivations, interface, &arguments).map_err(Stop::into_error)?;
+        let results = interface
+            .outputs
+            .iter()
+            .zip(&results)
+            .map(|(name, item)| self.sparse_if_asked(name, item))
+            .collect::<Result<_>>()?;
         self.declare_outputs(interface, signature, results)?;
         self.check_yields(signature.task.is_some())
     }

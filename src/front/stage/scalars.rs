@@ -233,6 +233,11 @@ impl Stager<'_> {
 
     /// A scalar is in a register, and an input is the caller's, so only another format makes a difference to one.
     pub(super) fn marked(&mut self, item: Item, mark: &Mark) -> Result<Item> {
+        let item = match mark {
+            Mark::Format(format) => self.sparse_jacobian(&item, format)?,
+            Mark::Name(name) => self.sparse_if_asked(name, &item)?,
+            Mark::Tag(_) => item,
+        };
         let Item::Tensor(mut tensor) = item else { return Ok(item) };
         if self.is_input(tensor) {
             let Mark::Format(_) = mark else { return Ok(item) };

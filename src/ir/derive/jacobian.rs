@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Derived, Deriver, Region};
 use crate::error::{Result, error};
-use crate::ir::{Expr, Renamer, Step, TensorId, each_step};
+use crate::ir::{Expr, Loop, Renamer, Step, TensorId, each_step};
 use crate::limits::MAX_RANK;
 use crate::target::tuning::WRITTEN_OUT_SEEDS;
 use crate::tensor::Coordinates;
@@ -81,6 +81,10 @@ impl Deriver<'_> {
                 zero,
             ));
         }
+        for &block in &empty {
+            self.edit().tensors[block].why_dense =
+                Some("a Jacobian or a Hessian is dense, unless it is given a sparse format".into());
+        }
         let (spans, position, mut hoisted) = (self.spans(&shape), self.steps.len(), Vec::new());
         let mut each = |this: &mut Self, point: &[Expr], current: &[TensorId]| {
             let seed = this.unit(seeded, point);
@@ -121,14 +125,23 @@ impl Deriver<'_> {
                 }
                 blocks
             }
-            None => self.loops(&spans, &empty, &mut each)?,
+            None => {
+                let blocks = self.loops(&spans, &empty, &mut each)?;
+                if let Some(Step::Loop(Loop { counter, .. })) =
+                    self.steps.last().filter(|_| !spans.is_empty())
+                {
+                    let counter = *counter;
+                    self.edit().tensors[counter].repeats_others = true;
+                }
+                blocks
+            }
         };
         self.steps.splice(position..position, hoisted.into_iter().collect::<Vec<Step>>());
         Ok(blocks)
     }
 
     /// A tensor like another, with a single 1.
-    fn unit(&mut self, like: TensorId, point: &[Expr]) -> TensorId {
+    pub(super) fn unit(&mut self, like: TensorId, point: &[Expr]) -> TensorId {
         let ((ranges, at), mut is_one) = (self.axes(&self.shape_of(like)), self.edit().truth(true));
         for (&index, &position) in at.iter().zip(point) {
             let is_equal = self.prim(Prim::Eq, index, position);
@@ -140,7 +153,13 @@ impl Deriver<'_> {
     }
 
     /// The derivative of a new copy of the region, for one seed.
-    fn along(&mut self, region: &Region, mode: Mode, at: usize, seed: TensorId) -> Result<Derived> {
+    pub(super) fn along(
+        &mut self,
+        region: &Region,
+        mode: Mode,
+        at: usize,
+        seed: TensorId,
+    ) -> Result<Derived> {
         let mut renamer = Renamer::default();
         let steps = renamer.steps(self.edit(), &region.steps);
         let outputs: Vec<_> = region.outputs.iter().map(|&output| renamer.tensor(output)).collect();

@@ -11,7 +11,7 @@
 //! - [`reverse`] is the reverse mode of statements and [`control`] that of blocks and calls. They
 //!   add to adjoints by [`accumulate`], and get at old values by [`residuals`] and the [`tape`].
 //! - [`shared`] computes once what the reverses of several reads have in common.
-//! - [`jacobian`] runs a mode once for each row or column.
+//! - [`jacobian`] runs a mode once for each row or column. [`links`] builds a sparse one in one pass.
 
 mod accumulate;
 mod activity;
@@ -23,6 +23,7 @@ mod entries;
 mod factors;
 mod forward;
 mod jacobian;
+mod links;
 mod local;
 mod pattern;
 mod prepare;
@@ -31,6 +32,7 @@ mod residuals;
 mod reverse;
 mod serial;
 mod shared;
+mod split;
 mod tape;
 
 use std::rc::Rc;
@@ -137,7 +139,8 @@ pub(crate) struct Deriver<'a> {
     replayed: FxHashSet<TensorId>,
     tangents: FxHashMap<TensorId, TensorId>,
     adjoints: FxHashMap<TensorId, accumulate::Adjoint>,
-    /// Whether the block that is being reversed may run many times.
+    links: links::Links,
+    /// Whether the block that is being reversed or linked may run many times.
     is_repeated: bool,
     tape: Option<tape::Tape>,
 }
@@ -161,6 +164,7 @@ impl<'a> Deriver<'a> {
             replayed: Default::default(),
             tangents: Default::default(),
             adjoints: Default::default(),
+            links: Default::default(),
             is_repeated: false,
             tape: None,
         }

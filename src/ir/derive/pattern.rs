@@ -146,14 +146,24 @@ impl Deriver<'_> {
                 .any(|&tensor| self.patterns.may_be_sparse(tensor))
     }
 
-    /// The support of a statement's body, unless the other points still give the result a value.
-    fn points_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
-        let (root, mut known) = (self.expand(statement.body, false)?, FxHashMap::default());
+    /// Where an expression can vary, and its value elsewhere.
+    fn support_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
+        let (root, mut known) = (self.expand(root, false)?, FxHashMap::default());
         for expr in self.ir().post_order([root]) {
             let support = self.support(expr, &known);
             known.extend(support.map(|support| (expr, support)));
         }
-        let Some(&Support { formula, fill }) = known.get(&root) else { return Ok(None) };
+        Ok(known.get(&root).map(|support| (support.formula, support.fill)))
+    }
+
+    /// Likewise, if that is only at entries.
+    pub(super) fn entries_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
+        Ok(self.support_of(root)?.filter(|found| !self.ir().stored_atoms(found.0).is_empty()))
+    }
+
+    /// The support of a statement's body, unless the other points still give the result a value.
+    fn points_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
+        let Some((formula, fill)) = self.support_of(statement.body)? else { return Ok(None) };
         let program = self.edit();
         if let Some(reducer) = statement.operator() {
             let identity =

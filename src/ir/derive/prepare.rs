@@ -35,7 +35,9 @@ impl<'a> Deriver<'a> {
             order_contractions(self.edit(), &mut block, extents, freedom)?;
             region.steps = block.steps;
         }
+        self.find_patterns(region, false)?;
         self.simplify_all(region)?;
+        self.patterns = Default::default();
         if is_sparse {
             self.go_by_entries(region);
             self.simplify_all(region)?;
@@ -120,6 +122,9 @@ impl<'a> Deriver<'a> {
         match step {
             Step::Define(mut statement) => {
                 self.subtract_as_sum(&mut statement)?;
+                if self.pick_again(&statement).is_some() || self.reduce_gaps_apart(&statement)? {
+                    return Ok(());
+                }
                 return match self.serial_depth(&statement)? {
                     Some(depth) => self.serialise(statement, depth),
                     None => self.reduce_locally(statement),

@@ -64,21 +64,29 @@ impl Deriver<'_> {
         else {
             return false;
         };
-        let is_wide = |(&at, &extent): (&Expr, &Expr)| {
-            let ranges = program.graph[at].indices.iter().map(|&index| statement.range(index));
-            let spans = |range: crate::ir::Range| {
-                self.extents.covers(program, range, extent)
-                    || program.as_const(range.end).is_none()
-                        && program.tensors_in([range.start, range.end, at]).is_empty()
-            };
-            ranges.into_iter().any(spans)
-        };
         let shape = &program.tensors[tensor].shape;
         // What a pad holds is evaluated where the reverse is.
         node.args[shape.len()..].iter().all(|&pad| program.as_const(pad).is_some())
             && node.indices.len() <= shape.len()
             && (node.indices.is_empty() || !self.patterns.may_be_sparse(tensor))
-            && !node.subscripts().iter().zip(shape).all(is_wide)
+            && !self.spans_all(statement, tensor, node.subscripts())
+    }
+
+    /// Whether subscripts of a statement seem to reach about all of a tensor.
+    pub(super) fn spans_all(
+        &self,
+        statement: &Statement,
+        tensor: TensorId,
+        subscripts: &[Expr],
+    ) -> bool {
+        let program = self.ir();
+        subscripts.iter().zip(&program.tensors[tensor].shape).all(|(&at, &extent)| {
+            program.graph[at].indices.iter().map(|&index| statement.range(index)).any(|range| {
+                self.extents.covers(program, range, extent)
+                    || program.as_const(range.end).is_none()
+                        && program.tensors_in([range.start, range.end, at]).is_empty()
+            })
+        })
     }
 
     /// An expression of a statement that can be evaluated for all values of its own indices, also
@@ -91,16 +99,7 @@ impl Deriver<'_> {
         {
             return Some(expr);
         }
-        (!node.can_fail).then(|| {
-            self.edit().rewrite(expr, |program, old, args| match program.graph[old].op {
-                Op::Read(tensor) if !args.is_empty() => {
-                    let (zero, place) =
-                        (program.zero(program.dtype(old)), program.graph.place(old).clone());
-                    Some(program.add(Op::Padded(tensor), &[args, &[zero]].concat(), &place))
-                }
-                _ => None,
-            })
-        })
+        (!node.can_fail).then(|| self.edit().padded(expr))
     }
 
     /// Whether computing a statement again gives the same, and costs less than saving it would.

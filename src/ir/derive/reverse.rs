@@ -171,7 +171,7 @@ impl Deriver<'_> {
     }
 
     /// Whether no later point of a statement writes the same element.
-    fn is_last_write(
+    pub(super) fn is_last_write(
         &mut self,
         statement: &Statement,
         adapt: &mut dyn FnMut(&mut Self, Expr) -> Expr,

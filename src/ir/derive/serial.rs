@@ -101,6 +101,27 @@ impl Deriver<'_> {
         Ok(())
     }
 
+    /// Emits loops that update one element at a time, by the statement's own reducer. It must not read its base.
+    pub(super) fn point_by_point(&mut self, statement: &Statement) -> Result<()> {
+        let start = match statement.base {
+            Base::Tensor(base) => base,
+            Base::Fill(value) => self.filled(
+                self.ir().tensors[statement.tensor].name.clone(),
+                &self.shape_of(statement.tensor),
+                value,
+            ),
+        };
+        let results = self.nest(
+            statement,
+            statement.ranges.len(),
+            &[],
+            &[start],
+            &mut |this, point, current| Ok(vec![this.rest(statement, point, current[0])]),
+        )?;
+        self.rename_results(&results, &[statement.tensor]);
+        Ok(())
+    }
+
     /// Whether every element of the first result has its points.
     fn is_whole(&self, statement: &Statement) -> bool {
         self.covers(statement, &self.shape_of(statement.tensor))

@@ -13,7 +13,8 @@ use super::{Leap, Machine, Move, Next, Ports, Segment, Word};
 use crate::ir::{
     Argument, Base, Conversion, Expr, Operand, Program, Renamer, Step, TensorId, each_step,
 };
-use crate::task_frame::{EXPECTS, Expected, Layout, Operation, Part, RETURNED};
+use crate::task_frame::{EXPECTS, Expected, Form, Layout, Operation, Part, RETURNED};
+use crate::tensor::Blueprint;
 use crate::tensor::TensorType;
 
 /// Numbers from `first` on for the operands that are `chosen`, which differ within each set.
@@ -48,6 +49,7 @@ struct Places<'a> {
     words: FxHashMap<Operand, Word>,
     slots: FxHashMap<Operand, usize>,
     operations: Vec<Operation>,
+    forms: Vec<Form>,
 }
 
 pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Machine {
@@ -73,8 +75,15 @@ pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Mach
     let all =
         all.chain(stacked.into_iter().map(|placed| (placed.0, Word::Stack(placed.1)))).collect();
 
-    let mut places =
-        Places { program, graph: &graph, live, words: all, slots, operations: Vec::new() };
+    let mut places = Places {
+        program,
+        graph: &graph,
+        live,
+        words: all,
+        slots,
+        operations: Vec::new(),
+        forms: Vec::new(),
+    };
     let segments = (0..graph.pieces.len() - 1).map(|at| places.segment(at, &after[at])).collect();
     let (end, inputs) = (graph.pieces.len() - 1, &graph.pieces[0].received);
     let mut expected = vec![Default::default(); end];
@@ -95,13 +104,14 @@ pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Mach
         results: places.parts(&graph.results, None),
         expected,
         operations: places.operations,
+        forms: places.forms,
     };
     Machine { segments, frame: frame.into(), stack_words }
 }
 
 impl Places<'_> {
     /// Only those that are live in `piece`, if one is given, have their places.
-    fn parts(&self, tensors: &[TensorId], piece: Option<usize>) -> Vec<Part> {
+    fn parts(&mut self, tensors: &[TensorId], piece: Option<usize>) -> Vec<Part> {
         let part = |&tensor: &TensorId| {
             let (ty, operand) = (&self.program.tensors[tensor].ty, Operand::Value(tensor));
             let word =
@@ -109,7 +119,16 @@ impl Places<'_> {
             let place = word
                 .or(self.slots.get(&operand).copied())
                 .filter(|_| piece.is_none_or(|at| self.live[at].contains(&operand)));
-            Part { dtype: ty.dtype, rank: ty.rank(), place }
+            let fill =
+                self.program.tensors[tensor].fill.and_then(|fill| self.program.as_const(fill));
+            let form = self.program.blueprint(tensor).zip(fill).map(|(blueprint, fill)| {
+                self.forms.push(Form {
+                    blueprint: Blueprint { widens: false, ..blueprint },
+                    fill: fill.to_bits(),
+                });
+                self.forms.len() - 1
+            });
+            Part { dtype: ty.dtype, rank: ty.rank(), place, form }
         };
         tensors.iter().map(part).collect()
     }

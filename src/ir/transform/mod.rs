@@ -160,6 +160,9 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
         (prune::run, Some(Transform::Prune)),
         (pack::run, Some(Transform::Pack)),
     ];
+    if program.has_replaced_steps {
+        prune::run(program, freedom)?;
+    }
     for &(pass, optional) in PASSES {
         if optional.is_none_or(|transform| freedom.allows(transform)) {
             pass(program, freedom)?;

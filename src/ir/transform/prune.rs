@@ -10,7 +10,8 @@ use crate::ir::{Block, Callee, Expr, Operand, Program, Step, TensorId};
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
     each_body(program, |program, body| {
-        let mut graph = Needs { program, edges: FxHashMap::default(), pending: Vec::new() };
+        let mut graph =
+            Needs { program, edges: FxHashMap::default(), pending: Vec::new(), repeating: None };
         graph.block(body, None);
         graph.pending.extend(program.outputs.iter().copied().map(Node::Tensor));
         graph.pending.extend(graph.nodes(&body.results));
@@ -38,6 +39,8 @@ struct Needs<'a> {
     edges: FxHashMap<Node, Vec<Node>>,
     /// The nodes that are needed whatever else is.
     pending: Vec<Node>,
+    /// The loop around that only repeats other steps. Nothing in it is needed unless it is.
+    repeating: Option<Node>,
 }
 
 impl Needs<'_> {
@@ -78,7 +81,11 @@ impl Needs<'_> {
         match (step, parent) {
             (Step::Require(_), Some(parent)) => self.edges.entry(parent).or_default().push(node),
             (Step::Require(_), None) => self.pending.push(node),
-            _ => self.pending.extend(stays.then_some(node)),
+            _ => match self.repeating {
+                Some(outer) => self.edges.entry(outer).or_default(),
+                None => &mut self.pending,
+            }
+            .extend(stays.then_some(node)),
         }
         for (at, tensor) in step.defined().into_iter().enumerate() {
             let mut roots = program.tensors[tensor].shape.to_vec();
@@ -89,7 +96,13 @@ impl Needs<'_> {
             let needs = self.nodes(&roots).into_iter().chain([node]).collect();
             self.edges.insert(Node::Tensor(tensor), needs);
         }
+        let (outer, repeats) = (
+            self.repeating,
+            matches!(step, Step::Loop(each) if program.tensors[each.counter].repeats_others),
+        );
+        self.repeating = outer.or(repeats.then_some(node));
         step.blocks().iter().for_each(|block| self.block(block, Some(node)));
+        self.repeating = outer;
     }
 }
 

@@ -86,7 +86,7 @@ impl Builder {
         words: &[Value],
         place: &Place,
     ) -> Value {
-        let call = HostCall { service, description, place: Some(place.clone()) };
+        let call = HostCall { service, description, place: Some(place.clone()), note: None };
         self.step(Kind::Host(call), words, Vec::new(), &[Type::WORD])[0]
     }
 

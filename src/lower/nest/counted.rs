@@ -15,6 +15,15 @@ impl NestLowering<'_> {
         match each.kind {
             LoopKind::Merge(_) => self.merge(front, totals),
             LoopKind::Block(size) => self.blocks(front, range, size),
+            LoopKind::Serial
+                if self.inserts_few(front)
+                    && let Some(length) = self.known_length(each.index) =>
+            {
+                (0..length as i64).fold(totals.to_vec(), |totals, step| {
+                    let at = self.b.offset(range[0], step);
+                    self.inside(&self.enter(front, at), &totals)
+                })
+            }
             LoopKind::Serial if self.is_light_scatter(front) => {
                 self.counted(front, Mark::Unrolled(SCATTER_STEPS), range, totals)
             }
@@ -66,7 +75,7 @@ impl NestLowering<'_> {
     }
 
     /// The block that combines two sets of totals.
-    pub(super) fn combining_block(&mut self, totals: &[Value]) -> Block {
+    pub fn combining_block(&mut self, totals: &[Value]) -> Block {
         let types = self.b.types(totals).repeat(2);
         self.block(&types, |this, params| {
             this.combine(&params[..totals.len()], &params[totals.len()..])

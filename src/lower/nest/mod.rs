@@ -12,9 +12,9 @@ mod poll;
 mod scan;
 
 use super::expr::{Evaluator, Point};
-use super::sparse::{Scattered, SparseState};
+use super::sparse::{Scattered, Slot, SparseState};
 use super::{Context, Ranges, Site, Tensors};
-use crate::loops::{Address, Build, Builder, Kind, Likelihood, Stability, Value};
+use crate::loops::{Build, Builder, Kind, Likelihood, Stability, Value};
 use crate::schedule::{Buffer, Loop, LoopKind, Nest, Reduction};
 
 /// What the totals of a nest start from.
@@ -256,7 +256,7 @@ impl<'a> NestLowering<'a> {
         };
         match (nest.sparse_writes(), slot) {
             _ if nest.target().is_empty() => return values,
-            (_, Some(slot)) => self.b.store(values[0], slot),
+            (_, Some(slot)) => self.b.store(values[0], slot.address),
             (Some(_), None) => self.append(front, values[0]),
             (None, None) => self.store(front, &values),
         }
@@ -275,11 +275,16 @@ impl<'a> NestLowering<'a> {
     }
 
     /// The elements of the results, as they are in memory or in a workspace's `slot`.
-    fn load(&mut self, front: &Front, slot: Option<&Address>) -> Vec<Value> {
+    fn load(&mut self, front: &Front, slot: Option<&Slot>) -> Vec<Value> {
         let (nest, mut evaluator) = (self.nest, self.at(front));
         let load = |write: &crate::schedule::Write| {
-            let address =
-                slot.cloned().unwrap_or_else(|| evaluator.target_address(write, &nest.place));
+            if let Some(value) = slot.and_then(|slot| slot.value) {
+                return value;
+            }
+            let address = slot.map_or_else(
+                || evaluator.target_address(write, &nest.place),
+                |slot| slot.address.clone(),
+            );
             evaluator.b.load(
                 evaluator.cx.program.tensors[write.tensor].ty.dtype,
                 address,
@@ -293,7 +298,7 @@ impl<'a> NestLowering<'a> {
         &mut self,
         reduction: &'a Reduction,
         front: &Front,
-        slot: Option<&Address>,
+        slot: Option<&Slot>,
     ) -> Vec<Value> {
         let starts = |this: &mut Self| {
             let is_fresh = match (&reduction.start, front.is_first_block) {

@@ -4,6 +4,7 @@
 mod ahead;
 mod bounds;
 mod gaps;
+mod lists;
 mod merge;
 mod need;
 mod scattered;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 pub(super) use scattered::Scattered;
+pub(super) use write::Slot;
 
 use self::ahead::Prefetch;
 use self::write::Writer;
@@ -220,6 +222,7 @@ impl<'a> NestLowering<'a> {
     fn visit(&mut self, front: &Front, totals: &[Value]) -> Vec<Value> {
         let totals = self.pass_gaps(front, totals);
         let inner = |this: &mut Self, totals: &[Value]| {
+            let front = &this.begin_fibre(front);
             let results = this.with_scattered(front, |this, front| this.proceed(front, totals));
             this.end_fibre(front);
             results

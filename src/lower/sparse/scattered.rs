@@ -13,7 +13,7 @@ use crate::tensor::DenseWorkspace;
 
 /// Which of a thread's two dense workspaces.
 #[derive(Clone, Copy)]
-pub(super) enum Slot {
+pub(super) enum Purpose {
     Operand,
     Result,
 }
@@ -35,6 +35,10 @@ pub(super) enum LookUp {
 }
 
 impl Front {
+    pub(super) fn is_looking_up(&self) -> bool {
+        self.scattered.is_some_and(|scattered| scattered.look_up.is_some())
+    }
+
     pub(super) fn looking_up(&self, how: LookUp) -> Front {
         Front {
             scattered: self
@@ -47,10 +51,10 @@ impl Front {
 
 impl NestLowering<'_> {
     /// A workspace that holds a tensor's fill all along one of its axes.
-    pub(super) fn workspace(&mut self, slot: Slot, tensor: TensorId, axis: usize) -> Value {
+    pub(super) fn workspace(&mut self, purpose: Purpose, tensor: TensorId, axis: usize) -> Value {
         let (words, dtype) = (&self.tensors[&tensor], self.cx.program.tensors[tensor].ty.dtype);
         let words = [
-            self.b.word(slot as i64),
+            self.b.word(purpose as i64),
             self.b.word(dtype as i64),
             words.fill.expect("the tensor is sparse"),
             words.shape[axis],
@@ -62,7 +66,7 @@ impl NestLowering<'_> {
     pub(super) fn operand_workspace(&mut self) -> Option<Value> {
         let id = self.nest.traversal.as_ref()?.scattered?;
         let workspace = self.workspace(
-            Slot::Operand,
+            Purpose::Operand,
             self.traversal().iterators[id].tensor,
             self.level_of(id).axis,
         );

@@ -6,7 +6,7 @@ use super::scattered::LookUp;
 use crate::loops::{Build, Builder, Likelihood, Sum, Value};
 use crate::lower::level::Position;
 use crate::lower::nest::{Front, NestLowering};
-use crate::target::tuning::{GALLOP_RATIO, LIST_COPIES};
+use crate::target::tuning::GALLOP_RATIO;
 use crate::tensor::Scalar;
 
 /// Whether the first range is long enough beside the second to gallop through.
@@ -33,7 +33,12 @@ impl NestLowering<'_> {
     }
 
     /// The iteration `at`, in which each cursor is at the entry given, or has nothing.
-    fn step_into(&mut self, front: &Front, at: Value, entries: &[(&Cursor, Option<Sum>)]) -> Front {
+    pub(super) fn step_into(
+        &mut self,
+        front: &Front,
+        at: Value,
+        entries: &[(&Cursor, Option<Sum>)],
+    ) -> Front {
         let mut inner = self.enter(front, at);
         for (cursor, entry) in entries {
             let position = match entry {
@@ -69,54 +74,12 @@ impl NestLowering<'_> {
         {
             return self.entries_of(front, cursor, None, entries, totals);
         }
-        // A fibre that starts afresh need not wait for the one before it.
-        let identities = self.identities();
-        let (rest, partial) = self.unrolled_list(front, cursor, entries, identities[0]);
-        let partials = self.entries_of(front, cursor, None, [rest, entries[1]], &[partial]);
-        if totals == identities { partials } else { self.combine(totals, &partials) }
-    }
-
-    /// Covers as many entries as whole groups do. Returns where it stopped, and their result.
-    fn unrolled_list(
-        &mut self,
-        front: &Front,
-        cursor: &Cursor,
-        [first, end]: [Value; 2],
-        identity: Value,
-    ) -> (Value, Value) {
-        let [step, mut margin, endless] =
-            [LIST_COPIES as i64, 1 - LIST_COPIES as i64, i64::MIN / 2]
-                .map(|word| self.b.word(word));
-        // While the loads wait for memory, a second loop only adds a branch that is hard to predict.
-        if let Some(is_far) = self.is_far(cursor.id) {
-            margin = self.b.select(is_far, endless, margin);
-        }
-        let limit = self.b.add(end, margin);
-        let [last, mut partials] = self.sweep(
-            front,
-            &[first],
-            &[(0, limit)],
-            &[identity; LIST_COPIES],
-            |this, entry, partials| {
-                let take = |(copy, &partial): (i64, &Value)| {
-                    let entry = Sum::from(entry[0]).shifted(copy);
-                    let at = cursor.index_of(this.b, entry.clone());
-                    let inner = this.step_into(front, at, &[(cursor, Some(entry))]);
-                    this.inside(&inner, &[partial])[0]
-                };
-                let partials = (0..).zip(partials).map(take).collect();
-                [vec![this.b.advance(entry[0], step)], partials]
-            },
-        );
-        while partials.len() > 1 {
-            partials =
-                partials.chunks(2).flat_map(|pair| self.combine(&pair[..1], &pair[1..])).collect();
-        }
-        (last[0], partials[0])
+        let partial = [self.reduce_list(front, cursor, entries)];
+        if totals == self.identities() { partial.into() } else { self.combine(totals, &partial) }
     }
 
     /// A loop over some entries of one cursor, in which `other` has nothing.
-    fn entries_of(
+    pub(super) fn entries_of(
         &mut self,
         front: &Front,
         cursor: &Cursor,

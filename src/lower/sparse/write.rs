@@ -1,23 +1,32 @@
 //! Writes a sparse result: straight into its arrays when the entries come in order, and otherwise
 //! through a workspace.
 //!
-//! The builder's first variable is the number of entries written, or of those listed in a dense workspace.
+//! The builder's first variable is the number of entries written, or of those listed in a dense workspace. Where
+//! entries are inserted, its second is the greatest coordinate in the open fibre.
 
 use std::mem::offset_of;
 
-use super::scattered::Slot;
+use super::scattered::Purpose;
 use crate::loops::host::Service;
 use crate::loops::{Address, Build, Likelihood, Op, Stability, Sum, Type, Value};
 use crate::lower::level::index_type;
 use crate::lower::nest::{Front, NestLowering};
 use crate::schedule::{Collection, Writes};
+use crate::target::tuning::MAX_LINKS;
 use crate::tensor::{Cursor, DType, DenseWorkspace, Part, Scalar};
+use crate::world::Prim;
 
 /// The addresses through which one chunk writes.
 #[derive(Clone, Copy)]
 pub(super) struct Writer {
     part: Value,
     dense: Option<DenseArrays>,
+}
+
+/// Where an element of the result is collected, and what is there if that is known.
+pub(in crate::lower) struct Slot {
+    pub address: Address,
+    pub value: Option<Value>,
 }
 
 /// The addresses of a [`DenseWorkspace`] and of its arrays.
@@ -36,7 +45,7 @@ impl<'a> NestLowering<'a> {
         let offset = self.b.scale(chunk, size_of::<Part>() as i64);
         let dense = (writes.collection == Collection::Dense).then(|| {
             let workspace =
-                self.workspace(Slot::Result, tensor, writes.delivery.order[writes.ordered]);
+                self.workspace(Purpose::Result, tensor, writes.delivery.order[writes.ordered]);
             let [values, marks, list] = [
                 offset_of!(DenseWorkspace, values),
                 offset_of!(DenseWorkspace, marks),
@@ -48,6 +57,10 @@ impl<'a> NestLowering<'a> {
         if writes.collection != Collection::Hashed {
             let zero = self.b.word(0);
             self.b.variables.push(zero);
+        }
+        if writes.collection == Collection::Inserted {
+            let none = self.b.word(-1);
+            self.b.variables.push(none);
         }
         Some(Writer { part: self.b.add(self.tensors[&tensor].data, offset), dense })
     }
@@ -65,15 +78,64 @@ impl<'a> NestLowering<'a> {
         axes.iter().map(coordinate).collect()
     }
 
-    /// The place of the result's element, if that is in a workspace.
-    pub fn workspace_slot(&mut self, front: &Front) -> Option<Address> {
+    /// Where entries are inserted, makes room for all that a fibre may have, if `front` is at its start.
+    pub(super) fn begin_fibre(&mut self, front: &Front) -> Front {
+        let begins = |(writes, _): &(&Writes, _)| {
+            writes.collection == Collection::Inserted && writes.ordered == front.depth
+        };
+        let Some((_, writer)) = self.writing().filter(begins) else { return front.clone() };
+        let most = self.b.word(MAX_LINKS as i64);
+        self.b.variables[1] = self.b.word(-1);
+        Front { room: Some(self.arrays(writer.part, most)), ..front.clone() }
+    }
+
+    /// Whether the loop at `front` has so few steps, each of which inserts an entry, that it is written out.
+    pub fn inserts_few(&self, front: &Front) -> bool {
+        self.writing().is_some_and(|(writes, _)| {
+            writes.collection == Collection::Inserted && writes.ordered <= front.depth
+        })
+    }
+
+    /// The place of the element at a coordinate of the open fibre, and its value so far.
+    fn inserted(&mut self, front: &Front, writes: &Writes, part: Value, coordinate: Value) -> Slot {
+        let ([coordinates, values], tensor) =
+            (front.room.expect("the fibre has room"), self.nest.tensor());
+        let (fill, place) =
+            (self.tensors[&tensor].fill.expect("the result is sparse"), &self.nest.place);
+        let (count, is_next) = (self.b.variables[0], self.b.lt(self.b.variables[1], coordinate));
+        let is_early = self.b.not(is_next);
+        let found = self.b.branch(is_early, Likelihood::Rare, |b, is_early| {
+            if !is_early {
+                let narrow = b.cast(coordinate, index_type(writes.delivery.width));
+                b.store(narrow, Address::of(coordinates, count));
+                (b.variables[0], b.variables[1]) = (b.offset(count, 1), coordinate);
+                return vec![count, fill];
+            }
+            let (found, one) =
+                (b.host(Service::Insert, &[part, count, coordinate], place), b.word(1));
+            let (position, is_new) = (b.floor_div(found, 2), b.prim(Prim::And, &[found, one]));
+            b.variables[0] = b.add(count, is_new);
+            vec![
+                position,
+                b.load(b.ty(fill).dtype, Address::of(values, position), Stability::Changing),
+            ]
+        });
+        Slot { address: Address::of(values, found[0]), value: Some(found[1]) }
+    }
+
+    /// The place of the result's element, unless that is written in order.
+    pub fn workspace_slot(&mut self, front: &Front) -> Option<Slot> {
         let (writes, writer) =
             self.writing().filter(|(writes, _)| writes.collection != Collection::InOrder)?;
         let at = self.target_coordinates(front, &writes.delivery.order[writes.ordered..]);
+        if writes.collection == Collection::Inserted {
+            return Some(self.inserted(front, writes, writer.part, at[0]));
+        }
         let b = &mut *self.b;
         let Some(DenseArrays { values, marks, list, .. }) = writer.dense else {
             let words = [&[writer.part, b.word(at.len() as i64)], &at[..]].concat();
-            return Some(Address::field(b.host(Service::Accumulator, &words, &self.nest.place), 0));
+            let address = Address::field(b.host(Service::Accumulator, &words, &self.nest.place), 0);
+            return Some(Slot { address, value: None });
         };
         let (count, one) = (b.variables[0], b.constant(Scalar::U8(1)));
         let (mark, narrow) = (
@@ -85,7 +147,7 @@ impl<'a> NestLowering<'a> {
         let is_new = b.xor(mark, one);
         let added = b.cast(is_new, DType::I64);
         b.variables[0] = b.advance(count, added);
-        Some(Address::of(values, at[0]))
+        Some(Slot { address: Address::of(values, at[0]), value: None })
     }
 
     /// Has the host make room for `entries` entries, unless `needed` is within the cursor's field `room`.
@@ -174,7 +236,7 @@ impl<'a> NestLowering<'a> {
             return;
         }
         let prefix = self.target_coordinates(front, &order[..front.depth]);
-        if writes.collection == Collection::InOrder {
+        if matches!(writes.collection, Collection::InOrder | Collection::Inserted) {
             self.list_fibre(writer.part, &prefix)
         } else {
             self.drain(writer, &prefix)

@@ -16,9 +16,9 @@ pub(crate) use self::resume::{Halt, Resumable, Room};
 pub(super) use self::running::opened;
 use super::Executable;
 use super::context::Entry;
-use crate::error::{Result, error};
-use crate::task_frame::{EXPECTS, FAILED, Layout, Part, RETURNED};
-use crate::tensor::{Key, Scalar, Source, Tensor};
+use crate::error::{Error, Result, error};
+use crate::task_frame::{EXPECTS, FAILED, Form, Layout, Part, RETURNED};
+use crate::tensor::{Assembly, Format, Key, Scalar, Source, Tensor};
 
 /// The key that an input has in a frame. A [`Tensor`] is shared, and any other dense one is copied by rows.
 #[inline]
@@ -32,22 +32,50 @@ pub(crate) fn kept_key(source: &dyn Source) -> Key {
     }
 }
 
-/// The key that a task-local value has, or one that a yield is handed.
+/// The key of a dense copy.
 #[inline]
-pub(crate) fn plain(key: Key) -> Key {
+fn plain(key: Key) -> Key {
     if key == Key::FUNCTION { key } else { Key::row_major(key.dtype(), key.rank()) }
 }
 
 #[inline(never)]
 fn copied(source: &dyn Source, key: Key) -> Result<Tensor> {
     let view = source.as_view();
-    let tensor = if key == plain(key) { view.to_dense()? } else { view.to_tensor()? };
-    if tensor.descriptor().key != key
-        || key.is_sparse() && tensor.sparse_type() != source.sparse_type()
-    {
+    let explain = |error: Error| match view.is_sparse() {
+        true => error
+            .context("a sparse value is made dense for the task")
+            .help("give the variable that takes it a sparse format, with `Options::format`"),
+        false => error,
+    };
+    let tensor =
+        if key == plain(key) { view.to_dense().map_err(explain)? } else { view.to_tensor()? };
+    if tensor.descriptor().key != key {
         return Err(error!(Internal, "a copy has another type than its original"));
     }
     Ok(tensor)
+}
+
+/// The key that a task-local value has.
+#[inline]
+pub(crate) fn local_key(source: &dyn Source) -> Key {
+    let key = source.describe().key;
+    if key.is_sparse() { kept_key(source) } else { plain(key) }
+}
+
+/// A tensor in a sparse form. One that has it already is shared.
+#[inline(never)]
+fn in_form(source: &dyn Source, Form { blueprint, fill }: &Form) -> Result<Tensor> {
+    let (fill, view) = (Scalar::from_bits(blueprint.dtype, *fill), source.as_view());
+    if source.sparse_type().is_some_and(|ty| (&ty.storage, ty.fill) == (&blueprint.storage, fill)) {
+        return source.as_owned().map_or_else(|| view.to_tensor(), |tensor| Ok(tensor.clone()));
+    }
+    let refilled = (view.fill() != Some(fill))
+        .then(|| view.to_format(&Format::csf().fill(fill)))
+        .transpose()?;
+    let mut tensor = Tensor::default();
+    Assembly::default()
+        .convert(&refilled.as_ref().map_or(view, Tensor::view), blueprint, &mut tensor)
+        .map(|()| tensor)
 }
 
 /// What the caller of a routine needs when that returns. Copies of a task share these.
@@ -162,6 +190,10 @@ impl Frame {
     #[inline]
     fn put(&mut self, part: Part, source: &dyn Source, key: Key) -> Result<()> {
         let Some(at) = part.place else { return Ok(()) };
+        if let Some(form) = part.form {
+            self.slots[at] = Some(in_form(source, &self.layout().forms[form])?);
+            return Ok(());
+        }
         if part.rank > 0 {
             match source.as_owned().filter(|tensor| tensor.descriptor().key == key) {
                 Some(tensor) => self.slots[at] = Some(tensor.clone()),

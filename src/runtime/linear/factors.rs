@@ -113,8 +113,11 @@ impl<T: Real> Cholesky<T> {
 /// The lower factor, with an entry wherever it may fill in.
 pub(super) fn cholesky<T: Real>(matrix: &Columns<T>) -> Result<Columns<T>> {
     let failure = |pivot| Factorisation::Cholesky.failure(pivot);
-    let factor =
-        Cholesky::of(matrix, SymmetricOrdering::Identity, false)?.map_err(failure)?.factor()?;
+    // Given no permutation at all, the library's two phases disagree on which triangle they read.
+    let mut order = try_filled(matrix.order())?;
+    order.iter_mut().enumerate().for_each(|(at, place)| *place = at);
+    let ordering = SymmetricOrdering::Custom(PermRef::new_checked(&order, &order, order.len()));
+    let factor = Cholesky::of(matrix, ordering, false)?.map_err(failure)?.factor()?;
     let is_broken = |&column: &usize| !is_finite(factor.values[factor.starts[column]]);
     (0..factor.order()).find(is_broken).map_or(Ok(factor), |pivot| Err(failure(pivot)))
 }

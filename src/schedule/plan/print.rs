@@ -84,11 +84,12 @@ impl Schedule {
             if let Some(writes) = nest.sparse_writes().filter(|writes| {
                 writes.collection != Collection::InOrder && writes.ordered == depth
             }) {
-                writeln!(
-                    f,
-                    "{indent}in a {} workspace",
-                    if writes.collection == Collection::Dense { "dense" } else { "hashed" }
-                )?;
+                let how = match writes.collection {
+                    Collection::Dense => "in a dense workspace",
+                    Collection::Hashed => "in a hashed workspace",
+                    _ => "by insertion",
+                };
+                writeln!(f, "{indent}{how}")?;
             }
             if let Some(reduction) = nest.reduction.as_ref().filter(|_| depth == nest.fold_depth) {
                 let (verb, stored) =

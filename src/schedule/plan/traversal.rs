@@ -68,6 +68,8 @@ pub(crate) struct Writes {
 pub(crate) enum Collection {
     /// They come so.
     InOrder,
+    /// A fibre has few, which mostly come in order. Each is appended, or else inserted.
+    Inserted,
     /// In a workspace that is a dense vector.
     Dense,
     /// In a workspace that is a hash table.

@@ -1,10 +1,13 @@
 //! Sparse tensors: their storage, their meaning in kernels, and what those cost.
 
+mod algorithms;
 mod contractions;
 mod cost;
 pub mod generated;
+mod jacobians;
 mod loops;
 mod meaning;
+mod solvers;
 mod storage;
 
 use fastrand::Rng;

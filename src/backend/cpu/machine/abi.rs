@@ -65,7 +65,8 @@ pub(crate) enum Host {
     Nested,
     /// Function, environment, start, end, a divisor of the chunks' length, 1 if the chunks must be
     /// kept apart even on one thread, 0 or the holder of a tensor whose entries they divide
-    /// evenly, and [`Import::FrameBytes`]. Gives the number of chunks.
+    /// evenly, 1 if a chunk shares out its very long fibres, and [`Import::FrameBytes`].
+    /// Gives the number of chunks.
     Parallel,
     Service(Service),
 }
@@ -103,6 +104,8 @@ impl<N> Import<N> {
 pub(crate) struct Site {
     /// `None` if a host function fails there, and leaves its own error in the context.
     pub fault: Option<Fault>,
+    /// What to add to the host's error, if that is a lack of memory.
+    pub note: Option<std::sync::Arc<str>>,
     #[serde(skip)]
     pub place: Place,
 }

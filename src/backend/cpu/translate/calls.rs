@@ -99,7 +99,11 @@ impl Translator<'_> {
             Description::Delivery(delivery) => self.import(Import::Delivery(delivery)),
         });
         let words = [description.as_slice(), args].concat();
-        self.ask_host(Host::Service(call.service), &words, DType::I64, call.place.as_ref())
+        let known = self.module.sites.len();
+        let result =
+            self.ask_host(Host::Service(call.service), &words, DType::I64, call.place.as_ref());
+        self.module.sites[known..].iter_mut().for_each(|site| site.note.clone_from(&call.note));
+        result
     }
 
     pub(super) fn native(&mut self, native: &Arc<Native>, args: &[Value], place: &Place) -> Value {

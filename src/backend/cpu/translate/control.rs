@@ -113,7 +113,11 @@ impl Translator<'_> {
                 for (at, &value) in values.iter().enumerate() {
                     this.b.store_at(value, this.context(), offset_of!(Header, fault) + 8 * at);
                 }
-                this.module.sites.push(Site { fault: fault.clone(), place: place.clone() });
+                this.module.sites.push(Site {
+                    fault: fault.clone(),
+                    note: None,
+                    place: place.clone(),
+                });
                 this.leave(this.module.sites.len() as u32);
             }
             Vec::new()

@@ -173,7 +173,9 @@ impl Translator<'_> {
                         if !is_shared {
                             return call(this);
                         }
-                        let apart = this.b.word((launch.sharing == Sharing::Apart).into());
+                        let [apart, shares_fibres] =
+                            [launch.sharing == Sharing::Apart, launch.shares_fibres]
+                                .map(|flag| this.b.word(flag.into()));
                         let words = [
                             function,
                             environment,
@@ -182,6 +184,7 @@ impl Translator<'_> {
                             grain,
                             apart,
                             lead,
+                            shares_fibres,
                             this.import(Import::FrameBytes),
                         ];
                         <[_; 2]>::from(this.call_host(Host::Parallel, &words, DType::I64)).into()

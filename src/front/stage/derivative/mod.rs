@@ -5,12 +5,14 @@
 
 mod kernel;
 mod rules;
+mod sparse;
 mod values;
 
 use std::convert::Infallible;
 
 pub(crate) use kernel::Derivation;
 pub(super) use rules::Registry;
+pub(super) use sparse::JacobianBlock;
 pub(super) use values::Derived;
 
 use super::resolve::{Masked, masking};
@@ -263,7 +265,9 @@ impl<'w> Stager<'w> {
             originals: point.originals.clone(),
             outputs,
         };
-        if matches!(kind, Jacobian | ForwardJacobian | ReverseJacobian) {
+        let jacobian =
+            matches!(kind, Jacobian | ForwardJacobian | ReverseJacobian).then(|| region.clone());
+        if jacobian.is_some() {
             check_blocks(region.inputs.len(), region.outputs.len())?;
         }
         let (freedom, extents) = (self.freedom, self.extents.clone());
@@ -277,6 +281,7 @@ impl<'w> Stager<'w> {
         }?;
         derived.steps.into_iter().for_each(|step| self.emit(step));
         let (value, results) = (arm.value, derived.results);
+        jacobian.into_iter().for_each(|region| self.note_jacobian(region, &results, place));
         Ok(match kind {
             Grad => self.arranged(&point.item, &results),
             ValueAndGrad | Vjp => Item::Tuple([value, self.arranged(&point.item, &results)].into()),

@@ -26,6 +26,8 @@ pub(crate) struct Names {
     pub places: FxHashMap<Name, Place>,
     /// Those that can be outputs, in order of first assignment.
     pub assigned: Vec<Name>,
+    /// Those that can be given a format, which also takes in those of inner blocks.
+    pub variables: Vec<Name>,
     /// The outputs, unless the caller picks others.
     pub last: Vec<Name>,
     /// Whether those are a final expression, and not just what is assigned last.

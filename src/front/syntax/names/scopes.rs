@@ -366,6 +366,15 @@ impl Scopes {
             .filter(is_result)
             .map(|(_, variable)| variable.name.clone())
             .collect();
+        let mut seen = rustc_hash::FxHashSet::default();
+        let variables = kernel
+            .variables
+            .iter()
+            .filter(|variable| variable.is_assigned || matches!(variable.role, Role::Declared(_)));
+        names.variables = variables
+            .map(|variable| variable.name.clone())
+            .filter(|name| seen.insert(name.clone()))
+            .collect();
         (names.inputs, names.arguments, names.slots) =
             (self.inputs, kernel.implicit, kernel.variables.len());
     }

@@ -342,6 +342,7 @@ impl Graph {
         (body, names.slots) = tape.finish()?;
         names.last = names.assigned.clone();
         names.assigned.extend(lowering.names);
+        names.variables = names.assigned.clone();
         Ok(Graph {
             script: Script { body, ..Script::default() },
             names,

@@ -30,11 +30,21 @@ impl<T: Kind> Array<T> {
         if self.0.check().is_err() {
             return self.clone();
         }
+        let is_jacobian = matches!(&self.0.origin, Origin::Derived(name, ..) if ["jacobian", "hessian"].contains(&&**name));
+        let shape = match (&mark, &self.0.shape) {
+            // A format of two levels makes it a matrix.
+            (Mark::Format(format), Some(shape))
+                if is_jacobian && format.storage(shape.len()).is_err() =>
+            {
+                Some(vec![super::Extent::Unknown; 2])
+            }
+            _ => self.0.shape.clone(),
+        };
         Array::of(
             Node {
                 origin: Origin::Marked(mark),
                 operands: vec![self.0.clone()],
-                shape: self.0.shape.clone(),
+                shape,
                 place: Place::caller(),
             }
             .made(),

@@ -3,6 +3,8 @@
 //! It serves before calls are inlined and after. As in the interpreter, only an annihilator that stems from
 //! an unstored element wins over the other operand.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -56,6 +58,9 @@ pub(super) struct Assumption<'a> {
     unstored: Unstored<'a>,
     /// Whether only the runs that raise no error count.
     pub succeeds: bool,
+    /// If it is given, 0 divided by what this accepts is taken to be 0. Those `divisors` are noted.
+    pub is_steady: Option<&'a dyn Fn(Known) -> bool>,
+    pub divisors: RefCell<Vec<Known>>,
     /// The scalars and tensors that are known. A constant stands for all elements.
     tensors: FxHashMap<TensorId, Known>,
     nodes: FxHashMap<Expr, Known>,
@@ -64,7 +69,15 @@ pub(super) struct Assumption<'a> {
 impl<'a> Assumption<'a> {
     pub fn new(program: &'a Program, unstored: Unstored<'a>) -> Self {
         let (tensors, nodes) = Default::default();
-        Assumption { program, unstored, succeeds: false, tensors, nodes }
+        Assumption {
+            program,
+            unstored,
+            succeeds: false,
+            is_steady: None,
+            divisors: RefCell::default(),
+            tensors,
+            nodes,
+        }
     }
 
     pub fn bind(&mut self, tensor: TensorId, known: Known) {
@@ -134,6 +147,14 @@ impl<'a> Assumption<'a> {
             }
             Op::Call(function) => self.call(function, args),
             Op::Absorbing(function) => self.absorbed(function, &args[1..]).unwrap_or(args[0]),
+            Op::Prim(Prim::Div)
+                if node.dtype.is_float()
+                    && matches!(args[0], Known::Gap(gap) if gap.is_zero())
+                    && self.is_steady.is_some_and(|is_steady| is_steady(args[1])) =>
+            {
+                self.divisors.borrow_mut().push(args[1]);
+                args[0]
+            }
             Op::Prim(prim) => primitive(prim, args),
             Op::Cast(dtype) => made(values.map(|values| values[0].cast(dtype))),
             Op::Narrow(dtype) => {
@@ -256,8 +277,10 @@ impl<'a> Assumption<'a> {
                 && (body.value().is_some()
                     || !program.post_order([statement.body]).iter().any(fails))
         };
+        let is_there = matches!(start, Known::Held(base) if statement.reducer.is_none() && (self.unstored)(Op::Read(base), &statement.target).is_some_and(|fill| next.is(Known::Gap(fill))));
         match next {
             _ if statement.ranges.is_empty() && statement.target.is_empty() => next,
+            _ if is_there => start,
             _ if next.is(start) || statement.target.iter().any(is_spare) => start,
             Known::Like(read) if statement.reducer.is_none() && is_own_element(read) => start,
             _ => Known::Unknown,

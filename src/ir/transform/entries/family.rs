@@ -8,6 +8,7 @@ use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{Base, Block, Expr, Extents, Op, Program, Statement, Step, TensorId};
 use crate::target::tuning::TRIED_PATTERNS;
 use crate::tensor::Scalar;
+use crate::world::Prim;
 
 /// Tensors that flow into each other through updates, loops and branches.
 #[derive(Default)]
@@ -41,9 +42,15 @@ pub(super) struct Survey<'a> {
 pub(super) fn is_local_update(program: &Program, statement: &Statement, extents: &Extents) -> bool {
     let is_local = |(access, tensor): (Expr, TensorId)| {
         let node = &program.graph[access];
+        // Only a planned statement goes by the entries through a reshape.
+        let is_quotient = |&at: &Expr| {
+            program.as_prim(at) == Some(Prim::Div)
+                && !program.graph[at].indices.is_empty()
+                && !program.graph[at].reads
+        };
         !program.tensors[tensor].ty.is_sparse()
-            || node.indices.len() < 2
-            || node.subscripts() == &statement.target[..]
+            || (node.indices.len() < 2 || node.subscripts() == &statement.target[..])
+                && !node.subscripts().iter().any(is_quotient)
     };
     let is_scatter = || program.output_indices(statement).is_none();
     statement.fold().is_none()

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::assume::Assumption;
+use super::assume::{Assumption, Known};
 use crate::ir::{Expr, Extents, Linear, Loop, Op, Program, Step, TensorId, each_step};
 use crate::target::tuning::TRIED_FIBRES;
 use crate::tensor::{EntryKind, Scalar};
+use crate::world::Prim;
 
 /// The elements of a sparse tensor that a loop's counter goes along.
 #[derive(Clone, PartialEq)]
@@ -64,6 +65,13 @@ pub(super) struct Found {
     pub fibre: Fibre,
     /// An access that every iteration makes, and that fails out of range.
     pub certain: Option<Expr>,
+}
+
+/// Fibres such that an iteration does nothing where none of them has an entry.
+pub(super) struct Needed {
+    pub found: Vec<Found>,
+    /// What that depends on: no divisor is 0 or NaN. It can be evaluated ahead of the loop.
+    pub condition: Expr,
 }
 
 /// Every expression that a block evaluates, in nested blocks too.
@@ -142,15 +150,38 @@ fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) 
     all
 }
 
-/// Fibres such that an iteration does nothing where none of them has an entry. `is_usable` says which may serve.
+/// `is_usable` says which fibres may serve.
 pub(super) fn needed(
     program: &mut Program,
     each: &Loop,
     extents: &Extents,
     is_usable: impl Fn(&Program, &Fibre) -> bool,
-) -> Option<Vec<Found>> {
+) -> Option<Needed> {
     let counter = program.value_of(each.counter);
-    let (program, mut all) = (&*program, candidates(program, each, counter, extents));
+    let (found, divisors) =
+        sufficient(program, each, candidates(program, each, counter, extents), counter, is_usable)?;
+    let condition = divisors.into_iter().fold(program.truth(true), |all, divisor| {
+        let divisor = match divisor {
+            Known::Held(scalar) => program.value_of(scalar),
+            Known::Like(value) => program.padded(value),
+            _ => unreachable!("it is steady"),
+        };
+        let (zero, size) =
+            (program.zero(program.dtype(divisor)), program.prim(Prim::Abs, &[divisor]));
+        let is_ordinary = program.prim(Prim::Lt, &[zero, size]);
+        program.both(all, is_ordinary)
+    });
+    Some(Needed { found, condition })
+}
+
+/// The fewest of some fibres that suffice, and the divisors that this takes to be ordinary.
+fn sufficient(
+    program: &Program,
+    each: &Loop,
+    mut all: Vec<Found>,
+    counter: Expr,
+    is_usable: impl Fn(&Program, &Fibre) -> bool,
+) -> Option<(Vec<Found>, Vec<Known>)> {
     all.retain(|found| is_usable(program, &found.fibre));
     all.truncate(TRIED_FIBRES);
     // The fibre that an outer loop picks last is usually the shortest, and the others are looked up again and again.
@@ -158,7 +189,27 @@ pub(super) fn needed(
         let newest = program.tensors_in(fibre.fixed.iter().flatten().copied()).into_iter().max();
         (fibre.level(program).is_none(), std::cmp::Reverse(newest))
     });
-    let suffice = |fibres: &[Found]| {
+    (!all.is_empty()).then_some(())?;
+    let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
+    each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
+    let is_steady = |known: Known| match known {
+        Known::Held(scalar) => !inner.contains(&scalar),
+        Known::Like(value) => {
+            let node = &program.graph[value];
+            node.indices.is_empty()
+                && !node.can_fail
+                && program
+                    .operands([value])
+                    .iter()
+                    .all(|operand| !inner.contains(&operand.tensor()))
+                && program
+                    .accesses([value])
+                    .iter()
+                    .all(|access| matches!(program.graph[access.0].op, Op::Read(_) | Op::Padded(_)))
+        }
+        _ => false,
+    };
+    let suffice = |fibres: &[Found], divides: bool| {
         let unstored = |op: Op, at: &[Expr]| {
             let tensor = op.accessed()?;
             fibres
@@ -170,14 +221,18 @@ pub(super) fn needed(
                 _ => Some(Scalar::Bool(false)),
             }
         };
-        !fibres.is_empty() && Assumption::new(program, &unstored).is_idle(each)
+        let mut assumption = Assumption::new(program, &unstored);
+        assumption.is_steady = Some(&is_steady as _).filter(|_| divides);
+        (!fibres.is_empty() && assumption.is_idle(each)).then(|| assumption.divisors.take())
     };
-    suffice(&all).then_some(())?;
+    let divides = suffice(&all, false).is_none();
+    let mut divisors = suffice(&all, divides)?;
     for at in (0..all.len()).rev() {
         let spared = all.remove(at);
-        if !suffice(&all) {
-            all.insert(at, spared);
+        match suffice(&all, divides) {
+            Some(others) => divisors = others,
+            None => all.insert(at, spared),
         }
     }
-    Some(all)
+    Some((all, divisors))
 }

@@ -193,12 +193,9 @@ impl Layout for Fixed {
 
 /// Computes the new values in a second vector, of which no other element is touched, and copies them back.
 fn by_way_of_a_part(out: &mut Steps<'_>, points: &Statement, old: TensorId) -> TensorId {
-    let (whole, dtype) = (out.program.value_of(old), out.program.tensors[old].ty.dtype);
-    let (part, mut none) = (out.like(whole), out.program.copy(old, dtype));
-    (none.tensor, none.ranges[0].end, none.body) =
-        (part, out.program.int(0), out.program.zero(dtype));
-    out.program.tensors[part].is_written_first = true;
-    out.steps.push(Step::Define(none));
+    let whole = out.program.value_of(old);
+    let part = out.like(whole);
+    out.unwritten(part);
     let copy = |out: &mut Steps<'_>, from: TensorId, to: TensorId| {
         let body = out.node(Op::Read(from), &points.target);
         serial::update(out, &Statement { reducer: None, body, ..points.clone() }, to)

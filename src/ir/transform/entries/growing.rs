@@ -4,17 +4,17 @@
 //! the rest of its row does. The parts are a table of the rows, their keys, and their values. The key
 //! of an entry is its coordinate along the other axes, as one number.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::family::{Family, Survey, is_local_update};
+use super::family::{Family, Survey};
 use super::holder::{Holder, Layout, Parts, padding};
 use super::lists::checked;
-use super::{Site, serial};
+use super::{Site, Timing, serial};
 use crate::ir::dependence::Scalars;
 use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{
-    Args, Base, Expr, Extents, ListPart, Op, Outside, Program, Range, Statement, Step, Steps,
-    TensorId, each_step,
+    Args, Base, Expr, Extents, FunctionId, ListPart, Op, Outside, Program, Range, Statement, Step,
+    Steps, TensorId, each_step,
 };
 use crate::limits::with_stack;
 use crate::tensor::{DType, Format, Level, Scalar, TensorType};
@@ -32,8 +32,10 @@ struct Rows {
     /// The axis that picks the row. A vector is one row.
     axis: Option<usize>,
     fill: Expr,
-    /// Whether an element that is written gets an entry, even if it is the fill.
+    /// Whether the tensor stores what has been written, even if that is the fill.
     keeps_zeros: bool,
+    /// Whether the rows do. A value that happens to be the fill may still have a derivative.
+    inserts_zeros: bool,
 }
 
 /// The layout for a sparse family that a loop updates.
@@ -45,16 +47,16 @@ fn layout(
     let described = |&tensor: &TensorId| {
         let (data, rank) = (&program.tensors[tensor], program.tensors[tensor].ty.rank());
         match &data.ty.storage {
-            Some(storage) => Some((storage.tiers[0].axis, program.as_const(data.fill?)?)),
+            Some(storage) => Some((storage.tiers[0], program.as_const(data.fill?)?)),
             None if asks_for_levels(&data.format, rank) => {
                 let fill =
                     data.format.fill_as(data.ty.dtype).ok()?.unwrap_or(Scalar::zero(data.ty.dtype));
-                Some((data.format.storage(rank).ok()?.tiers[0].axis, fill.as_fill()))
+                Some((data.format.storage(rank).ok()?.tiers[0], fill.as_fill()))
             }
             None => None,
         }
     };
-    let ((axis, fill), &like) = (
+    let ((first, fill), &like) = (
         family.sources.iter().chain(&family.versions).find_map(described)?,
         family.versions.first()?,
     );
@@ -70,22 +72,42 @@ fn layout(
     // Three coordinates that are in proportion to the inputs could still make a key too large.
     let has_keys = shape.len() <= 2
         || shape.len() <= 4 && shape.iter().all(|&extent| extents.is_affordable(program, extent));
-    let axis = (shape.len() > 1).then_some(axis);
-    (!family.updates.is_empty()
+    let axis = (shape.len() > 1).then_some(first.axis);
+    (family.updates.iter().any(|update| matches!(update.0.base, Base::Tensor(_)))
         && has_keys
         && family.versions.iter().all(is_settled)
-        && axis.is_none_or(|axis| extents.is_affordable(program, shape[axis])))
+        && axis.is_none_or(|axis| first.is_full() || extents.is_affordable(program, shape[axis])))
     .then_some((like, axis, fill))
 }
 
 /// The families of a step that grow, with their layouts.
-fn families(program: &mut Program, step: &Step, extents: &Extents) -> Vec<(Family, Rows)> {
-    let all = Survey::of(program, step, extents).families();
+fn families(program: &mut Program, step: &Step, site: &Site<'_>) -> Vec<(Family, Rows)> {
+    let (all, is_deriving) = (
+        Survey::of(program, step, site.extents).families(),
+        matches!(site.timing, Timing::Deriving(_)),
+    );
     let with_layout = |family: Family| {
-        let (like, axis, fill) = layout(program, extents, &family)?;
+        let (like, axis, fill) = layout(program, site.extents, &family)?;
+        // Only a sparse input says which of its zeros can vary.
+        let is_known = |&source: &TensorId| {
+            program.tensors[source].ty.is_sparse()
+                || site.definitions.get(source).is_some_and(|map| {
+                    program.as_const(map.body).is_some() && map.base_tensors().next().is_none()
+                })
+        };
+        (!is_deriving || family.sources.iter().all(is_known)).then_some(())?;
         let keeps_zeros =
             family.versions.iter().any(|&version| program.tensors[version].keeps_zeros);
-        Some((family, Rows { like, axis, fill: program.constant(fill), keeps_zeros }))
+        Some((
+            family,
+            Rows {
+                like,
+                axis,
+                fill: program.constant(fill),
+                keeps_zeros,
+                inserts_zeros: keeps_zeros || is_deriving,
+            },
+        ))
     };
     all.into_iter().filter_map(with_layout).collect()
 }
@@ -93,10 +115,10 @@ fn families(program: &mut Program, step: &Step, extents: &Extents) -> Vec<(Famil
 /// Steps that do what a loop does, with rows for the sparse tensors that it updates.
 pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> Option<Vec<Step>> {
     let Step::Loop(each) = step else { return None };
-    let found = families(program, step, site.extents);
+    let found = families(program, step, site);
     (!found.is_empty()).then_some(())?;
     let (mut out, mut each, mut versions) =
-        (Steps::new(program, &each.place), each.clone(), FxHashSet::default());
+        (Steps::new(program, &each.place), each.clone(), FxHashMap::default());
     for (family, rows) in found {
         let (program, inner) = (&mut *out.program, super::defined_in(step));
         let is_pinned =
@@ -115,22 +137,20 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
                 out.assign(dense, each.initial[at]);
                 each.initial[at] = out.program.value_of(dense);
             }
-            _ => versions.extend(family.versions),
+            _ => versions.extend(family.versions.into_iter().map(|version| (version, rows))),
         }
     }
     let mut steps = vec![Step::Loop(each)];
-    write_out(out.program, &mut steps, &versions, site.extents);
+    write_out(out.program, &mut steps, &versions, site);
     let step = steps.remove(0);
-    for (family, rows) in families(out.program, &step, site.extents) {
+    for (family, rows) in families(out.program, &step, site) {
         family.versions.iter().for_each(|&version| rows.pose(out.program, version));
     }
     for step in site.skip_gaps(out.program, step) {
-        let (found, mut survey) = (
-            families(out.program, &step, site.extents),
-            Survey::of(out.program, &step, site.extents),
-        );
+        let (found, mut survey) =
+            (families(out.program, &step, site), Survey::of(out.program, &step, site.extents));
         let (definitions, whole) =
-            (std::mem::take(&mut survey.definitions), needed_whole(out.program, &step));
+            (std::mem::take(&mut survey.definitions), needed_whole(out.program, &step, &found));
         let mut holder = Holder::new(out.program, &step, site, &definitions, whole);
         for (family, rows) in &found {
             holder.add(family, *rows);
@@ -145,20 +165,23 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
     Some(out.steps)
 }
 
-/// Makes the updates of `versions` loops over single elements.
+/// Makes the updates of `versions` loops over single elements, but for those that clear a row.
 fn write_out(
     program: &mut Program,
     steps: &mut Vec<Step>,
-    versions: &FxHashSet<TensorId>,
-    extents: &Extents,
+    versions: &FxHashMap<TensorId, Rows>,
+    site: &Site<'_>,
 ) {
     for mut step in std::mem::take(steps) {
-        step.blocks_mut().iter_mut().for_each(|block| {
-            with_stack(|| write_out(program, &mut block.steps, versions, extents))
-        });
+        step.blocks_mut()
+            .iter_mut()
+            .for_each(|block| with_stack(|| write_out(program, &mut block.steps, versions, site)));
         let statement = match &step {
             Step::Define(statement)
-                if versions.contains(&statement.tensor) && !statement.ranges.is_empty() =>
+                if !statement.ranges.is_empty()
+                    && versions
+                        .get(&statement.tensor)
+                        .is_some_and(|rows| !rows.clears(program, statement, site.extents)) =>
             {
                 statement
             }
@@ -189,7 +212,25 @@ fn write_out(
                 start
             }
         };
-        let new = serial::update(&mut out, statement, start);
+        // As a read and a write, scaling a row shows that it leaves the gaps alone.
+        let mut statement = statement.clone();
+        let scales = |&reducer: &FunctionId| {
+            matches!(out.program.function_prim(reducer), Some(Prim::Mul | Prim::Div))
+        };
+        if let Some(reducer) = statement.operator().filter(scales)
+            && statement.base == Base::Tensor(start)
+            && out.program.graph[statement.body].indices.is_empty()
+        {
+            let old = out.node(Op::Read(start), &statement.target);
+            (statement.body, statement.reducer) = match site.timing {
+                Timing::Planning => (
+                    out.program.bind(out.program.functions[reducer].body, &[old, statement.body]),
+                    None,
+                ),
+                Timing::Deriving(_) => (out.node(Op::Call(reducer), &[old, statement.body]), None),
+            };
+        }
+        let new = serial::update(&mut out, &statement, start);
         let new = out.program.value_of(new);
         out.alias(statement.tensor, new);
         steps.append(&mut out.steps);
@@ -197,13 +238,18 @@ fn write_out(
 }
 
 /// The tensors that statements with indices and calls use.
-fn needed_whole(program: &Program, step: &Step) -> FxHashSet<TensorId> {
-    let mut whole = FxHashSet::default();
+fn needed_whole(
+    program: &Program,
+    step: &Step,
+    families: &[(Family, Rows)],
+) -> FxHashSet<TensorId> {
+    let (mut whole, updates) =
+        (FxHashSet::default(), families.iter().flat_map(|found| &found.0.updates));
+    let updated = FxHashSet::from_iter(updates.map(|update| update.0.tensor));
     each_step(std::slice::from_ref(step), &mut |step| match step {
         Step::Define(statement)
-            if statement.ranges.is_empty()
-                && (statement.target.is_empty()
-                    || is_local_update(program, statement, &Extents::default())) =>
+            if statement.ranges.is_empty() && statement.target.is_empty()
+                || updated.contains(&statement.tensor) =>
         {
             whole.extend(
                 program
@@ -242,6 +288,32 @@ impl Rows {
         let data = &mut program.tensors[version];
         let storage = format.storage(axes.len()).expect("it has a level for each axis");
         (data.ty, data.fill) = (TensorType::sparse(data.ty.dtype, storage), Some(self.fill));
+    }
+
+    /// Whether an update writes the fill all along one row of a matrix.
+    fn clears(self, program: &Program, update: &Statement, extents: &Extents) -> bool {
+        let (Some(axis), &[range], 2) = (self.axis, &update.ranges[..], update.target.len()) else {
+            return false;
+        };
+        matches!((update.base, &update.reducer), (Base::Tensor(_), None))
+            && update.body == self.fill
+            && program.graph[update.target[axis]].indices.is_empty()
+            && program.as_index(update.target[1 - axis]).is_some()
+            && extents.covers(program, range, program.tensors[self.like].shape[1 - axis])
+    }
+
+    fn clear(self, out: &mut Steps<'_>, update: &Statement, table: TensorId) -> TensorId {
+        let (mut at, whole, range) = ([None; 2], out.program.value_of(table), update.ranges[0]);
+        let (axis, has_points) =
+            (self.axis.expect("it is a matrix"), out.prim(Prim::Lt, range.start, range.end));
+        at[axis] = Some(update.target[axis]);
+        let table = out.when_needed(has_points, whole, |out| {
+            let row = checked(out, self.like, &at, update.target[axis]);
+            let (row, end) = (out.named("row", row), out.program.int(END));
+            let begin = cell(out, table, row, BEGIN);
+            out.store(whole, &[row, end], None, begin)
+        });
+        out.program.as_whole(table).expect("it is a tensor")
     }
 
     fn key_axes(self, program: &Program) -> Vec<usize> {
@@ -385,10 +457,9 @@ impl Rows {
         let first = point.operator().map_or(value, |reducer| {
             out.program.bind(out.program.functions[reducer].body, &[self.fill, value])
         });
-        let changes = if self.keeps_zeros {
-            out.program.truth(true)
-        } else {
-            out.prim(Prim::Ne, first, self.fill)
+        let changes = match out.program.entry_test(point.body, self.fill) {
+            test if self.inserts_zeros => test.unwrap_or_else(|| out.program.truth(true)),
+            _ => out.prim(Prim::Ne, first, self.fill),
         };
         let is_needed = out.choose(is_stored, is_stored, changes);
         out.when(is_needed, parts, |out| {
@@ -421,8 +492,7 @@ fn has_key(out: &mut Steps<'_>, keys: TensorId, entry: Expr, end: Expr, key: Exp
 
 fn move_entry(out: &mut Steps<'_>, lists: &[Expr], from: Expr, to: Expr) -> Vec<Expr> {
     let moved = |&list: &Expr| {
-        let value =
-            out.node(Op::Read(out.program.as_whole(list).expect("it is a tensor")), &[from]);
+        let value = out.element(list, &[from]);
         out.store(list, &[to], None, value)
     };
     lists.iter().map(moved).collect()
@@ -465,7 +535,7 @@ impl Layout for Rows {
         let (empty, parts) = (out.values(&parts), self.declare(out, source));
         parts.iter().zip(empty).for_each(|(&part, value)| out.alias(part, value));
         let parts = out.values(&parts);
-        let parts = serial::loops(out, &copy, 0, &parts, &|out, point, parts| {
+        let parts = out.each_point(&copy, &parts, &|out, point, parts| {
             let is_entry = match out.program.tensors[source].fill == Some(self.fill) {
                 true => out.node(Op::Stored(source, Outside::Fails), &point.target),
                 false => out.prim(Prim::Ne, point.body, self.fill),
@@ -555,6 +625,9 @@ impl Layout for Rows {
     }
 
     fn update(self, out: &mut Steps<'_>, point: Statement, parts: &[TensorId], _: bool) -> Parts {
+        if !point.ranges.is_empty() {
+            return [self.clear(out, &point, parts[0]), parts[1], parts[2]].into();
+        }
         let parts = out.values(parts);
         self.write(out, &point, &parts)
             .into_iter()

@@ -48,7 +48,7 @@ impl List {
 }
 
 /// `value`, or an error for the first subscript that is out of range.
-pub(super) fn checked(
+pub(crate) fn checked(
     steps: &mut Steps<'_>,
     tensor: TensorId,
     at: &[Option<Expr>],

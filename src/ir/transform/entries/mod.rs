@@ -4,7 +4,8 @@
 //!   Their layout is [`fixed`] if the family is proven to stay [`within`] a pattern, and is otherwise [`growing`].
 //! - [`skip`] makes loops go from entry to entry of the [`fibres`] without which they do nothing, and looks
 //!   elements up in [`lists`].
-//! - Both ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
+//! - [`frontier`] makes the frontier of a search sparse.
+//! - They ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
 //!
 //! They run when formats are planned. They also run before a derivative is taken, on the patterns of the inputs.
 //! The derivative then sees only counted loops and dense vectors.
@@ -13,6 +14,7 @@ mod assume;
 mod family;
 mod fibres;
 mod fixed;
+mod frontier;
 mod growing;
 mod holder;
 mod lists;
@@ -23,6 +25,7 @@ mod within;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::fixed::Spread;
+pub(super) use self::lists::checked;
 pub(crate) use self::within::Definitions;
 use super::Freedom;
 use crate::error::Place;
@@ -77,7 +80,15 @@ impl Site<'_> {
         if !self.freedom.optimize {
             return vec![step];
         }
-        let steps = fixed::hold(self, program, &step).unwrap_or_else(|| vec![step]);
+        let steps = match (step, self.timing) {
+            (Step::Loop(each), Timing::Planning) => frontier::thin_out(program, each, self.extents),
+            (step, _) => vec![step],
+        };
+        let steps = Vec::from_iter(
+            steps
+                .into_iter()
+                .flat_map(|step| fixed::hold(self, program, &step).unwrap_or_else(|| vec![step])),
+        );
         steps
             .into_iter()
             .flat_map(|step| growing::hold(self, program, &step).unwrap_or_else(|| vec![step]))

@@ -3,32 +3,9 @@
 use super::{Site, Timing};
 use crate::ir::dependence::{Pairs, Reference, Scalars};
 use crate::ir::transform::sparse::asks_for_levels;
-use crate::ir::{Base, Expr, Op, Program, Reducer, Statement, Step, Steps, TensorId};
+use crate::ir::{Base, Expr, Program, Reducer, Statement, Step, Steps, TensorId};
 use crate::tensor::DType;
 use crate::world::Prim;
-
-type Visit<'v> = &'v dyn Fn(&mut Steps<'_>, &Statement, &[Expr]) -> Vec<Expr>;
-
-/// The loops over the ranges from `depth` on, which carry `values`. `visit` gives their next from the statement at one point.
-pub(super) fn loops(
-    out: &mut Steps<'_>,
-    statement: &Statement,
-    depth: usize,
-    values: &[Expr],
-    visit: Visit<'_>,
-) -> Vec<Expr> {
-    let Some(range) = statement.ranges.get(depth) else { return visit(out, statement, values) };
-    let name = out.program.indices[range.index].clone();
-    out.repeat(name, [range.start, range.end], values, |out, counter, carried| {
-        let mut inner = statement.clone();
-        for root in inner.expressions_mut() {
-            *root = out
-                .program
-                .substitute(*root, |_, op| (op == Op::Index(range.index)).then_some(counter));
-        }
-        loops(out, &inner, depth + 1, carried, visit)
-    })
-}
 
 /// Whether no point of an update reads an element of its base that an earlier one may have written.
 pub(super) fn is_undisturbed(
@@ -60,7 +37,7 @@ pub(super) fn is_undisturbed(
 /// The update, in loops. Its points read the tensor as the earlier ones have left it.
 pub(super) fn update(out: &mut Steps<'_>, statement: &Statement, base: TensorId) -> TensorId {
     let start = out.program.value_of(base);
-    let last = loops(out, statement, 0, &[start], &|out, point, values| {
+    let last = out.each_point(statement, &[start], &|out, point, values| {
         let (mut point, value) = (point.clone(), values[0]);
         if let Some(current) = out.program.as_whole(value).filter(|&current| current != base) {
             for root in point.roots_mut() {
@@ -111,7 +88,7 @@ pub(super) fn along_one_fibre(
                 statement.reducer =
                     Some(Reducer::Operator(out.program.builtin_reducer(Prim::Add, DType::F64)));
             }
-            let total = loops(&mut out, &statement, 0, &[start], &|out, point, total| {
+            let total = out.each_point(&statement, &[start], &|out, point, total| {
                 vec![out.store(total[0], &[], point.reducer.clone(), point.body)]
             })[0];
             (out.program.cast(total, dtype), None)

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::fibres::{self, Fibre, Found};
+use super::fibres::{self, Fibre, Found, Needed};
 use super::lists::{self, List, Marks, When, checked};
 use super::{Site, Timing, defined_in, serial};
 use crate::fault::Fault;
@@ -200,7 +200,7 @@ impl<'a, 's> Skipper<'a, 's> {
         *root = new[root];
     }
 
-    fn needed(&mut self, each: &Loop) -> Option<Vec<Found>> {
+    fn needed(&mut self, each: &Loop) -> Option<Needed> {
         let is_usable = |program: &Program, fibre: &Fibre| {
             let is_short = self
                 .site
@@ -215,18 +215,51 @@ impl<'a, 's> Skipper<'a, 's> {
         fibres::needed(self.out.program, each, self.site.extents, is_usable)
     }
 
-    fn repeat(&mut self, mut each: Loop) {
-        let (found, was_repeated) =
+    fn repeat(&mut self, each: Loop) {
+        let (needed, was_repeated) =
             (self.needed(&each), std::mem::replace(&mut self.is_repeated, true));
-        self.out.place = each.place.clone();
+        let always = self.out.program.truth(true);
+        match needed {
+            Some(needed) if needed.condition == always => self.along(each, Some(&needed.found)),
+            Some(needed) if self.has_fixed_shapes(&each) => {
+                self.in_two_ways(each, needed.condition, |this, copy, skips| {
+                    let needed = this
+                        .needed(&copy)
+                        .filter(|again| skips && again.condition == needed.condition);
+                    this.along(copy, needed.as_ref().map(|needed| &needed.found[..]))
+                })
+            }
+            _ => self.along(each, None),
+        }
+        self.is_repeated = was_repeated;
+    }
+
+    fn has_fixed_shapes(&self, each: &Loop) -> bool {
         let program = &*self.out.program;
-        let has_fixed_shapes = program
-            .operands(each.carried.iter().flat_map(|&tensor| program.tensors[tensor].shape.clone()))
-            .iter()
-            .all(|operand| !each.carried.contains(&operand.tensor()));
+        let shapes = each.carried.iter().flat_map(|&tensor| program.tensors[tensor].shape.clone());
+        program.operands(shapes).iter().all(|operand| !each.carried.contains(&operand.tensor()))
+    }
+
+    /// A branch, each arm of which has what `emit` makes of a copy of a loop.
+    fn in_two_ways(&mut self, each: Loop, test: Expr, mut emit: impl FnMut(&mut Self, Loop, bool)) {
+        let step = Step::Loop(each);
+        let arms = [true, false].map(|holds| {
+            let Step::Loop(copy) = Renamer::default().step(self.out.program, &step) else {
+                unreachable!("it is a loop")
+            };
+            self.inner.extend(defined_in(&Step::Loop(copy.clone())));
+            let last = self.out.values(&[&copy.carried[..], &[copy.counter]].concat());
+            self.block(Block { steps: Vec::new(), results: last }, |this| emit(this, copy, holds))
+        });
+        self.out.steps.push(Step::Branch(Branch { test, arms, results: step.defined().to_vec() }));
+    }
+
+    /// Emits a loop, which goes along these fibres if there are any.
+    fn along(&mut self, mut each: Loop, found: Option<&[Found]>) {
+        self.out.place = each.place.clone();
         let mut is_innermost = true;
         each_step(&each.body.steps, &mut |step| is_innermost &= !matches!(step, Step::Loop(_)));
-        match found.as_deref() {
+        match found {
             Some([Found { fibre, certain: Some(access) }])
                 if !each.carried.contains(&fibre.tensor) =>
             {
@@ -235,7 +268,7 @@ impl<'a, 's> Skipper<'a, 's> {
             Some([found])
                 if !each.carried.contains(&found.fibre.tensor)
                     && is_innermost
-                    && has_fixed_shapes =>
+                    && self.has_fixed_shapes(&each) =>
             {
                 self.either_way(each, found)
             }
@@ -245,7 +278,6 @@ impl<'a, 's> Skipper<'a, 's> {
                 self.out.steps.push(Step::Loop(each));
             }
         }
-        self.is_repeated = was_repeated;
     }
 
     /// The list of a fibre, in a copy if its own tensor has none.
@@ -300,23 +332,15 @@ impl<'a, 's> Skipper<'a, 's> {
 
     /// Goes over positions if no subscript can be out of range. Otherwise only the body can tell whether that is an error.
     fn either_way(&mut self, each: Loop, found: &Found) {
-        let (step, is_inside) = (Step::Loop(each.clone()), self.stays_inside(&each, &found.fibre));
-        let (is_idle, results) =
-            (self.out.prim(Prim::Le, each.range[1], each.range[0]), step.defined());
-
-        let arms = [true, false].map(|is_inside| {
-            let Step::Loop(copy) = Renamer::default().step(self.out.program, &step) else {
-                unreachable!("it is a loop")
-            };
-            self.inner.extend(defined_in(&Step::Loop(copy.clone())));
-            let last = self.out.values(&[&copy.carried[..], &[copy.counter]].concat());
-            self.block(Block { steps: Vec::new(), results: last }, |this| match is_inside {
-                true => this.over_positions(copy, &found.fibre, None),
-                false => this.by_searching(copy, std::slice::from_ref(found)),
-            })
-        });
+        let (is_inside, is_idle) = (
+            self.stays_inside(&each, &found.fibre),
+            self.out.prim(Prim::Le, each.range[1], each.range[0]),
+        );
         let test = self.out.program.either(is_inside, is_idle);
-        self.out.steps.push(Step::Branch(Branch { test, arms, results: results.to_vec() }));
+        self.in_two_ways(each, test, |this, copy, is_inside| match is_inside {
+            true => this.over_positions(copy, &found.fibre, None),
+            false => this.by_searching(copy, std::slice::from_ref(found)),
+        })
     }
 
     /// `access` is one that every iteration makes, unless the subscripts are known to be in range.
@@ -364,13 +388,17 @@ impl<'a, 's> Skipper<'a, 's> {
         first = out.named("first", first);
         if access.is_some() {
             let checked_stop = out.prim(Prim::Add, stop, verdict);
-            let unusual = out.choose(runs, checked_stop, first);
-            let is_usual = if when == When::Now {
-                out.program.both(runs, is_inside)
-            } else {
-                out.program.truth(false)
+            stop = match when {
+                When::Now => {
+                    let (is_usual, unusual) =
+                        (out.program.both(runs, is_inside), out.choose(runs, checked_stop, first));
+                    out.choose(is_usual, stop, unusual)
+                }
+                When::Later => {
+                    let stop = out.choose(is_inside, stop, checked_stop);
+                    out.choose(runs, stop, first)
+                }
             };
-            stop = out.choose(is_usual, stop, unusual);
         }
         each.range = [first, out.named("stop", stop)];
 

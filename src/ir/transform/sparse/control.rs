@@ -1,14 +1,11 @@
 //! Gives one format to what meets at the edge of a block or a call.
 //!
 //! A loop carries a tensor as it first comes: sparse with that fill, or dense. The result of a
-//! branch is sparse if that of either arm is. A recursive function takes and gives dense tensors.
+//! branch is sparse if that of either arm is.
 
 use super::{Planner, guard, hoist};
 use crate::error::{Place, Result};
-use crate::ir::{
-    Block, Callee, Conversion, Expr, Extents, Loop, Operand, RoutineId, Statement, Step,
-    TensorData, TensorId,
-};
+use crate::ir::{Block, Conversion, Expr, Extents, Loop, Statement, Step, TensorData, TensorId};
 use crate::tensor::Format;
 
 impl Planner<'_> {
@@ -19,7 +16,7 @@ impl Planner<'_> {
     }
 
     /// Runs `body` with a planner that adds its steps to `block`.
-    fn inside(
+    pub(super) fn inside(
         &mut self,
         block: &mut Block,
         extents: Extents,
@@ -34,26 +31,6 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Plans routines at their first call, when the tensors that they share with it have formats.
-    pub(super) fn routines(&mut self, routines: Vec<RoutineId>) -> Result<()> {
-        for routine in routines {
-            if self.shared.planned.insert(routine) {
-                let original = &mut self.program.routines[routine].body;
-                let mut body = Block {
-                    steps: std::mem::take(&mut original.steps),
-                    results: original.results.clone(),
-                };
-                self.inside(&mut body, Extents::default(), |planner, body| {
-                    (planner.is_repeated, planner.is_in_routine) = (true, true);
-                    crate::limits::with_stack(|| planner.steps(body))?;
-                    body.results.iter_mut().try_for_each(|result| planner.conform(result, None))
-                })?;
-                self.program.routines[routine].body = body;
-            }
-        }
-        Ok(())
-    }
-
     /// Plans a step that is no statement.
     pub(super) fn control(&mut self, mut step: Step) -> Result<()> {
         step.entering_mut().into_iter().for_each(|root| self.resolve(root));
@@ -64,7 +41,25 @@ impl Planner<'_> {
                     self.inside(arm, self.extents.clone(), |planner, arm| planner.steps(arm))?;
                 }
                 for (at, &result) in branch.results.iter().enumerate() {
-                    self.adopt(result, branch.arms.each_ref().map(|arm| arm.results[at]))?;
+                    let values = branch.arms.each_ref().map(|arm| arm.results[at]);
+                    self.adopt(result, values)?;
+                    let is_dense = |value: &Expr| {
+                        let tensor = self
+                            .program
+                            .as_whole(*value)
+                            .filter(|tensor| !self.program.tensors[*tensor].ty.is_sparse());
+                        let is_uniform = |tensor| {
+                            self.shared
+                                .definitions
+                                .get(tensor)
+                                .is_some_and(|map| self.program.as_const(map.body).is_some())
+                        };
+                        self.shared.mixed.contains(value)
+                            || tensor.is_some_and(|tensor| !is_uniform(tensor))
+                    };
+                    if self.program.tensors[result].ty.is_sparse() && values.iter().any(is_dense) {
+                        self.shared.mixed.insert(self.program.value_of(result));
+                    }
                 }
                 for arm in &mut branch.arms {
                     self.inside(arm, self.extents.clone(), |planner, arm| {
@@ -85,22 +80,7 @@ impl Planner<'_> {
                     self.program.steps.extend(conversions);
                 }
             }
-            Step::Call(call) if let Callee::Library(kind) = call.callee => {
-                self.library(kind, call)?
-            }
-            Step::Call(call) => {
-                for (at, arg) in call.args.iter_mut().enumerate() {
-                    let is_shared = |routine: RoutineId| {
-                        self.program.as_whole(*arg).map(Operand::Value)
-                            == Some(self.program.routines[routine].params[at])
-                    };
-                    if call.callee != Callee::Yield
-                        && !matches!(call.callee, Callee::Routine(routine) if is_shared(routine))
-                    {
-                        self.conform(arg, None)?;
-                    }
-                }
-            }
+            Step::Call(call) => self.call(call)?,
             Step::Define(_) | Step::Convert(_) => {}
         }
         self.program.steps.push(step);
@@ -115,7 +95,11 @@ impl Planner<'_> {
     }
 
     /// Makes `tensor` sparse like the first of `values` that is.
-    fn adopt(&mut self, tensor: TensorId, values: impl IntoIterator<Item = Expr>) -> Result<()> {
+    pub(super) fn adopt(
+        &mut self,
+        tensor: TensorId,
+        values: impl IntoIterator<Item = Expr>,
+    ) -> Result<()> {
         let program = &*self.program;
         let sparse = values.into_iter().find_map(|value| {
             let data = &program.tensors[program.as_whole(value)?];
@@ -143,6 +127,11 @@ impl Planner<'_> {
         let fill = wanted.as_ref().and_then(|data| data.fill);
         if self.program.tensors[tensor].fill != fill {
             let copy: Statement = self.program.copy(tensor, self.program.dtype(*value));
+            let why = format!(
+                "`{}` is needed dense: by a loop that carries it so, by a function that is called from several places, or as a right side",
+                self.program.tensors[tensor].name
+            );
+            self.program.tensors[copy.tensor].why_dense = Some(why.into());
             tensor = copy.tensor;
             self.program.tensors[tensor].format =
                 match wanted.as_ref().zip(fill.and_then(|fill| self.program.as_const(fill))) {

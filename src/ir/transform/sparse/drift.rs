@@ -3,7 +3,7 @@
 
 use super::Planner;
 use crate::error::Result;
-use crate::ir::{Base, Block, Branch, Expr, IndexId, IndexSet, Op, Statement, Step};
+use crate::ir::{Base, Block, Branch, Expr, IndexId, IndexSet, Op, Outside, Statement, Step};
 use crate::target::tuning::{DRIFTING_TERMS, ELEMENTS_PER_POINT};
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::Prim;
@@ -104,6 +104,7 @@ impl Planner<'_> {
     pub(super) fn plan_wide(&mut self, statement: Statement) -> Result<()> {
         let (data, rank) = (self.program.tensors[statement.tensor].clone(), statement.target.len());
         let wide = self.program.temporary(data.name, DType::F64, data.shape);
+        self.program.tensors[wide].keeps_zeros = data.keeps_zeros;
         let is_update = matches!(statement.base, Base::Tensor(_));
         self.program.tensors[wide].format = match data.format.storage(rank) {
             _ if is_update => Format::dense(),
@@ -116,8 +117,13 @@ impl Planner<'_> {
         let program = &mut *self.program;
         // An element that no term reaches keeps the sign of its zero.
         let start = program.constant(Scalar::F64(if is_update { -0.0 } else { 0.0 }));
+        let (zero, wide_zero) = (program.zero(DType::F32), program.zero(DType::F64));
+        let test = program.entry_test(statement.body, zero).filter(|_| data.keeps_zeros);
+        let body = program.cast(statement.body, DType::F64);
         let (body, reducer) = (
-            program.cast(statement.body, DType::F64),
+            test.map_or(body, |test| {
+                program.add(Op::If, &[test, body, wide_zero], &statement.place)
+            }),
             Some(crate::ir::Reducer::Operator(program.builtin_reducer(Prim::Add, DType::F64))),
         );
         self.plan(Statement {
@@ -130,7 +136,11 @@ impl Planner<'_> {
         let mut copy = self.copy(wide, &statement);
         copy.body = self.program.add(Op::Cast(DType::F32), &[copy.body], &statement.place);
         copy.base = statement.base;
-        let zero = self.program.zero(DType::F32);
+        if data.keeps_zeros {
+            let is_stored =
+                self.program.add(Op::Stored(wide, Outside::Absent), &copy.target, &statement.place);
+            copy.body = self.program.add(Op::If, &[is_stored, copy.body, zero], &statement.place);
+        }
         copy.reducer = statement.reducer.clone().filter(|_| statement.base != Base::Fill(zero));
         self.plan(copy)
     }

@@ -25,6 +25,7 @@ impl Planner<'_> {
             }
         }
         statement.set_outputs(outputs);
+        self.explain_density(&statement, false);
         let program = &*self.program;
         if program
             .accesses(statement.bodies())
@@ -81,6 +82,7 @@ impl Planner<'_> {
             last,
             vast: IndexSet::new(),
             is_sparse: false,
+            is_repeated: self.is_repeated,
             storage: None,
         };
         let order = problem.solve();

@@ -7,9 +7,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guard::on_fills;
-use super::usual::usual;
+use super::usual::Usual;
 use crate::ir::{Args, Expr, Extents, IndexId, Op, Outside, Program, Statement};
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
 /// Unless `live` holds, the expression equals `fill`, which does not depend on the moving indices.
@@ -164,17 +164,23 @@ impl<'a> Gaps<'a> {
             gaps().all(|gap| gap.is_some()),
             self.guesses.filter(|_| !program.stored_atoms(live).is_empty()),
         );
-        (is_exact || guesses.is_some()).then_some(())?;
+        let compares = matches!(program.graph[expr].op, Op::Prim(Prim::Lt | Prim::Gt));
+        (is_exact || guesses.is_some() || compares).then_some(())?;
         let fills: Args =
             gaps().zip(args).map(|(gap, &arg)| gap.map_or(arg, |gap| gap.fill)).collect();
         let fill = on_fills(program, expr, &fills);
-        // Looking for the exceptions must cost less than visiting every point.
+        if let Some(fill) =
+            beyond_all(program, expr, &fills).filter(|_| !program.stored_atoms(live).is_empty())
+        {
+            return Some(Gap { fill, live });
+        }
         let is_doubtful = program.as_const(fill).is_none()
-            && program.graph[fill].indices.len() < program.graph[expr].indices.len()
             && self.extents.is_harmless(program, self.statement, fill);
+        let (statement, extents, limit) =
+            (self.statement, self.extents, program.graph[expr].indices.len());
         match guesses
             .filter(|_| is_doubtful)
-            .and_then(|inner| usual(program, self.statement, fill, inner))
+            .and_then(|inner| Usual { statement, extents, inner }.of(program, fill, limit))
         {
             Some([fill, unusual]) => Some(Gap { fill, live: program.either(live, unusual) }),
             None => is_exact.then_some(Gap { fill, live }),
@@ -227,6 +233,16 @@ impl<'a> Gaps<'a> {
             }
             (Op::Prim(Prim::And | Prim::Or), _) => program.either(of(0, truth), of(1, truth)),
             (Op::If, _) => self.branch(program, args[0], [of(2, truth), of(1, truth)]),
+            // The sign of a zero does not count here, as it does for a gap.
+            (Op::Prim(prim @ (Prim::Eq | Prim::Ne)), _)
+                if (prim == Prim::Ne) == truth
+                    && program.graph[args[0]].op == Op::If
+                    && program.as_const(args[1]).is_some_and(Scalar::is_zero) =>
+            {
+                let unlike = self.unlike(program, args[0], args[1], &mut FxHashMap::default());
+                let is_thin = program.is_thin(unlike);
+                gap.filter(|gap| gap.0.is_zero() == truth && !is_thin).map_or(unlike, |gap| gap.1)
+            }
             (_, Some((fill, live))) if fill.is_zero() == truth => live,
             _ => program
                 .as_inequalities(expr, truth)
@@ -257,4 +273,20 @@ impl<'a> Gaps<'a> {
             );
         }
     }
+}
+
+/// `false`, if a comparison of these operands asks for something beyond an infinity, or beyond itself.
+fn beyond_all(program: &mut Program, comparison: Expr, operands: &[Expr]) -> Option<Expr> {
+    let [low, high] = match (program.graph[comparison].op, operands) {
+        (Op::Prim(Prim::Lt), &[low, high]) | (Op::Prim(Prim::Gt), &[high, low]) => [low, high],
+        _ => return None,
+    };
+    let is = |side: Expr, end: f64| {
+        program.as_const(side) == Some(Scalar::from_float(program.dtype(side), end))
+    };
+    let is_pure = |side: Expr| !program.graph[side].can_fail;
+    let is_false = low == high
+        || program.dtype(low) != DType::Bool
+            && (is(low, f64::INFINITY) || is(high, f64::NEG_INFINITY));
+    (is_false && is_pure(low) && is_pure(high)).then(|| program.truth(false))
 }

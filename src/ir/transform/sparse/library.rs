@@ -32,6 +32,7 @@ impl Planner<'_> {
             self.conform(right, None)?;
         }
         if kind.keeps_sparse() {
+            self.program.tensors[call.results[0]].keeps_zeros = true;
             self.make_sparse(call.results[0], &Format::csc(), zero, false)
         } else {
             Ok(())

@@ -4,7 +4,10 @@
 //! Statements are planned in order, because a result's format shapes those that read it. No
 //! combination of formats is refused: at worst an operand is searched, or a result is hashed.
 
+mod buckets;
+mod calls;
 mod control;
+mod digits;
 mod drift;
 mod fold;
 mod gaps;
@@ -16,8 +19,11 @@ mod library;
 mod mask;
 mod operands;
 mod order;
+mod overwrite;
+mod push;
 mod result;
 mod skip;
+mod spans;
 mod spread;
 mod usual;
 
@@ -58,8 +64,12 @@ struct Planner<'a> {
 /// What the planners of all blocks have in common.
 #[derive(Default)]
 struct Shared {
-    /// The routines that have been planned.
-    planned: FxHashSet<RoutineId>,
+    /// The routines that have been planned, each with the sparse tensors that its results are like.
+    results: FxHashMap<RoutineId, Vec<Option<TensorId>>>,
+    /// How many calls each has outside itself.
+    callers: FxHashMap<RoutineId, usize>,
+    /// The sparse results of branches that have a dense arm.
+    mixed: FxHashSet<Expr>,
     /// The statements so far, as they were before planning.
     definitions: Definitions,
 }
@@ -70,8 +80,10 @@ pub(crate) fn may_be_sparse(program: &Program) -> bool {
 }
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
-    let (is_sparse, steps) = (may_be_sparse(program), std::mem::take(&mut program.steps));
-    let (shared, in_outs) = (&mut Shared::default(), kept::divert(program));
+    let is_sparse = may_be_sparse(program);
+    let callers = if is_sparse { calls::count_callers(program) } else { Default::default() };
+    let (shared, in_outs) = (&mut Shared { callers, ..Shared::default() }, kept::divert(program));
+    let steps = std::mem::take(&mut program.steps);
     let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), shared);
     planner.steps(&mut Block { steps, results: Vec::new() })?;
     in_outs.into_iter().try_for_each(|in_out| planner.keep(in_out))?;
@@ -177,6 +189,9 @@ impl<'a> Planner<'a> {
     }
 
     fn step(&mut self, mut step: Step, readers: Option<&[&Step]>) -> Result<()> {
+        if let Step::Call(call) = &step {
+            self.recursive_routine(call)?;
+        }
         self.routines(self.program.called_by(&step))?;
         if self.is_sparse {
             if let Step::Define(statement) = &mut step {
@@ -219,6 +234,17 @@ impl<'a> Planner<'a> {
         if is_plain && statement.reducer.is_none() && program.as_const(statement.body).is_some() {
             self.constants.insert(statement.tensor, statement.body);
         }
+        // A copy of a factor or of a derivative has all its entries.
+        let body = &program.graph[statement.body];
+        if let Op::Read(source) = body.op
+            && is_plain
+            && statement.reducer.is_none()
+            && body.args == statement.target
+            && !program.tensors[statement.tensor].format.has_levels()
+        {
+            let keeps_zeros = program.tensors[source].keeps_zeros;
+            program.tensors[statement.tensor].keeps_zeros |= keeps_zeros;
+        }
         let nodes = program.post_order(statement.roots());
         let is_sparse = |tensor: TensorId| program.tensors[tensor].ty.is_sparse();
         let reads_sparse =
@@ -236,6 +262,13 @@ impl<'a> Planner<'a> {
             && let Some(merge) = self.split_update(&statement, base, is_plain)?
         {
             return self.plan(merge);
+        }
+
+        if let Some(map) = sparse_base
+            .filter(|_| !is_plain)
+            .and_then(|base| self.overwrite_as_map(&statement, base))
+        {
+            return self.plan(map);
         }
 
         // One element of a dense tensor needs no plan, whatever it reads.
@@ -343,6 +376,11 @@ impl<'a> Planner<'a> {
         {
             return self.plan(map);
         }
+        if let Some(gap) = gap.as_ref().map(|gap| gap.0)
+            && let Some(range) = self.frontier_range(&statement, support, gap)
+        {
+            return self.plan_push(statement, range, [support, gap]);
+        }
         let fill = match statement.base {
             Base::Tensor(base) if gap.is_none() => self.program.tensors[base].fill,
             _ => background,
@@ -357,6 +395,9 @@ impl<'a> Planner<'a> {
             let copy = self.copy(natural, &statement);
             self.plan(Statement { tensor: natural, ..statement })?;
             return self.plan(copy);
+        }
+        if !is_sparse {
+            self.explain_density(&statement, fill.is_some() && self.program.is_thin(support));
         }
         match statement.base {
             Base::Tensor(base) if !is_sparse => {
@@ -383,7 +424,10 @@ impl<'a> Planner<'a> {
         let is_thorough = matches!(statement.base, Base::Fill(_))
             || !is_sparse && self.program.stored_atoms(support).len() <= 1;
         let drifting = (is_thorough && self.may_drift(&statement)).then(|| statement.clone());
+        let mut stepped = IndexSet::new();
         if gap.is_none() {
+            stepped = self.split_numbers(&mut statement, &mut support, is_free);
+            let is_free = |index| !stepped.contains(&index) && is_free(index);
             self.reverse_descents(&mut statement, &mut support, is_free);
             self.join_gathers(&mut statement, &mut support, is_free)?;
         }
@@ -394,7 +438,10 @@ impl<'a> Planner<'a> {
         let vast = statement
             .ranges
             .iter()
-            .filter(|range| !self.extents.is_affordable(self.program, range.end))
+            .filter(|range| {
+                !stepped.contains(&range.index)
+                    && !self.extents.is_affordable(self.program, range.end)
+            })
             .map(|range| range.index)
             .collect();
         let problem = Problem {
@@ -405,6 +452,7 @@ impl<'a> Planner<'a> {
             last,
             vast,
             is_sparse,
+            is_repeated: self.is_repeated,
             storage: storage.as_ref(),
         };
         let order = problem.solve();
@@ -415,6 +463,13 @@ impl<'a> Planner<'a> {
             )
         {
             return self.plan_wide(sum);
+        }
+        if let Some(storage) =
+            storage.as_ref().filter(|_| rank > 1 && self.program.stored_atoms(support).is_empty())
+            && ordered_axes(self.program, &statement, &order).is_empty()
+            && let Some(sorted) = self.by_buckets(&statement, storage.tiers[0].axis)
+        {
+            return self.plan(sorted);
         }
         let mut others: Vec<_> =
             gap.iter_mut().map(|gap| &mut gap.0).chain([&mut support]).collect();

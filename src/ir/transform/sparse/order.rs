@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::ir::{Args, Expr, IndexId, IndexSet, Op, Program, Statement};
 use crate::target::tuning::sparse_order::{
-    BEAM, FIBRE, HASHED, LONG, ROOT, SCATTER, SHORT, STRIDED, TRANSPOSE, VAST, WORKSPACE,
+    BEAM, FIBRE, HASHED, HOISTED, LONG, ROOT, SCATTER, SHORT, STRIDED, TRANSPOSE, VAST, WORKSPACE,
 };
 use crate::tensor::{Level, Storage};
 use crate::world::Prim;
@@ -27,13 +27,16 @@ pub(super) struct Problem<'a> {
     /// Whether the result is sparse, and its storage if that is given.
     pub is_sparse: bool,
     pub storage: Option<&'a Storage>,
+    /// Whether the statement may run many times, so that a copy of an input serves them all.
+    pub is_repeated: bool,
 }
 
 /// One access to a sparse tensor.
 struct Operand {
     subscripts: Args,
     levels: SmallVec<[Level; 4]>,
-    entries: f64,
+    /// What a transposed copy costs.
+    copy_cost: f64,
 }
 
 #[derive(Clone)]
@@ -105,9 +108,11 @@ impl Problem<'_> {
                 .position(|other| (&other.subscripts, &other.levels) == (&subscripts, &levels));
             numbers.insert(access, known.unwrap_or(operands.len()));
             if known.is_none() {
-                let entries =
+                let entries: f64 =
                     (0..subscripts.len()).map(|at| LONG * density(levels[at], at)).product();
-                operands.push(Operand { subscripts, levels, entries });
+                let each =
+                    if self.is_repeated && program.is_input(tensor) { HOISTED } else { TRANSPOSE };
+                operands.push(Operand { subscripts, levels, copy_cost: each * entries });
             }
         }
         let formula = program.formula(self.support);
@@ -163,7 +168,7 @@ impl Problem<'_> {
         for (operand, transposed) in operands.iter().zip(&mut next.transposed) {
             if !*transposed && fights(program, &operand.subscripts, &operand.levels, &next.order) {
                 *transposed = true;
-                next.cost += TRANSPOSE * operand.entries;
+                next.cost += operand.copy_cost;
             }
         }
         // The share of the loop's range at which each part of the support holds.

@@ -50,6 +50,33 @@ impl Planner<'_> {
         is_sparse && program.is_thin(support)
     }
 
+    /// Notes why a statement that reads a sparse matrix has a dense result. If it `could_be_sparse`, that was asked for.
+    pub(super) fn explain_density(&mut self, statement: &Statement, could_be_sparse: bool) {
+        let program = &*self.program;
+        let is_matrix = |tensor: &TensorId| {
+            program.tensors[*tensor].ty.is_sparse() && program.tensors[*tensor].ty.rank() > 1
+        };
+        let operands =
+            program.tensors_in(statement.bodies()).into_iter().chain(statement.base_tensors());
+        let mut names = Vec::from_iter(
+            operands.filter(is_matrix).map(|tensor| format!("`{}`", program.tensors[tensor].name)),
+        );
+        names.dedup();
+        let (operands, verb) =
+            (names.join(" and "), if names.len() == 1 { "stores" } else { "store" });
+        let why = match statement.scan() {
+            _ if names.is_empty() || statement.target.len() < 2 => return,
+            Some(_) => format!("a scan writes every element, also where {operands} {verb} nothing"),
+            None if could_be_sparse => {
+                format!("it is asked for dense, though {operands} {verb} few elements")
+            }
+            None => format!("it is not one constant where {operands} {verb} nothing"),
+        };
+        for tensor in statement.tensors() {
+            self.program.tensors[tensor].why_dense.get_or_insert_with(|| why.as_str().into());
+        }
+    }
+
     /// Makes a statement's result sparse. Unless it was given levels, they follow `axes`.
     pub(super) fn settle(
         &mut self,

@@ -3,6 +3,7 @@
 use super::gaps::Gaps;
 use crate::ir::transform::Freedom;
 use crate::ir::{Base, Expr, Extents, IndexSet, Op, Outside, Program, Statement};
+use crate::world::Prim;
 
 pub(super) struct Skips {
     pub support: Expr,
@@ -35,34 +36,58 @@ impl Skipper<'_> {
                 self.program.add(Op::Stored(pattern, Outside::Absent), &at, &statement.place);
             return Skips { support, background: start, gap: None };
         }
-        let (support, background) =
-            match statement.operator().map(|reducer| self.program.functions[reducer].laws.identity)
-            {
-                Some(Some(identity)) => {
-                    let identity = self.program.constant(identity);
-                    let support = self.support(identity);
-                    match self.folded(start).filter(|_| !self.program.is_thin(support)) {
-                        Some(skips) => return skips,
-                        None => (support, start),
-                    }
+        let (support, background) = match statement
+            .operator()
+            .map(|reducer| self.program.functions[reducer].laws.identity)
+        {
+            Some(Some(identity)) => {
+                let identity = self.program.constant(identity);
+                let exact =
+                    Gaps::of(self.program, statement, self.extents, &statement.indices(), None)
+                        .support(self.program, identity);
+                let support = self.with_usual_gaps(exact, identity);
+                if self.program.tensors[statement.tensor].keeps_zeros {
+                    let test = self.program.entry_test(statement.body, identity).unwrap_or(all);
+                    let has_entries = self.program.is_thin(support)
+                        && !self.program.stored_atoms(support).is_empty();
+                    let support = if has_entries { self.program.both(support, test) } else { test };
+                    return Skips { support, background: start, gap: None };
                 }
-                None if self.program.tensors[statement.tensor].keeps_zeros
-                    && self.program.graph[statement.body].op == Op::If =>
+                // A gap that comes from a comparison, such as a tie, is too often not the usual one.
+                let compares = |program: &Program, skips: &Skips| {
+                    let nodes = program.post_order(skips.gap.iter().map(|gap| gap.0));
+                    nodes.iter().any(|&node| program.as_prim(node).is_some_and(Prim::is_comparison))
+                };
+                let folded = (!self.program.is_thin(exact)).then(|| self.folded(start)).flatten();
+                match folded
+                    .filter(|skips| !self.program.is_thin(support) || compares(self.program, skips))
                 {
-                    let args = &self.program.graph[statement.body].args;
-                    (args[0], wanted.or(Some(args[2])))
+                    Some(skips) => return skips,
+                    None => (support, start),
                 }
-                None if self.program.plain_target(statement, self.extents).is_some() => {
-                    let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));
-                    (self.support(fill), Some(fill))
-                }
-                // A gap of any other map could overwrite something.
-                None if self.program.output_indices(statement).is_some() => {
-                    (start.map_or(all, |fill| self.support(fill)), start)
-                }
-                _ => (all, start),
-            };
+            }
+            None if let Some([test, gap]) = self.kept_entries() => (test, wanted.or(Some(gap))),
+            None if self.program.plain_target(statement, self.extents).is_some() => {
+                let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));
+                (self.support(fill), Some(fill))
+            }
+            // A gap of any other map could overwrite something.
+            None if self.program.output_indices(statement).is_some() => {
+                (start.map_or(all, |fill| self.support(fill)), start)
+            }
+            _ => (all, start),
+        };
         Skips { support, background, gap: None }
+    }
+
+    /// The test of a map that stores an entry wherever that holds, and its value elsewhere.
+    fn kept_entries(&self) -> Option<[Expr; 2]> {
+        let (program, statement) = (&*self.program, self.statement);
+        let gap = *program.graph[statement.body].args.last()?;
+        let fits = program.tensors[statement.tensor].keeps_zeros
+            && self.is_fill(gap)
+            && program.plain_target(statement, self.extents).is_some();
+        program.entry_test(statement.body, gap).filter(|_| fits).map(|test| [test, gap])
     }
 
     /// The indices that step through sparse levels, those of outer levels first.
@@ -81,9 +106,15 @@ impl Skipper<'_> {
     }
 
     fn support(&mut self, value: Expr) -> Expr {
+        let exact =
+            Gaps::of(self.program, self.statement, self.extents, &self.statement.indices(), None)
+                .support(self.program, value);
+        self.with_usual_gaps(exact, value)
+    }
+
+    /// A thinner support, if this one is not thin and the gaps are usually `value`.
+    fn with_usual_gaps(&mut self, support: Expr, value: Expr) -> Expr {
         let (all, sparse) = (self.statement.indices(), self.sparse_indices());
-        let support = Gaps::of(self.program, self.statement, self.extents, &all, None)
-            .support(self.program, value);
         if self.program.is_thin(support)
             || sparse.is_empty()
             || !self.program.is_box(self.statement)

@@ -4,27 +4,78 @@
 //! The constant is a guess, from two samples. A wrong guess costs time, and changes no result.
 
 use super::guard::on_fills;
-use crate::ir::{Expr, IndexId, Op, Program, Statement, Step};
-use crate::tensor::{DType, Scalar};
+use super::spans;
+use crate::ir::{Expr, Extents, IndexId, Op, Outside, Program, Sparsity, Statement, Step};
+use crate::tensor::{DType, Format, Scalar};
 use crate::world::Prim;
 
-/// The usual value of a harmless expression, and an atom that holds wherever it has another.
-/// `inner` are the indices along which that atom must not change.
-pub(super) fn usual(
-    program: &mut Program,
-    statement: &Statement,
-    gap: Expr,
-    inner: &[IndexId],
-) -> Option<[Expr; 2]> {
-    let (first, second) = (sample(program, gap, 3.0)?, sample(program, gap, 7.0)?);
-    first.same_number(second).then_some(())?;
-    let value = program.constant(first.as_fill());
-    let differs = program.prim(Prim::Ne, &[gap, value]);
-    let (mut count, none) = (program.cast(differs, DType::F32), program.zero(DType::F32));
-    if program.graph[gap].indices.iter().any(|index| inner.contains(index)) {
-        count = total(program, statement, count);
+/// A statement whose gaps are given their usual values.
+pub(super) struct Usual<'a> {
+    pub statement: &'a Statement,
+    pub extents: &'a Extents,
+    /// The indices that step through sparse levels.
+    pub inner: &'a [IndexId],
+}
+
+impl Usual<'_> {
+    /// The usual value of a harmless expression, and a formula that holds wherever it has another. Looking for
+    /// those must cost less than visiting every point, so no test may have as many indices as `limit`.
+    pub fn of(&self, program: &mut Program, gap: Expr, limit: usize) -> Option<[Expr; 2]> {
+        let (first, second) = (sample(program, gap, 3.0)?, sample(program, gap, 7.0)?);
+        first.same_number(second).then_some(())?;
+        let value = program.constant(first.as_fill());
+        let tests = match program.graph[gap].indices.len() < limit {
+            true => vec![program.prim(Prim::Ne, &[gap, value])],
+            false => spans::exceptions(program, gap, first)?,
+        };
+        let never = program.truth(false);
+        let unusual = tests.into_iter().fold(never, |all, test| {
+            let atom = self.atom(program, test);
+            program.either(all, atom)
+        });
+        Some([value, unusual])
     }
-    Some([value, program.prim(Prim::Ne, &[count, none])])
+
+    /// An atom that holds wherever a test does, and that no loop over entries must evaluate.
+    fn atom(&self, program: &mut Program, test: Expr) -> Expr {
+        let indices = program.graph[test].indices.clone();
+        let ranges = Vec::from_iter(indices.iter().map(|&index| self.statement.range(index)));
+        let (mut count, none) = (program.cast(test, DType::F32), program.zero(DType::F32));
+        match ranges[..] {
+            _ if !indices.iter().any(|index| self.inner.contains(index)) => {}
+            [range]
+                if program.as_int(range.start) == Some(0) && program.within_limit(range.end) =>
+            {
+                let mut flags = program.define("unusual".into(), &indices, ranges, None, test);
+                let (never, support) = (program.truth(false), program.truth(true));
+                program.tensors[flags.tensor].shape[0] = program.at_least_zero(range.end);
+                program
+                    .make_sparse(self.extents, flags.tensor, &Format::csf(), never, false)
+                    .expect("it fits any rank");
+                flags.sparsity = Some(Sparsity {
+                    support,
+                    first: 0,
+                    gaps: Default::default(),
+                    delivery: [0][..].into(),
+                    ordered: 1,
+                });
+                let atom = program.add(
+                    Op::Stored(flags.tensor, Outside::Absent),
+                    &flags.target,
+                    &flags.place,
+                );
+                program.steps.push(Step::Define(flags));
+                return atom;
+            }
+            _ => {
+                let sum = program.builtin_reducer(Prim::Add, DType::F32);
+                let total = program.define("unusual".into(), &[], ranges, Some(sum), count);
+                count = program.value_of(total.tensor);
+                program.steps.push(Step::Define(total));
+            }
+        }
+        program.prim(Prim::Ne, &[count, none])
+    }
 }
 
 /// The value of an expression if all its data were `value`.
@@ -36,14 +87,4 @@ fn sample(program: &mut Program, expr: Expr, value: f64) -> Option<Scalar> {
         _ => Some(on_fills(program, expr, args)),
     });
     program.as_const(folded).filter(|value| !value.to_f64().is_nan())
-}
-
-/// The sum of a count over its indices, which a new statement computes.
-fn total(program: &mut Program, statement: &Statement, count: Expr) -> Expr {
-    let sum = program.builtin_reducer(Prim::Add, program.dtype(count));
-    let ranges = program.graph[count].indices.iter().map(|&index| statement.range(index)).collect();
-    let total = program.define("unusual".into(), &[], ranges, Some(sum), count);
-    let read = program.add(Op::Read(total.tensor), &[], &total.place);
-    program.steps.push(Step::Define(total));
-    read
 }

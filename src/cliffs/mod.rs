@@ -1,6 +1,8 @@
 //! The test against cliffs: the work and the memory of generated programs, and of their derivatives, must grow
 //! no faster than the interpreter's steps. Work is the iterations of the compiled loops.
 
+mod sparse;
+
 use std::cell::Cell;
 
 use fastrand::Rng;

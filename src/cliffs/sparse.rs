@@ -1,0 +1,124 @@
+//! With the entries of its matrices fixed, a sparse program may grow only as its dense vectors do.
+
+use fastrand::Rng;
+
+use super::{COUNTS, Derivation, WORK};
+use crate::support::{filled, seeds};
+use crate::{DType, Format, Jit, Kernel, Limits, Options, Tensor};
+
+/// Each `%` becomes a matrix.
+const STATEMENTS: &[&str] = &[
+    "for i in 0..n { let mut t = y[i]; for j in 0..i { t -= %[i,j] * y[j] }; y[i] = t * 0.5 }",
+    "for i in (0..n).rev() { for j in i + 1..n { y[i] -= %[i,j] * y[j] } }",
+    "for i in 0..n { let t += %[i,j] * y[j]; y[i] = 0.5 * t + x[i] }",
+    "for i in 0..n { for j in 0..n { if %[j,i] != 0 { y[j] += 0.1 * y[i] } } }",
+    "for i in 0..n { for (j, v) in entries(A[i, _]).rev() { s = 0.5 * s + v * y[j] } }",
+    "for i in 0..n { for k in 0..i { if L[i,k] != 0 { L[i,k] *= 0.5; let f = L[i,k]
+        L[i,j] -= if A[i,j] != 0 { f * L[k,j] } else { 0 } for j in k + 1..n } } }",
+    "for i in 0..n { L[i,j] *= x[i] }",
+    "for i in 0..n { L[i,j] /= x[i] + L[i,i] }",
+    "for round in 0..3 { L[i,j] = L[i,j] * x[j] }",
+    "for round in 0..3 { let t[j] += %[i,j] * y[i]; y = t + x }",
+    "C[i,j] = %[i,j] / sqrt(x[i] * x[j])",
+    "C[i,j] = %[i,j] / x[j]",
+    "s += xlogy(%[i,j], x[i] + x[j])",
+    "{ let (m[i], at[i]) argmax= (%[i,j], j); y[i] += m[i] }",
+    "{ let t[i] *= %[i,j]; y[i] += t[i] }",
+    "{ let t[i] *= 1 + %[i,j]; y[i] += t[i] }",
+    "{ let t[i] max= %[i,j]; y[i] += t[i] }",
+    "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; y = solve_lower(K, y) }",
+    "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; y = solve(K, y) }",
+"{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; s += logdet(K) }",
+    "{ let F[k] = %[k / n, k mod n] for k in 0..n * n; s += F[k] * F[k] }",
+    "s += deep(% * 0.5, 2)",
+    "{ let mut front = [false; n]; front[0] = true
+       for level in 0..n { let p[j] min= if front[i] && A[i,j] != 0 { i } else { n }; front[j] = p[j] < n && j > level; y[j] += if front[j] { 1 } else { 0 } } }",
+];
+
+fn program(rng: &mut Rng, first: &str) -> String {
+    let more = rng.bool().then(|| *rng.choice(STATEMENTS).unwrap());
+    let text = format!("{first}\n{}", more.unwrap_or_default());
+    let text =
+        String::from_iter(text.chars().map(|letter| {
+            if letter == '%' { *rng.choice(&['A', 'C', 'L']).unwrap() } else { letter }
+        }));
+    format!(
+        "fn deep(M, k: i64) -> f64 = if k == 0 {{ let t += M[i,j]; t }} else {{ deep(M * M, k - 1) }}
+        n = len(x); let mut s = 0.0; let mut y = x; let mut L = A; C[i,j] = A[i,j] * x[j]\n{}
+        s += y[i] * y[i]; s += L[i,j] * C[i,j]",
+        text.replace(" mod ", " % ")
+    )
+}
+
+/// The work and the memory of a kernel whose matrix has the same few entries at any size.
+fn costs(kernel: &Kernel, format: &Format, n: usize) -> crate::Result<[f64; 2]> {
+    let mut rng = Rng::with_seed(1);
+    let entries = Vec::from_iter(
+        (0..60).map(|_| ([rng.usize(..30), rng.usize(..30)], 0.1 + 0.2 * rng.f64())),
+    );
+    let (matrix, x) = (
+        Tensor::from_entries(&[n, n], format, entries)?,
+        filled(DType::F64, &[n], || 0.5 + rng.f64()),
+    );
+    // The last is a tangent.
+    let (inputs, limits) = ([matrix.clone(), x, matrix], Limits::new().memory(usize::MAX));
+    WORK.set(0);
+    kernel.run_within(
+        &limits,
+        &inputs[..kernel.inputs().len()],
+        &mut vec![Tensor::default(); kernel.outputs().len()][..],
+    )?;
+    Ok([WORK.get() as f64, limits.peak.load(std::sync::atomic::Ordering::Relaxed) as f64])
+}
+
+const DERIVATIONS: [(&str, Derivation); 4] = [
+    ("value", |kernel| Ok(kernel.clone())),
+    ("gradient", |kernel| kernel.grad(["A", "x"])),
+    ("tangent", |kernel| kernel.jvp(["A"])),
+    ("second derivative", |kernel| kernel.hvp(["A"])),
+];
+
+/// By how much the work or the memory outgrow the vectors, when the extents grow tenfold.
+fn excess(jit: &Jit, text: &str, format: &Format, derive: Derivation) -> f64 {
+    COUNTS.set(true);
+    let options = Options::new().inputs(["A", "x"]).outputs(["s"]).parallel(false);
+    let kernel = jit
+        .kernel_with(text, &options)
+        .and_then(|kernel| derive(&kernel))
+        .unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let [small, large] = [100, 1000]
+        .map(|n| costs(&kernel, format, n).unwrap_or_else(|error| panic!("{error}\n{text}")));
+    (large[0] / small[0]).max(large[1] / small[1].max(1.0)) / 10.0
+}
+
+#[test]
+fn ten_times_the_extents_cost_no_more_than_the_vectors_do() {
+    let (jit, mut cliffs) = (Jit::new().unwrap(), String::new());
+    for seed in seeds(2 * STATEMENTS.len() as u64) {
+        let mut rng = Rng::with_seed(seed);
+        let text = program(&mut rng, STATEMENTS[seed as usize % STATEMENTS.len()]);
+        let format =
+            rng.choice([Format::csr(), Format::csc(), Format::coo(), Format::dcsr()]).unwrap();
+        // The manual lists these as dense.
+        let is_dense = |name: &str| match name {
+            "gradient" => text.contains("s += deep"),
+            "second derivative" => text.contains("s += deep") || text.contains("logdet"),
+            _ => false,
+        };
+        for (name, derive) in DERIVATIONS.into_iter().filter(|derivation| !is_dense(derivation.0)) {
+            let excess = excess(&jit, &text, &format, derive);
+            if excess > super::TOLERATED {
+                cliffs += &format!("seed {seed}, {name}, {format}, {excess:.1} times\n{text}\n\n");
+            }
+        }
+    }
+    assert!(cliffs.is_empty(), "{cliffs}");
+}
+
+#[test]
+fn a_visit_to_every_gap_is_noticed() {
+    let text = "s += sin(A[i,j] + x[i] * x[j])";
+    assert!(
+        excess(&Jit::new().unwrap(), text, &Format::csr(), DERIVATIONS[0].1) > super::TOLERATED
+    );
+}
