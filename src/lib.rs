@@ -82,6 +82,8 @@ pub mod manual {
     pub mod calling {}
     #[doc = include_str!("../docs/formats.md")]
     pub mod formats {}
+    #[doc = include_str!("../docs/algorithms.md")]
+    pub mod algorithms {}
     #[doc = include_str!("../docs/derivatives.md")]
     pub mod derivatives {}
     #[doc = include_str!("../docs/tasks.md")]

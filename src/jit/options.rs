@@ -103,7 +103,7 @@ impl Options {
     }
 
     /// Fixes the pattern of the output or the temporary of this name to that of an input, which may be itself.
-    /// See [the manual](crate::manual::formats#fixed-patterns).
+    /// See [the manual](crate::manual::algorithms#fixed-patterns).
     pub fn pattern(mut self, name: &str, input: &str) -> Options {
         pin(&mut self.pins.patterns, name, input.into());
         self

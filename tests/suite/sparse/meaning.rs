@@ -330,3 +330,25 @@ fn shares_of_skewed_entries_give_one_threads_result() {
         }
     }
 }
+
+#[test]
+fn a_huge_row_gives_one_threads_result() {
+    let (jit, mut rng, n) = (Jit::new().unwrap(), Rng::with_seed(2), 700_000);
+    let short = (0..40).map(|row| [row, 17 * row]);
+    let given: Vec<_> =
+        (0..n).step_by(2).map(|at| [7, at]).chain(short).map(|at| (at, rng.f64())).collect();
+    let a = listed([40, n], "csr", &given);
+    let x = filled(DType::F64, &[n], || rng.f64());
+    let mut sums = [0.0; 40];
+    for ([row, column], value) in &given {
+        sums[*row] += value * x.as_slice::<f64>().unwrap()[*column];
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+    let [alone, shared] = [false, true].map(|parallel| {
+        let kernel = jit.kernel_with("y[i] += A[i,j] * x[j]", &Options::new().parallel(parallel));
+        pool.install(|| kernel.unwrap().eval((&a, &x)).unwrap())
+    });
+    let [alone, shared] = [&alone, &shared].map(|y| y.as_slice::<f64>().unwrap());
+    assert_eq!(alone, shared);
+    assert!(shared.iter().zip(sums).all(|(got, sum)| (got - sum).abs() <= 1e-11 * sum));
+}
