@@ -209,7 +209,8 @@ impl Cli {
         let jit = Jit::new()?;
         let (options, files) = self.options(&jit, &text)?;
         let kernel = self.kernel(&jit, &text, &options)?;
-        let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let mut words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        words.extend(self.pattern.iter().map(|pair| &*pair.1));
         for (name, _) in self.arguments.iter().filter(|argument| !words.contains(&&*argument.0)) {
             eprintln!("warning: the kernel does not use `{name}`");
         }

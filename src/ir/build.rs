@@ -236,6 +236,7 @@ impl<'a> Steps<'a> {
             counter,
             range,
             is_conditional: false,
+            visits_gaps: false,
             carried,
             initial: initial.into(),
             body,

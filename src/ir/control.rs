@@ -35,6 +35,8 @@ pub(crate) struct Loop {
     pub range: [Expr; 2],
     /// Whether the loop also ends once the first carried value, a `bool`, is false.
     pub is_conditional: bool,
+    /// Whether it is the copy of a loop that runs where gaps cannot be skipped.
+    pub visits_gaps: bool,
     pub carried: Vec<TensorId>,
     pub initial: Vec<Expr>,
     pub body: Block,

@@ -55,11 +55,13 @@ pub(crate) enum Op {
     /// The first operand, combined by an associative function with as many copies of the second as
     /// the third says, which must be at least one.
     Repeat(FunctionId),
+    /// Its operand, a test that nearly always holds.
+    Usually,
     /// Evaluates its first operand, and then only the second or the third.
     If,
 }
 
-/// Each but the first and the last is for one level, whose entries are [listed](crate::tensor::EntryKind::Listed).
+/// One with a number is for that level, whose entries are [listed](crate::tensor::EntryKind::Listed).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ListPart {
     /// The number of positions.
@@ -73,6 +75,8 @@ pub(crate) enum ListPart {
     Seek(usize),
     /// The value at a position.
     Value,
+    /// Its operand, which is known to be in range: as a coordinate for `Begin` and `End`, and otherwise as a position.
+    Inside,
 }
 
 /// What an [`Op::Fail`] complains of. The tensor gives only its name.
@@ -233,8 +237,10 @@ impl Program {
             }
             Op::Extent(..) | Op::Position(..) => DType::I64,
             Op::List(tensor, part) => {
-                can_fail |=
-                    !matches!(part, ListPart::Count | ListPart::Begin(_) | ListPart::End(_));
+                can_fail |= !matches!(
+                    part,
+                    ListPart::Count | ListPart::Begin(_) | ListPart::End(_) | ListPart::Inside
+                );
                 if part == ListPart::Value { self.tensors[tensor].ty.dtype } else { DType::I64 }
             }
             Op::Fail(_, dtype) => {
@@ -248,7 +254,7 @@ impl Program {
                 can_fail = true;
                 self.dtype(self.routines[routine].body.results[result])
             }
-            Op::Stored(..) => DType::Bool,
+            Op::Stored(..) | Op::Usually => DType::Bool,
             Op::Absorbing(_) => self.dtype(args[0]),
             Op::Repeat(function) => {
                 can_fail |= self.graph[self.functions[function].body].can_fail;

@@ -8,7 +8,7 @@ use super::{
     Affine, Expr, Linear, ListPart, Op, Program, Range, Requirement, Statement, Step, TensorId,
 };
 use crate::limits::{MAX_EXTENT, MAX_RANK};
-use crate::tensor::{IndexWidth, Scale};
+use crate::tensor::{IndexWidth, Scalar, Scale};
 use crate::world::Prim;
 
 /// How far an extent may exceed an input's and still have its [`Scale`].
@@ -180,10 +180,9 @@ impl Extents {
         if let (Some(vector), Op::Position(pattern, _)) =
             (node.op.accessed(), program.graph[node.args[axis]].op)
         {
-            let Linear { terms, constant } = program.linear(program.tensors[vector].shape[axis]);
             let is_plain = |&at: &Expr| !program.graph[at].reads && !program.graph[at].can_fail;
             return program.graph[node.args[axis]].args.iter().all(is_plain)
-                && matches!((&terms[..], constant), (&[(count, 1)], 1) if program.graph[count].op == Op::List(pattern, ListPart::Count));
+                && program.has_positions(vector, axis, pattern);
         }
         let both = node.op.accessed().zip(program.affine(node.args[axis]));
         both.is_some_and(|(tensor, affine)| {
@@ -284,6 +283,27 @@ impl Extents {
 }
 
 impl Program {
+    /// Whether an axis has an element for each position of `pattern`, and a spare one.
+    fn has_positions(&self, tensor: TensorId, axis: usize, pattern: TensorId) -> bool {
+        let Linear { terms, constant } = self.linear(self.tensors[tensor].shape[axis]);
+        matches!((&terms[..], constant), (&[(count, 1)], 1) if self.graph[count].op == Op::List(pattern, ListPart::Count))
+    }
+
+    /// Whether it is the test that a search of a list has found its coordinate.
+    pub fn has_found(&self, test: Expr) -> bool {
+        let node = &self.graph[test];
+        let is_coordinate =
+            |&expr: &Expr| matches!(self.graph[expr].op, Op::List(_, ListPart::Coordinate(_)));
+        node.op == Op::If
+            && self.as_const(node.args[2]) == Some(Scalar::Bool(false))
+            && self.graph[node.args[1]].args.first().is_some_and(is_coordinate)
+    }
+
+    /// Whether a subscript along an axis is a position that has been found in a list.
+    pub fn is_found(&self, tensor: TensorId, axis: usize, subscript: Expr) -> bool {
+        matches!(self.graph[subscript].op, Op::List(pattern, ListPart::Inside) if self.has_positions(tensor, axis, pattern))
+    }
+
     /// Whether an expression is certain to be within the limit on extents, in magnitude. The
     /// bound of a range for which this fails is checked when the statement runs.
     pub fn within_limit(&self, root: Expr) -> bool {

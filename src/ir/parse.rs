@@ -334,6 +334,7 @@ impl<'a> Parser<'a> {
                     counter,
                     range,
                     is_conditional: kind == "while",
+                    visits_gaps: false,
                     carried: results,
                     initial,
                     body: self.block(),

@@ -112,6 +112,7 @@ impl Program {
             }
             Op::Cast(dtype) => format!("{dtype}({all})"),
             Op::Narrow(dtype) => format!("fit_{dtype}({all})"),
+            Op::Usually => format!("usually({all})"),
             Op::Prim(prim) => format!("{prim}({all})"),
             Op::Call(function) => format!("{}({all})", self.function_label(function)),
             Op::Native(native) => {

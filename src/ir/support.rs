@@ -26,6 +26,8 @@ pub(crate) struct Sparsity {
     /// How many of those axes are each that of one of the outermost loops. The others need a
     /// workspace.
     pub ordered: usize,
+    /// Whether each point is known to write an element of its own.
+    pub is_distinct: bool,
 }
 
 impl Sparsity {

@@ -342,12 +342,13 @@ impl Verifier<'_> {
                 let count = match part {
                     ListPart::Count => 0,
                     ListPart::Begin(level) | ListPart::End(level) => level,
-                    ListPart::Coordinate(_) | ListPart::Value => 1,
+                    ListPart::Coordinate(_) | ListPart::Value | ListPart::Inside => 1,
                     ListPart::Seek(_) => 3,
                 };
                 vec![DType::I64; count]
             }
             Op::Fail(..) => vec![DType::I64; operands.len()],
+            Op::Usually => vec![DType::Bool],
             Op::Read(tensor)
             | Op::Padded(tensor)
             | Op::Stored(tensor, _)

@@ -13,7 +13,14 @@ use crate::tensor::Scalar;
 impl Evaluator<'_> {
     /// How a subscript is kept in range here.
     pub fn bound(&self, access: Expr, axis: usize) -> Bound {
-        self.nest.map_or(Bound::Each, |nest| nest.bounds[&access][axis])
+        let (program, node) = (self.cx.program, &self.cx.program.graph[access]);
+        match (self.nest, node.op) {
+            (Some(nest), _) => nest.bounds[&access][axis],
+            (None, Op::Read(tensor)) if program.is_found(tensor, axis, node.args[axis]) => {
+                Bound::Proven
+            }
+            (None, _) => Bound::Each,
+        }
     }
 
     pub fn linear(&mut self, form: &Linear) -> Sum {
@@ -161,7 +168,7 @@ impl Evaluator<'_> {
                 Stability::Guarded
             }
             Site::Host | Site::Formula => Stability::Changing,
-            Site::Nest if is_proven => Stability::Proven,
+            Site::Nest if is_proven && self.nest.is_some() => Stability::Proven,
             Site::Nest => Stability::Guarded,
         };
         let fill = self.tensors[&tensor].fill;

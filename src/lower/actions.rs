@@ -4,7 +4,7 @@ use super::expr::Evaluator;
 use super::{Actions, Site, TensorWords};
 use crate::error::Place;
 use crate::fault::Fault;
-use crate::ir::{Expr, Loop, Range, TensorId};
+use crate::ir::{Expr, Loop, Op, Range, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::loops::host::{Holder, HostCall, Service};
 use crate::loops::{Build, Carry, For, Kind, Likelihood, Mark, Test, Type, Value, Values, Vector};
@@ -66,10 +66,7 @@ impl Actions<'_> {
             Action::Convert(conversion) => self.convert(conversion),
             Action::Run(nests) => self.run(nests),
             Action::Branch { test, arms, results } => {
-                let test = self.eval(*test);
-                let words = self.branch(test, Likelihood::Usual, |this, taken| {
-                    this.body(&arms[usize::from(!taken)], results)
-                });
+                let words = self.either_arm(*test, arms, results);
                 self.receive_all(results, &words);
             }
             // The lanes of a nest may have different ranges.
@@ -245,6 +242,24 @@ impl Actions<'_> {
     fn body(&mut self, body: &Body, receivers: &[TensorId]) -> Vec<Value> {
         self.actions(&body.actions);
         self.send_all(&body.results, receivers)
+    }
+
+    /// The words that a branch gives.
+    fn either_arm(&mut self, test: Expr, arms: &[Body; 2], results: &[TensorId]) -> Vec<Value> {
+        let node = &self.cx.program.graph[test];
+        let arm = |this: &mut Self, holds: bool| this.body(&arms[usize::from(!holds)], results);
+        if node.op == Op::Usually {
+            let holds = self.eval(test);
+            let fails = self.b.not(holds);
+            return self.branch(fails, Likelihood::Rare, |this, fails| arm(this, !fails));
+        }
+        // Two branches spare the outcome of a search its flag.
+        let is_split = arms[1].actions.is_empty() && self.cx.program.has_found(test);
+        let first = self.eval(if is_split { node.args[0] } else { test });
+        self.branch(first, Likelihood::Usual, |this, holds| match holds && is_split {
+            true => this.either_arm(node.args[1], arms, results),
+            false => arm(this, holds),
+        })
     }
 
     /// A user's loop over a range.

@@ -157,6 +157,9 @@ impl<'a> Evaluator<'a> {
         };
         let at = (0..last).rev().take(MAX_CONJUNCTS).take_while(is_tested).last()?;
         let arm = |&branch: &Expr| program.graph[branch].args[1];
+        if program.has_found(pending[last]) {
+            return Some(at);
+        }
         let later: FxHashSet<_> = self
             .remaining(&Vec::from_iter(pending[at..last].iter().map(arm)))
             .into_iter()
@@ -270,6 +273,7 @@ impl<'a> Evaluator<'a> {
                     ),
                     Op::Read(tensor) | Op::Stored(tensor, _) => {
                         !program.tensors[tensor].ty.is_sparse()
+                            && (self.nest.is_some() || node.args.is_empty())
                             && (0..node.args.len())
                                 .all(|axis| self.bound(expr, axis) != Bound::Each)
                     }
@@ -290,7 +294,8 @@ impl<'a> Evaluator<'a> {
             Op::Read(_) | Op::Padded(_) | Op::Stored(..) | Op::Position(..) => {
                 self.read(expr, args.first().copied())
             }
-            Op::List(tensor, part) => self.list(tensor, part, args),
+            Op::List(tensor, part) => self.list(tensor, part, &node.args, args),
+            Op::Usually => args[0],
             Op::Fail(refusal, dtype) => {
                 let always = self.b.truth(true);
                 self.b.check(

@@ -20,8 +20,10 @@ pub(super) fn actions(
     setting: Setting<'_>,
 ) -> Vec<Action> {
     let (tensor, place, mut actions) = (statement.tensor, &statement.place, Vec::new());
+    let is_found = statement.target.first().is_some_and(|&at| program.is_found(tensor, 0, at));
     let store = |target: Args, value| {
-        let bounds = target.iter().map(|_| Bound::Each).collect();
+        let bound = |axis| if is_found && axis == 0 { Bound::Proven } else { Bound::Each };
+        let bounds = (0..target.len()).map(bound).collect();
         Action::Store { write: Write { tensor, target, bounds }, value, place: place.clone() }
     };
     let shape: Option<Vec<_>> = program.tensors[tensor]

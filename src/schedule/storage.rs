@@ -12,8 +12,8 @@ use crate::error::Place;
 use crate::ir::dependence::Scalars;
 use crate::ir::transform::Freedom;
 use crate::ir::{
-    Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Output, Program,
-    RoutineId, Statement, Step, TensorId, compute_ahead, each_step,
+    Argument, Base, Block, Branch, Call, Callee, Conversion, Expr, Extents, Loop, Op, Output,
+    Program, RoutineId, Statement, Step, TensorId, compute_ahead, each_step,
 };
 use crate::schedule::Buffer;
 use crate::tensor::{Key, Passing, TensorType};
@@ -192,7 +192,17 @@ impl Planner<'_> {
 
     /// Computes a scalar that reads a tensor ahead, so that only whole tensors are used at an edge.
     fn settle(&mut self, value: &mut Expr, steps: &mut Vec<Step>) {
-        if self.program.graph[*value].reads && self.program.as_whole(*value).is_none() {
+        let (program, node) = (&*self.program, &self.program.graph[*value]);
+        // The lists of an input never change, and a test of them is best made where it is used.
+        let is_steady = |expr: Expr| match program.graph[expr].op {
+            Op::List(tensor, _) => {
+                program.is_input(tensor) && program.tensors[tensor].ty.is_sparse()
+            }
+            op => op.accessed().is_none_or(|tensor| program.tensors[tensor].ty.rank() == 0),
+        };
+        let stays =
+            || program.has_found(*value) && program.post_order([*value]).into_iter().all(is_steady);
+        if node.reads && program.as_whole(*value).is_none() && !stays() {
             let step;
             (step, *value) = self.program.named("value".into(), *value);
             steps.push(step);

@@ -419,7 +419,7 @@ impl Traverser<'_> {
     }
 
     fn writes(&self, in_runs: bool) -> Option<Writes> {
-        let (program, Sparsity { delivery: order, ordered, .. }) =
+        let (program, Sparsity { delivery: order, ordered, is_distinct, .. }) =
             (&*self.program, self.sparsity.clone());
         let (blueprint, shape) = (
             program.blueprint(self.statement.tensor)?,
@@ -429,8 +429,11 @@ impl Traverser<'_> {
             shape[*order.last()?],
             if let Base::Tensor(base) = self.statement.base { Some(base) } else { None },
         );
+        let (top, extents) = (blueprint.storage.tiers[0], self.setting.extents);
+        // A square result with a dense level pays for its axes itself.
         let (is_affordable, keeps_zeros) = (
-            self.setting.extents.is_affordable(program, extent),
+            extents.is_affordable(program, extent)
+                || top.is_full() && extents.equal(program, shape[top.axis], extent),
             program.tensors[self.statement.tensor].keeps_zeros,
         );
         let points = program.known_points(self.statement.ranges[ordered..].iter().copied());
@@ -458,8 +461,20 @@ impl Traverser<'_> {
         } else {
             self.setting.extents.coordinate_width(program, extent)
         };
+        let counts_rows = matches!(collection, Collection::InOrder | Collection::Inserted)
+            && width == IndexWidth::Bits32
+            && blueprint.is_by_rows(&order)
+            && blueprint.storage.width(0) == IndexWidth::Bits32;
         Some(Writes {
-            delivery: Delivery { blueprint, order, width, in_runs, keeps_zeros },
+            delivery: Delivery {
+                blueprint,
+                order,
+                width,
+                in_runs,
+                keeps_zeros,
+                counts_rows,
+                is_distinct,
+            },
             ordered,
             collection,
             base,

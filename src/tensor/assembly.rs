@@ -30,6 +30,10 @@ pub(crate) struct Delivery {
     pub in_runs: bool,
     /// Whether a workspace also gives the elements that have come to equal the fill.
     pub keeps_zeros: bool,
+    /// Whether generated code writes the length of each row of a matrix into its `indptr`, and lists no fibres.
+    pub counts_rows: bool,
+    /// Whether no element comes twice, so that a hashed workspace need not look for it.
+    pub is_distinct: bool,
 }
 
 /// Runs a job for each number below a count, perhaps on several threads.
@@ -60,6 +64,13 @@ impl Blueprint {
     fn leaf(&self, order: &[usize]) -> Option<Tier> {
         let is_list = self.storage.tiers.iter().all(|tier| tier.level == Level::Coordinate);
         self.under_fibres(order).filter(|last| is_list || last.level == Level::Compressed)
+    }
+
+    /// Whether it is a matrix like CSR, whose rows come in their order. A row's coordinate is then its position.
+    pub(crate) fn is_by_rows(&self, order: &[usize]) -> bool {
+        order.len() == 2
+            && self.storage.tiers[0].level == Level::Dense
+            && self.leaf(order).is_some_and(|leaf| leaf.level == Level::Compressed)
     }
 
     /// Whether a delivery in this order may come [`in_runs`](Delivery::in_runs).
@@ -103,16 +114,26 @@ impl Assembly {
         parts: usize,
     ) -> Result<()> {
         super::layout::check_shape(shape)?;
-        let Delivery { blueprint, order, width, keeps_zeros, .. } = delivery;
+        let Delivery { blueprint, order, width, keeps_zeros, counts_rows, is_distinct, .. } =
+            delivery;
         let extents: SmallVec<_> = order.iter().map(|&axis| shape[axis]).collect();
         if *width == IndexWidth::Bits32 && extents.last() > Some(&(u32::MAX as usize)) {
             return Err(error!(Limit, "the shape {shape:?} is too large for 32-bit coordinates")
                 .help("ask for a format with 64-bit indices"));
         }
         self.parts.resize_with(parts, Part::default);
+        let mut draft = Draft::new(old, blueprint, shape, fill);
+        let lengths = if *counts_rows { draft.arrays()[0].zeroed(extents[0] + 1)? } else { 0 };
         let (draft, current) = self.open.insert((
-            Draft::new(old, blueprint, shape, fill),
-            Order { width: *width, extents, fill, keeps_zeros: *keeps_zeros },
+            draft,
+            Order {
+                width: *width,
+                extents,
+                fill,
+                keeps_zeros: *keeps_zeros,
+                is_distinct: *is_distinct,
+                lengths,
+            },
         ));
         begin(&mut self.parts[0], draft, blueprint.leaf(order), current)
     }
@@ -216,7 +237,14 @@ fn transpose(
     } else {
         IndexWidth::Bits32
     };
-    let order = Order { width, extents, fill: draft.fill(), keeps_zeros: true };
+    let order = Order {
+        width,
+        extents,
+        fill: draft.fill(),
+        keeps_zeros: true,
+        is_distinct: true,
+        lengths: 0,
+    };
     begin(part, &mut draft, blueprint.leaf(&axes), &order)?;
     let [starts, slots, _] = &mut entries.arrays;
     part.transpose(lines, starts, slots)?;
@@ -237,11 +265,7 @@ fn join(
     let (rank, leaf) = (order.len(), blueprint.leaf(order));
     let mut at: SmallVec<[usize; 8]> = smallvec![0; rank];
     entries.clear(rank);
-    // Under one dense level, a fibre's coordinate is its position.
-    let is_direct = rank == 2
-        && blueprint.storage.tiers[0].level == Level::Dense
-        && leaf.is_some_and(|leaf| leaf.level == Level::Compressed)
-        && blueprint.storage.tiers[0].axis == order[0];
+    let is_direct = blueprint.is_by_rows(order);
     for part in parts.iter().filter(|_| !is_direct) {
         for (outer, positions) in part.fibres() {
             order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
@@ -265,9 +289,13 @@ fn join(
         let (rows, width) =
             (draft.shape()[order[0]], blueprint.width(leaf, 0, std::iter::once(total))?);
         let starts = &mut draft.arrays()[leaf.arrays().start];
-        starts.prepare(width);
-        starts.resize(rows + 1)?;
-        starts.write_bounds(parts.iter().map(|part| (part.row_ends(), part.count())));
+        if parts[0].counts_rows() {
+            starts.accumulate(width)?;
+        } else {
+            starts.prepare(width);
+            starts.resize(rows + 1)?;
+            starts.write_bounds(parts.iter().map(|part| (part.row_ends(), part.count())));
+        }
     } else {
         pack_fibres(&mut draft, blueprint, leaf, entries)?;
     }

@@ -153,6 +153,27 @@ impl Indices<'_> {
         made!(self, vec => { vec.copy_within(stretch.clone(), stretch.start + 1); vec[stretch.start] = value as _ })
     }
 
+    /// Makes this so many 32-bit zeros, and returns their address.
+    pub(super) fn zeroed(&mut self, len: usize) -> Result<usize> {
+        self.prepare(IndexWidth::Bits32);
+        self.resize(0)?;
+        self.resize(len)?;
+        Ok(self.address_mut())
+    }
+
+    /// Turns counts into running totals of a width that holds them.
+    pub(super) fn accumulate(&mut self, width: IndexWidth) -> Result<()> {
+        if width != self.width() {
+            let counts = std::mem::take(self);
+            self.prepare(width);
+            self.resize(counts.len())?;
+            self.copy_from(0, &counts, counts.len());
+        }
+        let mut total = 0usize;
+        made!(self, vec => vec.iter_mut().for_each(|count| { total += *count as usize; *count = total as _ }));
+        Ok(())
+    }
+
     /// Fills an `indptr` from parts. Each has its rows that have entries, with the ends of those, and its number of entries.
     pub(super) fn write_bounds<'r>(
         &mut self,

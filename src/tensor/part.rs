@@ -1,5 +1,6 @@
 //! The entries that one chunk of a loop has produced, fibre by fibre and in order.
 
+use std::cmp::Ordering;
 use std::mem::{offset_of, take};
 use std::ops::Range;
 
@@ -40,6 +41,8 @@ pub(crate) struct Cursor {
     pub fibres: usize,
     pub fibre_words: usize,
     pub fibre_room: usize,
+    /// The address of the rows' lengths, which all parts share, if those are written in place of fibres. The first is spare.
+    pub lengths: usize,
 }
 
 #[repr(C, align(128))]
@@ -50,6 +53,7 @@ pub(crate) struct Part {
     pub(super) values: Values,
     fibres: Vec<usize>,
     /// The accumulators of a hashed workspace, and for each slot of its table 0 or a row plus one.
+    /// There is no table while the elements are known to be new.
     pending: Entries,
     slots: Vec<usize>,
 }
@@ -64,6 +68,9 @@ pub(super) struct Order {
     pub extents: SmallVec<[usize; 8]>,
     pub fill: Scalar,
     pub keeps_zeros: bool,
+    pub is_distinct: bool,
+    /// See [`Cursor::lengths`].
+    pub lengths: usize,
 }
 
 impl Order {
@@ -80,6 +87,8 @@ impl Default for Part {
             extents: SmallVec::new(),
             fill: Scalar::F64(0.0),
             keeps_zeros: false,
+            is_distinct: false,
+            lengths: 0,
         };
         Part { cursor, order, coordinates, values: Values::new(DType::F64), fibres, pending, slots }
     }
@@ -98,11 +107,12 @@ impl Part {
         self.order.extents.clone_from(&order.extents);
         (self.order.width, self.order.fill, self.order.keeps_zeros) =
             (order.width, order.fill, order.keeps_zeros);
+        self.order.is_distinct = order.is_distinct;
         self.coordinates.prepare(order.width);
         if self.values.as_slice().dtype() != order.fill.dtype() {
             self.values = Values::new(order.fill.dtype());
         }
-        self.cursor = Cursor::default();
+        self.cursor = Cursor { lengths: order.lengths, ..Cursor::default() };
         self.pending.clear(0);
         self.reserve(0, 0)
     }
@@ -154,6 +164,10 @@ impl Part {
         Ok(())
     }
 
+    pub(super) fn counts_rows(&self) -> bool {
+        self.cursor.lengths != 0
+    }
+
     pub(super) fn keeps_zeros(&self) -> bool {
         self.order.keeps_zeros
     }
@@ -187,10 +201,23 @@ impl Part {
             at.iter().fold(0, mix) >> (usize::BITS - len.ilog2())
         };
         let Part { order, pending, slots, .. } = self;
-        let is_new = pending.table.words.is_empty();
-        if is_new || 2 * pending.table.words.len() >= slots.len() * (at.len() + 1) {
-            let len = if is_new { 32 } else { 4 * slots.len() };
+        let (words, width) = (pending.table.words.len(), at.len() + 1);
+        if words == 0 {
             pending.table.rank = at.len();
+            slots.clear();
+        }
+        if slots.is_empty() {
+            let last = pending.table.words.rchunks(width).next().filter(|_| !order.is_distinct);
+            let ordering = last.map_or(Ordering::Less, |last| last[..at.len()].iter().cmp(at));
+            if ordering.is_lt() {
+                pending.push(at, order.fill.to_bits())?;
+            }
+            if ordering.is_le() {
+                return Ok(pending.table.words.last_mut().expect("there is an element"));
+            }
+        }
+        if 2 * words >= slots.len() * width {
+            let len = (8 * words / width).next_power_of_two().max(32);
             slots.clear();
             try_resize(slots, len)?;
             for (number, row) in pending.table.words.chunks(at.len() + 1).enumerate() {

@@ -23,7 +23,7 @@ def by_graphblas(expression, *operands):
 
     def call():
         result = expression(*operands)
-        return result if np.isscalar(result) else result.wait()
+        return result.wait() if hasattr(result, "wait") else result or 0.0
 
     return "GraphBLAS", call
 

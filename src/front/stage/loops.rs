@@ -182,6 +182,7 @@ impl<'w> Stager<'w> {
             counter,
             range: repetition.range,
             is_conditional,
+            visits_gaps: false,
             carried,
             initial,
             body,

@@ -311,6 +311,7 @@ impl Deriver<'_> {
             counter,
             range,
             is_conditional: false,
+            visits_gaps: false,
             carried: carried.clone(),
             initial,
             body: block,

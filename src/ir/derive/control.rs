@@ -132,6 +132,7 @@ impl Deriver<'_> {
             counter,
             range: [header.range[0], last],
             is_conditional: false,
+            visits_gaps: false,
             carried: carried.clone(),
             initial,
             body,

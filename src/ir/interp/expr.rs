@@ -73,7 +73,9 @@ impl Machine<'_> {
             ListPart::Seek(level) => (args[0]..args[1])
                 .find(|&entry| key(level, entry) >= args[2] as i64)
                 .unwrap_or(args[1]),
-            ListPart::Value => unreachable!("only planned steps read by position"),
+            ListPart::Value | ListPart::Inside => {
+                unreachable!("only planned steps read by position")
+            }
         } as i64)
     }
 
@@ -187,7 +189,7 @@ impl Machine<'_> {
                 };
                 (Scalar::Bool(is_stored), if is_stored { Origin::Data } else { Origin::Unstored })
             }
-            Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) => {
+            Op::Absorbing(_) | Op::Repeat(_) | Op::Invoke(..) | Op::Usually => {
                 return Err(transformed());
             }
             Op::Cast(dtype) => (scalars[0].cast(dtype), origin),

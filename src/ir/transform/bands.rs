@@ -139,6 +139,7 @@ fn in_bands(
         counter,
         range: [zero, bands],
         is_conditional: false,
+        visits_gaps: false,
         carried,
         initial,
         body,

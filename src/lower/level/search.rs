@@ -68,9 +68,9 @@ pub(super) fn scan(
     [from, end]: [Value; 2],
     coordinate: Value,
 ) -> Value {
-    let is_filled = b.lt(from, end);
-    b.branch(is_filled, Likelihood::Usual, |b, is_filled| {
-        if !is_filled {
+    let is_empty = b.le(end, from);
+    b.branch(is_empty, Likelihood::Rare, |b, is_empty| {
+        if is_empty {
             return vec![end];
         }
         let last = level.start(b, Sum::from(end).shifted(-1));

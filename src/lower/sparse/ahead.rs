@@ -73,32 +73,38 @@ impl<'a> NestLowering<'a> {
             .map(|prefetch| prefetch.is_enabled)
     }
 
-    /// Starts the step for one entry of a cursor.
-    pub(super) fn look_ahead(&mut self, front: &Front, cursor: &Cursor, entry: Value) {
+    /// Starts the step for `count` entries of a cursor.
+    pub(super) fn look_ahead(&mut self, front: &Front, cursor: &Cursor, entry: Value, count: i64) {
         let (Some(is_far), Some(len)) = (self.is_far(cursor.id), cursor.level.code.list_len())
         else {
             return;
         };
         let (program, index) = (self.cx.program, self.next_loop(front).index);
         self.when(is_far, Likelihood::Rare, |this| {
-            let (later, last) = (this.b.offset(entry, PREFETCH_ENTRIES), this.b.offset(len, -1));
+            let (later, last) =
+                (this.b.offset(entry, PREFETCH_ENTRIES), this.b.offset(len, -count));
             let later = this.b.min(later, last);
-            let point = front.point.with(index, cursor.level.code.start(this.b, later.into()));
-            // An index whose loop is not open yet counts as 0.
-            let coordinate = |&at: &Expr| {
-                program
-                    .as_index(at)
-                    .and_then(|index| point.get(index))
-                    .map_or(Sum::default(), Sum::from)
-            };
-            let mut addresses = Vec::new();
-            for (tensor, subscripts) in this.reached_by(index) {
-                let address = this
-                    .at(front)
-                    .element_address(tensor, &Vec::from_iter(subscripts.iter().map(coordinate)));
-                addresses.push((address, program.tensors[tensor].ty.dtype.size()));
+            for next in 0..count {
+                let point = front
+                    .point
+                    .with(index, cursor.level.code.start(this.b, Sum::from(later).shifted(next)));
+                // An index whose loop is not open yet counts as 0.
+                let coordinate = |&at: &Expr| {
+                    program
+                        .as_index(at)
+                        .and_then(|index| point.get(index))
+                        .map_or(Sum::default(), Sum::from)
+                };
+                let mut addresses = Vec::new();
+                for (tensor, subscripts) in this.reached_by(index) {
+                    let address = this.at(front).element_address(
+                        tensor,
+                        &Vec::from_iter(subscripts.iter().map(coordinate)),
+                    );
+                    addresses.push((address, program.tensors[tensor].ty.dtype.size()));
+                }
+                this.b.prefetch(addresses, this.cx.target.caches.line);
             }
-            this.b.prefetch(addresses, this.cx.target.caches.line);
         });
     }
 }

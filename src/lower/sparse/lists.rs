@@ -104,6 +104,7 @@ impl NestLowering<'_> {
         let combine = Some(self.combining_block(&identities));
         self.marked(each, [zero, step], &identities, combine, |this, lane, totals| {
             let take = |this: &mut Self, entry: Value, totals: &[Value]| {
+                this.look_ahead(front, cursor, entry, lanes);
                 let entry = Sum { terms: [entry, lane][..].into(), constant: 0 };
                 let at = cursor.index_of(this.b, entry.clone());
                 let inner = this.step_into(front, at, &[(cursor, Some(entry))]);

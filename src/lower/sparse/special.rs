@@ -3,10 +3,10 @@
 
 use super::need::Cursor;
 use super::scattered::LookUp;
-use crate::loops::{Build, Builder, Likelihood, Sum, Value};
+use crate::loops::{Build, Builder, Likelihood, Stability, Sum, Value};
 use crate::lower::level::Position;
 use crate::lower::nest::{Front, NestLowering};
-use crate::target::tuning::GALLOP_RATIO;
+use crate::target::tuning::{GALLOP_RATIO, LEARNT_BRANCHES};
 use crate::tensor::Scalar;
 
 /// Whether the first range is long enough beside the second to gallop through.
@@ -90,7 +90,7 @@ impl NestLowering<'_> {
         let (range, one) = (self.ranges[&self.next_loop(front).index], self.b.word(1));
         let [_, totals] =
             self.sweep(front, &[first], &[(0, end)], totals, |this, entry, totals| {
-                this.look_ahead(front, cursor, entry[0]);
+                this.look_ahead(front, cursor, entry[0], 1);
                 let (entry, start) = (entry[0], cursor.index_of(this.b, entry[0].into()));
                 let entries: Vec<_> = [(cursor, Some(entry.into()))]
                     .into_iter()
@@ -233,7 +233,77 @@ impl NestLowering<'_> {
         totals
     }
 
-    /// Three cases while both lists last, and then the rest of each.
+    /// Whether the cases of a union are likely to be mispredicted: two fibres differ in length, and there are too many to learn.
+    fn is_irregular(&mut self, cursors: [&Cursor; 2], ranges: [[Value; 2]; 2]) -> Value {
+        let is_last = |cursor: &&Cursor| {
+            let own = &self.traversal().iterators[cursor.id];
+            own.level + 1 == self.cx.program.tensors[own.tensor].ty.rank()
+        };
+        let Some(len) = cursors[0].level.code.list_len().filter(|_| cursors.iter().all(is_last))
+        else {
+            return self.b.truth(false);
+        };
+        let b = &mut *self.b;
+        let ([left, right], most) =
+            (ranges.map(|[first, end]| b.sub(end, first)), b.word(LEARNT_BRANCHES));
+        let tests = [b.lt(most, len), b.ne(left, right)];
+        b.all(&tests)
+    }
+
+    /// A step of a union, with a body for each of its three cases. Returns the next entries, and then the totals.
+    fn step_by_cases(
+        &mut self,
+        front: &Front,
+        cursors: [&Cursor; 2],
+        entries: [Value; 2],
+        totals: &[Value],
+    ) -> Vec<Value> {
+        let indices = [0, 1].map(|at| cursors[at].index_of(self.b, entries[at].into()));
+        let case = |this: &mut Self, has: [bool; 2]| {
+            let lists = [0, 1].map(|at| (cursors[at], entries[at], has[at]));
+            this.take_entries(front, indices[usize::from(!has[0])], lists, totals)
+        };
+        let meets = self.b.eq(indices[0], indices[1]);
+        self.branch(meets, Likelihood::Usual, |this, meets| {
+            if meets {
+                return case(this, [true; 2]);
+            }
+            let is_first = this.b.lt(indices[0], indices[1]);
+            this.branch(is_first, Likelihood::Usual, |this, is_first| {
+                case(this, [is_first, !is_first])
+            })
+        })
+    }
+
+    /// The same with one body, which loads both values and takes the fill for one that is ahead.
+    fn step_by_selects(
+        &mut self,
+        front: &Front,
+        cursors: [&Cursor; 2],
+        entries: [Value; 2],
+        totals: &[Value],
+    ) -> Vec<Value> {
+        let indices = [0, 1].map(|at| cursors[at].index_of(self.b, entries[at].into()));
+        let least = self.b.min(indices[0], indices[1]);
+        let (mut inner, mut next) = (self.enter(front, least), Vec::new());
+        for (at, cursor) in cursors.into_iter().enumerate() {
+            let (tensor, present) = (
+                self.traversal().iterators[cursor.id].tensor,
+                self.b.le(indices[at], indices[1 - at]),
+            );
+            let position = cursor.position(self.b, entries[at].into(), least);
+            let value =
+                self.at(front).stored_value(tensor, position.at.clone(), Stability::Guarded);
+            let value =
+                self.b.select(present, value, self.tensors[&tensor].fill.expect("it is sparse"));
+            inner.set(cursor.id, Position { present, value: Some(value), ..position });
+            let step = self.b.count_if(present);
+            next.push(self.b.advance(entries[at], step));
+        }
+        [next, self.inside(&inner, totals)].concat()
+    }
+
+    /// One step at a time while both lists last, and then the rest of each.
     pub(super) fn union(
         &mut self,
         front: &Front,
@@ -242,30 +312,18 @@ impl NestLowering<'_> {
     ) -> Vec<Value> {
         let ranges = cursors.map(|cursor| self.clipped(front, cursor));
         let front = &self.with_room(front, &ranges);
-        let (firsts, limits) = (ranges.map(|range| range[0]), [0, 1].map(|at| (at, ranges[at][1])));
-        let [rests, totals] =
-            self.sweep(front, &firsts, &limits, totals, |this, entries, totals| {
-                let indices = [0, 1].map(|at| cursors[at].index_of(this.b, entries[at].into()));
-                let case = |this: &mut Self, has: [bool; 2]| {
-                    this.take_entries(
-                        front,
-                        indices[usize::from(!has[0])],
-                        [0, 1].map(|at| (cursors[at], entries[at], has[at])),
-                        totals,
-                    )
-                };
-                let meets = this.b.eq(indices[0], indices[1]);
-                let next = this.branch(meets, Likelihood::Usual, |this, meets| {
-                    if meets {
-                        return case(this, [true; 2]);
-                    }
-                    let is_first = this.b.lt(indices[0], indices[1]);
-                    this.branch(is_first, Likelihood::Usual, |this, is_first| {
-                        case(this, [is_first, !is_first])
-                    })
-                });
+        let is_irregular = self.is_irregular(cursors, ranges);
+        let merged = self.branch(is_irregular, Likelihood::Usual, |this, is_irregular| {
+            let (firsts, limits) =
+                (ranges.map(|range| range[0]), [0, 1].map(|at| (at, ranges[at][1])));
+            let step = if is_irregular { Self::step_by_selects } else { Self::step_by_cases };
+            this.sweep(front, &firsts, &limits, totals, |this, entries, totals| {
+                let next = step(this, front, cursors, [entries[0], entries[1]], totals);
                 [next[..2].into(), next[2..].into()]
-            });
+            })
+            .concat()
+        });
+        let (rests, totals) = (&merged[..2], merged[2..].to_vec());
         (0..2).fold(totals, |totals, at| {
             self.entries_of(
                 front,

@@ -11,7 +11,7 @@ use crate::loops::host::Service;
 use crate::loops::{Address, Build, Likelihood, Op, Stability, Sum, Type, Value};
 use crate::lower::level::index_type;
 use crate::lower::nest::{Front, NestLowering};
-use crate::schedule::{Collection, Writes};
+use crate::schedule::{Bound, Collection, Writes};
 use crate::target::tuning::MAX_LINKS;
 use crate::tensor::{Cursor, DType, DenseWorkspace, Part, Scalar};
 use crate::world::Prim;
@@ -258,11 +258,25 @@ impl<'a> NestLowering<'a> {
         });
     }
 
-    /// Notes the outer coordinates and the end of a fibre, if it has any entries.
+    /// Notes the outer coordinates and the end of a fibre, or its length, if it has any entries.
     fn list_fibre(&mut self, part: Value, prefix: &[Value]) {
         let (count, before) = (self.b.variables[0], self.b.field(part, offset_of!(Cursor, count)));
-        let has_entries = self.b.lt(before, count);
+        let delivery = &self.writing().expect("the result is sparse").0.delivery;
+        let counts_rows = delivery.counts_rows;
+        // A row that is known to exist needs no test.
+        let has_entries =
+            match counts_rows && self.nest.writes[0].bounds[delivery.order[0]] == Bound::Proven {
+                true => self.b.truth(true),
+                false => self.b.lt(before, count),
+            };
         self.when(has_entries, Likelihood::Usual, |this| {
+            this.b.store(count, Address::field(part, offset_of!(Cursor, count)));
+            if counts_rows {
+                let (lengths, length) =
+                    (this.b.field(part, offset_of!(Cursor, lengths)), this.b.sub(count, before));
+                let length = this.b.cast(length, DType::U32);
+                return this.b.store(length, Address::of(lengths, Sum::from(prefix[0]).shifted(1)));
+            }
             let first = this.b.field(part, offset_of!(Cursor, fibre_words));
             let used = this.b.offset(first, prefix.len() as i64 + 1);
             this.make_room(part, [count, used], offset_of!(Cursor, fibre_room));
@@ -271,7 +285,6 @@ impl<'a> NestLowering<'a> {
                 this.b.store(word, Address::of(fibres, Sum::from(first).shifted(at)));
             }
             this.b.store(used, Address::field(part, offset_of!(Cursor, fibre_words)));
-            this.b.store(count, Address::field(part, offset_of!(Cursor, count)));
         });
     }
 }

@@ -30,7 +30,7 @@ const BODIES: &[&str] = &[
     "s -= v * x[j]",
     "y[j] += v * x[i]",
     "y[i] max= v",
-    "y[j] += v / x[i]",
+    "q[j] += v / x[i]",
     "if v != 0 { s = (s * 3 + v + j) % 64 }",
     "if v != 0 && y[j] < 2 { y[j] += 1; s += i }",
     "if v == 0 { continue }; y[j] = v - y[i]",
@@ -74,6 +74,7 @@ const WHOLE: &[&str] = &[
     "L[a,b] += if stored(A[a,b]) { x[b] } else { 0 }",
 ];
 
+/// Nothing reads `q`. It may be infinite, and a product with it would tell a computed zero from a gap.
 const PRELUDE: &str = "
 fn row(M, i) { let mut t = 0.0; for j in 0..len(M, 1) { t += M[i,j] * j as f64 }; t }
 fn walk(M, i: i64, depth: i64) -> f64 {
@@ -81,7 +82,7 @@ fn walk(M, i: i64, depth: i64) -> f64 {
     if depth > 0 && i < len(M) { for j in 0..i + 1 { if M[j,i] > 0 { t += M[j,i] * walk(M, j + 1, depth - 1) } } }
     t
 }
-n = len(x); let mut s = 0.0; let mut y = x; let mut L = A; C[a,b] = B[a,b] * x[b]
+n = len(x); let mut s = 0.0; let mut y = x; let mut q = x; let mut L = A; C[a,b] = B[a,b] * x[b]
 ";
 
 /// Each `%` becomes a matrix.
@@ -138,7 +139,7 @@ fn random_loops_agree_with_the_interpreter() {
         let text = format!("// seed {seed}, fixed: {is_fixed}{}", program(&mut rng));
         let inputs = arguments(&mut rng, &[1.0, 2.0, -1.0, 0.0, 1.0], over);
         let suite = Suite::with(&jit, &text, Match::Within(1e-12), |options| {
-            let options = options.inputs(INPUTS).outputs(["s", "y", "L"]);
+            let options = options.inputs(INPUTS).outputs(["s", "y", "q", "L"]);
             if is_fixed { options.pattern("L", "A") } else { options }
         });
         let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
@@ -155,7 +156,7 @@ fn their_derivatives_are_the_dense_ones_at_the_entries() {
     for seed in seeds(120) {
         let mut rng = Rng::with_seed(seed);
         let text = format!(
-            "// seed {seed}{}s += y[a] * x[a]; s += L[a,b] * x[b] * x[a]",
+            "// seed {seed}{}s += (y[a] + q[a]) * x[a]; s += L[a,b] * x[b] * x[a]",
             program(&mut rng)
         );
         // No two of these tie, or cancel.

@@ -87,9 +87,7 @@ pub(super) fn roots(program: &Program, steps: &[Step]) -> Vec<Expr> {
 fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) -> Vec<Found> {
     let mut accesses = program
         .accesses(roots(program, &each.body.steps).into_iter().chain(each.body.results.clone()));
-    accesses.retain(|&(_, tensor)| {
-        program.tensors[tensor].fill.is_some_and(|fill| program.as_const(fill).is_some())
-    });
+    accesses.retain(|&(_, tensor)| program.tensors[tensor].ty.is_sparse());
     let (mut inner, mut all) = (FxHashSet::default(), Vec::<Found>::new());
     if accesses.is_empty() {
         return all;
@@ -150,6 +148,21 @@ fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) 
     all
 }
 
+/// The lists of last levels that a loop leaves alone and goes up along, and that are picked by plain subscripts.
+pub(super) fn ascending(program: &mut Program, each: &Loop, extents: &Extents) -> Vec<Fibre> {
+    let counter = program.value_of(each.counter);
+    let is_plain = |&at: &Expr| !program.graph[at].reads && !program.graph[at].can_fail;
+    let fits = |fibre: &Fibre| {
+        !fibre.descends
+            && fibre.offset == Linear::default()
+            && !each.carried.contains(&fibre.tensor)
+            && fibre.level(program) == Some(fibre.fixed.len() - 1)
+            && fibre.fixed.iter().flatten().all(is_plain)
+    };
+    let all = candidates(program, each, counter, extents).into_iter().map(|found| found.fibre);
+    all.filter(fits).take(TRIED_FIBRES).collect()
+}
+
 /// `is_usable` says which fibres may serve.
 pub(super) fn needed(
     program: &mut Program,
@@ -182,7 +195,10 @@ fn sufficient(
     counter: Expr,
     is_usable: impl Fn(&Program, &Fibre) -> bool,
 ) -> Option<(Vec<Found>, Vec<Known>)> {
-    all.retain(|found| is_usable(program, &found.fibre));
+    all.retain(|Found { fibre, .. }| {
+        program.tensors[fibre.tensor].fill.is_some_and(|fill| program.as_const(fill).is_some())
+            && is_usable(program, fibre)
+    });
     all.truncate(TRIED_FIBRES);
     // The fibre that an outer loop picks last is usually the shortest, and the others are looked up again and again.
     all.sort_by_cached_key(|Found { fibre, .. }| {

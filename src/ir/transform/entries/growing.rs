@@ -611,6 +611,7 @@ impl Layout for Rows {
                 return Some(out.node(Op::Read(parts[1]), args));
             }
             Op::List(_, ListPart::Value) => return Some(out.node(Op::Read(parts[2]), args)),
+            Op::List(_, ListPart::Inside) => return Some(args[0]),
             Op::Read(_) => (self.fill, self.checked(out, at, self.fill)),
             Op::Padded(tensor) => (self.fill, padding(out, tensor, args, self.fill)),
             Op::Stored(_, Outside::Fails) => (never, self.checked(out, at, never)),

@@ -111,10 +111,15 @@ impl<'a, L: Layout> Holder<'a, L> {
     /// The parts of a tensor that comes into a family.
     fn load(&mut self, source: TensorId, layout: L) -> Parts {
         let statement = self.definitions.iter().find_map(|all| all.get(source));
+        let graph = &self.out.program.graph;
+        let is_fill = |body: Expr| {
+            body == layout.fill()
+                || graph[body].op == Op::If
+                    && graph[body].args[1..] == [layout.fill(); 2]
+                    && matches!(graph[graph[body].args[0]].op, Op::Stored(..))
+        };
         let is_uniform = |map: &Statement| {
-            map.reducer.is_none()
-                && map.base == Base::Fill(layout.fill())
-                && map.body == layout.fill()
+            map.reducer.is_none() && map.base == Base::Fill(layout.fill()) && is_fill(map.body)
         };
         match self.held.get(&source) {
             Some((own, parts)) if *own == layout => parts.clone(),

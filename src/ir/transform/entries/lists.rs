@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Expr, Linear, ListPart, Op, Outside, Refusal, Steps, TensorId};
+use super::bounds::Bounds;
+use crate::ir::{Expr, Extents, Linear, ListPart, Op, Outside, Refusal, Steps, TensorId};
 use crate::world::Prim;
 
 /// The entries of one fibre.
@@ -25,8 +26,11 @@ struct Mark {
 }
 
 /// What the steps so far have found, in this block and those around it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Marks {
+    pub bounds: Bounds,
+    /// Whether what is in range is marked as such. That hides it from all but the back end.
+    is_final: bool,
     ends: Vec<(List, [Expr; 2])>,
     marks: Vec<Mark>,
     /// Coordinates, each with one that it is not below.
@@ -65,9 +69,15 @@ pub(crate) fn checked(
     value
 }
 
-/// A branch on a `Stored` that has been looked up and checks its subscripts, as one whose first arm knows the outcome.
+/// A branch on a `Stored` that has been looked up, as one whose first arm knows the outcome.
 pub(super) fn by_presence(steps: &mut Steps<'_>, branch: &[Expr]) -> Option<Expr> {
     let (always, test) = (steps.program.truth(true), steps.program.graph[branch[0]].clone());
+    let is_stored = branch[0];
+    if steps.program.has_found(is_stored) {
+        let present =
+            steps.program.substitute(branch[1], |expr, _| (expr == is_stored).then_some(always));
+        return Some(steps.choose(is_stored, present, branch[2]));
+    }
     let (Op::If, &[is_stored, outcome, check]) = (test.op, &test.args[..]) else { return None };
     let is_refusal = |expr: &Expr| matches!(steps.program.graph[*expr].op, Op::Fail(..));
     let leaves = steps
@@ -93,13 +103,46 @@ pub(super) enum When {
 }
 
 impl Marks {
+    pub fn new(extents: &Extents, is_final: bool) -> Marks {
+        let (ends, marks, floors) = Default::default();
+        Marks { bounds: Bounds::new(extents), is_final, ends, marks, floors }
+    }
+
+    fn is_within(&self, steps: &Steps<'_>, tensor: TensorId, axis: usize, at: Expr) -> bool {
+        let program = &*steps.program;
+        self.bounds.is_within(program, &program.linear(at), program.tensors[tensor].shape[axis])
+    }
+
+    /// Those of some subscripts that may be out of range.
+    pub fn doubtful(
+        &self,
+        steps: &Steps<'_>,
+        tensor: TensorId,
+        at: impl IntoIterator<Item = Option<Expr>>,
+    ) -> Vec<Option<Expr>> {
+        let doubtful = |(axis, at): (usize, Option<Expr>)| {
+            at.filter(|&at| !self.is_within(steps, tensor, axis, at))
+        };
+        at.into_iter().enumerate().map(doubtful).collect()
+    }
+
+    fn inside(&self, steps: &mut Steps<'_>, tensor: TensorId, value: Expr) -> Expr {
+        if self.is_final { steps.node(Op::List(tensor, ListPart::Inside), &[value]) } else { value }
+    }
+
     /// The first entry of a list, and the end of them.
     pub fn ends(&mut self, steps: &mut Steps<'_>, list: &List, when: When) -> [Expr; 2] {
         if let Some(known) = self.ends.iter().find(|known| known.0 == *list) {
             return known.1;
         }
-        let mut ends =
-            [ListPart::Begin, ListPart::End].map(|part| list.part(steps, part, &list.above));
+        let storage = steps.program.tensors[list.tensor].ty.storage.clone();
+        let mut above = list.above.clone();
+        for (at, axis) in above.iter_mut().zip(storage.iter().flat_map(|storage| storage.axes())) {
+            if self.is_within(steps, list.tensor, axis, *at) {
+                *at = self.inside(steps, list.tensor, *at);
+            }
+        }
+        let mut ends = [ListPart::Begin, ListPart::End].map(|part| list.part(steps, part, &above));
         if when == When::Now {
             ends = [steps.named("begin", ends[0]), steps.named("end", ends[1])];
             self.ends.push((list.clone(), ends));
@@ -129,6 +172,28 @@ impl Marks {
             .map(|found| found.0.entry)
     }
 
+    /// An entry that is not past the first to reach a coordinate, and whether it is that one.
+    pub fn nearest(
+        &mut self,
+        steps: &mut Steps<'_>,
+        list: &List,
+        coordinate: &Linear,
+        when: When,
+    ) -> (Expr, bool) {
+        let [begin, _] = self.ends(steps, list, when);
+        let floor =
+            self.floors.iter().find(|floor| floor.0 == *coordinate && floor.1 != *coordinate);
+        let below_floor = floor.and_then(|floor| self.before(list, &floor.1));
+        let mut past = |mark: &Mark, distance: i64| {
+            steps.offset(mark.entry, i64::from(mark.is_exact && distance > 0))
+        };
+        match (self.before(list, coordinate), below_floor) {
+            (Some((mark, distance)), _) => (past(mark, distance), distance <= mark.is_exact.into()),
+            (_, Some((mark, distance))) => (past(mark, distance), false),
+            _ => (begin, coordinate.as_constant().is_some_and(|coordinate| coordinate <= 0)),
+        }
+    }
+
     /// The first entry that reaches a coordinate, or the end.
     pub fn seek(
         &mut self,
@@ -137,33 +202,48 @@ impl Marks {
         coordinate: &Linear,
         when: When,
     ) -> Expr {
-        let [begin, end] = self.ends(steps, list, when);
-        let floor =
-            self.floors.iter().find(|floor| floor.0 == *coordinate && floor.1 != *coordinate);
-        let below_floor = floor.and_then(|floor| self.before(list, &floor.1));
-        let mut past = |mark: &Mark, distance: i64| {
-            steps.offset(mark.entry, i64::from(mark.is_exact && distance > 0))
-        };
-        let from = match (self.before(list, coordinate), below_floor) {
-            (Some((mark, distance)), _) if distance <= mark.is_exact.into() => {
-                return past(mark, distance);
-            }
-            (Some((mark, distance)), _) | (_, Some((mark, distance))) => past(mark, distance),
-            _ if coordinate.as_constant().is_some_and(|coordinate| coordinate <= 0) => {
-                return begin;
-            }
-            _ => begin,
-        };
-        let wanted = steps.program.sum(coordinate);
+        if let Some((mark @ Mark { is_exact: false, .. }, 1)) = self.before(list, coordinate) {
+            let (entry, before) = (mark.entry, steps.program.sum(&mark.coordinate));
+            let (is_stored, next) =
+                (self.has(steps, list, entry, before, when), steps.offset(entry, 1));
+            return steps.choose(is_stored, next, entry);
+        }
+        match self.nearest(steps, list, coordinate, when) {
+            (entry, true) => entry,
+            (from, false) => self.seek_from(steps, list, from, coordinate, when),
+        }
+    }
+
+    /// Whether what a search for a coordinate has given is an entry with that coordinate.
+    fn has(
+        &mut self,
+        steps: &mut Steps<'_>,
+        list: &List,
+        entry: Expr,
+        coordinate: Expr,
+        when: When,
+    ) -> Expr {
+        let ([_, end], never) = (self.ends(steps, list, when), steps.program.truth(false));
+        let (exists, reached) =
+            (steps.prim(Prim::Lt, entry, end), list.part(steps, ListPart::Coordinate, &[entry]));
+        let is_equal = steps.prim(Prim::Eq, reached, coordinate);
+        steps.choose(exists, is_equal, never)
+    }
+
+    pub fn seek_from(
+        &mut self,
+        steps: &mut Steps<'_>,
+        list: &List,
+        from: Expr,
+        coordinate: &Linear,
+        when: When,
+    ) -> Expr {
+        let ([_, end], wanted) = (self.ends(steps, list, when), steps.program.sum(coordinate));
         let mut entry = list.part(steps, ListPart::Seek, &[from, end, wanted]);
         if when == When::Now {
             entry = steps.named("entry", entry);
-            self.marks.push(Mark {
-                list: list.clone(),
-                coordinate: coordinate.clone(),
-                entry,
-                is_exact: false,
-            });
+            let (list, coordinate) = (list.clone(), coordinate.clone());
+            self.marks.push(Mark { list, coordinate, entry, is_exact: false });
         }
         entry
     }
@@ -181,32 +261,35 @@ impl Marks {
             .accessed()
             .filter(|_| !matches!(op, Op::Padded(_) | Op::Stored(_, Outside::Present)))?;
         let (list, coordinate) = List::of(steps, tensor, at)?;
-        let found = |steps: &mut Steps<'_>, entry: Expr| match op {
+        let found = |this: &Self, steps: &mut Steps<'_>, entry: Expr| match op {
             Op::Read(_) => steps.node(Op::List(tensor, ListPart::Value), &[entry]),
-            Op::Position(..) => entry,
+            Op::Position(..) => this.inside(steps, tensor, entry),
             _ => steps.program.truth(true),
         };
         let form = steps.program.linear(coordinate);
         if let Some(entry) = self.exact(&list, &form) {
-            return Some(found(steps, entry));
+            return Some(found(self, steps, entry));
         }
         let when = searches?;
-        let (entry, [_, end]) =
-            (self.seek(steps, &list, &form, when), self.ends(steps, &list, when));
-        let (exists, reached) =
-            (steps.prim(Prim::Lt, entry, end), list.part(steps, ListPart::Coordinate, &[entry]));
-        let (is_equal, never) =
-            (steps.prim(Prim::Eq, reached, coordinate), steps.program.truth(false));
+        let (entry, never) = (self.seek(steps, &list, &form, when), steps.program.truth(false));
         let mut missing = match op {
             Op::Read(_) => steps.program.tensors[tensor].fill?,
             Op::Position(..) => steps.node(Op::List(tensor, ListPart::Count), &[]),
             _ => never,
         };
         if op.is_checked() {
-            missing =
-                checked(steps, tensor, &Vec::from_iter(at.iter().copied().map(Some)), missing);
+            let doubtful = self.doubtful(steps, tensor, at.iter().copied().map(Some));
+            missing = checked(steps, tensor, &doubtful, missing);
         }
-        let (is_stored, value) = (steps.choose(exists, is_equal, never), found(steps, entry));
-        Some(if missing == never { is_stored } else { steps.choose(is_stored, value, missing) })
+        let (is_stored, value) =
+            (self.has(steps, &list, entry, coordinate, when), found(self, steps, entry));
+        Some(match op {
+            _ if missing == never => is_stored,
+            Op::Position(..) => {
+                let position = steps.choose(is_stored, entry, missing);
+                self.inside(steps, tensor, position)
+            }
+            _ => steps.choose(is_stored, value, missing),
+        })
     }
 }

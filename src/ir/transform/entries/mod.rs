@@ -3,7 +3,7 @@
 //! - [`holder`] puts dense vectors in place of each [`family`] of tensors that a step updates, so that this is done in place.
 //!   Their layout is [`fixed`] if the family is proven to stay [`within`] a pattern, and is otherwise [`growing`].
 //! - [`skip`] makes loops go from entry to entry of the [`fibres`] without which they do nothing, and looks
-//!   elements up in [`lists`].
+//!   elements up in [`lists`], without the checks that [`bounds`] rule out.
 //! - [`frontier`] makes the frontier of a search sparse.
 //! - They ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
 //!
@@ -11,6 +11,7 @@
 //! The derivative then sees only counted loops and dense vectors.
 
 mod assume;
+mod bounds;
 mod family;
 mod fibres;
 mod fixed;

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::bounds::Span;
 use super::fibres::{self, Fibre, Found, Needed};
 use super::lists::{self, List, Marks, When, checked};
 use super::{Site, Timing, defined_in, serial};
@@ -43,7 +44,8 @@ impl<'a, 's> Skipper<'a, 's> {
             searches &= !is_new
                 || step.defined().iter().all(|&tensor| program.tensors[tensor].ty.rank() == 0);
         });
-        let (conversions, copies, marks) = Default::default();
+        let (conversions, copies) = Default::default();
+        let marks = Marks::new(site.extents, searches);
         Skipper {
             is_repeated: site.is_repeated,
             site,
@@ -75,7 +77,8 @@ impl<'a, 's> Skipper<'a, 's> {
         }
         match &mut step {
             Step::Define(statement) if statement.ranges.is_empty() => {
-                statement.roots_mut().for_each(|root| self.look_up(root))
+                statement.roots_mut().for_each(|root| self.look_up(root));
+                self.learn_scalar(statement);
             }
             step => step.entering_mut().into_iter().for_each(|root| self.look_up(root)),
         }
@@ -87,6 +90,17 @@ impl<'a, 's> Skipper<'a, 's> {
                     .for_each(|arm| *arm = self.block(std::mem::take(arm), |_| ()));
                 self.out.steps.push(step);
             }
+        }
+    }
+
+    fn learn_scalar(&mut self, statement: &Statement) {
+        let program = &mut *self.out.program;
+        if statement.target.is_empty()
+            && statement.reducer.is_none()
+            && program.dtype(statement.body) == DType::I64
+        {
+            let spans = self.marks.bounds.of(program, &program.linear(statement.body));
+            self.marks.bounds.learn(program.value_of(statement.tensor), spans);
         }
     }
 
@@ -221,11 +235,12 @@ impl<'a, 's> Skipper<'a, 's> {
         let always = self.out.program.truth(true);
         match needed {
             Some(needed) if needed.condition == always => self.along(each, Some(&needed.found)),
-            Some(needed) if self.has_fixed_shapes(&each) => {
+            Some(needed) if !each.visits_gaps && self.has_fixed_shapes(&each) => {
                 self.in_two_ways(each, needed.condition, |this, copy, skips| {
                     let needed = this
                         .needed(&copy)
                         .filter(|again| skips && again.condition == needed.condition);
+                    let copy = Loop { visits_gaps: needed.is_none(), ..copy };
                     this.along(copy, needed.as_ref().map(|needed| &needed.found[..]))
                 })
             }
@@ -274,7 +289,10 @@ impl<'a, 's> Skipper<'a, 's> {
             }
             Some(found) => self.by_searching(each, found),
             None => {
-                each.body = self.block(std::mem::take(&mut each.body), |_| ());
+                let spans = self.marks.bounds.of_counter(self.out.program, each.range);
+                let counter = self.out.program.value_of(each.counter);
+                let body = std::mem::take(&mut each.body);
+                each.body = self.block(body, |this| this.marks.bounds.learn(counter, spans));
                 self.out.steps.push(Step::Loop(each));
             }
         }
@@ -309,7 +327,7 @@ impl<'a, 's> Skipper<'a, 's> {
         inside
     }
 
-    /// Has a loop carry the value of its old counter after the iterations so far.
+    /// Has a loop carry one more word, such as the value of its old counter after the iterations so far.
     fn carry_counter(&mut self, each: &mut Loop, first: Expr) -> Expr {
         let next = self.out.program.scalar("next".into(), DType::I64);
         each.carried.push(next);
@@ -317,26 +335,33 @@ impl<'a, 's> Skipper<'a, 's> {
         self.out.program.value_of(next)
     }
 
-    /// Whether all the subscripts that a loop gives a fibre are in range.
+    /// Whether all the subscripts that a loop gives a fibre are in range, if it runs at all.
     fn stays_inside(&mut self, each: &Loop, fibre: &Fibre) -> Expr {
         let (last, out) = (self.out.offset(each.range[1], -1), &mut self.out);
-        let ends = [each.range[0], last]
-            .map(|counter| (fibre.axis, fibre.coordinate(out.program, counter)));
-        let ends = ends.map(|(axis, coordinate)| (axis, out.program.sum(&coordinate)));
-        let fixed = fibre.fixed.iter().enumerate().filter_map(|(axis, at)| Some((axis, (*at)?)));
-        fixed.chain(ends).fold(out.program.truth(true), |all, (axis, at)| {
-            let is_within = out.is_within(at, out.program.tensors[fibre.tensor].shape[axis]);
-            out.program.both(all, is_within)
-        })
+        let mut ends = [each.range[0], last].map(|counter| fibre.coordinate(out.program, counter));
+        ends.rotate_left(fibre.descends.into());
+        let is_natural = self.marks.bounds.is_natural(out.program, &ends[0]);
+        let [low, high] = ends.map(|coordinate| out.program.sum(&coordinate));
+        let mut at = fibre.fixed.clone();
+        at[fibre.axis] = Some(high);
+        let doubtful = self.marks.doubtful(out, fibre.tensor, at).into_iter().enumerate();
+        let doubtful = doubtful.chain([(fibre.axis, Some(low).filter(|_| !is_natural))]);
+        doubtful.filter_map(|(axis, at)| Some((axis, at?))).fold(
+            out.program.truth(true),
+            |all, (axis, at)| {
+                let is_within = out.is_within(at, out.program.tensors[fibre.tensor].shape[axis]);
+                out.program.both(all, is_within)
+            },
+        )
     }
 
     /// Goes over positions if no subscript can be out of range. Otherwise only the body can tell whether that is an error.
     fn either_way(&mut self, each: Loop, found: &Found) {
-        let (is_inside, is_idle) = (
-            self.stays_inside(&each, &found.fibre),
-            self.out.prim(Prim::Le, each.range[1], each.range[0]),
-        );
-        let test = self.out.program.either(is_inside, is_idle);
+        let is_inside = self.stays_inside(&each, &found.fibre);
+        if is_inside == self.out.program.truth(true) {
+            return self.over_positions(each, &found.fibre, None);
+        }
+        let test = if self.searches { self.out.node(Op::Usually, &[is_inside]) } else { is_inside };
         self.in_two_ways(each, test, |this, copy, is_inside| match is_inside {
             true => this.over_positions(copy, &found.fibre, None),
             false => this.by_searching(copy, std::slice::from_ref(found)),
@@ -390,8 +415,15 @@ impl<'a, 's> Skipper<'a, 's> {
             let checked_stop = out.prim(Prim::Add, stop, verdict);
             stop = match when {
                 When::Now => {
-                    let (is_usual, unusual) =
-                        (out.program.both(runs, is_inside), out.choose(runs, checked_stop, first));
+                    // A loop that does not run has no entries, unless its bounds have wrapped or its condition fails.
+                    let is_empty = !each.is_conditional
+                        && [&low, &past]
+                            .iter()
+                            .all(|end| self.marks.bounds.is_natural(out.program, end))
+                        && fibre.offset == Linear::default();
+                    let is_usual =
+                        if is_empty { is_inside } else { out.program.both(runs, is_inside) };
+                    let unusual = out.choose(runs, checked_stop, first);
                     out.choose(is_usual, stop, unusual)
                 }
                 When::Later => {
@@ -402,10 +434,19 @@ impl<'a, 's> Skipper<'a, 's> {
         }
         each.range = [first, out.named("stop", stop)];
 
+        let mut spans = self.marks.bounds.of_counter(self.out.program, [start, end]);
+        spans.extend(
+            (fibre.offset == Linear::default() && !fibre.descends).then_some(Span::of_axis(extent)),
+        );
+        let followers = self.followers(&each, fibre, start);
         let (inside, last_entry) = (self.recount(&mut each), self.out.offset(each.range[1], -1));
         let next = each.is_conditional.then(|| self.carry_counter(&mut each, start));
         let mut entry = self.out.program.value_of(each.counter);
         let read = self.out.program.value_of(inside);
+        let mut reached = Vec::new();
+        let cursors = Vec::from_iter(
+            followers.iter().map(|follower| self.carry_counter(&mut each, follower.2)),
+        );
         each.body = self.block(std::mem::take(&mut each.body), |this| {
             let out = &mut this.out;
             if fibre.descends {
@@ -418,9 +459,15 @@ impl<'a, 's> Skipper<'a, 's> {
             let value = out.program.sum(&value);
             out.assign(inside, value);
             this.marks.arrive(&list, fibre.coordinate(out.program, read), entry, low.clone());
+            this.marks.bounds.learn(read, spans);
+            for ((fibre, list, _), from) in followers.iter().zip(cursors) {
+                let coordinate = fibre.coordinate(out.program, read);
+                reached.push(this.marks.seek_from(out, list, from, &coordinate, When::Now));
+            }
         });
         let out = &mut self.out;
         each.body.results.extend(next.map(|_| out.offset(read, 1)));
+        each.body.results.append(&mut reached);
         let goes_on = next.map(|_| out.program.value_of(each.carried[0]));
         out.steps.push(Step::Loop(each));
         let mut last = out.prim(Prim::Max, start, end);
@@ -444,6 +491,23 @@ impl<'a, 's> Skipper<'a, 's> {
             out.steps.push(Step::Require(Requirement { extents, fault, place }));
         }
         out.assign(counter, last);
+    }
+
+    /// The other lists in which a loop along `driver` looks elements up in ascending order, each with an entry to start from.
+    /// Each search goes on from the last.
+    fn followers(&mut self, each: &Loop, driver: &Fibre, start: Expr) -> Vec<(Fibre, List, Expr)> {
+        let mut fibres = if self.searches {
+            fibres::ascending(self.out.program, each, self.site.extents)
+        } else {
+            Vec::new()
+        };
+        fibres.retain(|fibre| fibre != driver);
+        let follower = |fibre: Fibre| {
+            let (list, first) = (self.list(&fibre), fibre.coordinate(self.out.program, start));
+            let (from, _) = self.marks.nearest(&mut self.out, &list, &first, When::Now);
+            (fibre, list, from)
+        };
+        fibres.into_iter().map(follower).collect()
     }
 
     /// Whether a loop has an iteration.

@@ -4,13 +4,13 @@
 use super::Planner;
 use crate::ir::transform::entries::checked;
 use crate::ir::{Args, Base, Expr, Op, Range, Reducer, Statement, Steps};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tier};
 use crate::world::Prim;
 
 impl Planner<'_> {
-    /// The statement with its loops over the rows along `axis`, and over the points of each.
-    pub(super) fn by_buckets(&mut self, statement: &Statement, axis: usize) -> Option<Statement> {
-        let (program, subscript) = (&*self.program, statement.target[axis]);
+    /// The statement with its loops over the rows of the result's `top` level, and over the points of each.
+    pub(super) fn by_buckets(&mut self, statement: &Statement, top: Tier) -> Option<Statement> {
+        let (program, axis, subscript) = (&*self.program, top.axis, statement.target[top.axis]);
         let (rows, used) =
             (program.tensors[statement.tensor].shape[axis], &program.graph[subscript].indices);
         // Points stay in their order within a bucket, so that is all of it if the first indices pick the row.
@@ -28,7 +28,7 @@ impl Planner<'_> {
         let fits = self.freedom.optimize
             && matches!(statement.base, Base::Fill(_))
             && program.is_box(statement)
-            && self.extents.is_affordable(program, rows)
+            && (top.is_full() || self.extents.is_affordable(program, rows))
             && accesses.iter().any(spans);
         fits.then_some(())?;
 

@@ -93,8 +93,14 @@ impl Planner<'_> {
         );
         statement.ranges = order.iter().map(|&index| statement.range(index)).collect();
         let first = if gaps.is_empty() { 0 } else { order.len() - 1 };
-        statement.sparsity =
-            Some(Sparsity { support, first, gaps, delivery: Default::default(), ordered: 0 });
+        statement.sparsity = Some(Sparsity {
+            support,
+            first,
+            gaps,
+            delivery: Default::default(),
+            ordered: 0,
+            is_distinct: false,
+        });
     }
 
     /// Where a reduction's bodies may differ from its identity, if that is at few points.

@@ -424,6 +424,12 @@ impl<'a> Planner<'a> {
         let is_thorough = matches!(statement.base, Base::Fill(_))
             || !is_sparse && self.program.stored_atoms(support).len() <= 1;
         let drifting = (is_thorough && self.may_drift(&statement)).then(|| statement.clone());
+        let is_distinct = statement.reducer.is_none()
+            && matches!(statement.base, Base::Fill(_))
+            && self
+                .program
+                .plain_target(&statement, &self.extents)
+                .is_some_and(|axes| axes.len() == statement.ranges.len());
         let mut stepped = IndexSet::new();
         if gap.is_none() {
             stepped = self.split_numbers(&mut statement, &mut support, is_free);
@@ -467,7 +473,7 @@ impl<'a> Planner<'a> {
         if let Some(storage) =
             storage.as_ref().filter(|_| rank > 1 && self.program.stored_atoms(support).is_empty())
             && ordered_axes(self.program, &statement, &order).is_empty()
-            && let Some(sorted) = self.by_buckets(&statement, storage.tiers[0].axis)
+            && let Some(sorted) = self.by_buckets(&statement, storage.tiers[0])
         {
             return self.plan(sorted);
         }
@@ -505,6 +511,7 @@ impl<'a> Planner<'a> {
             gaps: gap.map(|gap| gap.0).into_iter().collect(),
             delivery,
             ordered,
+            is_distinct,
         });
         self.program.steps.push(Step::Define(statement));
         Ok(())

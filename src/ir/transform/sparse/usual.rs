@@ -58,6 +58,7 @@ impl Usual<'_> {
                     gaps: Default::default(),
                     delivery: [0][..].into(),
                     ordered: 1,
+                    is_distinct: true,
                 });
                 let atom = program.add(
                     Op::Stored(flags.tensor, Outside::Absent),

@@ -6,6 +6,7 @@ use super::Splitter;
 use super::survey::{Assumption, Slopes, Survey};
 use crate::limits::{MAX_EXTENT, with_stack};
 use crate::loops::Value;
+use crate::target::tuning::LEAST_SPLIT_STEPS;
 use crate::tensor::DType;
 use crate::world::Prim;
 
@@ -13,7 +14,7 @@ use crate::world::Prim;
 const MODERATE: i64 = 1 << 56;
 
 pub(super) struct Interior {
-    /// If it is empty, it lies at the end of the whole.
+    /// If it is empty, it lies at the end of the period, or of the whole if the next period is no better a place to look.
     pub range: [Value; 2],
     /// That of each [`Assumption::Period`].
     pub quotients: FxHashMap<Value, Value>,
@@ -36,6 +37,8 @@ struct Solver<'s, 'a> {
     /// The interior so far, counted from the pivot.
     range: [Value; 2],
     tests: Vec<Value>,
+    /// Where the first period ends, counted from the pivot, and whether all are long.
+    period: Option<[Value; 2]>,
 }
 
 /// Quotients are those at `pivot`, which lies in `range`.
@@ -46,14 +49,32 @@ pub(super) fn find(
     range: [Value; 2],
     pivot: Value,
 ) -> Interior {
-    let tests = range.map(|bound| copier.b.is_moderate(bound, 2 * MAX_EXTENT)).into();
+    let are_moderate = range.map(|bound| copier.b.is_moderate(bound, 2 * MAX_EXTENT));
+    let tests = are_moderate.into();
     let relative = range.map(|bound| copier.b.sub(bound, pivot));
     let (values, quotients) = Default::default();
-    let mut solver =
-        Solver { copier, survey, counter, pivot, values, quotients, range: relative, tests };
+    let mut solver = Solver {
+        copier,
+        survey,
+        counter,
+        pivot,
+        values,
+        quotients,
+        range: relative,
+        tests,
+        period: None,
+    };
     survey.assumptions.iter().for_each(|&(value, assumption)| solver.assume(value, assumption));
 
-    let Solver { copier, quotients, range: [low, high], mut tests, .. } = solver;
+    let Solver { copier, quotients, range: [low, high], mut tests, period, .. } = solver;
+    let next = period.map_or(range[1], |[end, is_long]| {
+        let b = &mut copier.b;
+        let (one, goes_on) = (b.word(1), b.all(&[is_long, are_moderate[0], are_moderate[1]]));
+        let end = b.max(end, one);
+        let end = b.min(end, relative[1]);
+        let end = b.add(pivot, end);
+        b.select(goes_on, end, range[1])
+    });
     tests.push(copier.b.lt(low, high));
     for &fails in &survey.passed {
         let fails = copier.value(fails);
@@ -62,7 +83,7 @@ pub(super) fn find(
     let exists = copier.b.all(&tests);
     let bound = |bound| {
         let bound = copier.b.add(pivot, bound);
-        copier.b.select(exists, bound, range[1])
+        copier.b.select(exists, bound, next)
     };
     Interior { range: [low, high].map(bound), quotients }
 }
@@ -135,6 +156,19 @@ impl Solver<'_, '_> {
                 self.require(&start, &zero, 0);
                 self.require(&dividend, &start, 0);
                 self.require(&end, &dividend, 1);
+                let slope = dividend.slopes.of(self.counter);
+                if slope > 0 {
+                    let b = &mut self.copier.b;
+                    let (left, least) = (
+                        b.sub(end.value, dividend.value),
+                        b.word(slope.saturating_mul(LEAST_SPLIT_STEPS)),
+                    );
+                    let left = b.offset(left, slope - 1);
+                    let own = [b.floor_div(left, slope), b.le(least, divisor.value)];
+                    let both =
+                        |[end, is_long]: [Value; 2]| [b.min(end, own[0]), b.and(is_long, own[1])];
+                    self.period = Some(self.period.map_or(own, both));
+                }
             }
         }
     }

@@ -49,7 +49,7 @@ pub(crate) struct Builder {
     constants: FxHashMap<(Scalar, usize), Value>,
     /// The index that each of some words was extended from.
     widened: FxHashMap<Value, Value>,
-    /// The operands of each comparison of scalar floats, and of each `or` of scalar tests.
+    /// The operands of each comparison of scalars, and of each `or` of scalar tests.
     tests: FxHashMap<Value, (Prim, [Value; 2])>,
     stack_top: usize,
 }
@@ -194,7 +194,8 @@ impl Builder {
             }
         }
         let result = self.lanewise(Op::Prim(prim), prim.result(ty.dtype), args);
-        if self.ty(result) == Type::scalar(DType::Bool) && (prim == Prim::Or || ty.dtype.is_float())
+        if self.ty(result) == Type::scalar(DType::Bool)
+            && (prim == Prim::Or || prim.is_comparison())
         {
             self.tests.insert(result, (prim, [args[0], last]));
         }
@@ -224,6 +225,17 @@ impl Builder {
     }
 
     pub fn not(&mut self, test: Value) -> Value {
+        if let Some(&(prim, [a, b])) = self.tests.get(&test)
+            && !self.ty(a).dtype.is_float()
+        {
+            match prim {
+                Prim::Eq => return self.ne(a, b),
+                Prim::Ne => return self.eq(a, b),
+                Prim::Lt => return self.le(b, a),
+                Prim::Le => return self.lt(b, a),
+                _ => {}
+            }
+        }
         let truth = self.constant(Scalar::Bool(true));
         self.xor(test, truth)
     }
