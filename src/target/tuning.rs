@@ -191,6 +191,8 @@ pub(crate) const COPIED_COST: u32 = 40;
 pub(crate) const LIST_COPIES: usize = 4;
 /// A predictor can learn the branches of a pass over about this many entries, if that is repeated.
 pub(crate) const LEARNT_BRANCHES: i64 = threshold(1 << 17, 8);
+/// Up to this ratio of their lengths, two lists mispredict so often that a union without branches is faster.
+pub(crate) const BALANCED_RATIO: i64 = 4;
 /// A fibre with this many entries takes about 100 µs, and is shared among threads.
 pub(crate) const SHARED_FIBRE: i64 = threshold(1 << 18, 8);
 /// From this ratio of lengths on, an intersection gallops through the longer list.

@@ -6,7 +6,7 @@ use super::scattered::LookUp;
 use crate::loops::{Build, Builder, Likelihood, Stability, Sum, Value};
 use crate::lower::level::Position;
 use crate::lower::nest::{Front, NestLowering};
-use crate::target::tuning::{GALLOP_RATIO, LEARNT_BRANCHES};
+use crate::target::tuning::{BALANCED_RATIO, GALLOP_RATIO, LEARNT_BRANCHES};
 use crate::tensor::Scalar;
 
 /// Whether the first range is long enough beside the second to gallop through.
@@ -233,21 +233,13 @@ impl NestLowering<'_> {
         totals
     }
 
-    /// Whether the cases of a union are likely to be mispredicted: two fibres differ in length, and there are too many to learn.
-    fn is_irregular(&mut self, cursors: [&Cursor; 2], ranges: [[Value; 2]; 2]) -> Value {
+    /// The entries of all of the first list's fibres, if both lists hold values.
+    fn selectable_entries(&self, cursors: [&Cursor; 2]) -> Option<Value> {
         let is_last = |cursor: &&Cursor| {
             let own = &self.traversal().iterators[cursor.id];
             own.level + 1 == self.cx.program.tensors[own.tensor].ty.rank()
         };
-        let Some(len) = cursors[0].level.code.list_len().filter(|_| cursors.iter().all(is_last))
-        else {
-            return self.b.truth(false);
-        };
-        let b = &mut *self.b;
-        let ([left, right], most) =
-            (ranges.map(|[first, end]| b.sub(end, first)), b.word(LEARNT_BRANCHES));
-        let tests = [b.lt(most, len), b.ne(left, right)];
-        b.all(&tests)
+        cursors[0].level.code.list_len().filter(|_| cursors.iter().all(is_last))
     }
 
     /// A step of a union, with a body for each of its three cases. Returns the next entries, and then the totals.
@@ -312,18 +304,51 @@ impl NestLowering<'_> {
     ) -> Vec<Value> {
         let ranges = cursors.map(|cursor| self.clipped(front, cursor));
         let front = &self.with_room(front, &ranges);
-        let is_irregular = self.is_irregular(cursors, ranges);
-        let merged = self.branch(is_irregular, Likelihood::Usual, |this, is_irregular| {
-            let (firsts, limits) =
-                (ranges.map(|range| range[0]), [0, 1].map(|at| (at, ranges[at][1])));
-            let step = if is_irregular { Self::step_by_selects } else { Self::step_by_cases };
-            this.sweep(front, &firsts, &limits, totals, |this, entries, totals| {
-                let next = step(this, front, cursors, [entries[0], entries[1]], totals);
-                [next[..2].into(), next[2..].into()]
-            })
-            .concat()
-        });
-        let (rests, totals) = (&merged[..2], merged[2..].to_vec());
+        let limits = [0, 1].map(|at| (at, ranges[at][1]));
+        let merge = |this: &mut Self,
+                     state: &[Value],
+                     step: fn(
+            &mut Self,
+            &Front,
+            [&Cursor; 2],
+            [Value; 2],
+            &[Value],
+        ) -> Vec<Value>| {
+            let last =
+                this.sweep(front, &state[..2], &limits, &state[2..], |this, entries, totals| {
+                    let next = step(this, front, cursors, [entries[0], entries[1]], totals);
+                    [next[..2].into(), next[2..].into()]
+                });
+            last.concat()
+        };
+        let mut state = [&ranges.map(|range| range[0]), totals].concat();
+        if let Some(all) = self.selectable_entries(cursors) {
+            // The cases are hard to predict if the fibres are unlike but neither is far longer, and there are too many to learn.
+            let lengths = ranges.map(|[first, end]| self.b.sub(end, first));
+            let differ = self.b.ne(lengths[0], lengths[1]);
+            state = self.branch(differ, Likelihood::Rare, |this, differ| {
+                if !differ {
+                    return state.clone();
+                }
+                let b = &mut *this.b;
+                let (learnt, most) = (
+                    b.word(LEARNT_BRANCHES),
+                    lengths.map(|length| b.scale(length, BALANCED_RATIO)),
+                );
+                let tests =
+                    [b.lt(learnt, all), b.le(lengths[0], most[1]), b.le(lengths[1], most[0])];
+                let is_irregular = b.all(&tests);
+                this.branch(is_irregular, Likelihood::Usual, |this, is_irregular| {
+                    if is_irregular {
+                        merge(this, &state, Self::step_by_selects)
+                    } else {
+                        state.clone()
+                    }
+                })
+            });
+        }
+        let state = merge(self, &state, Self::step_by_cases);
+        let (rests, totals) = (&state[..2], state[2..].to_vec());
         (0..2).fold(totals, |totals, at| {
             self.entries_of(
                 front,
