@@ -142,8 +142,9 @@ pub fn power_law(scale: usize) -> Csr {
 /// The five-point Laplacian of a grid.
 pub fn laplacian(rows: usize, columns: usize) -> Tensor {
     let links = |at: usize| {
-        let earlier =
-            [(at % columns > 0).then(|| at - 1), at.checked_sub(columns)].into_iter().flatten();
+        let earlier = [(!at.is_multiple_of(columns)).then(|| at - 1), at.checked_sub(columns)]
+            .into_iter()
+            .flatten();
         earlier
             .flat_map(move |other| [([at, other], -1.0), ([other, at], -1.0)])
             .chain([([at, at], 4.0)])

@@ -57,11 +57,18 @@ impl Program {
         })
     }
 
-    /// Declares a tensor for a copy of a sparse one, with plain levels in this order.
-    pub fn reordered(&mut self, extents: &Extents, source: TensorId, axes: &[usize]) -> TensorId {
+    /// Declares a tensor for a copy of a sparse one, with plain levels in this order. It may be tall if the source is, or
+    /// if its fibres are `picked` one by one.
+    pub fn reordered(
+        &mut self,
+        extents: &Extents,
+        source: TensorId,
+        axes: &[usize],
+        picked: bool,
+    ) -> TensorId {
         let data = self.tensors[source].clone();
         let tensor = self.temporary(data.name, data.ty.dtype, data.shape);
-        let is_tall = data.ty.storage.is_some_and(|storage| storage.tiers[0].is_full());
+        let is_tall = picked || data.ty.storage.is_some_and(|storage| storage.tiers[0].is_full());
         let format = self.plain_format(extents, tensor, axes, is_tall);
         self.make_sparse(extents, tensor, &format, data.fill.expect("the source is sparse"), false)
             .expect("the format has the tensor's rank");

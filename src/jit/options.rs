@@ -297,7 +297,7 @@ impl Options {
                 "`{name}` is given a format, but the kernel assigns only {}",
                 list(&names.variables)
             )
-            .help("an input has the format of its argument"));
+            .help("an input has the format of its argument, and a function's variable that of the kernel's variable that receives it"));
         }
 
         for (name, input) in &self.pins.patterns {

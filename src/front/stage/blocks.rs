@@ -181,6 +181,7 @@ impl Stager<'_> {
 
     pub(super) fn push_step(&mut self, step: Step) {
         self.provenance.note_step(&self.program, &step);
+        self.lineage.note_step(&self.program, &step);
         if let Step::Require(requirement) = &step {
             self.extents.learn(requirement);
         }

@@ -33,15 +33,27 @@ impl Stager<'_> {
                 "`stored` takes an element of a tensor, as in `stored(A[i,j])`"
             ));
         };
+        let pattern = self.lineage.ask(&self.program, tensor);
         let (program, data) = (&self.program, &self.program.tensors[tensor]);
         let fill_of = |tensor: TensorId| program.as_const(program.tensors[tensor].fill?);
-        let is_exact = data.ty.storage.as_ref().is_some_and(|storage| !storage.pads());
+
         let has_other_fills = || {
             program.inputs.iter().any(|input| fill_of(input.0).is_some_and(|fill| !fill.is_zero()))
         };
         let asked = self.pins.format(&data.name).unwrap_or(&data.format).fill_as(data.ty.dtype)?;
-        match fill_of(tensor).or(asked) {
-            _ if is_exact => self.node(Op::Stored(tensor, Outside::Fails), &at, place),
+        let inherited = pattern.and_then(fill_of).map(|fill| fill.cast(data.ty.dtype));
+        match fill_of(tensor).or(asked).or(inherited) {
+            _ if pattern == Some(tensor) => {
+                self.node(Op::Stored(tensor, Outside::Fails), &at, place)
+            }
+            Some(fill) if let Some(pattern) = pattern => {
+                let (is_kept, is_new) = (
+                    self.node(Op::Stored(pattern, Outside::Fails), &at, place)?,
+                    self.is_unlike(read, fill),
+                );
+                let always = self.program.truth(true);
+                self.node(Op::If, &[is_kept, always, is_new], place)
+            }
             None if !self.is_input(tensor) && has_other_fills() => {
                 let error = error!(
                     Type,
@@ -163,6 +175,7 @@ impl Stager<'_> {
         if tensor == pattern || self.confined.contains(&tensor) {
             return Ok(item.clone());
         }
+        self.format_within_functions(tensor, name);
         let steps = &mut self.open.last_mut().expect("a block is open").steps;
         let has_neutral = |statement: &Statement| {
             statement.reducer.is_none() || neutral(&self.program, statement).is_some()
@@ -195,6 +208,7 @@ impl Stager<'_> {
         let tensor = statement.tensor;
         self.program.tensors[tensor].name = name.clone();
         self.confined.insert(tensor);
+        self.lineage.inherit(&self.program, tensor, Some(pattern));
         self.emit(Step::Define(statement));
         Ok(Item::Tensor(tensor))
     }

@@ -56,12 +56,13 @@ impl<'w> Stager<'w> {
             .map(start)
             .collect();
         let (is_trial, promotions) = (self.is_trial, self.provenance.mark());
+        let mut replaced = Vec::new();
         for _ in 0..MAX_PASSES {
             self.provenance.rewind(promotions);
             self.forget_accesses(accesses);
             let is_weak = types.values().any(Ty::is_weak);
             self.is_trial |= is_weak;
-            let pass = self.pass(repetition, &types, returns);
+            let pass = self.pass(repetition, &types, &replaced, returns);
             self.is_trial = is_trial;
             let (pass, old) = (pass?, types.clone());
             self.widen(&mut types, &pass, repetition.place)?;
@@ -70,7 +71,7 @@ impl<'w> Stager<'w> {
                     let item = self.receive(&repetition.counter, &ty, &mut Vec::new());
                     self.set(variable, item);
                 }
-            } else if types != old {
+            } else if self.loses_patterns(&types, &pass, &mut replaced) || types != old {
                 continue;
             } else if is_weak {
                 types.values_mut().for_each(Ty::harden);
@@ -91,6 +92,7 @@ impl<'w> Stager<'w> {
         &mut self,
         repetition: &Repetition<'_, 'w>,
         types: &BTreeMap<VariableId, Ty>,
+        replaced: &[VariableId],
         returns: usize,
     ) -> Flow<Pass> {
         let (counter, mut carried) =
@@ -99,6 +101,12 @@ impl<'w> Stager<'w> {
         let receive =
             |(&variable, ty)| self.receive(&self.name_of(Some(variable)), ty, &mut carried);
         let items: Vec<_> = types.iter().map(receive).collect();
+        for (variable, item) in types.keys().zip(&items).filter(|pair| !replaced.contains(pair.0)) {
+            if let (&Item::Tensor(first), &Item::Tensor(carried)) = (self.get(*variable), item) {
+                self.lineage.inherit(&self.program, carried, Some(first));
+            }
+        }
+        let breaks = self.frame().breaks;
         let arm = self.arm(|stager| {
             types
                 .keys()
@@ -107,7 +115,10 @@ impl<'w> Stager<'w> {
             stager.set_exit(Exit::None);
             let position = stager.program.value_of(counter);
             stager.settled(|stager| (repetition.body)(stager, position))?;
-            let (stays, exit) = (stager.is_below(Exit::Break), stager.frame().exit());
+            let may_leave = stager.frame().breaks > breaks || stager.frame().returns > returns;
+            let stays =
+                if may_leave { stager.is_below(Exit::Break) } else { stager.program.truth(true) };
+            let exit = stager.frame().exit();
             let left = stager.get(exit).clone();
             stager.set_exit(Exit::None);
             let goes_on = match repetition.condition {
@@ -125,6 +136,29 @@ impl<'w> Stager<'w> {
             Ok(goes_on)
         })?;
         Ok(Pass { counter, carried, items, arm })
+    }
+
+    /// Whether the body has counted on the pattern of a variable that it replaces. Such variables are added to `replaced`.
+    fn loses_patterns(
+        &self,
+        types: &BTreeMap<VariableId, Ty>,
+        pass: &Pass,
+        replaced: &mut Vec<VariableId>,
+    ) -> bool {
+        let pattern = |item: &Item| match *item {
+            Item::Tensor(tensor) => self.lineage.pattern(&self.program, tensor),
+            _ => None,
+        };
+        let (known, writes) = (replaced.len(), &pass.arm.writes);
+        for (variable, item) in types.keys().zip(&pass.items) {
+            let next = writes
+                .binary_search_by_key(variable, |write| write.0)
+                .map_or(item, |at| &writes[at].1);
+            let is_lost =
+                |first: TensorId| self.lineage.is_asked(first) && pattern(next) != Some(first);
+            replaced.extend(pattern(item).is_some_and(is_lost).then_some(*variable));
+        }
+        replaced.len() > known
     }
 
     /// Makes the types hold what the body gives.

@@ -24,6 +24,7 @@ mod interface;
 mod item;
 mod iteration;
 mod join;
+mod lineage;
 mod literals;
 mod loops;
 mod overflow;
@@ -147,6 +148,7 @@ pub(crate) struct Stager<'w> {
     unnamed: FxHashSet<TensorId>,
     /// The tensors that are known to keep to the patterns of their names.
     confined: FxHashSet<TensorId>,
+    lineage: lineage::Lineage,
     jacobians: rustc_hash::FxHashMap<TensorId, derivative::JacobianBlock>,
     /// Whether only types are wanted, and the steps will be thrown away.
     is_trial: bool,
@@ -182,6 +184,7 @@ impl<'w> Stager<'w> {
             deferred: Vec::new(),
             unnamed: FxHashSet::default(),
             confined: FxHashSet::default(),
+            lineage: Default::default(),
             jacobians: Default::default(),
             is_trial: false,
             work: 0,

@@ -316,6 +316,9 @@ impl Stager<'_> {
             }
             "prod" => Some("a product is a statement, as in `p *= x[i]`"),
             "int" | "float" => Some("a cast is written `x as i64` or `x as f64`"),
+            "entries" => Some(
+                "a loop goes along the axis that has a `_`, as in `for (j, v) in entries(A[i, _]) { .. }`",
+            ),
             "ln" => Some("the natural logarithm is `log`"),
             _ => None,
         };

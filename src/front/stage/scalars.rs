@@ -6,6 +6,7 @@ use super::{Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::fault::Fault;
 use crate::front::syntax::{Mark, Name};
+use crate::ir::transform::asks_for_levels;
 use crate::ir::{Args, Expr, Op, Requirement, Step, TensorId};
 use crate::stress::threshold;
 use crate::tensor::{DType, Format, Scalar, Tag};
@@ -141,7 +142,7 @@ impl Stager<'_> {
             let error =
                 error!(Type, "`{name}` has rank {rank}, but is read as if it had rank {count}");
             return Err(if count < rank {
-                error.help("all subscripts go in one pair of brackets, as in `A[i,j]`; a row is `let row[j] = A[r,j]`")
+                error.help("all subscripts go in one pair of brackets, as in `A[i,j]`; a row is `let row[j] = A[r,j]`, and its entries are `entries(A[r, _])`")
             } else {
                 error
             });
@@ -209,15 +210,35 @@ impl Stager<'_> {
                     self.name_tensor(tensor, name);
                     part.clone()
                 }
+                Item::Tensor(tensor) => {
+                    self.format_within_functions(tensor, name);
+                    part.clone()
+                }
                 _ => part.clone(),
             })
         });
         named.unwrap_or_else(|never| match never {})
     }
 
+    /// A variable of the kernel that is to be sparse is so from the start, even if a function builds it.
+    pub(super) fn format_within_functions(&mut self, tensor: TensorId, name: &Name) {
+        let of_pattern =
+            || Some(self.program.tensors[self.pattern_of(name)?].ty.storage.as_ref()?.outline());
+        let (format, rank) = (
+            self.pins.format(name).cloned().or_else(of_pattern),
+            self.program.tensors[tensor].ty.rank(),
+        );
+        if let Some(format) =
+            format.filter(|format| self.frame().function.is_none() && asks_for_levels(format, rank))
+        {
+            self.lineage.give_format(&mut self.program, tensor, &format);
+        }
+    }
+
     /// Names a new tensor, and gives it what the kernel's caller wants for that name.
     pub(super) fn name_tensor(&mut self, tensor: TensorId, name: &Name) {
         self.program.tensors[tensor].name = name.clone();
+        self.lineage.note_name(tensor, self.frame().function.is_some());
         if self.frame().function.is_none() {
             // An earlier version of the name may have another rank than these are for.
             let tag = self.pins.tags.iter().find(|pin| pin.0 == *name).map(|pin| Mark::Tag(pin.1));

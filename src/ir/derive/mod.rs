@@ -27,6 +27,7 @@ mod links;
 mod local;
 mod pattern;
 mod prepare;
+mod reached;
 mod reducers;
 mod residuals;
 mod reverse;

@@ -8,15 +8,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Deriver, Region};
 use crate::error::Result;
 use crate::ir::interp::evaluate;
+use crate::ir::transform::may_be_sparse;
 use crate::ir::{Base, Call, Callee, Expr, Op, Outside, Statement, Step, TensorId, each_step};
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::{Factorisation, Prim};
 
 /// Unless `formula` holds, a value is `fill` whatever the inputs are.
 #[derive(Clone, Copy)]
-struct Support {
-    formula: Expr,
-    fill: Scalar,
+pub(super) struct Support {
+    pub formula: Expr,
+    pub fill: Scalar,
 }
 
 #[derive(Default)]
@@ -25,6 +26,10 @@ pub(super) struct Patterns {
     supports: FxHashMap<TensorId, Support>,
     /// The matrices that may turn out to be sparse.
     sparse: FxHashSet<TensorId>,
+    /// The tensors that have one value everywhere.
+    uniform: FxHashMap<TensorId, Scalar>,
+    /// The tensors whose writes have been counted.
+    counted: FxHashSet<TensorId>,
 }
 
 impl Patterns {
@@ -57,53 +62,119 @@ impl Deriver<'_> {
                 self.patterns.sparse.insert(tensor);
             }
         }
-        if !self.patterns.has_any() {
+        if !self.patterns.has_any() && !may_be_sparse(self.ir()) {
             return Ok(());
         }
-        let mut all = Vec::new();
-        each_step(&region.steps, &mut |step| all.push(step));
-        let (extents, mut counters) = (self.extents.assuming(&region.steps), FxHashMap::default());
-        let outermost: FxHashSet<_> = region.steps.iter().flat_map(Step::defined).collect();
-        for step in all {
-            let statement = match step {
-                Step::Define(statement)
-                    if !statement.target.is_empty() && statement.fold().is_none() =>
-                {
-                    statement
-                }
-                Step::Call(call) => {
-                    self.follow_factor(call);
-                    continue;
-                }
-                _ => continue,
-            };
-            let is_plain = self.ir().plain_target(statement, &extents).is_some();
-            let mut support = None;
-            if is_plain && let Some(points) = self.points_of(statement)? {
-                support = self.projected(statement, points);
-                if support.is_none() && counts && outermost.contains(&statement.tensor) {
-                    let steps = counters.entry(statement.tensor).or_default();
-                    support = self.within(steps, |this| this.counted(statement, points))?;
-                }
+        let extents = self.extents.assuming(&region.steps);
+        let outer = std::mem::replace(&mut self.extents, extents);
+        for mut step in std::mem::take(&mut region.steps) {
+            let (mut all, mut after) = (Vec::new(), Vec::new());
+            each_step(std::slice::from_ref(&step), &mut |inner| all.push(inner));
+            for (at, inner) in all.into_iter().enumerate() {
+                self.within(&mut after, |this| this.find_pattern(inner, counts && at == 0))?;
             }
-            let matrices: Vec<_> = self
-                .ir()
-                .tensors_in([statement.body])
+            if counts && !step.blocks().is_empty() {
+                self.within(&mut region.steps, |this| this.find_carried_patterns(&mut step))?;
+            }
+            region.steps.extend([step].into_iter().chain(after));
+        }
+        self.extents = outer;
+        Ok(())
+    }
+
+    /// The support of a tensor, also if nothing of it varies.
+    fn support_or_uniform(&mut self, tensor: TensorId) -> Option<Support> {
+        let (formula, patterns) = (self.edit().truth(false), &self.patterns);
+        let uniform = patterns.uniform.get(&tensor).map(|&fill| Support { formula, fill });
+        patterns.supports.get(&tensor).copied().or(uniform)
+    }
+
+    fn note_support(&mut self, tensor: TensorId, support: Support) {
+        match self.ir().as_const(support.formula) {
+            Some(_) => _ = self.patterns.uniform.insert(tensor, support.fill),
+            None => _ = self.patterns.supports.insert(tensor, support),
+        }
+        self.patterns.sparse.insert(tensor);
+    }
+
+    fn find_carried_patterns(&mut self, step: &mut Step) -> Result<()> {
+        let results = step.defined();
+        let is_open = |&result: &TensorId| {
+            self.rank_of(result) > 1
+                && self.dtype_of(result).is_float()
+                && !self.patterns.counted.contains(&result)
+        };
+        if !results.iter().any(is_open) {
+            return Ok(());
+        }
+        self.patterns.counted.extend(results.iter());
+        for operand in self.ir().free(std::slice::from_ref(step), &[]) {
+            let Some(matrix) = operand.value().filter(|&matrix| self.is_sparse_matrix(matrix))
+            else {
+                continue;
+            };
+            let Some(base) = self.support_or_uniform(matrix) else { continue };
+            for (result, support) in self.updated_within(step, matrix, base)? {
+                self.note_support(result, support);
+            }
+        }
+        Ok(())
+    }
+
+    /// If it `counts`, it may emit steps that must follow.
+    fn find_pattern(&mut self, step: &Step, counts: bool) -> Result<()> {
+        let statement = match step {
+            Step::Define(statement)
+                if !statement.target.is_empty() && statement.fold().is_none() =>
+            {
+                statement
+            }
+            Step::Call(call) => return Ok(self.follow_factor(call).unwrap_or_default()),
+            _ => return Ok(()),
+        };
+        let (tensor, is_plain) =
+            (statement.tensor, self.ir().plain_target(statement, &self.extents).is_some());
+        if !is_plain
+            && [tensor]
                 .into_iter()
-                .filter(|&tensor| self.rank_of(tensor) > 1)
-                .collect();
-            let inherits = statement.target.len() > 1
-                && !matrices.is_empty()
-                && matrices.iter().all(|&tensor| self.patterns.may_be_sparse(tensor));
-            self.patterns.supports.extend(support.map(|support| (statement.tensor, support)));
-            self.patterns
-                .sparse
-                .extend((inherits || support.is_some()).then_some(statement.tensor));
+                .chain(statement.base_tensors())
+                .any(|own| self.is_sparse_matrix(own))
+        {
+            self.patterns.sparse.insert(tensor);
+            let (never, is_new) =
+                (self.edit().truth(false), counts && self.patterns.counted.insert(tensor));
+            let base = match statement.base {
+                Base::Fill(fill) => {
+                    self.ir().as_const(fill).map(|fill| Support { formula: never, fill })
+                }
+                Base::Tensor(base) => self.support_or_uniform(base),
+            };
+            if let Some(base) = base.filter(|_| is_new) {
+                let support = self.updated(statement, base)?;
+                self.note_support(tensor, support);
+            }
+            return Ok(());
         }
-        for step in std::mem::take(&mut region.steps) {
-            let counter = step.defined().first().and_then(|defined| counters.remove(defined));
-            region.steps.extend([step].into_iter().chain(counter.unwrap_or_default()));
+        if is_plain
+            && statement.reducer.is_none()
+            && let Some(fill) = self.ir().as_const(statement.body)
+        {
+            self.patterns.uniform.insert(tensor, fill);
         }
+        let mut support = None;
+        if is_plain && let Some(points) = self.points_of(statement)? {
+            support = self.projected(statement, points);
+            if support.is_none() && counts {
+                support = self.counted(statement, points)?;
+            }
+        }
+        let mut matrices = self.ir().tensors_in([statement.body]);
+        matrices.retain(|tensor| self.rank_of(*tensor) > 1);
+        let inherits = statement.target.len() > 1
+            && !matrices.is_empty()
+            && matrices.iter().all(|&tensor| self.patterns.may_be_sparse(tensor));
+        self.patterns.supports.extend(support.map(|support| (tensor, support)));
+        self.patterns.sparse.extend((inherits || support.is_some()).then_some(tensor));
         Ok(())
     }
 
@@ -147,7 +218,7 @@ impl Deriver<'_> {
     }
 
     /// Where an expression can vary, and its value elsewhere.
-    fn support_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
+    pub(super) fn support_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
         let (root, mut known) = (self.expand(root, false)?, FxHashMap::default());
         for expr in self.ir().post_order([root]) {
             let support = self.support(expr, &known);

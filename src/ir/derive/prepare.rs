@@ -38,7 +38,7 @@ impl<'a> Deriver<'a> {
         self.find_patterns(region, false)?;
         self.simplify_all(region)?;
         self.patterns = Default::default();
-        if is_sparse {
+        if may_be_sparse(self.ir()) {
             self.go_by_entries(region);
             self.simplify_all(region)?;
         }

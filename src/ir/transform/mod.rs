@@ -26,7 +26,7 @@ mod unroll;
 
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use raise::raise_loops;
-pub(crate) use sparse::may_be_sparse;
+pub(crate) use sparse::{asks_for_levels, may_be_sparse};
 
 use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Fold, Identity, Program, Reducer, Statement, Step, verify};

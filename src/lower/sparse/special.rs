@@ -305,17 +305,10 @@ impl NestLowering<'_> {
         let ranges = cursors.map(|cursor| self.clipped(front, cursor));
         let front = &self.with_room(front, &ranges);
         let limits = [0, 1].map(|at| (at, ranges[at][1]));
-        let merge = |this: &mut Self,
-                     state: &[Value],
-                     step: fn(
-            &mut Self,
-            &Front,
-            [&Cursor; 2],
-            [Value; 2],
-            &[Value],
-        ) -> Vec<Value>| {
+        let merge = |this: &mut Self, state: &[Value], selects: bool| {
             let last =
                 this.sweep(front, &state[..2], &limits, &state[2..], |this, entries, totals| {
+                    let step = if selects { Self::step_by_selects } else { Self::step_by_cases };
                     let next = step(this, front, cursors, [entries[0], entries[1]], totals);
                     [next[..2].into(), next[2..].into()]
                 });
@@ -339,15 +332,11 @@ impl NestLowering<'_> {
                     [b.lt(learnt, all), b.le(lengths[0], most[1]), b.le(lengths[1], most[0])];
                 let is_irregular = b.all(&tests);
                 this.branch(is_irregular, Likelihood::Usual, |this, is_irregular| {
-                    if is_irregular {
-                        merge(this, &state, Self::step_by_selects)
-                    } else {
-                        state.clone()
-                    }
+                    if is_irregular { merge(this, &state, true) } else { state.clone() }
                 })
             });
         }
-        let state = merge(self, &state, Self::step_by_cases);
+        let state = merge(self, &state, false);
         let (rests, totals) = (&state[..2], state[2..].to_vec());
         (0..2).fold(totals, |totals, at| {
             self.entries_of(

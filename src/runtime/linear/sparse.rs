@@ -39,13 +39,15 @@ macro_rules! with_lines {
         }))
     }};
     (@ $array:expr, $name:ident => $body:expr) => {
-        // SAFETY: validation has ruled out negative integers, so all read the same as unsigned ones of their width.
+
         match ($array.width(), $array.address(), $array.len()) {
             (IndexWidth::Bits32, at, len) => {
+                // SAFETY: validation has ruled out negative integers, so all read the same as unsigned ones of their width.
                 let $name = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<u32>(at), len) };
                 $body
             }
             (_, at, len) => {
+                // SAFETY: likewise.
                 let $name = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<u64>(at), len) };
                 $body
             }

@@ -1,8 +1,10 @@
 //! Finds the costs in a plan that another text could avoid, each with its line and its reason.
 
+use std::cell::Cell;
+
 use super::{Action, Body, Buffer, Nest, Pace, Schedule};
 use crate::error::{Place, list};
-use crate::ir::{Expr, Loop, Op, TensorId};
+use crate::ir::{Expr, ListPart, Loop, Op, TensorId};
 
 impl Schedule {
     pub(super) fn avoidable_costs(&self) -> Vec<String> {
@@ -120,6 +122,27 @@ impl Schedule {
         };
         (pace.together.is_none() && !body.actions.iter().any(|action| action.any(&has_loops)))
             .then_some(())?;
+        let searched = |action: &Action| match action {
+            Action::Scalar(_, value) if !header.visits_gaps => {
+                match (program.graph[*value].op, &program.graph[*value].args[..]) {
+                    (Op::List(tensor, ListPart::Seek(_)), &[_, _, wanted]) => {
+                        (program.graph[wanted].op == Op::Read(header.counter)).then_some(tensor)
+                    }
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
+        let found = Cell::new(None);
+        if body.actions.iter().any(|action| {
+            action
+                .any(&|inner| searched(inner).inspect(|&tensor| found.set(Some(tensor))).is_some())
+        }) {
+            let name = self.name(found.get()?);
+            return Some(format!(
+                "the loop visits the gaps of {name}, because an iteration may do something where nothing is stored"
+            ));
+        }
         let (scalars, tensors): (Vec<_>, Vec<_>) =
             header.carried.iter().partition(|&&tensor| program.tensors[tensor].ty.rank() == 0);
         let names = |all: Vec<&_>| list(all.into_iter().map(|&tensor| self.name(tensor)));

@@ -100,10 +100,8 @@ fn assembling_again_keeps_the_pattern_and_names_a_write_outside_it() {
         .kernel_with(first, &Options::new().inputs(["T", "E"]).format("K", Format::csr()))
         .unwrap();
     let pattern = assemble.eval((&mesh, &filled(DType::F64, &[2, 2, 2], || 1.0))).unwrap();
-    let (again, mut matrix) = (
-        jit.kernel_with(&format!("K = [0.0; 3, 3]; {text}"), &options).unwrap(),
-        Tensor::default(),
-    );
+    let (again, mut matrix) =
+        (jit.kernel_with(format!("K = [0.0; 3, 3]; {text}"), &options).unwrap(), Tensor::default());
     let elements = tensor(&[1.0, 0.0, 2.0, 3.0, -3.0, 4.0, 5.0, 6.0], &[2, 2, 2]);
     again.run((&mesh, &elements, &pattern), &mut matrix).unwrap();
     assert_eq!(matrix.view().data::<f64>().unwrap(), [1.0, 0.0, 2.0, 0.0, 4.0, 5.0, 6.0]);
@@ -114,6 +112,73 @@ fn assembling_again_keeps_the_pattern_and_names_a_write_outside_it() {
         (ErrorKind::OutOfRange, "the element at [0, 2] is outside the pattern of `P`")
     );
     assert_valid(&matrix.view(), &String::new);
+}
+
+/// Each builds `K` from the weights `g` of the edges `T`.
+const ASSEMBLIES: &[&str] = &[
+    "K = [0.0; n, n]; K[T[e,a], T[e,b]] += g[e] * if a == b { 1 } else { -1 }; K[i,i] += 2",
+    "K = [0.0; n, n]; K[i,i] = 2 for i in 0..n; K[T[e,0], T[e,1]] -= g[e]; K[T[e,1], T[e,1]] += g[e] * g[e]",
+    "K = [0.0; n, n]; for i in 0..n { K[i,i] = 2 }; for e in 0..len(g) { K[T[e,0], T[e,1]] -= g[e]; K[T[e,0], T[e,0]] += g[e] }",
+    "fn made(T, g, n) { M = [0.0; n, n]; M[i,i] += 2; M[T[e,a], T[e,b]] += g[e] * (1 + a); M }; K = made(T, g, n)",
+    "fn made(T, g, n) {
+         M = [0.0; n, n]; M[i,i] += 2
+         for e in 0..len(g) { let w[a,b] = g[e] * (1 + a * b) for a in 0..2, b in 0..2; M[T[e,a], T[e,b]] += w[a,b] }
+         M
+     }; K = made(T, g, n)",
+];
+
+#[test]
+fn a_gradient_through_assembly_is_the_dense_one_at_the_cost_of_the_entries() {
+    let jit = Jit::new().unwrap();
+    // The weight of 0 has a gradient too.
+    let (edges, weights) =
+        (tensor(&[0i64, 1, 1, 2, 4, 1, 0, 1], &[4, 2]), tensor(&[0.5, 0.0, 0.25, 0.125], &[4]));
+    let uses = [
+        "x = solve(K, y); s += x[i] * x[i]",
+        "s = logdet(K)",
+        "s += K[i,j] * y[i] * y[j] * K[j,j]",
+    ];
+    for (assembly, then) in ASSEMBLIES.iter().flat_map(|assembly| uses.map(|then| (assembly, then)))
+    {
+        let text = format!("n = len(y)\n{assembly}\n{then}");
+        let gradient = |format: Format, n: usize| {
+            let options = Options::new().inputs(["T", "g", "y"]).outputs(["s"]).format("K", format);
+            let (kernel, limits) = (
+                jit.kernel_with(&text, &options).unwrap().grad(["g"]).unwrap(),
+                Limits::new().memory(50 << 20),
+            );
+            let y = Vec::from_iter((0..n).map(|at| 1.0 + (at % 3) as f64));
+            let found = kernel.eval_within(&limits, (&edges, &weights, &y));
+            found
+                .unwrap_or_else(|error| panic!("{text}\n{error}"))
+                .as_slice::<f64>()
+                .unwrap()
+                .to_vec()
+        };
+        let (dense, sparse) = (gradient(Format::dense(), 5), gradient(Format::csr(), 10_000));
+        assert!(
+            dense.iter().zip(&sparse).all(|(a, b)| (a - b).abs() < 1e-12),
+            "{text}\n{dense:?}\n{sparse:?}"
+        );
+    }
+}
+
+#[test]
+fn an_updated_copy_keeps_its_entries_until_it_is_replaced() {
+    let jit = Jit::new().unwrap();
+    let a = listed([2, 2], "csr", &[([0, 0], 1.0), ([0, 1], 2.0)]);
+    let count = "for i in 0..2 { for (j, _) in entries(L[i, _]) { s += 1 } }";
+    for (updates, expected) in [
+        ("L[0,0] = 0; COUNT", 2),
+        ("L[0,0] = 0; L[1,1] = 5; COUNT", 3),
+        ("for round in 0..2 { if round == 0 { L[0,round] -= 1 }; COUNT }", 4),
+        ("L[0,0] = 0; for round in 0..2 { COUNT; L = L * 2 }", 2),
+    ] {
+        let text =
+            format!("let mut s = 0; let mut L = A; {}; y = s", updates.replace("COUNT", count));
+        let found = jit.kernel(&text).unwrap().eval(&a).unwrap();
+        assert_eq!(found.as_slice::<i64>().unwrap(), [expected], "{text}");
+    }
 }
 
 const SIDE: usize = 500_000;

@@ -188,7 +188,7 @@ impl Parser {
         Ok(LoopBody { term: self.block()?, assigned: Vec::new() })
     }
 
-    /// `entries(A[i, _])`, if that comes next. Without a `_`, it is a call like any other.
+    /// `entries(A[i, _])`, if that comes next. On anything but a read or a name, it is a call like any other.
     fn entries(&mut self) -> Result<Option<Entries>> {
         let (first, is_blank) = (
             self.next,

@@ -61,6 +61,8 @@ pub(super) struct Assumption<'a> {
     /// If it is given, 0 divided by what this accepts is taken to be 0. Those `divisors` are noted.
     pub is_steady: Option<&'a dyn Fn(Known) -> bool>,
     pub divisors: RefCell<Vec<Known>>,
+    /// Two integers that are taken to differ.
+    pub apart: Option<[Expr; 2]>,
     /// The scalars and tensors that are known. A constant stands for all elements.
     tensors: FxHashMap<TensorId, Known>,
     nodes: FxHashMap<Expr, Known>,
@@ -75,6 +77,7 @@ impl<'a> Assumption<'a> {
             succeeds: false,
             is_steady: None,
             divisors: RefCell::default(),
+            apart: None,
             tensors,
             nodes,
         }
@@ -132,6 +135,12 @@ impl<'a> Assumption<'a> {
             Op::Fail(..) => Known::Never,
             _ if args.contains(&Known::Never) => Known::Never,
             Op::Const(value) => Known::Constant(value),
+            _ if let (Some(prim @ (Prim::Eq | Prim::Ne)), Some([a, b])) =
+                (self.program.as_prim(expr), self.apart)
+                && (node.args[..] == [a, b] || node.args[..] == [b, a]) =>
+            {
+                Known::Constant(Scalar::Bool(prim == Prim::Ne))
+            }
             Op::Read(tensor) | Op::Whole(tensor) if args.is_empty() => self.tensor(tensor),
             Op::Read(tensor) | Op::Padded(tensor) => match self.tensor(tensor) {
                 Known::Held(tensor) => (self.unstored)(Op::Read(tensor), node.subscripts())
@@ -264,9 +273,22 @@ impl<'a> Assumption<'a> {
         };
         let next = statement.operator().map_or(body, |reducer| self.call(reducer, &[start, body]));
         let is_own_element = |read: Expr| {
-            let node = &program.graph[read];
-            matches!(node.op, Op::Read(tensor) if self.tensor(tensor) == start)
-                && node.args == statement.target
+            let (graph, target) = (&program.graph, &statement.target);
+            let is_of_start = |read: Expr| matches!(graph[read].op, Op::Read(tensor) if self.tensor(tensor) == start);
+            match (graph[read].op, &graph[read].args[..], graph[target[0]].op) {
+                // The element of a pattern, whose gaps are written to the spare value.
+                (Op::If, &[test, value, _], Op::Position(pattern, _)) => {
+                    let is_there = |access: Expr| {
+                        graph[access].op.accessed() == Some(pattern)
+                            && graph[access].args == graph[target[0]].args
+                    };
+                    matches!(graph[test].op, Op::Stored(..))
+                        && is_there(test)
+                        && is_of_start(value)
+                        && matches!(graph[value].args[..], [at] if matches!(graph[at].op, Op::Position(..)) && is_there(at))
+                }
+                (_, at, _) => is_of_start(read) && *at == **target,
+            }
         };
         // The spare value that an unstored element's position leads to is never read.
         let is_spare = |&at: &Expr| {
@@ -282,7 +304,13 @@ impl<'a> Assumption<'a> {
             _ if statement.ranges.is_empty() && statement.target.is_empty() => next,
             _ if is_there => start,
             _ if next.is(start) || statement.target.iter().any(is_spare) => start,
-            Known::Like(read) if statement.reducer.is_none() && is_own_element(read) => start,
+            Known::Like(read)
+                if statement.reducer.is_none()
+                    && !statement.target.is_empty()
+                    && is_own_element(read) =>
+            {
+                start
+            }
             _ => Known::Unknown,
         }
     }

@@ -207,8 +207,13 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// A sparse tensor outside whose entries all of a family has one value, and that value.
-    pub fn pattern(&self, family: &Family, site: &Site<'_>) -> Option<(TensorId, Scalar)> {
+    /// A sparse tensor outside whose entries all of a family has one value, and that value. The diagonal may count among the entries.
+    pub fn pattern(
+        &self,
+        family: &Family,
+        site: &Site<'_>,
+        has_diagonal: bool,
+    ) -> Option<(TensorId, Scalar)> {
         let program = self.program;
         let tested = self
             .accessed
@@ -228,6 +233,12 @@ impl<'a> Survey<'a> {
         all.filter(is_pattern).take(TRIED_PATTERNS).find_map(|pattern| {
             let mut proof =
                 Proof::new(program, &self.extents, [site.definitions, &self.definitions], pattern);
+            proof.has_diagonal = has_diagonal;
+            let shape = &program.tensors[pattern].shape;
+            (!has_diagonal
+                || shape.len() == 2
+                    && shape.iter().any(|&extent| self.extents.is_affordable(program, extent)))
+            .then_some(())?;
             family.versions.iter().all(|&version| proof.has_shape(version)).then_some(())?;
             let fresh = family.updates.iter().find_map(|update| match update.0.base {
                 Base::Fill(fill) => program.as_const(fill),

@@ -61,6 +61,7 @@ impl Fibre {
 }
 
 /// The fibres that a loop goes along.
+#[derive(Clone)]
 pub(super) struct Found {
     pub fibre: Fibre,
     /// An access that every iteration makes, and that fails out of range.
@@ -72,6 +73,8 @@ pub(super) struct Needed {
     pub found: Vec<Found>,
     /// What that depends on: no divisor is 0 or NaN. It can be evaluated ahead of the loop.
     pub condition: Expr,
+    /// A value of the counter that must be visited besides.
+    pub point: Option<Expr>,
 }
 
 /// Every expression that a block evaluates, in nested blocks too.
@@ -171,8 +174,15 @@ pub(super) fn needed(
     is_usable: impl Fn(&Program, &Fibre) -> bool,
 ) -> Option<Needed> {
     let counter = program.value_of(each.counter);
-    let (found, divisors) =
-        sufficient(program, each, candidates(program, each, counter, extents), counter, is_usable)?;
+    let mut all = candidates(program, each, counter, extents);
+    all.retain(|Found { fibre, .. }| {
+        program.tensors[fibre.tensor].fill.is_some_and(|fill| program.as_const(fill).is_some())
+            && is_usable(program, fibre)
+    });
+    (!all.is_empty()).then_some(())?;
+    let mut points = [None].into_iter().chain(special_point(program, each, counter).map(Some));
+    let (point, (found, divisors)) = points
+        .find_map(|point| Some((point, sufficient(program, each, all.clone(), counter, point)?)))?;
     let condition = divisors.into_iter().fold(program.truth(true), |all, divisor| {
         let divisor = match divisor {
             Known::Held(scalar) => program.value_of(scalar),
@@ -184,7 +194,23 @@ pub(super) fn needed(
         let is_ordinary = program.prim(Prim::Lt, &[zero, size]);
         program.both(all, is_ordinary)
     });
-    Some(Needed { found, condition })
+    Some(Needed { found, condition, point })
+}
+
+/// What the body compares its counter with, as for a diagonal, if the loop does not change that.
+fn special_point(program: &Program, each: &Loop, counter: Expr) -> Option<Expr> {
+    let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
+    each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
+    let all = roots(program, &each.body.steps).into_iter().chain(each.body.results.clone());
+    program.post_order(all).into_iter().find_map(|test| {
+        matches!(program.as_prim(test)?, Prim::Eq | Prim::Ne).then_some(())?;
+        let sides = &program.graph[test].args;
+        let point = sides[1 - sides.iter().position(|&side| side == counter)?];
+        let node = &program.graph[point];
+        let is_steady =
+            program.operands([point]).iter().all(|operand| !inner.contains(&operand.tensor()));
+        (is_steady && node.indices.is_empty() && !node.reads && !node.can_fail).then_some(point)
+    })
 }
 
 /// The fewest of some fibres that suffice, and the divisors that this takes to be ordinary.
@@ -193,19 +219,14 @@ fn sufficient(
     each: &Loop,
     mut all: Vec<Found>,
     counter: Expr,
-    is_usable: impl Fn(&Program, &Fibre) -> bool,
+    point: Option<Expr>,
 ) -> Option<(Vec<Found>, Vec<Known>)> {
-    all.retain(|Found { fibre, .. }| {
-        program.tensors[fibre.tensor].fill.is_some_and(|fill| program.as_const(fill).is_some())
-            && is_usable(program, fibre)
-    });
     all.truncate(TRIED_FIBRES);
     // The fibre that an outer loop picks last is usually the shortest, and the others are looked up again and again.
     all.sort_by_cached_key(|Found { fibre, .. }| {
         let newest = program.tensors_in(fibre.fixed.iter().flatten().copied()).into_iter().max();
         (fibre.level(program).is_none(), std::cmp::Reverse(newest))
     });
-    (!all.is_empty()).then_some(())?;
     let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
     each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
     let is_steady = |known: Known| match known {
@@ -238,6 +259,7 @@ fn sufficient(
             }
         };
         let mut assumption = Assumption::new(program, &unstored);
+        assumption.apart = point.map(|point| [counter, point]);
         assumption.is_steady = Some(&is_steady as _).filter(|_| divides);
         (!fibres.is_empty() && assumption.is_idle(each)).then(|| assumption.divisors.take())
     };

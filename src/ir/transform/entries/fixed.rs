@@ -1,13 +1,14 @@
 //! Holds a tensor that keeps to a pattern as a dense vector, with an element for each of its positions.
 //!
 //! The vector has one spare element at its end, which is where an unstored element's position leads. So a
-//! write that changes nothing needs no test.
+//! write that changes nothing needs no test. A loop that adds entries only to the diagonal gets a pattern that has those.
 
 use super::family::Survey;
 use super::holder::{Holder, Layout, Parts, padding};
-use super::{Site, serial};
+use super::{Site, Timing, serial};
 use crate::error::Place;
 use crate::ir::{Base, Expr, ListPart, Op, Outside, Program, Statement, Step, Steps, TensorId};
+use crate::tensor::DType;
 use crate::world::Prim;
 
 /// A sparse tensor, as a pattern and a vector.
@@ -71,29 +72,52 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
     let mut survey = Survey::of(program, step, site.extents);
     let mut families = survey.families();
     families.retain(|family| survey.gains(family, site));
-    let found = Vec::from_iter(
-        families.into_iter().filter_map(|family| Some((survey.pattern(&family, site)?, family))),
-    );
+    let is_planned_loop = matches!((step, site.timing), (Step::Loop(_), Timing::Planning));
+    let with_pattern = |family| {
+        let own = |has_diagonal| Some((survey.pattern(&family, site, has_diagonal)?, has_diagonal));
+        Some((own(false).or_else(|| own(true).filter(|_| is_planned_loop))?, family))
+    };
+    let found = Vec::from_iter(families.into_iter().filter_map(with_pattern));
     (!found.is_empty()).then_some(())?;
     let Survey { definitions, whole, .. } = survey;
     let mut holder = Holder::new(program, step, site, &definitions, whole);
-    for ((given, fill), family) in found {
+    for (((given, fill), has_diagonal), family) in found {
         let (out, mut pattern) = (&mut holder.out, given);
         let storage = out.program.tensors[given].ty.storage.as_ref().expect("a pattern is sparse");
-        if !storage.ends_in_list() {
-            pattern = site.in_order(
-                out.program,
-                given,
-                storage.axes().collect(),
-                &mut out.steps,
-                &out.place,
-            );
+        let axes = Vec::from_iter(storage.axes());
+        if has_diagonal {
+            pattern = with_diagonal(out, site, given, &axes);
+        } else if !storage.ends_in_list() || is_planned_loop && site.gains_rows(out.program, given)
+        {
+            pattern = site.in_order(out.program, given, axes, &mut out.steps, &out.place);
             holder.copies.insert(given, pattern);
         }
         let fill = holder.out.program.constant(fill);
         holder.add(&family, Fixed { pattern, fill });
     }
     Some(holder.finish(step.clone()))
+}
+
+/// Defines a pattern with the entries of a matrix, and its diagonal.
+fn with_diagonal(
+    out: &mut Steps<'_>,
+    site: &Site<'_>,
+    matrix: TensorId,
+    axes: &[usize],
+) -> TensorId {
+    let (mut map, never) = (out.program.copy(matrix, DType::Bool), out.program.truth(false));
+    let is_stored = out.node(Op::Stored(matrix, Outside::Absent), &map.target);
+    let is_diagonal = out.prim(Prim::Eq, map.target[0], map.target[1]);
+    (map.body, map.place) = (out.program.either(is_stored, is_diagonal), out.place.clone());
+    let (pattern, format) =
+        (map.tensor, out.program.plain_format(site.extents, map.tensor, axes, true).fill(false));
+    // Its levels are needed before it is planned.
+    out.program
+        .make_sparse(site.extents, pattern, &format, never, false)
+        .expect("the format has its rank");
+    out.program.tensors[pattern].format = format;
+    out.steps.push(Step::Define(map));
+    pattern
 }
 
 #[derive(Clone, Copy, PartialEq)]

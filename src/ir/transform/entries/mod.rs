@@ -31,6 +31,7 @@ pub(crate) use self::within::Definitions;
 use super::Freedom;
 use crate::error::Place;
 use crate::ir::{Conversion, Extents, Program, Step, Steps, TensorId, each_step};
+use crate::tensor::Storage;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Timing<'a> {
@@ -60,6 +61,15 @@ impl Site<'_> {
         !self.is_in_routine || program.is_input(tensor)
     }
 
+    /// Whether a loop over all rows of a matrix is better off with a copy in which it need not search for them.
+    fn gains_rows(&self, program: &Program, tensor: TensorId) -> bool {
+        let data = &program.tensors[tensor];
+        let is_searched = |storage: &Storage| matches!(storage.tiers[..], [top, _] if !top.is_full() && self.extents.is_affordable(program, data.shape[top.axis]));
+        matches!(self.timing, Timing::Planning)
+            && program.is_input(tensor)
+            && data.ty.storage.as_ref().is_some_and(is_searched)
+    }
+
     /// A copy of a sparse tensor in which these axes are lists. `steps` gets the conversion, unless there has been one.
     fn in_order(
         &mut self,
@@ -70,7 +80,12 @@ impl Site<'_> {
         place: &Place,
     ) -> TensorId {
         *self.reordered.entry((source, axes)).or_insert_with_key(|(_, axes)| {
-            let tensor = program.reordered(self.extents, source, axes);
+            let tensor = program.reordered(
+                self.extents,
+                source,
+                axes,
+                matches!(self.timing, Timing::Planning),
+            );
             steps.push(Step::Convert(Conversion::new(tensor, source, place)));
             tensor
         })

@@ -12,8 +12,8 @@ use super::{Site, Timing, defined_in, serial};
 use crate::fault::Fault;
 use crate::ir::transform::sparse::guard;
 use crate::ir::{
-    Args, Base, Block, Branch, Expr, Linear, ListPart, Loop, Op, Program, Renamer, Requirement,
-    Statement, Step, Steps, TensorId, each_step,
+    Args, Base, Block, Branch, Expr, Linear, ListPart, Loop, Op, Outside, Program, Renamer,
+    Requirement, Statement, Step, Steps, TensorId, each_step,
 };
 use crate::limits::with_stack;
 use crate::tensor::DType;
@@ -200,10 +200,17 @@ impl<'a, 's> Skipper<'a, 's> {
             let copies = self.copies.iter().filter(|pair| {
                 node.op.accessed() == Some(pair.0) && !matches!(node.op, Op::Position(..))
             });
-            let mut tries = copies
-                .map(|pair| (node.op.on(pair.1), None))
-                .chain([(node.op, searches.then_some(when))])
-                .filter(|_| is_open);
+            let axes = |tensor: TensorId| {
+                Vec::from_iter(
+                    self.out.program.tensors[tensor].ty.storage.iter().flat_map(|own| own.axes()),
+                )
+            };
+            // A copy in the same order is the quicker to search.
+            let copies = Vec::from_iter(copies.map(|&(source, copy)| {
+                (node.op.on(copy), (searches && axes(source) == axes(copy)).then_some(when))
+            }));
+            let mut tries =
+                copies.into_iter().chain([(node.op, searches.then_some(when))]).filter(|_| is_open);
             let found = tries
                 .find_map(|(op, searches)| self.marks.look_up(&mut self.out, op, &args, searches));
             let found = found.or_else(|| {
@@ -234,14 +241,14 @@ impl<'a, 's> Skipper<'a, 's> {
             (self.needed(&each), std::mem::replace(&mut self.is_repeated, true));
         let always = self.out.program.truth(true);
         match needed {
-            Some(needed) if needed.condition == always => self.along(each, Some(&needed.found)),
+            Some(needed) if needed.condition == always => self.along(each, Some(&needed)),
             Some(needed) if !each.visits_gaps && self.has_fixed_shapes(&each) => {
                 self.in_two_ways(each, needed.condition, |this, copy, skips| {
                     let needed = this
                         .needed(&copy)
                         .filter(|again| skips && again.condition == needed.condition);
                     let copy = Loop { visits_gaps: needed.is_none(), ..copy };
-                    this.along(copy, needed.as_ref().map(|needed| &needed.found[..]))
+                    this.along(copy, needed.as_ref())
                 })
             }
             _ => self.along(each, None),
@@ -269,8 +276,35 @@ impl<'a, 's> Skipper<'a, 's> {
         self.out.steps.push(Step::Branch(Branch { test, arms, results: step.defined().to_vec() }));
     }
 
-    /// Emits a loop, which goes along these fibres if there are any.
-    fn along(&mut self, mut each: Loop, found: Option<&[Found]>) {
+    /// Emits a loop, which goes along the fibres that it needs if there are any.
+    fn along(&mut self, each: Loop, needed: Option<&Needed>) {
+        self.out.place = each.place.clone();
+        let Some(Needed { found, point: Some(point), .. }) = needed else {
+            return self.along_fibres(each, needed.map(|needed| &needed.found[..]));
+        };
+        let (program, mut is_innermost) = (&mut *self.out.program, true);
+        each_step(&each.body.steps, &mut |step| is_innermost &= !matches!(step, Step::Loop(_)));
+        let fibre = &found[0].fibre;
+        let (coordinate, mut at) = (fibre.coordinate(program, *point), fibre.fixed.clone());
+        at[fibre.axis] = Some(program.sum(&coordinate));
+        let is_plain = |at: &Expr| !program.graph[*at].reads && !program.graph[*at].can_fail;
+        let at: Option<Args> = at.into_iter().map(|at| at.filter(is_plain)).collect();
+        let is_steady = !each.carried.contains(&fibre.tensor) && self.has_fixed_shapes(&each);
+        let Some(at) =
+            at.filter(|_| found.len() == 1 && is_innermost && is_steady && self.searches)
+        else {
+            return self.by_searching(each, found, Some(*point));
+        };
+        // A point that is an entry is visited in any case.
+        let mut is_entry = self.out.node(Op::Stored(fibre.tensor, Outside::Absent), &at);
+        self.look_up(&mut is_entry);
+        self.in_two_ways(each, is_entry, |this, copy, is_entry| match is_entry {
+            true => this.along_fibres(copy, Some(found)),
+            false => this.by_searching(copy, found, Some(*point)),
+        })
+    }
+
+    fn along_fibres(&mut self, mut each: Loop, found: Option<&[Found]>) {
         self.out.place = each.place.clone();
         let mut is_innermost = true;
         each_step(&each.body.steps, &mut |step| is_innermost &= !matches!(step, Step::Loop(_)));
@@ -287,7 +321,7 @@ impl<'a, 's> Skipper<'a, 's> {
             {
                 self.either_way(each, found)
             }
-            Some(found) => self.by_searching(each, found),
+            Some(found) => self.by_searching(each, found, None),
             None => {
                 let spans = self.marks.bounds.of_counter(self.out.program, each.range);
                 let counter = self.out.program.value_of(each.counter);
@@ -301,9 +335,14 @@ impl<'a, 's> Skipper<'a, 's> {
     /// The list of a fibre, in a copy if its own tensor has none.
     fn list(&mut self, fibre: &Fibre) -> List {
         let program = &mut *self.out.program;
+        let is_swept = fibre
+            .fixed
+            .iter()
+            .flatten()
+            .any(|&at| !self.marks.bounds.of(program, &program.linear(at)).is_empty());
         let tensor = match fibre.level(program) {
-            Some(_) => fibre.tensor,
-            None => self.site.in_order(
+            Some(_) if !(is_swept && self.site.gains_rows(program, fibre.tensor)) => fibre.tensor,
+            _ => self.site.in_order(
                 program,
                 fibre.tensor,
                 fibre.order(),
@@ -364,7 +403,7 @@ impl<'a, 's> Skipper<'a, 's> {
         let test = if self.searches { self.out.node(Op::Usually, &[is_inside]) } else { is_inside };
         self.in_two_ways(each, test, |this, copy, is_inside| match is_inside {
             true => this.over_positions(copy, &found.fibre, None),
-            false => this.by_searching(copy, std::slice::from_ref(found)),
+            false => this.by_searching(copy, std::slice::from_ref(found), None),
         })
     }
 
@@ -547,11 +586,16 @@ impl<'a, 's> Skipper<'a, 's> {
         out.choose(is_inside, next, from)
     }
 
-    fn by_searching(&mut self, mut each: Loop, found: &[Found]) {
+    /// The loop also stops at `point`.
+    fn by_searching(&mut self, mut each: Loop, found: &[Found], point: Option<Expr>) {
         let ([start, end], counter, runs) = (each.range, each.counter, self.runs(&each));
         let (inside, stays) = (self.recount(&mut each), self.out.values(&each.carried));
         let from = self.carry_counter(&mut each, start);
-        let mut next = end;
+        let mut next = point.map_or(end, |point| {
+            let (is_ahead, stop) =
+                (self.out.prim(Prim::Le, from, point), self.out.prim(Prim::Min, point, end));
+            self.out.choose(is_ahead, stop, end)
+        });
         for Found { fibre, .. } in found {
             let entry = self.next_entry(fibre, from);
             next = self.out.prim(Prim::Min, next, entry);

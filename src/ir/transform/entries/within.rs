@@ -35,6 +35,8 @@ pub(super) struct Proof<'a> {
     extents: &'a Extents,
     definitions: [&'a Definitions; 2],
     pattern: TensorId,
+    /// Whether the diagonal counts as a part of the pattern.
+    pub has_diagonal: bool,
     /// The value of each tensor outside the pattern, as far as that has been asked or is assumed.
     fills: RefCell<FxHashMap<TensorId, Option<Scalar>>>,
     budget: Cell<usize>,
@@ -54,6 +56,7 @@ impl<'a> Proof<'a> {
             extents,
             definitions,
             pattern,
+            has_diagonal: false,
             fills,
             budget: Cell::new(PATTERN_PROOF_STEPS),
         }
@@ -97,6 +100,8 @@ impl<'a> Proof<'a> {
         };
         let mut assumption = Assumption::new(program, &unstored);
         assumption.succeeds = true;
+        assumption.apart = statement.target[..].try_into().ok().filter(|_| self.has_diagonal);
+        let is_on_diagonal = assumption.apart.is_some_and(|[row, column]| row == column);
         let mut seen = FxHashSet::default();
         for root in path.iter().map(|test| test.0).chain([statement.body]) {
             self.bind_scalars(&mut assumption, root, &mut seen);
@@ -117,7 +122,7 @@ impl<'a> Proof<'a> {
         let next = statement
             .operator()
             .map_or(body, |reducer| assumption.call(reducer, &[Known::Gap(start), body]));
-        (is_ruled_out || next == Known::Never || next.is(Known::Gap(start)))
+        (is_ruled_out || is_on_diagonal || next == Known::Never || next.is(Known::Gap(start)))
             .then_some(start.as_fill())
     }
 

@@ -8,7 +8,7 @@
 mod raiser;
 mod replace;
 
-use self::raiser::Raiser;
+use self::raiser::{Raiser, Update};
 use self::replace::{is_fallback, replace};
 use super::{Freedom, each_body};
 use crate::error::Result;
@@ -40,7 +40,9 @@ pub(crate) fn raise_loops(
             && !is_fallback(program, header)
         {
             count(program, header);
-            if let Some(raised) = Raiser::new(program, freedom).raise(header, None) {
+            if let Some(raised) = Raiser::new(program, freedom).raise(header, None)
+                && !may_visit_gaps(program, &raised)
+            {
                 replace(program, header.clone(), raised, is_repeated, steps);
                 continue;
             }
@@ -51,6 +53,21 @@ pub(crate) fn raise_loops(
             .for_each(|inner| raise_loops(program, &mut inner.steps, freedom, is_repeated));
         steps.push(step);
     }
+}
+
+/// Whether a statement rewrites a block of what may be a sparse matrix. A loop does that in place, by its entries.
+fn may_visit_gaps(program: &Program, updates: &[Update]) -> bool {
+    let rewrites = |Update { statement, .. }: &Update| {
+        let is_sum = statement.operator().is_some_and(|reducer| {
+            program.functions[reducer].laws.identity.is_some()
+                || program.function_prim(reducer) == Some(Prim::Sub)
+        });
+        statement.ranges.len() > 1
+            && statement.target.len() > 1
+            && !is_sum
+            && statement.base_tensors().next().is_some()
+    };
+    updates.iter().any(rewrites) && super::may_be_sparse(program)
 }
 
 /// Turns `while i < n { ...; i += 1 }` into a loop whose counter is `i`.

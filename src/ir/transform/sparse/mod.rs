@@ -30,7 +30,7 @@ mod usual;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::order::{Problem, ordered_axes};
-pub(super) use self::result::asks_for_levels;
+pub(crate) use self::result::asks_for_levels;
 use self::skip::{Skipper, Skips};
 use super::Freedom;
 use super::entries::{Definitions, Reordered, Site, Spread, Timing};
@@ -227,9 +227,15 @@ impl<'a> Planner<'a> {
         }
         let program = &mut *self.program;
         let is_plain = program.plain_target(&statement, &self.extents).is_some();
-        if let Base::Tensor(base) = statement.base {
-            statement.base =
-                self.constants.get(&base).map_or(statement.base, |&value| Base::Fill(value));
+        if let Base::Tensor(base) = statement.base
+            && let Some(&value) = self.constants.get(&base)
+        {
+            statement.base = Base::Fill(value);
+            // An update of a sparse tensor is sparse, even if that has no entries yet.
+            if let Some(storage) = program.tensors[base].ty.storage.clone().filter(|_| !is_plain) {
+                let format = &mut program.tensors[statement.tensor].format;
+                *format = format.or(|| storage.outline());
+            }
         }
         if is_plain && statement.reducer.is_none() && program.as_const(statement.body).is_some() {
             self.constants.insert(statement.tensor, statement.body);
@@ -324,7 +330,15 @@ impl<'a> Planner<'a> {
         let mut merge = Statement { reducer: None, ..statement.clone() };
         if !is_plain || statement.ranges.len() > statement.target.len() {
             let Some(identity) = self.freedom.regrouping(self.program, statement) else {
-                return Ok(None);
+                // An element that is reached once is simply overwritten.
+                let outputs = self.program.output_indices(statement);
+                if outputs.is_none_or(|outputs| outputs.len() < statement.ranges.len()) {
+                    return Ok(None);
+                }
+                let old = self.program.add(Op::Read(base), &merge.target, &statement.place);
+                merge.body =
+                    self.program.bind(self.program.functions[reducer].body, &[old, merge.body]);
+                return Ok(Some(merge));
             };
             let (tensor, base) =
                 (self.sibling(statement.tensor), Base::Fill(self.program.constant(identity)));

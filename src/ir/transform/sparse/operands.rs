@@ -60,7 +60,7 @@ impl Planner<'_> {
         if let Some(&tensor) = self.transposes.get(&(source, axes.clone())) {
             return tensor;
         }
-        let tensor = self.program.reordered(&self.extents, source, &axes);
+        let tensor = self.program.reordered(&self.extents, source, &axes, false);
         self.program.steps.push(Step::Convert(Conversion::new(tensor, source, place)));
         self.transposes.insert((source, axes), tensor);
         tensor

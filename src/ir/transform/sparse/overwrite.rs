@@ -1,7 +1,7 @@
 //! Writes a sparse block over a part of a sparse tensor, as a join of arrays does, at the cost of their entries.
 
 use super::Planner;
-use super::gaps::Gaps;
+
 use crate::fault::Fault;
 use crate::ir::transform::entries::checked;
 use crate::ir::{Base, Expr, Op, Outside, Requirement, Statement, Step, Steps, TensorId};
@@ -24,24 +24,32 @@ impl Planner<'_> {
                 _ => return None,
             });
         }
-        let is_proven = |(access, tensor): (Expr, TensorId)| {
+        let is_doubtful = |&(access, tensor): &(Expr, TensorId)| {
             let ty = &program.tensors[tensor].ty;
-            !ty.is_sparse()
-                || (0..ty.rank()).all(|axis| {
-                    !program.graph[access].op.is_checked()
-                        || self.extents.is_proven(program, update, access, axis)
-                })
+            ty.is_sparse()
+                && program.graph[access].op.is_checked()
+                && !(0..ty.rank()).all(|axis| self.extents.is_proven(program, update, access, axis))
+        };
+        let (certain, mut doubtful) =
+            (program.unconditional([update.body]), program.accesses([update.body]));
+        doubtful.retain(is_doubtful);
+        // Such a read is in range at every point if it is at the first and the last.
+        let is_monotonic = |&(access, _): &(Expr, TensorId)| {
+            let is_shift = |&at: &Expr| {
+                program.affine(at).is_some_and(|affine| matches!(affine.terms[..], [] | [(_, 1)]))
+            };
+            certain.contains(&access) && program.graph[access].args.iter().all(is_shift)
         };
         let fits = update.reducer.is_none()
             && !update.ranges.is_empty()
             && pivots.iter().flatten().count() == update.ranges.len()
             && program.is_box(update)
-            && program.accesses([update.body]).into_iter().all(is_proven);
+            && doubtful.iter().all(is_monotonic);
         fits.then_some(())?;
-        let support = Gaps::of(program, update, &self.extents, &update.indices(), None)
-            .support(program, fill);
-        program.is_thin(support).then_some(())?;
+        let support = self.skipper(update).support(fill);
+        self.program.is_thin(support).then_some(())?;
 
+        let program = &mut *self.program;
         let mut out = Steps::new(program, &update.place);
         let (map, zero) = (out.program.copy(base, out.program.dtype(fill)), out.program.int(0));
         let (mut is_inside, mut has_points, mut values, mut corners) = (
@@ -78,10 +86,29 @@ impl Planner<'_> {
                 corners[side].push(Some(ends[side]));
             }
         }
+        let mut verdict = zero;
+        for (&(access, tensor), is_last) in
+            doubtful.iter().flat_map(|read| [(read, false), (read, true)])
+        {
+            let ends = Vec::from_iter(update.ranges.iter().map(|range| {
+                (
+                    Op::Index(range.index),
+                    if is_last { out.offset(range.end, -1) } else { range.start },
+                )
+            }));
+            let corner =
+                Vec::from_iter(out.program.graph[access].args.clone().into_iter().map(|at| {
+                    Some(
+                        out.program
+                            .substitute(at, |_, op| Some(ends.iter().find(|end| end.0 == op)?.1)),
+                    )
+                }));
+            verdict = checked(&mut out, tensor, &corner, verdict);
+        }
         let verdict = corners
             .iter()
             .rev()
-            .fold(zero, |verdict, corner| checked(&mut out, update.tensor, corner, verdict));
+            .fold(verdict, |verdict, corner| checked(&mut out, update.tensor, corner, verdict));
         let verdict = out.choose(has_points, verdict, zero);
         let (extents, fault) =
             ([out.named("verdict", verdict), zero], Fault::Shape("the block".into()));

@@ -35,7 +35,15 @@ impl Planner<'_> {
             })
         };
         let reached: Vec<_> = (0..statement.target.len()).filter(is_reached).collect();
-        let is_vector = |atom: &Expr| atoms.contains(atom) && program.graph[*atom].args.len() == 1;
+        // A loop may take one fibre after another.
+        let is_vector = |atom: &Expr| {
+            let node = &program.graph[*atom];
+            atoms.contains(atom)
+                && (node.args.len() == 1
+                    || self.is_repeated
+                        && node.indices.len() == 1
+                        && node.args.iter().any(|&at| program.graph[at].indices.is_empty()))
+        };
         let is_sparse = match reached[..] {
             [] => false,
             [axis] => {

@@ -105,7 +105,7 @@ impl Skipper<'_> {
         indices
     }
 
-    fn support(&mut self, value: Expr) -> Expr {
+    pub fn support(&mut self, value: Expr) -> Expr {
         let exact =
             Gaps::of(self.program, self.statement, self.extents, &self.statement.indices(), None)
                 .support(self.program, value);
