@@ -16,6 +16,8 @@ const STATEMENTS: &[&str] = &[
     "for i in 0..n { for k in 0..i { if L[i,k] != 0 { L[i,k] *= 0.5; let f = L[i,k]
         L[i,j] -= if A[i,j] != 0 { f * L[k,j] } else { 0 } for j in k + 1..n } } }",
     "for i in 0..n { L[i,j] *= x[i] }",
+"for i in 0..n { L[i,(7 * i) mod n] += x[i] * L[i,i] }",
+"for i in (0..n).rev() { L[i,j] *= 2 }",
     "for i in 0..n { L[i,j] /= x[i] + L[i,i] }",
     "for i in 0..n { for j in 0..n { if j == i { continue }; y[i] -= 0.1 * %[i,j] * y[j] } }",
     "for i in 0..n { for j in 0..n { if j == i { s += 1 + %[i,j] } else { y[i] -= 0.1 * A[i,j] * y[j] } } }",

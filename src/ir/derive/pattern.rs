@@ -275,8 +275,13 @@ impl Deriver<'_> {
                 }
                 _ => return None,
             };
-            let at: Option<Vec<_>> =
-                program.graph[access].args.iter().map(|at| Some(params[axis(at)?])).collect();
+            let is_fixed = |at: &Expr| {
+                let node = &program.graph[*at];
+                node.indices.is_empty() && !node.reads && !node.can_fail
+            };
+            let moved =
+                |at: &Expr| axis(at).map(|axis| params[axis]).or(Some(*at).filter(is_fixed));
+            let at: Option<Vec<_>> = program.graph[access].args.iter().map(moved).collect();
             let Some(moved) = at.map(|at| program.with_args(access, &at)) else {
                 return Some(always);
             };
@@ -410,9 +415,15 @@ impl Deriver<'_> {
 
     /// Makes a derivative sparse, if what it belongs to has a pattern.
     pub(super) fn store_like(&mut self, derivative: TensorId, like: TensorId) {
-        if self.has_pattern(like) {
+        let data = &self.ir().tensors[like];
+        let asked = data
+            .format
+            .storage(data.ty.rank())
+            .ok()
+            .filter(|own| data.ty.rank() > 1 && !own.is_dense());
+        if self.has_pattern(like) || asked.is_some() && self.patterns.uniform.contains_key(&like) {
             let sparse =
-                self.ir().tensors[like].ty.storage.as_ref().map(|storage| storage.outline());
+                data.ty.storage.as_ref().or(asked.as_ref()).map(|storage| storage.outline());
             self.edit().tensors[derivative].format = sparse.unwrap_or_else(Format::csf).fill(0);
         }
     }

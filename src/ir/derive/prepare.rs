@@ -8,10 +8,11 @@ use rustc_hash::FxHashSet;
 
 use super::{Deriver, Region};
 use crate::error::{Result, error};
+use crate::ir::transform::entries::with_divisor_ahead;
 use crate::ir::transform::{hoist_invariants, may_be_sparse, order_contractions, raise_loops};
 use crate::ir::{
     Block, Call, Callee, Expr, FunctionId, Op, Operand, Renamer, Routine, RoutineId, Statement,
-    Step,
+    Step, Steps,
 };
 use crate::target::tuning::STASHED_COST;
 use crate::tensor::Tag;
@@ -122,6 +123,13 @@ impl<'a> Deriver<'a> {
         match step {
             Step::Define(mut statement) => {
                 self.subtract_as_sum(&mut statement)?;
+                if statement.target.len() > 1
+                    && (self.patterns.has_any() || self.is_sparse_matrix(statement.tensor))
+                {
+                    let mut out = Steps::new(self.rules.program_mut(), &statement.place);
+                    statement = with_divisor_ahead(&mut out, &statement);
+                    self.steps.append(&mut out.steps);
+                }
                 if self.pick_again(&statement).is_some() || self.reduce_gaps_apart(&statement)? {
                     return Ok(());
                 }

@@ -4,8 +4,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Deriver, Region};
-use crate::ir::{Base, Block, Expr, Op, Operand, Renamer, Statement, Step, TensorId, each_step};
+use crate::ir::{
+    Base, Block, Expr, ListPart, Op, Operand, Renamer, Statement, Step, TensorId, each_step,
+};
 use crate::target::tuning::RECOMPUTED_COST;
+use crate::world::Prim;
 
 impl Deriver<'_> {
     /// A tensor is volatile if it exists anew in each iteration or call, or has single elements updated.
@@ -60,6 +63,9 @@ impl Deriver<'_> {
     /// Whether an expression reads a volatile tensor, and may need much less than all of it.
     fn is_narrow(&self, statement: &Statement, expr: Expr) -> bool {
         let (program, node) = (self.ir(), &self.ir().graph[expr]);
+        if let Op::List(keys, ListPart::Seek(_)) = node.op {
+            return self.volatile.contains(&keys) && node.indices.is_empty();
+        }
         let Some(tensor) = node.op.accessed().filter(|tensor| self.volatile.contains(tensor))
         else {
             return false;
@@ -99,7 +105,16 @@ impl Deriver<'_> {
         {
             return Some(expr);
         }
-        (!node.can_fail).then(|| self.edit().padded(expr))
+        // A search is safe in any row: one that is out of range has no entries.
+        let fails = |&expr: &Expr| match program.graph[expr].op {
+            Op::List(_, ListPart::Seek(_)) | Op::Read(_) | Op::Padded(_) | Op::If => false,
+            Op::Prim(prim) if prim.is_comparison() || matches!(prim, Prim::Add | Prim::Sub) => {
+                false
+            }
+            _ => program.graph[expr].can_fail,
+        };
+        let can_fail = node.can_fail && program.post_order([expr]).iter().any(fails);
+        (!can_fail).then(|| self.edit().padded(expr))
     }
 
     /// Whether computing a statement again gives the same, and costs less than saving it would.
@@ -162,12 +177,20 @@ impl Deriver<'_> {
                 let is_there =
                     |operand: &Operand| is_free(&free, operand) || wanted.contains(operand);
                 // The tape would hold a sparse tensor with all its gaps.
-                let is_sparse = self.patterns.may_be_sparse(statement.tensor)
-                    && program.tensors[statement.tensor].tag.is_none();
+                let is_sparse = program.tensors[statement.tensor].ty.is_sparse()
+                    || self.patterns.may_be_sparse(statement.tensor)
+                        && program.tensors[statement.tensor].tag.is_none();
                 if is_sparse || self.is_cheap(statement) && operands(step).iter().all(is_there) {
                     chosen.insert(at);
                     more.extend(operands(step));
                 }
+            }
+            // No tape can hold a copy with levels.
+            if let Step::Convert(copy) = step
+                && wanted.contains(&Operand::Value(copy.tensor))
+            {
+                chosen.insert(at);
+                more.extend(operands(step));
             }
             needed.extend(more.into_iter().filter(|&operand| wanted.insert(operand)));
         }

@@ -8,6 +8,7 @@ use super::chain::Term;
 use super::{Derived, Deriver, Region, Value};
 use crate::error::{Result, error};
 use crate::ir::{Base, Call, Callee, Expr, Op, Statement, Step, TensorId};
+use crate::tensor::Format;
 use crate::world::Prim;
 
 /// The steps of a marked call's pullback, and each active argument with its adjoint.
@@ -186,7 +187,14 @@ impl Deriver<'_> {
         let target: Vec<_> = statement.target.iter().map(|&at| adapt(self, at)).collect();
         let points = self.statement(&statement.ranges, &target, number);
         let writers = self.emit("writer".into(), &self.shape_of(statement.tensor), points);
-        self.edit().tensors[writers].is_written_first = true;
+        let is_sparse = statement
+            .tensors()
+            .chain(statement.base_tensors())
+            .any(|own| self.is_sparse_matrix(own));
+        match &mut self.edit().tensors[writers] {
+            data if is_sparse => data.format = Format::csf(),
+            data => data.is_written_first = true,
+        }
         let writer = self.node(Op::Read(writers), &statement.target);
         self.prim(Prim::Eq, writer, number)
     }

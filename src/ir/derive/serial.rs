@@ -61,11 +61,14 @@ impl Deriver<'_> {
         let outer = std::mem::replace(&mut self.place, statement.place.clone());
         let start = |output: Output| match output.base {
             Base::Tensor(base) => base,
-            Base::Fill(value) => self.filled(
-                self.ir().tensors[output.tensor].name.clone(),
-                &self.shape_of(output.tensor),
-                value,
-            ),
+            Base::Fill(value) => {
+                let data = self.ir().tensors[output.tensor].clone();
+                let start = self.filled(data.name, &data.shape, value);
+                if self.is_sparse_matrix(output.tensor) {
+                    self.edit().tensors[start].format = data.format;
+                }
+                start
+            }
         };
         let starts: Vec<_> = statement.outputs().map(start).collect();
         // The totals of the innermost loops stay in scalars.
@@ -201,7 +204,9 @@ impl Deriver<'_> {
         let target = |output: Output| {
             let subscripts: Vec<_> =
                 output.target.iter().map(|&at| self.at_point(statement, point, at)).collect();
-            self.spelt(&subscripts)
+            // Arithmetic on counters stays visible, so that a loop along a sparse fibre can skip.
+            let is_plain = |&at: &Expr| !self.ir().graph[at].reads && !self.ir().graph[at].can_fail;
+            if subscripts.iter().all(is_plain) { Ok(subscripts) } else { self.spelt(&subscripts) }
         };
         statement.outputs().map(target).collect()
     }

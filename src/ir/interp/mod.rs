@@ -141,8 +141,13 @@ impl<'a> Machine<'a> {
                 self.tensors.insert(conversion.tensor, Held::Computed(copy));
             }
             Step::Define(statement) => {
-                let results =
+                let mut results =
                     self.statement(statement).map_err(|error| error.at(&statement.place))?;
+                // A derivative's loop may go by the positions of a pattern that it has computed.
+                if self.program.tensors[statement.tensor].ty.is_sparse() {
+                    results[0] =
+                        results[0].to_format(&self.program.tensors[statement.tensor].format)?;
+                }
                 self.tensors
                     .extend(statement.tensors().zip(results.into_iter().map(Held::Computed)));
             }

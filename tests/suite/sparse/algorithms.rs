@@ -118,6 +118,7 @@ fn assembling_again_keeps_the_pattern_and_names_a_write_outside_it() {
 const ASSEMBLIES: &[&str] = &[
     "K = [0.0; n, n]; K[T[e,a], T[e,b]] += g[e] * if a == b { 1 } else { -1 }; K[i,i] += 2",
     "K = [0.0; n, n]; K[i,i] = 2 for i in 0..n; K[T[e,0], T[e,1]] -= g[e]; K[T[e,1], T[e,1]] += g[e] * g[e]",
+    "K = [0.0; n, n]; K[T[e,0], T[e,1]] = g[e]; K[i,i] += 2",
     "K = [0.0; n, n]; for i in 0..n { K[i,i] = 2 }; for e in 0..len(g) { K[T[e,0], T[e,1]] -= g[e]; K[T[e,0], T[e,0]] += g[e] }",
     "fn made(T, g, n) { M = [0.0; n, n]; M[i,i] += 2; M[T[e,a], T[e,b]] += g[e] * (1 + a); M }; K = made(T, g, n)",
     "fn made(T, g, n) {

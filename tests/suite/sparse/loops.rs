@@ -64,6 +64,7 @@ const STATEMENTS: &[&str] = &[
     "let line[j] = %[i,j]; let t += line[j] * y[j]; y[i] = sign(t) + line[i]",
     "L[i,p[i]] = x[i]",
     "L[i,j] *= 2",
+    "L[i,j] /= 3 + abs(L[i,i])",
     "L[i,j] /= x[i]; L[p[i],i] += 1",
     "L[i,j] = if A[i,j] != 0 { L[j,i] + pad(L[i,j - 1], 1) } else { L[i,j] } for j in 0..n",
     "L[a,b] = -L[a,b]",

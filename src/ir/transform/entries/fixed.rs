@@ -5,7 +5,7 @@
 
 use super::family::Survey;
 use super::holder::{Holder, Layout, Parts, padding};
-use super::{Site, Timing, serial};
+use super::{Site, serial};
 use crate::error::Place;
 use crate::ir::{Base, Expr, ListPart, Op, Outside, Program, Statement, Step, Steps, TensorId};
 use crate::tensor::DType;
@@ -72,10 +72,10 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
     let mut survey = Survey::of(program, step, site.extents);
     let mut families = survey.families();
     families.retain(|family| survey.gains(family, site));
-    let is_planned_loop = matches!((step, site.timing), (Step::Loop(_), Timing::Planning));
+    let is_loop = matches!(step, Step::Loop(_));
     let with_pattern = |family| {
         let own = |has_diagonal| Some((survey.pattern(&family, site, has_diagonal)?, has_diagonal));
-        Some((own(false).or_else(|| own(true).filter(|_| is_planned_loop))?, family))
+        Some((own(false).or_else(|| own(true).filter(|_| is_loop))?, family))
     };
     let found = Vec::from_iter(families.into_iter().filter_map(with_pattern));
     (!found.is_empty()).then_some(())?;
@@ -87,8 +87,7 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
         let axes = Vec::from_iter(storage.axes());
         if has_diagonal {
             pattern = with_diagonal(out, site, given, &axes);
-        } else if !storage.ends_in_list() || is_planned_loop && site.gains_rows(out.program, given)
-        {
+        } else if !storage.ends_in_list() || is_loop && site.gains_rows(out.program, given) {
             pattern = site.in_order(out.program, given, axes, &mut out.steps, &out.place);
             holder.copies.insert(given, pattern);
         }

@@ -193,6 +193,7 @@ fn write_out(
         let (like, mut out) =
             (program.value_of(statement.tensor), Steps::new(program, &statement.place));
         let start = out.like(like);
+        let statement = &serial::with_divisor_ahead(&mut out, statement);
         let start = match statement.base {
             Base::Tensor(base)
                 if serial::is_undisturbed(out.program, statement, base, &Scalars::default()) =>

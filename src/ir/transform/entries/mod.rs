@@ -27,6 +27,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::fixed::Spread;
 pub(super) use self::lists::checked;
+pub(crate) use self::serial::with_divisor_ahead;
 pub(crate) use self::within::Definitions;
 use super::Freedom;
 use crate::error::Place;

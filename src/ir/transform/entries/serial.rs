@@ -34,6 +34,31 @@ pub(super) fn is_undisturbed(
         && program.post_order(statement.roots()).into_iter().all(is_safe)
 }
 
+/// An update along one range, with a divisor that all points share computed ahead. That may read what they write.
+pub(crate) fn with_divisor_ahead(out: &mut Steps<'_>, update: &Statement) -> Statement {
+    let (mut update, program) = (update.clone(), &*out.program);
+    let [range] = update.ranges[..] else { return update };
+
+    let is_divisor = |own: Expr| program.graph[own].indices.is_empty() && program.graph[own].reads;
+    let body = &program.graph[update.body];
+    let divisor = match update.operator().map(|reducer| program.function_prim(reducer)) {
+        Some(Some(Prim::Div)) => Some(update.body),
+        None if program.as_prim(update.body) == Some(Prim::Div) => Some(body.args[1]),
+        _ => None,
+    };
+    if let Some(divisor) = divisor.filter(|&divisor| is_divisor(divisor)) {
+        let (is_filled, zero) = (
+            out.prim(Prim::Lt, range.start, range.end),
+            out.program.zero(out.program.dtype(divisor)),
+        );
+        let value = out.choose(is_filled, divisor, zero);
+        let value = out.named("divisor", value);
+        update.body =
+            out.program.substitute(update.body, |own, _| (own == divisor).then_some(value));
+    }
+    update
+}
+
 /// The update, in loops. Its points read the tensor as the earlier ones have left it.
 pub(super) fn update(out: &mut Steps<'_>, statement: &Statement, base: TensorId) -> TensorId {
     let start = out.program.value_of(base);

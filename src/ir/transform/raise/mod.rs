@@ -55,13 +55,11 @@ pub(crate) fn raise_loops(
     }
 }
 
-/// Whether a statement rewrites a block of what may be a sparse matrix. A loop does that in place, by its entries.
+/// Whether a statement rewrites or scales a block of what may be a sparse matrix. A loop does that in place, by its entries.
 fn may_visit_gaps(program: &Program, updates: &[Update]) -> bool {
     let rewrites = |Update { statement, .. }: &Update| {
-        let is_sum = statement.operator().is_some_and(|reducer| {
-            program.functions[reducer].laws.identity.is_some()
-                || program.function_prim(reducer) == Some(Prim::Sub)
-        });
+        let prim = statement.operator().and_then(|reducer| program.function_prim(reducer));
+        let is_sum = statement.operator().is_some() && !matches!(prim, Some(Prim::Mul | Prim::Div));
         statement.ranges.len() > 1
             && statement.target.len() > 1
             && !is_sum

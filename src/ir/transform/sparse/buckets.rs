@@ -28,7 +28,8 @@ impl Planner<'_> {
         let fits = self.freedom.optimize
             && matches!(statement.base, Base::Fill(_))
             && program.is_box(statement)
-            && (top.is_full() || self.extents.is_affordable(program, rows))
+            // A loop may scatter a few points at a time, and then cannot afford a pass over the rows.
+            && (top.is_full() || !self.is_repeated && self.extents.is_affordable(program, rows))
             && accesses.iter().any(spans);
         fits.then_some(())?;
 

@@ -45,7 +45,13 @@ impl Planner<'_> {
             let levels: Vec<_> = storage.tiers.iter().map(|tier| tier.level).collect();
             // A copy has other positions.
             if matches!(node.op, Op::Position(..))
-                || !fights(this.program, &this.program.level_subscripts(access), &levels, order)
+                || !fights(
+                    this.program,
+                    &this.program.level_subscripts(access),
+                    &levels,
+                    order,
+                    this.is_repeated,
+                )
             {
                 return access;
             }

@@ -50,12 +50,14 @@ struct Partial {
     strides: bool,
 }
 
-/// Whether loops in this order meet a sparse level before the levels above it.
+/// Whether loops in this order meet a sparse level before the levels above it. A subscript that is fixed counts only
+/// if the statement `is_repeated`, since one search of each fibre costs less than a copy.
 pub(super) fn fights(
     program: &Program,
     subscripts: &[Expr],
     levels: &[Level],
     order: &IndexSet,
+    is_repeated: bool,
 ) -> bool {
     let depth = |&subscript: &Expr| {
         let is_bound = program.graph[subscript].indices.iter().all(|index| order.contains(index));
@@ -65,7 +67,7 @@ pub(super) fn fights(
     (0..depths.len()).any(|at| {
         let (above, depth) = (&depths[..at], depths[at]);
         !levels[at].capabilities().is_full
-            && depth > 0
+            && (depth > 0 || is_repeated)
             && !above.contains(&depth)
             && above.iter().any(|&other| other > depth)
     })
@@ -166,7 +168,15 @@ impl Problem<'_> {
             indices(subscript).iter().all(|index| order.contains(index))
         };
         for (operand, transposed) in operands.iter().zip(&mut next.transposed) {
-            if !*transposed && fights(program, &operand.subscripts, &operand.levels, &next.order) {
+            if !*transposed
+                && fights(
+                    program,
+                    &operand.subscripts,
+                    &operand.levels,
+                    &next.order,
+                    self.is_repeated,
+                )
+            {
                 *transposed = true;
                 next.cost += operand.copy_cost;
             }

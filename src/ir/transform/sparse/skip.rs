@@ -66,7 +66,9 @@ impl Skipper<'_> {
                     None => (support, start),
                 }
             }
-            None if let Some([test, gap]) = self.kept_entries() => (test, wanted.or(Some(gap))),
+            None if let Some([test, gap]) = self.kept_entries() => {
+                (self.by_entries(test), wanted.or(Some(gap)))
+            }
             None if self.program.plain_target(statement, self.extents).is_some() => {
                 let fill = wanted.unwrap_or_else(|| self.natural_fill(is_final));
                 (self.support(fill), Some(fill))
@@ -88,6 +90,18 @@ impl Skipper<'_> {
             && self.is_fill(gap)
             && program.plain_target(statement, self.extents).is_some();
         program.entry_test(statement.body, gap).filter(|_| fits).map(|test| [test, gap])
+    }
+
+    /// A test, with the entries that it needs in terms that loops can step through.
+    fn by_entries(&mut self, test: Expr) -> Expr {
+        if self.program.is_thin(test) {
+            return test;
+        }
+        let (statement, never) =
+            (Statement { body: test, ..self.statement.clone() }, self.program.truth(false));
+        let support = Gaps::of(self.program, &statement, self.extents, &statement.indices(), None)
+            .support(self.program, never);
+        if self.program.is_thin(support) { self.program.both(support, test) } else { test }
     }
 
     /// The indices that step through sparse levels, those of outer levels first.
