@@ -36,7 +36,7 @@ pub(super) fn sharing(program: &Program, draft: &Draft<'_>, origin: Origin) -> S
     let regroups = draft.may.identity.is_some();
     match draft.tagged_index(program) {
         Some(index) => Sharing::Chunks(index),
-        None if draft.is_tiny(program) => Sharing::None,
+        None if draft.is_tiny(program) || draft.is_one_fibre() => Sharing::None,
         None if statement.target.is_empty() && regroups => Sharing::Chunks(outermost.index),
         None if let Some(each) = draft.independent_loop(program) => Sharing::Chunks(each.index),
         None if statement.scan() == Some(outermost.index)
@@ -76,6 +76,15 @@ impl Draft<'_> {
         (self.cuttable(program).iter().any(|each| each.index == index)
             && Some(index) != self.statement.scan())
         .then_some(index)
+    }
+
+    /// Whether its only loop goes through a row of a matrix, whose extent says nothing of the work.
+    fn is_one_fibre(&self) -> bool {
+        let mut iterators =
+            self.traversal.iter().flat_map(|traversal| traversal.iterators.values());
+        self.loops.len() == 1
+            && iterators.any(|own| own.steps && own.level > 0)
+            && self.traversal.as_ref().is_some_and(|traversal| traversal.lead.is_none())
     }
 
     fn is_tiny(&self, program: &Program) -> bool {

@@ -335,8 +335,13 @@ impl Deriver<'_> {
                 Some(Support { formula: expr, fill: Scalar::Bool(false) })
             }
             Op::Read(tensor) => {
-                let known = *self.patterns.supports.get(&tensor)?;
+                let known = self.support_or_uniform(tensor)?;
                 Some(Support { formula: self.edit().bind(known.formula, &node.args), ..known })
+            }
+            Op::Prim(prim) if prim.is_comparison() => {
+                let all = all?;
+                let fill = prim.eval(&Vec::from_iter(all.iter().map(|known| known.fill))).ok()?;
+                Some(union(self, &all, fill))
             }
             Op::Cast(dtype) => of(0).map(|known| Support { fill: known.fill.cast(dtype), ..known }),
             Op::If => match (of(0), of(1), of(2)) {

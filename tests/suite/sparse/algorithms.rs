@@ -142,25 +142,35 @@ fn a_gradient_through_assembly_is_the_dense_one_at_the_cost_of_the_entries() {
     for (assembly, then) in ASSEMBLIES.iter().flat_map(|assembly| uses.map(|then| (assembly, then)))
     {
         let text = format!("n = len(y)\n{assembly}\n{then}");
-        let gradient = |format: Format, n: usize| {
-            let options = Options::new().inputs(["T", "g", "y"]).outputs(["s"]).format("K", format);
+        let gradient = |format: Option<Format>, n: usize| {
+            let options = Options::new().inputs(["T", "g", "y", "P"]).outputs(["s"]);
+            let options = match format {
+                Some(format) => options.format("K", format),
+                None => options.pattern("K", "P"),
+            };
+            let block = (0..25).map(|at| [at / 5, at % 5]).chain((5..n).map(|at| [at; 2]));
+            let pattern = listed([n, n], "csr", &Vec::from_iter(block.map(|at| (at, 1.0))));
             let (kernel, limits) = (
                 jit.kernel_with(&text, &options).unwrap().grad(["g"]).unwrap(),
                 Limits::new().memory(50 << 20),
             );
             let y = Vec::from_iter((0..n).map(|at| 1.0 + (at % 3) as f64));
-            let found = kernel.eval_within(&limits, (&edges, &weights, &y));
+            let found = kernel.eval_within(&limits, (&edges, &weights, &y, &pattern));
             found
                 .unwrap_or_else(|error| panic!("{text}\n{error}"))
                 .as_slice::<f64>()
                 .unwrap()
                 .to_vec()
         };
-        let (dense, sparse) = (gradient(Format::dense(), 5), gradient(Format::csr(), 10_000));
-        assert!(
-            dense.iter().zip(&sparse).all(|(a, b)| (a - b).abs() < 1e-12),
-            "{text}\n{dense:?}\n{sparse:?}"
-        );
+        let (dense, sparse) =
+            (gradient(Some(Format::dense()), 5), gradient(Some(Format::csr()), 10_000));
+        let confined = gradient(None, 10_000);
+        for sparse in [sparse, confined] {
+            assert!(
+                dense.iter().zip(&sparse).all(|(a, b)| (a - b).abs() < 1e-12),
+                "{text}\n{dense:?}\n{sparse:?}"
+            );
+        }
     }
 }
 

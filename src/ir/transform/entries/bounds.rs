@@ -35,6 +35,11 @@ impl Bounds {
         self.spans.extend(spans.into_iter().map(|span| (scalar, span)));
     }
 
+    /// Whether a loop around goes along an axis.
+    pub fn has_any(&self) -> bool {
+        !self.spans.is_empty()
+    }
+
     fn of_term(&self, program: &Program, term: Expr) -> Vec<Span> {
         let is_extent = matches!(program.graph[term].op, Op::Extent(..));
         let own = is_extent.then_some(Span { least: 0, extent: term, excess: 1 });

@@ -87,7 +87,9 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
         let axes = Vec::from_iter(storage.axes());
         if has_diagonal {
             pattern = with_diagonal(out, site, given, &axes);
-        } else if !storage.ends_in_list() || is_loop && site.gains_rows(out.program, given) {
+        } else if !storage.ends_in_list()
+            || (is_loop || !site.is_repeated) && site.gains_rows(out.program, given)
+        {
             pattern = site.in_order(out.program, given, axes, &mut out.steps, &out.place);
             holder.copies.insert(given, pattern);
         }

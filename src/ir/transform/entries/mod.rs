@@ -4,6 +4,7 @@
 //!   Their layout is [`fixed`] if the family is proven to stay [`within`] a pattern, and is otherwise [`growing`].
 //! - [`skip`] makes loops go from entry to entry of the [`fibres`] without which they do nothing, and looks
 //!   elements up in [`lists`], without the checks that [`bounds`] rule out.
+//! - [`copies`] of rows are read from their matrices.
 //! - [`frontier`] makes the frontier of a search sparse.
 //! - They ask what steps come to where elements are not stored, of [`assume`], and take statements apart by [`serial`].
 //!
@@ -12,6 +13,7 @@
 
 mod assume;
 mod bounds;
+mod copies;
 mod family;
 mod fibres;
 mod fixed;
@@ -93,9 +95,12 @@ impl Site<'_> {
     }
 
     /// Steps that do what `step` does, and that update sparse tensors in place.
-    pub fn in_place(&mut self, program: &mut Program, step: Step) -> Vec<Step> {
+    pub fn in_place(&mut self, program: &mut Program, mut step: Step) -> Vec<Step> {
         if !self.freedom.optimize {
             return vec![step];
+        }
+        if let Step::Loop(each) = &mut step {
+            copies::read_through(self, program, each);
         }
         let steps = match (step, self.timing) {
             (Step::Loop(each), Timing::Planning) => frontier::thin_out(program, each, self.extents),

@@ -335,11 +335,7 @@ impl<'a, 's> Skipper<'a, 's> {
     /// The list of a fibre, in a copy if its own tensor has none.
     fn list(&mut self, fibre: &Fibre) -> List {
         let program = &mut *self.out.program;
-        let is_swept = fibre
-            .fixed
-            .iter()
-            .flatten()
-            .any(|&at| !self.marks.bounds.of(program, &program.linear(at)).is_empty());
+        let is_swept = self.marks.bounds.has_any();
         let tensor = match fibre.level(program) {
             Some(_) if !(is_swept && self.site.gains_rows(program, fibre.tensor)) => fibre.tensor,
             _ => self.site.in_order(
