@@ -51,10 +51,14 @@ impl Fault {
     pub fn error(&self, values: &[i64]) -> Error {
         let [a, b] = [0, 1].map(|at| values.get(at).copied().unwrap_or(0));
         match self {
-Fault::Outside { pattern, rank } => {
-let (at, more) = (crate::error::list(&values[..FAULT_VALUES.min(*rank)]), if *rank > FAULT_VALUES { ", .." } else { "" });
-error!(OutOfRange, "the element at [{at}{more}] is outside the pattern of `{pattern}`")
-}
+            Fault::Outside { pattern, rank } => {
+                let at = crate::error::list(&values[..FAULT_VALUES.min(*rank)]);
+                let more = if *rank > FAULT_VALUES { ", .." } else { "" };
+                error!(
+                    OutOfRange,
+                    "the element at [{at}{more}] is outside the pattern of `{pattern}`"
+                )
+            }
             Fault::Disagree { index, sources: [first, second] } => {
                 error!(
                     Extent,
@@ -62,20 +66,28 @@ error!(OutOfRange, "the element at [{at}{more}] is outside the pattern of `{patt
                 )
             }
             Fault::Unexplained { index, sources: [first, second] } => {
-error!(Extent, "the extents of `{index}` differ by more than its shifts explain: {a} from {first}, but {b} from {second}")
-.help(format!("to use a part of the longer one, give a range, as in `for {index} in 0..n`"))
-}
-Fault::Overflow(from, to) => {
-error!(Arithmetic, "{} does not fit {to}", Scalar::from_bits(*from, a as u64))
-.help("use a wider type; or to wrap, cast with `as`, or sum with `wrapping_add=`")
-}
-Fault::OutOfRange { tensor, axis } => {
+                let cause =
+                    format!("the extents of `{index}` differ by more than its shifts explain");
+                let example = format!("`for {index} in 0..n`");
+                error!(Extent, "{cause}: {a} from {first}, but {b} from {second}")
+                    .help(format!("to use a part of the longer one, give a range, as in {example}"))
+            }
+            Fault::Overflow(from, to) => {
+                let help =
+                    "use a wider type; or to wrap, cast with `as`, or sum with `wrapping_add=`";
+                error!(Arithmetic, "{} does not fit {to}", Scalar::from_bits(*from, a as u64))
+                    .help(help)
+            }
+            Fault::OutOfRange { tensor, axis } => {
                 error!(
                     OutOfRange,
                     "index {a} is out of range for axis {axis} of `{tensor}`, whose extent is {b}"
                 )
             }
-            Fault::Reach { tensor, axis } => Fault::OutOfRange { tensor: tensor.clone(), axis: *axis }.error(&[a.wrapping_sub(1), b]),
+            Fault::Reach { tensor, axis } => {
+                Fault::OutOfRange { tensor: tensor.clone(), axis: *axis }
+                    .error(&[a.wrapping_sub(1), b])
+            }
             Fault::DivisionByZero(dtype) => {
                 ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as u64) }
                     .into()

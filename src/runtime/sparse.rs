@@ -109,12 +109,14 @@ pub(super) unsafe fn refill(context: &mut Context, words: *mut usize) -> Result<
     let (mut result, fill) =
         (take(context.tensor(holder)?), Scalar::from_bits(blueprint.dtype, fill as u64));
     context.with_view(source, |context, source| {
-for_dtype!(blueprint.dtype, T => {
-// SAFETY: the vector is contiguous, and has an element for each position.
-let values = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance::<T>(data), source.positions()) };
-context.slots().assembly.refill(source, values, fill, keeps_zeros == 1, blueprint, &mut result)
-})
-})?;
+        for_dtype!(blueprint.dtype, T => {
+            let data = ptr::with_exposed_provenance::<T>(data);
+            // SAFETY: the vector is contiguous, and has an element for each position.
+            let values = unsafe { slice::from_raw_parts(data, source.positions()) };
+            let assembly = &mut context.slots().assembly;
+            assembly.refill(source, values, fill, keeps_zeros == 1, blueprint, &mut result)
+        })
+    })?;
     // SAFETY: there are six words.
     unsafe { *words = context.deliver(holder, result)? };
     Ok(0)

@@ -180,16 +180,18 @@ impl Indices<'_> {
         parts: impl Iterator<Item = (&'r [[usize; 2]], usize)>,
     ) {
         made!(self, vec => {
-        let (mut written, mut before) = (0, 0);
-        for (rows, count) in parts {
-        let mut last = before;
-        for &[row, end] in rows {
-        while written <= row { (vec[written], written) = (last as _, written + 1); }
-        last = before + end;
-        }
-        before += count;
-        }
-        vec[written..].fill(before as _);
+            let (mut written, mut before) = (0, 0);
+            for (rows, count) in parts {
+                let mut last = before;
+                for &[row, end] in rows {
+                    while written <= row {
+                        (vec[written], written) = (last as _, written + 1);
+                    }
+                    last = before + end;
+                }
+                before += count;
+            }
+            vec[written..].fill(before as _);
         })
     }
 

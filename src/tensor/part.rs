@@ -184,9 +184,9 @@ impl Part {
         }
         self.coordinates.insert_within(at..count, coordinate);
         for_dtype!(self.order.fill.dtype(), T => {
-        let values = &mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[at..=count];
-        values.copy_within(..count - at, 1);
-        values[0] = self.order.fill.to_element();
+            let values = &mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[at..=count];
+            values.copy_within(..count - at, 1);
+            values[0] = self.order.fill.to_element();
         });
         2 * at + 1
     }
@@ -290,8 +290,8 @@ impl Part {
             share,
         );
         for_dtype!(self.order.fill.dtype(), T => {
-        let parts = rest.iter().map(|part| &T::unwrap_slice(part.values.as_slice()).unwrap_or_default()[..part.count()]);
-        gather(&mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[start..], parts, share)
+            let parts = rest.iter().map(|part| &T::unwrap_slice(part.values.as_slice()).unwrap_or_default()[..part.count()]);
+            gather(&mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[start..], parts, share)
         });
         Ok(())
     }

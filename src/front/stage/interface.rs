@@ -160,12 +160,17 @@ impl Stager<'_> {
             return Err(doubt.error.clone());
         }
         check_count("input", &names, passed.len()).map_err(|error| {
-    match names.iter().find(|name| interface.outputs.contains(name)) {
-        Some(name) if names.len() > passed.len() => error.help(format!("to update `{name}` in place, pass it as `InOut`")),
-        _ if names.len() < passed.len() => error.help("a name that is unused, only called, or only in subscripts is no input unless `Options::inputs` lists it"),
-        _ => error,
-    }
-})?;
+            match names.iter().find(|name| interface.outputs.contains(name)) {
+                Some(name) if names.len() > passed.len() => {
+                    error.help(format!("to update `{name}` in place, pass it as `InOut`"))
+                }
+                _ if names.len() < passed.len() => error.help(
+                    "a name that is unused, only called, or only in subscripts is no input \
+                     unless `Options::inputs` lists it",
+                ),
+                _ => error,
+            }
+        })?;
         let inputs = names.into_iter().zip(&signature.inputs).zip((0..).map(Argument::Input));
         let outputs =
             interface.outputs.iter().zip(&signature.outputs).zip((0..).map(Argument::Output));

@@ -129,7 +129,10 @@ impl Deriver<'_> {
             {
                 statement
             }
-            Step::Call(call) => return Ok(self.follow_factor(call).unwrap_or_default()),
+            Step::Call(call) => {
+                self.follow_factor(call);
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         let (tensor, is_plain) =

@@ -237,10 +237,13 @@ impl Nest {
 
     /// Whether it reduces the rows of a sparse matrix, and shares out any that is very long.
     pub fn shares_fibres(&self) -> bool {
+        let [outer, inner] = &self.loops[..] else { return false };
         let is_plain = |reduction: &Reduction| reduction.reorders && reduction.exit.is_none();
         self.traversal.as_ref().is_some_and(|traversal| {
             traversal.lead.is_some() && traversal.writes.is_none() && traversal.scattered.is_none()
-        }) && matches!(&self.loops[..], [outer, inner] if self.split == Some(outer.index) && inner.gap.is_none() && matches!(inner.kind, LoopKind::Merge(_)))
+        }) && self.split == Some(outer.index)
+            && inner.gap.is_none()
+            && matches!(inner.kind, LoopKind::Merge(_))
             && self.fold_depth < 2
             && self.scan.is_none()
             && !self.has_copies

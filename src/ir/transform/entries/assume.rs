@@ -299,7 +299,13 @@ impl<'a> Assumption<'a> {
                 && (body.value().is_some()
                     || !program.post_order([statement.body]).iter().any(fails))
         };
-        let is_there = matches!(start, Known::Held(base) if statement.reducer.is_none() && (self.unstored)(Op::Read(base), &statement.target).is_some_and(|fill| next.is(Known::Gap(fill))));
+        let fill = match start {
+            Known::Held(base) if statement.reducer.is_none() => {
+                (self.unstored)(Op::Read(base), &statement.target)
+            }
+            _ => None,
+        };
+        let is_there = fill.is_some_and(|fill| next.is(Known::Gap(fill)));
         match next {
             _ if statement.ranges.is_empty() && statement.target.is_empty() => next,
             _ if is_there => start,

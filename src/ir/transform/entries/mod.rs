@@ -67,7 +67,10 @@ impl Site<'_> {
     /// Whether a loop over all rows of a matrix is better off with a copy in which it need not search for them.
     fn gains_rows(&self, program: &Program, tensor: TensorId) -> bool {
         let data = &program.tensors[tensor];
-        let is_searched = |storage: &Storage| matches!(storage.tiers[..], [top, _] if !top.is_full() && self.extents.is_affordable(program, data.shape[top.axis]));
+        let is_searched = |storage: &Storage| {
+            let [top, _] = storage.tiers[..] else { return false };
+            !top.is_full() && self.extents.is_affordable(program, data.shape[top.axis])
+        };
         matches!(self.timing, Timing::Planning)
             && program.is_input(tensor)
             && data.ty.storage.as_ref().is_some_and(is_searched)
