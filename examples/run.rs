@@ -15,16 +15,17 @@ use redpoll::{Backend, Format, InOut, Jit, Kernel, Literal, Options, Output, Sta
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-/// Runs a Redpoll kernel on .npy, .mtx and .tns files.
+/// Runs a Redpoll kernel on .npy, .mtx, .tns, .npz, .safetensors and .arrow files.
 #[derive(Parser)]
 #[command(name = "run")]
 struct Cli {
     /// The kernel's text, or @FILE
     program: String,
-    /// A number, or a .npy, .mtx or .tns file. A name that the program also assigns is in-out
+    /// A number, a file, or FILE:TENSOR for one of an archive, which is otherwise its only one or NAME.
+    /// A name that the program also assigns is in-out
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
     arguments: Vec<(String, String)>,
-    /// Write a result: .npy dense, .mtx or .tns sparse. Without this, the last result is printed
+    /// Write a result: .npy, .npz or .safetensors dense, .mtx or .tns sparse. Without this, the last result is printed
     #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
     out: Vec<(String, String)>,
     /// Also compute the gradient of the result in this input, and print it or write it
@@ -117,6 +118,22 @@ fn parsed<T: FromStr<Err = redpoll::Error>>(text: &str) -> Result<(String, T)> {
     Ok((name, value.parse()?))
 }
 
+fn load(name: &str, file: &str, format: &Format) -> redpoll::Result<Tensor> {
+    let archive_end = |ending: &str| Some(file.find(ending)? + ending.len());
+    let end = [".npz", ".safetensors", ".arrow", ".feather"].into_iter().find_map(archive_end);
+    match end.map(|end| file.split_at(end)) {
+        Some((path, rest)) if let Some(tensor) = rest.strip_prefix(':') => {
+            io::Archive::open(path)?.load_as(tensor, format)
+        }
+        Some((path, "")) => {
+            let archive = io::Archive::open(path)?;
+            let names = archive.names();
+            archive.load_as(if let [only] = &names[..] { only } else { name }, format)
+        }
+        _ => io::load_as(file, format),
+    }
+}
+
 /// A kernel's arguments. Each output comes with whether it is in-out.
 #[derive(Clone)]
 struct Call {
@@ -163,7 +180,7 @@ impl Cli {
                 Ok(number) => options = options.constant(name, number),
                 Err(_) => files.push((
                     name.as_str(),
-                    io::load_as(value, &self.format(name).unwrap_or_default())?,
+                    load(name, value, &self.format(name).unwrap_or_default())?,
                 )),
             }
         }
@@ -226,6 +243,16 @@ impl Cli {
                 .map(|name| file(name).map_or((Tensor::default(), false), |start| (start, true)))
                 .collect(),
         };
+        // A tuple is an output for each element.
+        let mut names = Vec::from_iter(kernel.outputs().map(String::from));
+        if call.outputs.iter().all(|output| !output.1) {
+            names = kernel
+                .output_types(&call.inputs[..])?
+                .into_iter()
+                .map(|output| output.name)
+                .collect();
+            call.outputs = vec![(Tensor::default(), false); names.len()];
+        }
         let fresh = call.clone();
 
         let mut stdout = std::io::stdout().lock();
@@ -237,8 +264,9 @@ impl Cli {
             )?;
         }
         call.with(|inputs, outputs| kernel.run(inputs, outputs))?;
-        let results = kernel
-            .outputs()
+        let results = names
+            .iter()
+            .map(String::as_str)
             .zip(call.outputs)
             .map(|(name, (result, _))| (name, result))
             .collect::<Vec<_>>();
@@ -247,15 +275,18 @@ impl Cli {
             .then(|| times(|jit| self.kernel(jit, &text, &options), &kernel, fresh))
             .transpose()?;
 
-        let view = |name: &str| {
-            results.iter().find(|result| result.0 == name).map(|result| result.1.view())
-        };
         let (values, gradients) = results.split_at(results.len() - self.grad.len());
         let gradients = || self.grad.iter().map(|grad| grad.1.as_ref()).zip(gradients);
-        let saved = self.out.iter().filter_map(|(name, path)| Some((path, view(name)?)));
-        io::save(&Vec::from_iter(
-            saved.chain(gradients().filter_map(|(path, own)| Some((path?, own.1.view())))),
-        ))?;
+        let mut saved = Vec::from_iter(
+            gradients().filter_map(|(path, own)| Some((path?, own.0, own.1.view()))),
+        );
+        for (name, path) in &self.out {
+            let parts = results
+                .iter()
+                .filter(|result| result.0.split('.').next() == Some(name) || result.0 == name);
+            saved.extend(parts.map(|result| (path, result.0, result.1.view())));
+        }
+        io::save_named(&saved)?;
         let printed = gradients().filter(|(path, _)| path.is_none()).map(|(_, own)| own);
         for (name, result) in values.iter().filter(|_| self.out.is_empty()).chain(printed) {
             writeln!(stdout, "{name}: {} {:?}\n{result}", result.dtype(), result.shape())?;

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Derivative,
     /// A task was resumed after it had returned or failed.
     Finished,
+    /// A [`TensorFn`](crate::TensorFn) returned an error of its own, which is the source of this one.
+    Operator,
     /// An operator or a generator written in Rust panicked.
     Panic,
     /// A call's arguments do not match the kernel's inputs and outputs.
@@ -69,10 +71,11 @@ pub enum ErrorKind {
 /// # Ok::<(), redpoll::Error>(())
 /// ```
 #[derive(Clone, thiserror::Error)]
-#[error("{}", .0.render())]
+#[error(transparent)]
 pub struct Error(Box<Report>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", self.render())]
 struct Report {
     kind: ErrorKind,
     message: String,
@@ -80,6 +83,19 @@ struct Report {
     /// The calls through which the place was reached, innermost first.
     callers: Vec<(Place, String)>,
     help: Option<String>,
+    source: Option<Cause>,
+}
+
+/// Unlike an `Arc`, it is no error itself, so callers can downcast what it holds.
+#[derive(Clone, Debug)]
+struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl std::ops::Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 /// Builds an [`Error`] from a kind and a format string.
@@ -97,7 +113,18 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
         let (place, callers, help) = (Place::Unknown, Vec::new(), None);
-        Self(Box::new(Report { kind, message, place, callers, help }))
+        Self(Box::new(Report { kind, message, place, callers, help, source: None }))
+    }
+
+    /// An error that repeats another, which becomes its source.
+    pub(crate) fn caused_by(
+        kind: ErrorKind,
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        let cause = cause.into();
+        let mut error = Self::new(kind, cause.to_string());
+        error.0.source = Some(Cause(cause.into()));
+        error
     }
 
     /// The class of the error.
@@ -110,12 +137,37 @@ impl Error {
         &self.0.message
     }
 
-    /// The line and column of the place in its text, both counted from 1.
+    /// Advice on how to mend it.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    /// The place of the error, and then each call through which that was reached. An error inside an operator
+    /// starts in the operator's text, and ends in the kernel's. One at run time has only its own place.
+    ///
+    /// ```
+    /// let jit = redpoll::Jit::new()?;
+    /// jit.define("fn rate(x) =\n    x * sine(x)")?;
+    /// let error = jit.formula::<f64, f64>("1 + rate(x)").unwrap_err();
+    /// let places: Vec<_> = error.spans().map(|span| (span.position().0, &span.text()[span.range()])).collect();
+    /// assert_eq!(places, [(2, "sine(x)"), (1, "rate(x)")]);
+    /// # Ok::<(), redpoll::Error>(())
+    /// ```
+    pub fn spans(&self) -> impl DoubleEndedIterator<Item = SourceSpan<'_>> {
+        [&self.0.place]
+            .into_iter()
+            .chain(self.0.callers.iter().map(|caller| &caller.0))
+            .filter_map(Place::span)
+    }
+
+    /// The place of the error, if that is in a text.
+    pub fn span(&self) -> Option<SourceSpan<'_>> {
+        self.0.place.span()
+    }
+
+    /// The line and column of [`span`](Self::span).
     pub fn position(&self) -> Option<(usize, usize)> {
-        let Place::Text(text, span) = &self.0.place else { return None };
-        let before = &text[..span.start];
-        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
-        Some((before.matches('\n').count() + 1, before[line_start..].chars().count() + 1))
+        self.span().map(|span| span.position())
     }
 
     /// Sets the place, unless a more precise one is already known.
@@ -127,13 +179,13 @@ impl Error {
     }
 
     pub(crate) fn called_from(mut self, place: &Place, label: String) -> Self {
-        if self.0.callers.len() < Self::MAX_CALLERS {
-            self.0.callers.push((place.clone(), label));
-        }
+        // The outermost call is the one that the user wrote.
+        self.0.callers.truncate(Self::MAX_CALLERS - 1);
+        self.0.callers.push((place.clone(), label));
         self
     }
 
-    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
     }
@@ -183,7 +235,33 @@ impl fmt::Debug for Error {
 
 impl From<std::io::Error> for Error {
     fn from(cause: std::io::Error) -> Self {
-        error!(Io, "{cause}")
+        Error::caused_by(ErrorKind::Io, cause)
+    }
+}
+
+/// A part of a text that an [`Error`] points at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceSpan<'a> {
+    text: &'a str,
+    range: Range<usize>,
+}
+
+impl<'a> SourceSpan<'a> {
+    /// The whole text, as it was given for a kernel or to define operators.
+    pub fn text(&self) -> &'a str {
+        self.text
+    }
+
+    /// The bytes of the text that are meant.
+    pub fn range(&self) -> Range<usize> {
+        self.range.clone()
+    }
+
+    /// The line and column of the start, both counted from 1.
+    pub fn position(&self) -> (usize, usize) {
+        let before = &self.text[..self.range.start];
+        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
     }
 }
 
@@ -201,6 +279,14 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    fn span(&self) -> Option<SourceSpan<'_>> {
+        if let Place::Text(text, range) = self {
+            Some(SourceSpan { text, range: range.clone() })
+        } else {
+            None
+        }
+    }
+
     pub fn is_same_line(&self, other: &Place) -> bool {
         matches!((self, other), (Place::Rust(this), Place::Rust(other)) if this == other)
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, error};
 use crate::front::syntax::Name;
 use crate::limits::MAX_EXTENT;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{Bits, DType, Scalar};
 use crate::watch::Interrupt;
 use crate::world::ArithmeticFault;
 
@@ -69,14 +69,15 @@ impl Fault {
                 let cause =
                     format!("the extents of `{index}` differ by more than its shifts explain");
                 let example = format!("`for {index} in 0..n`");
-                error!(Extent, "{cause}: {a} from {first}, but {b} from {second}")
-                    .help(format!("to use a part of the longer one, give a range, as in {example}"))
+                error!(Extent, "{cause}: {a} from {first}, but {b} from {second}").with_help(
+                    format!("to use a part of the longer one, give a range, as in {example}"),
+                )
             }
             Fault::Overflow(from, to) => {
                 let help =
                     "use a wider type; or to wrap, cast with `as`, or sum with `wrapping_add=`";
-                error!(Arithmetic, "{} does not fit {to}", Scalar::from_bits(*from, a as u64))
-                    .help(help)
+                error!(Arithmetic, "{} does not fit {to}", Scalar::from_bits(*from, a as Bits))
+                    .with_help(help)
             }
             Fault::OutOfRange { tensor, axis } => {
                 error!(
@@ -89,7 +90,7 @@ impl Fault {
                     .error(&[a.wrapping_sub(1), b])
             }
             Fault::DivisionByZero(dtype) => {
-                ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as u64) }
+                ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as Bits) }
                     .into()
             }
             Fault::HugeRange { index } => {

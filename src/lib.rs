@@ -18,6 +18,7 @@ mod weak;
 mod compile;
 
 mod front;
+mod library;
 mod world;
 
 mod ir;
@@ -37,6 +38,8 @@ mod runtime;
 mod cache;
 mod jit;
 
+#[cfg(feature = "arrow")]
+pub mod arrow;
 pub mod io;
 
 // The conformance suite also runs here, where the build is stressed.
@@ -55,20 +58,24 @@ mod support;
 pub use backend::cpu::Backend;
 pub use cache::{CacheStats, Report, Stale};
 pub use compile::Stage;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, SourceSpan};
 #[doc(inline)]
 pub use front::trace::{self, array, function::Function};
+#[doc(no_inline)]
+pub use half::{bf16, f16};
 pub use ir::transform::Transform;
 pub use jit::{
-    Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Options, Parts, Progress,
-    Settings, Task, Variant,
+    Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Operator, Options, OutputType,
+    Parts, Progress, Settings, Task, Variant,
 };
+#[doc(no_inline)]
+pub use num_complex::Complex;
 pub use runtime::{Cancel, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
 };
-pub use world::{Arg, Case, Cause, Change, NativeFn, Property, WorldId};
+pub use world::{Arg, Case, Cause, Change, Failure, NativeFn, Property, TensorFn, WorldId};
 
 /// The manual. Its examples run as tests.
 pub mod manual {
@@ -78,6 +85,8 @@ pub mod manual {
     pub mod language {}
     #[doc = include_str!("../docs/programs.md")]
     pub mod programs {}
+    #[doc = include_str!("../docs/library.md")]
+    pub mod library {}
     #[doc = include_str!("../docs/calling.md")]
     pub mod calling {}
     #[doc = include_str!("../docs/formats.md")]

@@ -96,5 +96,5 @@ pub(crate) fn with_stack<T>(body: impl FnOnce() -> T) -> T {
 /// The refusal of a kernel that has outgrown [`Caps::instructions`].
 pub(crate) fn too_many_instructions(limit: usize) -> crate::error::Error {
     crate::error::error!(Limit, "the kernel needs more than the limit of {limit} instructions")
-        .help(SIZE_HELP)
+        .with_help(SIZE_HELP)
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Place;
-use crate::tensor::{Blueprint, DType};
+use crate::tensor::{Bits, Blueprint, DType};
 
 /// Word 0 of a frame is the number of the segment to go on with. With this bit, that one takes a value.
 pub(crate) const EXPECTS: u64 = 1 << 32;
@@ -51,7 +51,7 @@ pub(crate) struct Part {
 pub(crate) struct Form {
     pub blueprint: Blueprint,
     /// The bits of the fill.
-    pub fill: u64,
+    pub fill: Bits,
 }
 
 /// What a segment takes from the host.

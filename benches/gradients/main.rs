@@ -11,48 +11,21 @@ use std::time::Duration;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use redpoll::array::Array;
-use redpoll::{ArrayFunction, Input, Jit, Kernel, Options, Result, Tensor, io};
+use redpoll::{Jit, Kernel, Options, Result, Tensor, io};
 use rows::Row;
 
-enum Compiled {
-    Text(Kernel),
-    Arrays(ArrayFunction),
-}
-
-impl Compiled {
-    /// The row without a text is the one on lazy arrays.
-    fn new(row: &Row, with_gradient: bool) -> Result<Compiled> {
-        let (jit, options) = (Jit::new()?, Options::new().parallel(false));
-        if row.text.is_empty() {
-            let x = Array::<f64>::placeholder("x", ["m", "n"]);
-            let s = x.exp().cos().sin().sum(..);
-            let outputs = [s.clone(), s.grad(&x)];
-            return jit
-                .compile_with(&x, &outputs[..1 + usize::from(with_gradient)], &options)
-                .map(Compiled::Arrays);
-        }
-        let names = || row.inputs.iter().map(|input| input.0);
-        let kernel = jit.kernel_with(&row.text, &options.inputs(names()))?;
-        Ok(Compiled::Text(if with_gradient {
-            kernel.value_and_grad(names().take(row.chosen))?
-        } else {
-            kernel
-        }))
+/// The row without a text is the one on lazy arrays.
+fn compiled(row: &Row, with_gradient: bool) -> Result<Kernel> {
+    let (jit, options) = (Jit::new()?, Options::new().parallel(false));
+    if row.text.is_empty() {
+        let x = Array::<f64>::placeholder("x", ["m", "n"]);
+        let s = x.exp().cos().sin().sum(..);
+        let outputs = [s.clone(), s.grad(&x)];
+        return jit.compile_with(&x, &outputs[..1 + usize::from(with_gradient)], &options);
     }
-
-    fn run(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        match self {
-            Compiled::Text(kernel) => kernel.run(inputs, outputs),
-            Compiled::Arrays(function) => function.run(inputs, outputs),
-        }
-    }
-
-    fn compile(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<()> {
-        match self {
-            Compiled::Text(kernel) => kernel.compile(inputs, outputs),
-            Compiled::Arrays(function) => function.compile(inputs, outputs),
-        }
-    }
+    let names = || row.inputs.iter().map(|input| input.0);
+    let kernel = jit.kernel_with(&row.text, &options.inputs(names()))?;
+    if with_gradient { kernel.value_and_grad(names().take(row.chosen)) } else { Ok(kernel) }
 }
 
 fn save(folder: &Path, row: &Row, kind: &str, tensors: &[Tensor]) -> Result<()> {
@@ -63,26 +36,23 @@ fn save(folder: &Path, row: &Row, kind: &str, tensors: &[Tensor]) -> Result<()> 
 fn gradients(c: &mut Criterion) {
     for row in rows::rows() {
         let inputs: Vec<_> = row.inputs.iter().map(|input| input.1.clone()).collect();
-        let [value, gradient] = [false, true].map(|own| Compiled::new(&row, own).unwrap());
-        if let Compiled::Text(kernel) = &value {
-            let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
-            kernel.check_derivatives(kernel.inputs().take(row.chosen), &arguments[..]).unwrap();
-        }
+        let [value, gradient] = [false, true].map(|own| compiled(&row, own).unwrap());
+        value.check_derivatives(value.inputs().take(row.chosen), &inputs[..]).unwrap();
         let mut outputs = vec![Tensor::default(); 1 + row.chosen];
-        gradient.run(&inputs, &mut outputs).unwrap();
+        gradient.run(&inputs[..], &mut outputs[..]).unwrap();
         if let Some(folder) = std::env::var_os("REDPOLL_CASES") {
             save(folder.as_ref(), &row, "input", &inputs).unwrap();
             save(folder.as_ref(), &row, "output", &outputs).unwrap();
         }
         let mut group = c.benchmark_group(row.name);
         group.bench_function("value", |b| {
-            b.iter(|| value.run(black_box(&inputs), &mut outputs[..1]).unwrap())
+            b.iter(|| value.run(black_box(&inputs[..]), &mut outputs[..1]).unwrap())
         });
         group.bench_function("gradient", |b| {
-            b.iter(|| gradient.run(black_box(&inputs), &mut outputs).unwrap())
+            b.iter(|| gradient.run(black_box(&inputs[..]), &mut outputs[..]).unwrap())
         });
         group.bench_function("compile_gradient", |b| {
-            b.iter(|| Compiled::new(&row, true).unwrap().compile(&inputs, &mut outputs).unwrap())
+            b.iter(|| compiled(&row, true).unwrap().compile(&inputs[..], &mut outputs[..]).unwrap())
         });
     }
 }

@@ -44,7 +44,7 @@ def check(result, expected, context):
         starts, indices, result = result
         assert np.array_equal(starts, expected.indptr) and np.array_equal(indices, expected.indices), context
         expected = expected.data
-    tolerance = {"float32": 1e-3, "float64": 1e-9}.get(expected.dtype.name, 0)
+    tolerance = {"float32": 1e-3, "float64": 1e-9, "complex128": 1e-9}.get(expected.dtype.name, 0)
     floor = np.abs(expected[np.isfinite(expected)]).mean() / 100
     assert np.shape(result) == expected.shape, context
     assert np.allclose(result, expected, rtol=tolerance, atol=tolerance * floor), context

@@ -3,15 +3,15 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use redpoll::{Backend, Element, Input, Jit, Tensor, View};
+use redpoll::{Backend, Element, Input, Jit, Kernel, Tensor, View};
 
 use crate::data::Csr;
-use crate::source::{Callable, Source};
+use crate::source::Source;
 
 enum Contender<'a> {
-    Redpoll(Callable),
+    Redpoll(Kernel),
     /// Another spelling, with inputs and results of its own.
-    Careful(Callable, &'a [&'a dyn Input], Vec<Tensor>),
+    Careful(Kernel, &'a [&'a dyn Input], Vec<Tensor>),
     Dense(Box<dyn FnMut(&mut Tensor) + 'a>),
     Sparse(Box<dyn FnMut(&mut Csr) + 'a>),
 }
@@ -37,7 +37,7 @@ impl<'a> Contest<'a> {
         let (plain, mut expected) =
             source.prepare(|options| options.backend(Backend::Portable).optimize(is_sparse));
         let results = expected.clone();
-        plain.run(inputs, &mut expected);
+        plain.run(inputs, &mut expected[..]).unwrap();
         let contenders =
             [("redpoll", false), ("redpoll_two_threads", true)].map(|(name, parallel)| {
                 (name, Contender::Redpoll(source.prepare(|options| options.parallel(parallel)).0))
@@ -59,8 +59,8 @@ impl<'a> Contest<'a> {
     /// The careful spelling, on one thread. It is checked against its own plain code.
     pub fn careful(mut self, source: &Source, inputs: &'a [&'a dyn Input]) -> Self {
         Contest::new(&self.name, source.clone(), inputs).check();
-        let (callable, results) = source.prepare(|options| options.parallel(false));
-        self.contenders.push(("careful", Contender::Careful(callable, inputs, results)));
+        let (kernel, results) = source.prepare(|options| options.parallel(false));
+        self.contenders.push(("careful", Contender::Careful(kernel, inputs, results)));
         self
     }
 
@@ -94,11 +94,11 @@ impl<'a> Contest<'a> {
         let start = Instant::now();
         for _ in 0..count {
             match &mut self.contenders[contender].1 {
-                Contender::Redpoll(callable) => {
-                    callable.run(black_box(self.inputs), &mut self.results)
+                Contender::Redpoll(kernel) => {
+                    kernel.run(black_box(self.inputs), &mut self.results[..]).unwrap()
                 }
-                Contender::Careful(callable, inputs, results) => {
-                    callable.run(black_box(inputs), results)
+                Contender::Careful(kernel, inputs, results) => {
+                    kernel.run(black_box(*inputs), &mut results[..]).unwrap()
                 }
                 Contender::Dense(peer) => peer(black_box(&mut self.results[0])),
                 Contender::Sparse(peer) => peer(black_box(&mut self.rows)),
@@ -110,8 +110,8 @@ impl<'a> Contest<'a> {
     /// From text to callable code, with an empty cache.
     pub fn compile_time(&self) -> Duration {
         let (jit, start) = (Jit::new().unwrap(), Instant::now());
-        let (callable, mut results) = black_box(&self.source).prepare_in(&jit, |options| options);
-        callable.compile(self.inputs, &mut results);
+        let (kernel, mut results) = black_box(&self.source).prepare_in(&jit, |options| options);
+        kernel.compile(self.inputs, &mut results[..]).unwrap();
         start.elapsed()
     }
 
@@ -143,6 +143,12 @@ fn assert_agree(actual: &View<'_>, expected: &View<'_>, context: &str) {
     match (actual.data::<f64>(), actual.data::<f32>()) {
         (Ok(values), _) => assert_close(values, expected.data().unwrap(), 1e-9, context),
         (_, Ok(values)) => assert_close(values, expected.data().unwrap(), 1e-3, context),
+        _ if actual.dtype().is_complex() => {
+            let [actual, expected] = [actual, expected].map(|view| {
+                bytemuck::cast_slice::<_, f64>(view.data::<redpoll::Complex<f64>>().unwrap())
+            });
+            assert_close(actual, expected, 1e-9, context)
+        }
         _ => assert!(
             are_equal::<i64>(actual, expected)
                 || are_equal::<i32>(actual, expected)

@@ -35,6 +35,10 @@ fn export(folder: &Path, name: &str, view: &View<'_>) -> String {
         (_, Ok(data)) if view.is_sparse() => {
             save("values", View::new(data, &[data.len()]).unwrap())
         }
+        // These are the bytes of a bitmap.
+        _ if view.strides() == Some(&[1, 0]) => {
+            save("values", View::new(view.data::<u8>().unwrap(), &view.shape()[..1]).unwrap())
+        }
         _ => save("values", view.clone()),
     }
     format!(
@@ -46,13 +50,13 @@ fn export(folder: &Path, name: &str, view: &View<'_>) -> String {
 
 /// The most memory that a first call holds, with its result. A new thread has no scratch memory yet.
 fn memory(contest: &Contest<'_>) -> usize {
-    let (callable, mut results) = contest.source.prepare(|options| options.parallel(false));
-    let inputs: Vec<_> = contest.inputs.iter().map(|input| input.as_view()).collect();
-    callable.compile(contest.inputs, &mut results);
-    let call = || {
-        let inputs: Vec<_> = inputs.iter().map(|own| own as &dyn Input).collect();
-        machine::peak_bytes(|| callable.run(&inputs, &mut results))
+    let (kernel, mut results) = contest.source.prepare(|options| options.parallel(false));
+    let copy = |input: &&dyn Input| {
+        if input.as_view().is_sparse() { input.as_view().to_tensor() } else { input.to_tensor() }
     };
+    let inputs: Vec<_> = contest.inputs.iter().map(|input| copy(input).unwrap()).collect();
+    kernel.compile(&inputs[..], &mut results[..]).unwrap();
+    let call = || machine::peak_bytes(|| kernel.run(&inputs[..], &mut results[..]).unwrap());
     std::thread::scope(|scope| scope.spawn(call).join().unwrap())
 }
 

@@ -1,7 +1,7 @@
 //! What a row asks Redpoll to compute: a text, or a graph of lazy arrays.
 
 use redpoll::array::Array;
-use redpoll::{ArrayFunction, Input, Jit, Kernel, Options, Output, Tensor};
+use redpoll::{Jit, Kernel, Options, Tensor};
 
 /// Gives the placeholders and the results.
 pub type Graph = fn() -> [Vec<Array<f32>>; 2];
@@ -13,30 +13,9 @@ pub enum Source {
     Graph(Graph),
 }
 
-pub enum Callable {
-    Text(Kernel),
-    Graph(ArrayFunction),
-}
-
-/// Calls a method that kernels and functions of arrays both have.
-macro_rules! call {
-    ($callable:expr, $method:ident, $inputs:expr, $results:expr) => {
-        match ($callable, $results) {
-            (Callable::Text(kernel), [result]) => kernel.$method($inputs, result),
-            (Callable::Text(kernel), all) => kernel.$method($inputs, &mut list(all)[..]),
-            (Callable::Graph(function), all) => function.$method($inputs, &mut list(all)[..]),
-        }
-        .unwrap()
-    };
-}
-
-fn list(results: &mut [Tensor]) -> Vec<&mut dyn Output> {
-    results.iter_mut().map(|result| result as _).collect()
-}
-
 impl Source {
     /// With an empty cache, and a tensor for each result.
-    pub fn prepare(&self, tune: impl Fn(Options) -> Options) -> (Callable, Vec<Tensor>) {
+    pub fn prepare(&self, tune: impl Fn(Options) -> Options) -> (Kernel, Vec<Tensor>) {
         self.prepare_in(&Jit::new().unwrap(), tune)
     }
 
@@ -44,31 +23,16 @@ impl Source {
         &self,
         jit: &Jit,
         tune: impl Fn(Options) -> Options,
-    ) -> (Callable, Vec<Tensor>) {
-        let (callable, count) = match self {
-            Source::Text(text, options) => {
-                let kernel = jit.kernel_with(text, &tune(Options::clone(options))).unwrap();
-                let count = kernel.outputs().count();
-                (Callable::Text(kernel), count)
-            }
+    ) -> (Kernel, Vec<Tensor>) {
+        let kernel = match self {
+            Source::Text(text, options) => jit.kernel_with(text, &tune(Options::clone(options))),
             Source::Graph(graph) => {
                 let [placeholders, results] = graph();
-                let function =
-                    jit.compile_with(&placeholders[..], &results[..], &tune(Options::new()));
-                (Callable::Graph(function.unwrap()), results.len())
+                jit.compile_with(&placeholders[..], &results[..], &tune(Options::new()))
             }
         };
-        (callable, vec![Tensor::default(); count])
-    }
-}
-
-impl Callable {
-    pub fn compile(&self, inputs: &[&dyn Input], results: &mut [Tensor]) {
-        call!(self, compile, inputs, results)
-    }
-
-    #[inline]
-    pub fn run(&self, inputs: &[&dyn Input], results: &mut [Tensor]) {
-        call!(self, run, inputs, results)
+        let kernel = kernel.unwrap();
+        let results = vec![Tensor::default(); kernel.outputs().len()];
+        (kernel, results)
     }
 }

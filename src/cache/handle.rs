@@ -77,7 +77,7 @@ impl Handle {
         if self.entries.load().len() >= most {
             return Err(error!(
                 Limit,
-                "the kernel already has the limit of {most} variants, and ({signature}) would need another").help("code for a shape is a variant too, unless `Options::specialize` is `false`"));
+                "the kernel already has the limit of {most} variants, and ({signature}) would need another").with_help("code for a shape is a variant too, unless `Options::specialize` is `false`"));
         }
         let entry = self.cache.fetch(&self.program, signature, &started_in)?;
         let kept = {

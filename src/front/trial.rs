@@ -75,7 +75,7 @@ pub(crate) fn try_local_claims(stager: &mut Stager<'_>) -> Result<()> {
 
 pub(crate) fn inapplicable(name: &str, property: &Property) -> Error {
     error!(Property, "the claim that `{name}` {property} applies to none of its overloads")
-        .help("it needs the right number of operands, all of the result's type, which must have any element named")
+        .with_help("it needs the right number of operands, all of the result's type, which must have any element named")
 }
 
 /// Whether the property says anything at one of the definition's types.
@@ -86,8 +86,13 @@ fn try_claim(
 ) -> Result<bool> {
     let (overload, mut applies, mut seen) = (&definition.overload, false, Vec::new());
     let arity = if overload.params.rest.is_some() { 2 } else { overload.params.fixed.len() };
-    // Floats come first, because their counterexamples are the ones that users expect.
-    for dtype in DType::ALL.into_iter().rev() {
+    // Floats come first, because their counterexamples are the ones that users expect. The narrowest types would overflow on the samples.
+    let is_usual =
+        |dtype: &DType| !dtype.is_complex() && (dtype.size() >= 4 || dtype.promotes_to(DType::U8));
+    for dtype in DType::ALL.into_iter().rev().filter(is_usual).chain([DType::C64]) {
+        if dtype.is_complex() && !seen.is_empty() {
+            break;
+        }
         let Some((dtypes, closed_operator)) =
             stager.closed(definition, arity, dtype).filter(|closed| !seen.contains(&closed.0))
         else {
@@ -113,7 +118,7 @@ fn try_claim(
                 );
                 let is_generic = !seen.is_empty();
                 return Err(if is_generic {
-                    error.help("if it holds for some types, give the parameters those types")
+                    error.with_help("if it holds for some types, give the parameters those types")
                 } else {
                     error
                 });
@@ -204,7 +209,7 @@ impl Term {
                     .collect::<Option<_>>()?
             }
         };
-        let magnitudes = || value.iter().map(|part| part.to_f64().abs());
+        let magnitudes = || value.iter().map(|part| part.to_complex().norm());
         *scale = magnitudes().filter(|magnitude| magnitude.is_finite()).fold(*scale, f64::max);
         (!magnitudes().any(f64::is_nan)).then_some(value)
     }
@@ -227,12 +232,18 @@ fn samples(dtypes: &[DType]) -> Vec<Value> {
     let scalars = |dtype: DType| -> Vec<Scalar> {
         let integers =
             INTEGERS.into_iter().filter(|&value| Scalar::from_int(dtype, value).to_i128() == value);
-        let all: Vec<_> = match dtype.is_float() {
-            true => FLOATS.iter().map(|&value| Scalar::from_float(dtype, value)).collect(),
+        let all: Vec<_> = match dtype.is_inexact() {
+            true => FLOATS
+                .iter()
+                .zip(FLOATS.iter().rev())
+                .map(|(&re, &im)| Scalar::from(crate::Complex::new(re, im)).cast(dtype))
+                .collect(),
             false => integers.map(|value| Scalar::from_int(dtype, value)).collect(),
         };
         all.into_iter()
-            .filter(|sample| dtypes.len() == 1 || dtype == DType::Bool || sample.to_f64() > 0.0)
+            .filter(|sample| {
+                dtypes.len() == 1 || dtype == DType::Bool || sample.to_complex().re > 0.0
+            })
             .collect()
     };
     let columns: Vec<_> = dtypes.iter().map(|&dtype| scalars(dtype)).collect();
@@ -268,9 +279,14 @@ fn counterexample(
         };
         tried = true;
         let agree = |(&x, &y): (&Scalar, &Scalar)| {
-            let tolerance = if x.dtype() == DType::F32 { 1e-4 } else { 1e-9 };
+            let tolerance = match x.dtype().digits() {
+                ..=11 => 0.05,
+                12..=24 => 1e-4,
+                _ => 1e-9,
+            };
             x.same_number(y)
-                || x.dtype().is_float() && (x.to_f64() - y.to_f64()).abs() <= tolerance * scale
+                || x.dtype().is_inexact()
+                    && (x.to_complex() - y.to_complex()).norm() <= tolerance * scale
         };
         if !x.iter().zip(&y).all(agree) {
             let [x, y] = [&x, &y].map(|value| written(value));

@@ -2,20 +2,19 @@
 
 use std::io::{BufRead, Write};
 
+use num_complex::Complex;
+
 use super::lines::Lines;
 use super::{from_entries, listed, nonzeros};
 use crate::error::{Result, error};
-use crate::tensor::{DType, Entries, Format, Level, Scalar, Tensor, View, element_count, try_push};
-
-/// CSR takes memory for each row, so a header gets no more rows than these, or than its entries justify.
-const FREE_ROWS: usize = 1 << 22;
-const ROWS_PER_ENTRY: usize = 16;
+use crate::tensor::{DType, Entries, Format, Scalar, Tensor, View, element_count, try_push};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Symmetry {
     General,
     Symmetric,
     Skew,
+    Hermitian,
 }
 
 struct Banner {
@@ -26,7 +25,20 @@ struct Banner {
     symmetry: Symmetry,
 }
 
+fn fields_of(dtype: DType) -> usize {
+    1 + usize::from(dtype.is_complex())
+}
+
 impl<R: BufRead> Lines<R> {
+    fn element(&self, fields: &[&str], dtype: DType) -> Result<Scalar> {
+        let part = |at: usize| self.value(fields[at], dtype.real());
+        if dtype.is_complex() {
+            Ok(Complex::new(part(0)?.to_f64(), part(1)?.to_f64()).into())
+        } else {
+            part(0)
+        }
+    }
+
     /// Reads the `count` lines of data that must end the file.
     fn each_entry(
         &mut self,
@@ -76,12 +88,13 @@ fn banner(line: &str) -> Result<Banner> {
             "integer" => Some(DType::I64),
             "unsigned-integer" => Some(DType::U64),
             "pattern" => None,
-            "complex" => return Err(error!(Unsupported, "complex values are not supported")),
+            "complex" => Some(DType::C64),
             _ => return Err(unknown("field", field)),
         },
         symmetry: match symmetry {
             ["general"] => Symmetry::General,
-            ["symmetric" | "hermitian"] => Symmetry::Symmetric,
+            ["symmetric"] => Symmetry::Symmetric,
+            ["hermitian"] => Symmetry::Hermitian,
             ["skew-symmetric"] => Symmetry::Skew,
             _ => return Err(unknown("symmetry", &symmetry.join(" "))),
         },
@@ -99,8 +112,8 @@ fn banner(line: &str) -> Result<Banner> {
 /// Where `format` leaves the levels open, a coordinate file gives a CSR matrix or a compressed
 /// vector, and an array file a dense tensor. A matrix of more than 2²² rows, with fewer than one entry
 /// for 16 of them, is DCSR, so that memory follows the file. The elements that a coordinate file does not list are
-/// the format's fill, or 0, and duplicates are summed. `real` and `pattern` give `f64`, and
-/// `integer` gives `i64`. The half that a symmetric file leaves out is filled in.
+/// the format's fill, or 0, and duplicates are summed. `real` and `pattern` give `f64`,
+/// `integer` gives `i64`, and `complex` gives `c64`. The half that a symmetric or Hermitian file leaves out is filled in.
 pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
     let mut lines = Lines::new(reader, &['%']);
     while lines.advance()? && lines.bytes.trim_ascii().is_empty() {}
@@ -126,7 +139,9 @@ pub fn read_mtx(reader: impl BufRead, format: &Format) -> Result<Tensor> {
 /// The element across the diagonal from one that the file holds.
 fn mirrored(symmetry: Symmetry, value: Scalar) -> Result<Scalar> {
     match value {
+        Scalar::C64(value) if symmetry == Symmetry::Hermitian => Ok(Scalar::C64(value.conj())),
         _ if symmetry != Symmetry::Skew => Ok(value),
+        Scalar::C64(value) => Ok(Scalar::C64(-value)),
         Scalar::F64(value) => Ok(Scalar::F64(-value)),
         _ => Scalar::exactly(value.dtype(), -value.to_i128())
             .map_err(|error| error.context("across the diagonal")),
@@ -141,11 +156,13 @@ fn coordinates(
     format: &Format,
 ) -> Result<Tensor> {
     let mut entries = Entries::default();
-    entries.clear(shape.len());
+    let dtype = banner.field.unwrap_or(DType::F64);
+    entries.clear(shape.len(), dtype);
     lines.each_entry(count, |lines| {
         // Some writers put a value on a pattern's line. As in SciPy, the banner decides.
         let has_value = banner.field.is_some() || lines.all_fields()?.len() == shape.len() + 1;
-        let fields = lines.fields(shape.len() + usize::from(has_value), "an entry")?;
+        let fields =
+            lines.fields(shape.len() + usize::from(has_value) * fields_of(dtype), "an entry")?;
         let mut at = [0; 2];
         for ((field, &extent), at) in fields.iter().zip(shape).zip(&mut at) {
             let index = lines.count(field)?;
@@ -156,19 +173,14 @@ fn coordinates(
         }
         let value = banner
             .field
-            .map_or(Ok(Scalar::F64(1.0)), |dtype| lines.value(fields[shape.len()], dtype))?;
+            .map_or(Ok(Scalar::F64(1.0)), |dtype| lines.element(&fields[shape.len()..], dtype))?;
         entries.push(&at[..shape.len()], value.to_bits())?;
         if banner.symmetry != Symmetry::General && at[0] != at[1] {
             entries.push(&[at[1], at[0]], mirrored(banner.symmetry, value)?.to_bits())?;
         }
         Ok(())
     })?;
-    let natural = || match shape {
-        [_] => Format::levels([Level::Compressed]),
-        _ if shape[0] > FREE_ROWS.max(ROWS_PER_ENTRY * count) => Format::dcsr(),
-        _ => Format::csr(),
-    };
-    from_entries(entries, banner.field.unwrap_or(DType::F64), shape, &format.or(natural))
+    from_entries(entries, dtype, shape, &format.or(|| super::natural_format(shape, count)))
 }
 
 fn array(mut lines: Lines<impl BufRead>, banner: &Banner, shape: &[usize]) -> Result<Tensor> {
@@ -176,12 +188,12 @@ fn array(mut lines: Lines<impl BufRead>, banner: &Banner, shape: &[usize]) -> Re
         (banner.field.unwrap_or(DType::F64), element_count(shape)?, shape[0]);
     let count = match banner.symmetry {
         Symmetry::General => total,
-        Symmetry::Symmetric => (total + rows) / 2,
+        Symmetry::Symmetric | Symmetry::Hermitian => (total + rows) / 2,
         Symmetry::Skew => (total - rows) / 2,
     };
     let mut values = Vec::new();
     lines.each_entry(count, |lines| {
-        try_push(&mut values, lines.value(lines.fields(1, "a value")?[0], dtype)?)
+        try_push(&mut values, lines.element(&lines.fields(fields_of(dtype), "a value")?, dtype)?)
     })?;
     let mut tensor = Tensor::zeros(dtype, shape)?;
     let mut elements = tensor.view_mut();
@@ -218,6 +230,7 @@ pub fn write_mtx(mut writer: impl Write, tensor: &View<'_>) -> Result<()> {
         fits_signed &= entry.value().to_i128() <= i64::MAX.into();
     }
     let field = match tensor.dtype().is_float() {
+        _ if tensor.dtype().is_complex() => "complex",
         true => "real",
         false if fits_signed => "integer",
         false => "unsigned-integer",

@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use crate::error::{Error, Result, error};
-use crate::tensor::{DType, Element, Format, Tensor, View, element_count, for_dtype};
+use crate::tensor::{Class, DType, Element, Format, Tensor, View, element_count, for_dtype};
+use num_complex::Complex;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit on a header.
@@ -14,7 +15,7 @@ const MAX_HEADER: usize = 10_000;
 const MAX_BRACKETS: usize = 8;
 const CHUNK: usize = 1 << 12;
 
-/// Reads an array of one of the eight element types, in either order and either endianness.
+/// Reads an array of any element type that NumPy and Redpoll share, in either order and either endianness.
 /// A Fortran-ordered file gives a column-major tensor. It is converted if `format` has levels.
 pub fn read_npy(reader: impl Read, format: &Format) -> Result<Tensor> {
     super::from_dense(array(reader)?, format)
@@ -25,19 +26,13 @@ fn array(mut reader: impl Read) -> Result<Tensor> {
     let npyz::DType::Plain(descriptor) = header.dtype() else {
         return Err(error!(Unsupported, "structured arrays are not supported"));
     };
-    let dtype = match (descriptor.type_char(), descriptor.size_field()) {
-        (TypeChar::Complex, _) => {
-            return Err(error!(Unsupported, "complex values are not supported"));
-        }
-        found => DType::ALL
-            .into_iter()
-            .find(|&dtype| (type_char(dtype), dtype.size() as u64) == found)
-            .ok_or_else(|| {
-                error!(Unsupported, "the element type `{descriptor}` is not supported").help(
-                    "convert it to float32, float64, int32, int64, uint8, uint32, uint64 or bool",
-                )
-            })?,
+    let is_it = |&dtype: &DType| {
+        (type_char(dtype), dtype.size() as u64)
+            == (Some(descriptor.type_char()), descriptor.size_field())
     };
+    let dtype = DType::ALL.into_iter().find(is_it).ok_or_else(|| {
+        error!(Unsupported, "the element type `{descriptor}` is not supported").with_help("convert it to bool, an integer, or a float or complex type of at most double precision")
+    })?;
     let shape: Vec<_> = header
         .shape()
         .iter()
@@ -50,13 +45,29 @@ fn array(mut reader: impl Read) -> Result<Tensor> {
     })
 }
 
-fn type_char(dtype: DType) -> TypeChar {
-    match dtype {
-        DType::Bool => TypeChar::Bool,
-        DType::F32 | DType::F64 => TypeChar::Float,
-        DType::I32 | DType::I64 => TypeChar::Int,
-        _ => TypeChar::Uint,
-    }
+/// The one short string of ASCII that an array holds, as bytes or as code points.
+pub(super) fn short_text(mut reader: &mut dyn Read) -> Result<String> {
+    let (header, mut bytes) = (header(&mut reader)?, Vec::new());
+    match header.dtype() {
+        npyz::DType::Plain(ty)
+            if matches!(ty.type_char(), TypeChar::ByteStr | TypeChar::UnicodeStr) =>
+        {
+            read_up_to(&mut reader, 64, &mut bytes)?
+        }
+        _ => return Err(error!(Malformed, "it is not a string")),
+    };
+    Ok(String::from_utf8_lossy(&bytes).replace('\0', ""))
+}
+
+/// NumPy has no `bf16`.
+fn type_char(dtype: DType) -> Option<TypeChar> {
+    (dtype != DType::BF16).then_some(match dtype.class() {
+        Class::Truth => TypeChar::Bool,
+        Class::Unsigned => TypeChar::Uint,
+        Class::Signed => TypeChar::Int,
+        Class::Float => TypeChar::Float,
+        Class::Complex => TypeChar::Complex,
+    })
 }
 
 /// Appends up to `len` bytes, and returns whether there were that many.
@@ -129,14 +140,10 @@ fn elements<T: Element>(mut reader: impl Read, count: usize, big_endian: bool) -
         values
             .try_reserve(wanted)
             .map_err(|_| error!(OutOfMemory, "cannot allocate {count} elements"))?;
-        values.extend(bytes.chunks_exact(size_of::<T>()).map(|element| {
-            let append = |word, &byte| word << 8 | u64::from(byte);
-            T::from_word(if big_endian {
-                element.iter().fold(0, append)
-            } else {
-                element.iter().rev().fold(0, append)
-            })
-        }));
+        if big_endian {
+            bytes.chunks_exact_mut(T::DTYPE.real().size()).for_each(<[u8]>::reverse);
+        }
+        values.extend(bytes.chunks_exact(size_of::<T>()).map(super::from_bytes::<T>));
         if !complete {
             return Err(error!(
                 Malformed,
@@ -151,10 +158,32 @@ fn elements<T: Element>(mut reader: impl Read, count: usize, big_endian: bool) -
 /// Writes a tensor as a dense, row-major, little-endian array.
 pub fn write_npy(writer: impl Write, tensor: &View<'_>) -> Result<()> {
     let shape: Vec<_> = tensor.shape().iter().map(|&extent| extent as u64).collect();
-    for_dtype!(tensor.dtype(), T => {
-        let values = tensor.to_vec::<T>()?;
-        let mut array = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape).writer(writer).begin_nd()?;
-        array.extend(values)?;
-        Ok(array.finish()?)
-    })
+    macro_rules! write_as {
+        ($($type:ty),*) => {$(
+            if tensor.dtype() == <$type>::DTYPE {
+                let values = tensor.to_vec::<$type>()?;
+                let mut array = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(writer).begin_nd()?;
+                array.extend(values)?;
+                return Ok(array.finish()?);
+            }
+        )*};
+    }
+    write_as!(
+        bool,
+        u8,
+        i8,
+        u16,
+        i16,
+        u32,
+        i32,
+        u64,
+        i64,
+        half::f16,
+        f32,
+        f64,
+        Complex<f32>,
+        Complex<f64>
+    );
+    Err(error!(Unsupported, "NumPy has no {}", tensor.dtype())
+        .with_help("write a .safetensors file, or cast to f32"))
 }

@@ -25,7 +25,7 @@ pub fn read_tns(reader: impl BufRead, format: &Format) -> Result<Tensor> {
         return Err(lines.error(format!("an entry has 1 to {MAX_RANK} coordinates and a value")));
     }
     let (mut entries, mut lasts, mut first) = (Entries::default(), vec![0; rank], 1);
-    entries.clear(rank);
+    entries.clear(rank, DType::F64);
     loop {
         let fields = lines.fields(rank + 1, "an entry like the first")?;
         let at = fields[..rank].iter().map(|field| lines.count(field));
@@ -55,6 +55,9 @@ pub fn write_tns(mut writer: impl Write, tensor: &View<'_>) -> Result<()> {
     let shape = tensor.shape();
     if shape.is_empty() || shape.contains(&0) {
         return Err(error!(Unsupported, "a .tns file cannot hold the shape {shape:?}"));
+    }
+    if tensor.dtype().is_complex() {
+        return Err(error!(Unsupported, "a .tns file cannot hold complex numbers"));
     }
     let mut reached = vec![0; shape.len()];
     for entry in nonzeros(tensor, "a .tns file")? {

@@ -55,6 +55,8 @@ pub(crate) struct Call {
 pub(crate) enum Callee {
     Routine(RoutineId),
     Library(Factorisation),
+    /// It writes all of its results, which are dense.
+    TensorFn(super::TensorFnId),
     /// Gives its arguments to the host of a task. Its results are what the host hands back.
     Yield,
     /// Its results are the task-local value.
@@ -62,6 +64,11 @@ pub(crate) enum Callee {
 }
 
 impl Callee {
+    /// Whether Rust computes its results, from its arguments alone and into memory that the caller finds.
+    pub fn is_foreign(self) -> bool {
+        matches!(self, Callee::Library(_) | Callee::TensorFn(_))
+    }
+
     pub fn meets_host(self) -> bool {
         matches!(self, Callee::Yield | Callee::Local)
     }

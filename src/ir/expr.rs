@@ -341,7 +341,7 @@ impl Program {
         let size = self.caps.size;
         if self.graph.len() > size {
             let error = error!(Limit, "the program has more than the limit of {size} expressions");
-            return Err(error.help(SIZE_HELP));
+            return Err(error.with_help(SIZE_HELP));
         }
         if self.graph[latest].branching as usize > MAX_NESTING {
             return Err(error!(

@@ -3,9 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::transform::may_be_sparse;
-use super::{
-    Args, Block, Branch, Callee, Expr, Operand, Program, Renamer, Step, TensorId, each_step,
-};
+use super::{Args, Block, Branch, Expr, Operand, Program, Renamer, Step, TensorId, each_step};
 use crate::target::tuning::{INLINE_NEST_COST, STASHED_COST};
 use crate::tensor::Format;
 
@@ -33,7 +31,7 @@ impl Program {
                     });
                     !is_small && (statement.reducer.is_some() || cost >= STASHED_COST)
                 }
-                Step::Call(call) => matches!(call.callee, Callee::Library(_)),
+                Step::Call(call) => call.callee.is_foreign(),
                 Step::Loop(_) => true,
                 _ => false,
             }

@@ -75,6 +75,7 @@ handles! {
     FunctionId "f";
     NativeId "n";
     RoutineId "r";
+    TensorFnId "x";
 }
 
 #[derive(Clone, Default)]
@@ -84,6 +85,7 @@ pub(crate) struct Program {
     pub indices: PrimaryMap<IndexId, Name>,
     pub functions: PrimaryMap<FunctionId, Function>,
     pub natives: PrimaryMap<NativeId, Arc<Native>>,
+    pub tensor_fns: PrimaryMap<TensorFnId, Arc<crate::world::TensorBody>>,
     pub routines: PrimaryMap<RoutineId, Routine>,
     pub inputs: Vec<(TensorId, Argument)>,
     /// The measures of inputs that every call has. They change no meaning, so only the loops use them.

@@ -65,6 +65,7 @@ fn parse(text: &str, original: &Program) -> Program {
         names: FxHashMap::default(),
     };
     parser.program.natives = original.natives.clone();
+    parser.program.tensor_fns = original.tensor_fns.clone();
     parser.declare_all();
     loop {
         match parser.peek() {
@@ -321,7 +322,11 @@ impl<'a> Parser<'a> {
                     .into_iter()
                     .find(|kind| kind.name() == name)
                     .map(Callee::Library);
-                let callee = library.unwrap_or_else(|| Callee::Routine(label(name).unwrap().1));
+                let callee = if name == "rust" {
+                    Callee::TensorFn(self.id())
+                } else {
+                    library.unwrap_or_else(|| Callee::Routine(label(name).unwrap().1))
+                };
                 Step::Call(Call { callee, args: self.list(Self::expr), results, place })
             }
             kind => {

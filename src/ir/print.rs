@@ -36,6 +36,9 @@ impl Program {
                 format!("@{}.{}", self.routines[routine].name, routine.index())
             }
             Callee::Library(factorisation) => factorisation.name().into(),
+            Callee::TensorFn(function) => {
+                format!("rust {}.{}", self.tensor_fns[function].name, function.index())
+            }
             Callee::Yield => "yield".into(),
             Callee::Local => "task_local".into(),
         }

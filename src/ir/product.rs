@@ -36,7 +36,8 @@ impl Program {
             self.function_prim(reducer) == Some(Prim::Add) && laws.associative && laws.commutative;
         (is_sum
             && body.op == Op::Prim(Prim::Mul)
-            && body.dtype.is_float()
+            && body.dtype.is_inexact()
+            && !body.dtype.is_half()
             && statement.ranges.len() >= 3
             && self.is_box(statement))
         .then_some(())?;

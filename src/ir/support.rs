@@ -141,7 +141,7 @@ impl Program {
                 Op::Prim(Prim::And) => parts.any(|part| thin.contains(part)),
                 Op::Prim(Prim::Or) => parts.all(|part| thin.contains(part)),
                 Op::Const(value) => value.is_zero(),
-                Op::Prim(Prim::Ne) => self.dtype(node.args[0]).is_float(),
+                Op::Prim(Prim::Ne) => self.dtype(node.args[0]).is_inexact(),
                 op => matches!(op, Op::Stored(..) | Op::Prim(Prim::Eq)),
             };
             thin.extend(is_thin.then_some(part));

@@ -7,7 +7,7 @@ use super::edit::{Edit, edited};
 use crate::error::Result;
 use crate::front::trace::function::Function;
 use crate::world::{
-    Body, Case, Generator, Native, NativeFn, Overload, ParamType, Params, Property, World,
+    Body, Case, Generator, Native, NativeFn, Overload, ParamType, Params, Property, TensorFn, World,
 };
 
 /// Changes that [`Jit::apply`](crate::Jit::apply) makes in order, as one world.
@@ -72,6 +72,16 @@ impl Batch {
     /// parameter types, and drops its properties.
     pub fn redefine_fn<Args>(self, name: &str, function: impl NativeFn<Args>) -> Batch {
         self.with_overload(Overload::from_native(Native::new(name.into(), function, false)), true)
+    }
+
+    /// Adds an operator on whole tensors that is written in Rust. Kernels call it from any thread, and more or less often than their text suggests.
+    pub fn define_tensor_fn(self, function: TensorFn) -> Batch {
+        self.with([Edit::TensorFn { function, replaces: false }])
+    }
+
+    /// Like [`define_tensor_fn`](Self::define_tensor_fn), but replaces operators as [`redefine`](Self::redefine) does.
+    pub fn redefine_tensor_fn(self, function: TensorFn) -> Batch {
+        self.with([Edit::TensorFn { function, replaces: true }])
     }
 
     /// Adds a function, for example a traced closure, as an operator for the types of its parameters.

@@ -24,7 +24,10 @@ impl Kernel {
         let mut spec = Spec { interface, has_result: true, ..spec.clone() };
         spec.derivations.push(derivation);
         let [label, identity] = [label, identity].map(|text| format!("{prefix} {text}").into());
-        Ok(Kernel::new(self.handle.sibling(Program { spec, label, identity })))
+        Ok(Kernel {
+            handle: self.handle.sibling(Program { spec, label, identity }),
+            ..self.clone()
+        })
     }
 
     /// The gradient of the one output, which must be a float scalar: one output for each of `inputs`.

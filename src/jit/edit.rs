@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use crate::error::{Place, Result, error};
 use crate::front::syntax::{
-    DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions,
+    DerivativeDef, Form, Name, RuleDef, is_operator_name, parse_definitions, parse_function,
 };
 use crate::front::trial::{inapplicable, try_property};
 use crate::world::{
-    ArgType, Body, DefinitionId, Overload, ParamElement, ParamType, Params, Property, Rule, World,
-    derivative_of, overlaid,
+    ArgType, Body, DefinitionId, Origin, Overload, ParamElement, ParamType, Params, Property, Rule,
+    TensorFn, World, derivative_of, overlaid,
 };
 
 pub(super) enum Edit {
     Text { text: String, replaces: bool },
     Overload { overload: Overload, replaces: bool },
+    TensorFn { function: TensorFn, replaces: bool },
     Declare(Name, Property),
     Version(Name, Name),
     Remove(Name),
@@ -89,6 +90,25 @@ impl Editor {
                     );
                     self.insert(key(&overload.name), overload, replaces)?;
                 }
+                Edit::TensorFn { function, replaces } => {
+                    let rule = parse_function(function.rule(), self.world.caps)?;
+                    let (name, params) = (rule.entry.name.name.clone(), Params::of(&rule.entry));
+                    if !is_operator_name(&name)
+                        || rule.functions.iter().all(|named| !Arc::ptr_eq(named, &rule.entry))
+                    {
+                        return Err(error!(
+                            Syntax,
+                            "the rule of an operator is a `fn`, which gives it its name"
+                        )
+                        .at(&rule.entry.name.place));
+                    }
+                    let overload = Overload {
+                        computed_by: Some(function.into_body(name.clone())),
+                        ..Overload::new(name.clone(), params, Body::Unit(Arc::new(rule)))
+                    };
+                    self.closures.push(overload.id);
+                    self.insert(key(&name), overload, replaces)?;
+                }
                 Edit::Declare(name, property) => {
                     let definitions =
                         self.existing(&key(&name))?.iter().map(|overload| overload.id).collect();
@@ -141,7 +161,7 @@ impl Editor {
                 Definition,
                 "this batch gives `{key}` no Rust closure that lacks a version"
             )
-            .help("a version follows its closure in one batch"));
+            .with_help("a version follows its closure in one batch"));
         }
         for overload in overloads.iter_mut().filter(|overload| is_open(overload)) {
             Arc::make_mut(overload).version = Some(version.clone());
@@ -157,15 +177,18 @@ impl Editor {
             Place::Unknown
         };
         let (mut overloads, params) = (self.world.overloads(&key), &overload.params);
+        if !replaces && overloads.iter().all(|other| other.origin == Origin::Library) {
+            overloads.clear();
+        }
         if !replaces && overloads.iter().any(|other| other.params == *params) {
             return Err(error!(Definition, "`{overload}` is already defined")
                 .at(&place)
-                .help("to replace it, redefine it"));
+                .with_help("to replace it, redefine it"));
         }
         if let Some(builtin) = winning_builtin(&overloads, &overload).filter(|_| !replaces) {
             return Err(error!(Definition, "`{overload}` would lose to the built-in `{builtin}`")
 .at(&place)
-.help("to replace the built-in ones, redefine it; to add to them, give its parameters types"));
+.with_help("to replace the built-in ones, redefine it; to add to them, give its parameters types"));
         }
         // Otherwise the typed overloads would keep winning, and the redefinition would do nothing.
         let is_scalar = |param: &ParamType| matches!(param, ParamType::Array(_, Some(0)));
@@ -226,7 +249,7 @@ impl Editor {
         rules.retain(|existing| matches!(&existing.body, Body::Rule(_, old) if old.iter().any(|id| of.contains(id)) || existing.params.fixed.len() != rule.params.fixed.len()));
         if !replaces && rules.iter().any(|existing| existing.params == rule.params) {
             return Err(error!(Definition, "`{rule}` is already defined")
-                .help("to replace it, redefine it"));
+                .with_help("to replace it, redefine it"));
         }
         rules.retain(|existing| existing.params != rule.params);
         rules.push(Arc::new(rule));
@@ -252,7 +275,7 @@ impl Editor {
 
 /// A built-in overload that would be preferred to `new` for scalars which both take as they are.
 fn winning_builtin(existing: &[Arc<Overload>], new: &Overload) -> Option<Arc<Overload>> {
-    let mut builtins = existing.iter().rev().filter(|other| other.is_builtin);
+    let mut builtins = existing.iter().rev().filter(|other| other.is_builtin());
     let wins = |builtin: &&Arc<Overload>| {
         let scalar = |param: &ParamType| match *param {
             ParamType::Array(ParamElement::Known(dtype), Some(0)) => Some(ArgType::typed(dtype)),
@@ -311,7 +334,7 @@ fn retry_properties(world: &mut World) -> Result<()> {
                     );
                     kept.extend(
                         try_property(current, overload, &declared.property)
-                            .map_err(|error| error.help(advice))?,
+                            .map_err(|error| error.with_help(advice))?,
                     );
                 }
             }

@@ -9,7 +9,7 @@ use crate::cache::Handle;
 use crate::error::Result;
 use crate::front::stage::Signature;
 use crate::runtime::{Limits, WordArray, WordCaller};
-use crate::tensor::{DType, Element, Key, Passing};
+use crate::tensor::{Bits, DType, Element, Key, Passing};
 use crate::world::WorldId;
 
 /// The arguments of a [`Formula`]: one [`Element`], a tuple of up to 12, or an array.
@@ -19,12 +19,15 @@ impl<T: Sealed> Arguments for T {}
 
 pub trait Sealed {
     type Words: WordArray;
+    /// Whether one of them takes two words.
+    const IS_WIDE: bool;
     fn dtypes() -> Vec<DType>;
     fn into_words(self) -> Self::Words;
 }
 
 impl<T: Element> Sealed for T {
-    type Words = [u64; 1];
+    type Words = [Bits; 1];
+    const IS_WIDE: bool = T::DTYPE.words() > 1;
 
     fn dtypes() -> Vec<DType> {
         vec![T::DTYPE]
@@ -32,12 +35,13 @@ impl<T: Element> Sealed for T {
 
     #[inline]
     fn into_words(self) -> Self::Words {
-        [self.to_word()]
+        [self.pack()]
     }
 }
 
 impl<T: Element, const N: usize> Sealed for [T; N] {
-    type Words = [u64; N];
+    type Words = [Bits; N];
+    const IS_WIDE: bool = T::DTYPE.words() > 1;
 
     fn dtypes() -> Vec<DType> {
         vec![T::DTYPE; N]
@@ -45,14 +49,15 @@ impl<T: Element, const N: usize> Sealed for [T; N] {
 
     #[inline]
     fn into_words(self) -> Self::Words {
-        self.map(T::to_word)
+        self.map(T::pack)
     }
 }
 
 macro_rules! tuples {
     ([$($type:ident $field:tt)*] $count:tt $($next:ident $($rest:tt)*)?) => {
         impl<$($type: Element),*> Sealed for ($($type,)*) {
-            type Words = [u64; $count];
+            type Words = [Bits; $count];
+            const IS_WIDE: bool = false $(|| $type::DTYPE.words() > 1)*;
 
             fn dtypes() -> Vec<DType> {
                 vec![$($type::DTYPE),*]
@@ -60,7 +65,7 @@ macro_rules! tuples {
 
             #[inline]
             fn into_words(self) -> Self::Words {
-                [$(self.$field.to_word()),*]
+                [$(self.$field.pack()),*]
             }
         }
 
@@ -130,7 +135,7 @@ impl<A: Arguments, R: Element> Formula<A, R> {
         if self.handle.generation.load(Ordering::Acquire) != self.generation {
             self.reload(limits)?;
         }
-        self.caller.call(arguments.into_words(), limits).map(R::from_word)
+        self.caller.call(arguments.into_words(), A::IS_WIDE, limits).map(R::unpack)
     }
 
     #[cold]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Variant;
+use super::graph::{Wrapped, with_shapes};
 use crate::cache::Handle;
 use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
@@ -14,7 +15,10 @@ use crate::front::trace::function::Function;
 use crate::ir::Argument;
 use crate::ir::interp;
 use crate::runtime::{Callable, Limits};
-use crate::tensor::{Input, Inputs, Outputs, Room, Scalar, Source, Tensor};
+use crate::tensor::{
+    AnyInputs, AnyOutputs, Input, InputList, Inputs, OutputList, Outputs, Room, Scalar, Source,
+    Tensor,
+};
 use crate::world::WorldId;
 
 /// A kernel, which is compiled for each combination of argument types that it is called with.
@@ -34,9 +38,11 @@ use crate::world::WorldId;
 #[derive(Clone)]
 pub struct Kernel {
     pub(super) handle: Arc<Handle>,
+    /// If it was made from a graph of arrays.
+    pub(super) wrapped: Option<Arc<Wrapped>>,
 }
 
-fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
+fn signature(inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<Signature> {
     let mut signature = Signature {
         inputs: inputs
             .descriptors(&mut Room::new())
@@ -69,7 +75,45 @@ fn signature(inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signatu
 
 impl Kernel {
     pub(super) fn new(handle: Arc<Handle>) -> Kernel {
-        Kernel { handle }
+        Kernel { handle, wrapped: None }
+    }
+
+    /// The positions of the inputs that the kernel passes itself.
+    fn own_inputs(&self) -> std::ops::Range<usize> {
+        self.wrapped
+            .as_ref()
+            .map_or(0..0, |wrapped| wrapped.placeholders..wrapped.placeholders + wrapped.data.len())
+    }
+
+    /// All inputs of a call.
+    pub(super) fn with_data<'a>(&'a self, inputs: &'a impl Inputs) -> Result<AnyInputs<'a>> {
+        self.completed(AnyInputs::of(inputs))
+    }
+
+    fn completed<'a>(&'a self, mut inputs: AnyInputs<'a>) -> Result<AnyInputs<'a>> {
+        let Some(wrapped) = &self.wrapped else { return Ok(inputs) };
+        let (count, names) = (inputs.sources().count(), self.inputs());
+        // A placeholder that has the name of an output may be passed as that output.
+        let may_be_in_out =
+            || self.inputs().filter(|name| self.outputs().any(|output| output == *name)).count();
+        match names
+            .len()
+            .checked_sub(count)
+            .filter(|&missing| missing == 0 || missing <= may_be_in_out())
+        {
+            Some(missing) => {
+                inputs.0.insert_many(
+                    wrapped.placeholders.saturating_sub(missing),
+                    wrapped.data.iter().map(|data| data as _),
+                );
+                Ok(inputs)
+            }
+            None => Err(error!(
+                Argument,
+                "the placeholders are ({}), but the call passes {count} inputs",
+                list(names)
+            )),
+        }
     }
 
     fn interface(&self) -> &Interface {
@@ -77,8 +121,12 @@ impl Kernel {
     }
 
     /// The signature of a call, with the sizes that it would gain from.
-    fn signature(&self, inputs: &impl Inputs, outputs: &mut impl Outputs) -> Result<Signature> {
-        let views: Vec<_> = (0..).map_while(|at| inputs.source(at)).map(Source::as_view).collect();
+    pub(super) fn signature(
+        &self,
+        inputs: &AnyInputs<'_>,
+        outputs: &mut AnyOutputs<'_>,
+    ) -> Result<Signature> {
+        let views: Vec<_> = inputs.sources().map(Source::as_view).collect();
         let spec = &self.handle.program.spec;
         let sizes = spec.specialising.sizes(&views, spec.source.has_loops());
         Ok(Signature { sizes, ..signature(inputs, outputs)? })
@@ -86,10 +134,13 @@ impl Kernel {
 
     /// The names of the inputs, in the order in which calls pass them.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.interface().inputs.iter().map(|name| &**name)
+        let (all, own) = (&self.interface().inputs, self.own_inputs());
+        (0..all.len() - own.len())
+            .map(move |at| &*all[if at < own.start { at } else { at + own.len() }])
     }
 
-    /// The names of the outputs, in the order in which calls pass them.
+    /// The names of the outputs, in the order in which calls pass them. One that turns out to be a tuple takes an output for
+    /// each element, as [`output_types`](Self::output_types) shows.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = &str> {
         self.interface().outputs.iter().map(|name| &**name)
     }
@@ -124,35 +175,52 @@ impl Kernel {
         inputs: impl Inputs,
         mut outputs: impl Outputs,
     ) -> Result<()> {
+        if self.wrapped.is_none()
+            && let Some(result) = self.run_warm(limits, &inputs, &mut outputs)
         {
-            let entries = self.handle.entries.load();
-            let run = Callable::run(&entries, &inputs, &mut outputs, limits, |entry| entry.touch());
-            if let Some(result) = run {
-                return result;
-            }
+            return result;
         }
-        self.run_cold(limits, &inputs, &mut outputs)
+        self.run_otherwise(limits, &AnyInputs::of(&inputs), &mut AnyOutputs::of(&mut outputs))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn run_cold(
+    #[inline(always)]
+    fn run_warm(
         &self,
         limits: Option<&Limits>,
         inputs: &impl Inputs,
         outputs: &mut impl Outputs,
+    ) -> Option<Result<()>> {
+        Callable::run(&self.handle.entries.load(), inputs, outputs, limits, |entry| entry.touch())
+    }
+
+    /// A call that must compile, or that of a graph.
+    #[cold]
+    #[inline(never)]
+    fn run_otherwise<'a>(
+        &'a self,
+        limits: Option<&Limits>,
+        given: &AnyInputs<'a>,
+        outputs: &mut AnyOutputs<'_>,
     ) -> Result<()> {
-        let signature = self.signature(inputs, outputs)?;
-        let fetch = || self.handle.fetch(&signature);
-        let (entry, _) = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
-        Callable::run(
-            &[(Callable::new(entry.executable.clone()), ())],
-            inputs,
-            outputs,
-            limits,
-            |_| (),
-        )
-        .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+        let inputs = &self.completed(given.clone())?;
+        let mut run = || {
+            if let Some(result) = self.run_warm(limits, inputs, outputs) {
+                return result;
+            }
+            let signature = self.signature(inputs, outputs)?;
+            let fetch = || self.handle.fetch(&signature);
+            let (entry, _) = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
+            Callable::run(
+                &[(Callable::new(entry.executable.clone()), ())],
+                inputs,
+                outputs,
+                limits,
+                |_| (),
+            )
+            .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+        };
+        run()
+            .map_err(|error| if self.wrapped.is_some() { with_shapes(error, given) } else { error })
     }
 
     /// Like [`run`](Self::run), with the inputs given by name, in any order.
@@ -161,8 +229,9 @@ impl Kernel {
         inputs: &[(&str, &dyn Input)],
         mut outputs: impl Outputs,
     ) -> Result<()> {
-        let keys = signature(&(), &mut outputs)?.outputs;
-        let expected = || self.interface().passed_inputs(&keys);
+        let keys = signature(&AnyInputs::of(&()), &mut AnyOutputs::of(&mut outputs))?.outputs;
+        let own = &self.interface().inputs[self.own_inputs()];
+        let expected = || self.interface().passed_inputs(&keys).filter(|name| !own.contains(name));
         let find = |name: &str| inputs.iter().find(|input| input.0 == name).map(|input| input.1);
         let ordered: SmallVec<[&dyn Input; 32]> =
             expected().filter_map(|name| find(name)).collect();
@@ -177,12 +246,42 @@ impl Kernel {
         self.run(&ordered[..], outputs)
     }
 
-    /// Runs a kernel that has one output, and returns it. For several, pass [`run`](Self::run) a
-    /// [`Tensor`] for each.
+    /// Runs a kernel that has one output, and returns it. For several, use [`eval_all`](Self::eval_all).
     pub fn eval(&self, inputs: impl Inputs) -> Result<Tensor> {
         let mut result = Tensor::default();
         self.run(inputs, &mut result)?;
         Ok(result)
+    }
+
+    /// Runs the kernel, and returns all its outputs, with one for each element of a tuple.
+    pub fn eval_all(&self, inputs: impl Inputs) -> Result<Vec<Tensor>> {
+        self.results(AnyInputs::of(&inputs))
+    }
+
+    fn results<'a>(&'a self, inputs: AnyInputs<'a>) -> Result<Vec<Tensor>> {
+        let keys = signature(&self.completed(inputs.clone())?, &mut AnyOutputs::of(&mut ()))?;
+        let is_it = |other: &&Signature| {
+            other.task.is_none()
+                && (&other.inputs, &other.functions) == (&keys.inputs, &keys.functions)
+                && !other.outputs.iter().any(|key| key.is_in_out())
+        };
+        let known = self
+            .handle
+            .entries
+            .load()
+            .iter()
+            .map(|held| &held.1.executable.signature)
+            .find(is_it)
+            .map(|known| known.outputs.len());
+
+        let mut results = vec![
+            Tensor::default();
+            known.map_or_else(
+                || self.output_types(inputs.clone()).map(|types| types.len()),
+                Ok
+            )?
+        ];
+        self.run(inputs, &mut results[..]).map(|()| results)
     }
 
     /// Like [`eval`](Self::eval), within limits.
@@ -202,7 +301,8 @@ impl Kernel {
     pub fn variant(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<Variant> {
         Ok(Variant {
             handle: self.handle.clone(),
-            signature: self.signature(&inputs, &mut outputs)?,
+            signature: self
+                .signature(&self.with_data(&inputs)?, &mut AnyOutputs::of(&mut outputs))?,
         })
     }
 
@@ -216,7 +316,7 @@ impl Kernel {
     ) -> Result<String> {
         self.handle.program.spec.show(
             stage,
-            &self.signature(&inputs, &mut outputs)?,
+            &self.signature(&self.with_data(&inputs)?, &mut AnyOutputs::of(&mut outputs))?,
             &self.handle.world(),
         )
     }
@@ -226,7 +326,7 @@ impl Kernel {
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
         let plan = self.handle.program.spec.show(
             Stage::Storage,
-            &self.signature(&inputs, &mut outputs)?,
+            &self.signature(&self.with_data(&inputs)?, &mut AnyOutputs::of(&mut outputs))?,
             &self.handle.world(),
         )?;
         let limits = Limits::new().memory(usize::MAX);
@@ -240,6 +340,10 @@ impl Kernel {
     /// Like [`run`](Self::run), but by the reference interpreter, which is slow and does
     /// everything in the order written. Its results are dense, unless they are given a format.
     pub fn interpret(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<()> {
+        self.interpreted(self.with_data(&inputs)?, AnyOutputs::of(&mut outputs))
+    }
+
+    fn interpreted(&self, inputs: AnyInputs<'_>, mut outputs: AnyOutputs<'_>) -> Result<()> {
         let signature = signature(&inputs, &mut outputs)?;
         let missing = || error!(Internal, "an output is missing");
         contained(|| {
@@ -256,8 +360,7 @@ impl Kernel {
                     None => sink.as_view_mut().view().to_dense()?,
                 };
             }
-            let given: Vec<_> =
-                (0..).map_while(|position| inputs.source(position)).map(Source::as_view).collect();
+            let given: Vec<_> = inputs.sources().map(Source::as_view).collect();
             let view = |input: &(_, Argument)| match input.1 {
                 Argument::Input(position) => given[position].clone(),
                 Argument::Output(position) => starts[position].view(),

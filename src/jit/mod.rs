@@ -7,7 +7,9 @@ mod code;
 mod derivatives;
 mod edit;
 mod formula;
+mod graph;
 mod kernel;
+mod listing;
 mod options;
 mod parts;
 mod precompile;
@@ -22,6 +24,7 @@ pub use batch::Batch;
 pub use code::Code;
 pub use formula::{Arguments, Formula};
 pub use kernel::Kernel;
+pub use listing::{Operator, OutputType};
 pub use options::Options;
 use parking_lot::Mutex;
 pub use parts::Parts;
@@ -163,6 +166,16 @@ impl Jit {
     /// Applies [`Batch::redefine_fn`] alone.
     pub fn redefine_fn<Args>(&self, name: &str, function: impl NativeFn<Args>) -> Result<WorldId> {
         self.apply(Batch::new().redefine_fn(name, function))
+    }
+
+    /// Applies [`Batch::define_tensor_fn`] alone.
+    pub fn define_tensor_fn(&self, function: crate::TensorFn) -> Result<WorldId> {
+        self.apply(Batch::new().define_tensor_fn(function))
+    }
+
+    /// Applies [`Batch::redefine_tensor_fn`] alone.
+    pub fn redefine_tensor_fn(&self, function: crate::TensorFn) -> Result<WorldId> {
+        self.apply(Batch::new().redefine_tensor_fn(function))
     }
 
     /// Applies [`Batch::declare`] alone.

@@ -237,7 +237,7 @@ impl Options {
         let Interface { inputs, outputs } = interface;
         if let Some(name) = outputs.iter().find(|name| !names.assigned.contains(name)) {
             return Err(error!(Argument, "the output `{name}` is never assigned")
-                .help(format!("the kernel assigns {}", list(&names.assigned))));
+                .with_help(format!("the kernel assigns {}", list(&names.assigned))));
         }
 
         if let Some(name) = self
@@ -257,7 +257,7 @@ impl Options {
                     "a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`"
                 ),
             };
-            return Err(error.at(&names.places[name]).help(help));
+            return Err(error.at(&names.places[name]).with_help(help));
         }
         let chooses_outputs = self.outputs.is_some() || !names.has_value;
         if let Some(slip) = names
@@ -297,7 +297,7 @@ impl Options {
                 "`{name}` is given a format, but the kernel assigns only {}",
                 list(&names.variables)
             )
-            .help("an input has the format of its argument, and a function's variable that of the kernel's variable that receives it"));
+            .with_help("an input has the format of its argument, and a function's variable that of the kernel's variable that receives it"));
         }
 
         for (name, input) in &self.pins.patterns {

@@ -2,7 +2,7 @@
 
 use crate::runtime::Room;
 use crate::task_frame::Part;
-use crate::tensor::{Element, Tensor};
+use crate::tensor::{Bits, Element, Tensor};
 
 /// What a [`Task`](crate::Task) yields, returns or holds, as Rust sees it: an [`Element`] for a scalar of that
 /// type, a [`Tensor`] for any scalar or tensor, a tuple of up to eight of these, or a `Vec<Tensor>` for any
@@ -14,7 +14,7 @@ impl<T: Sealed> Parts for T {}
 /// Where the values are, by position.
 pub trait Reader {
     fn count(&self) -> usize;
-    fn word(&mut self, position: usize) -> u64;
+    fn bits(&mut self, position: usize) -> Bits;
     fn tensor(&mut self, position: usize) -> Tensor;
 }
 
@@ -41,7 +41,7 @@ impl<T: Element> Single for T {
 
     #[inline]
     fn read_at(reader: &mut impl Reader, position: usize) -> T {
-        T::from_word(reader.word(position))
+        T::unpack(reader.bits(position))
     }
 }
 
@@ -56,7 +56,7 @@ impl Single for Tensor {
 }
 
 impl<T: Single> Sealed for T {
-    type Words = [u64; 1];
+    type Words = [Bits; 1];
 
     #[inline]
     fn fits(types: Types<'_>) -> bool {
@@ -70,7 +70,7 @@ impl<T: Single> Sealed for T {
 }
 
 impl Sealed for Vec<Tensor> {
-    type Words = Vec<u64>;
+    type Words = Vec<Bits>;
 
     fn fits(_: Types<'_>) -> bool {
         true
@@ -84,7 +84,7 @@ impl Sealed for Vec<Tensor> {
 macro_rules! tuples {
     ($($count:literal ($($type:ident $field:tt),*))*) => {$(
         impl<$($type: Single),*> Sealed for ($($type,)*) {
-            type Words = [u64; $count];
+            type Words = [Bits; $count];
 
             #[inline]
             fn fits(types: Types<'_>) -> bool {

@@ -12,7 +12,7 @@ use crate::ir::Argument;
 use crate::ir::interp;
 use crate::runtime::{Frame, Halt, Limits, Resumable, State, kept_key, local_key};
 use crate::task_frame::Part;
-use crate::tensor::{Inputs, Key, Source, Tensor, TensorType};
+use crate::tensor::{Bits, InputList, Inputs, Key, Source, Tensor, TensorType};
 
 /// A run of a kernel that stops at each `yield`, and gives a `Y` there. See [the manual](crate::manual::tasks).
 ///
@@ -31,15 +31,10 @@ pub struct Task<Y: Parts> {
     state: Resumable<Y::Words>,
 }
 
-#[inline]
-fn sources(inputs: &impl Inputs) -> impl Iterator<Item = &dyn Source> + Clone {
-    (0..).map_while(|position| inputs.source(position))
-}
-
 /// The keys that code for a task is compiled for.
 #[inline]
 fn keys(inputs: &impl Inputs, local: &impl Inputs) -> impl Iterator<Item = Key> {
-    sources(inputs).map(kept_key).chain(sources(local).map(local_key))
+    inputs.sources().map(kept_key).chain(local.sources().map(local_key))
 }
 
 fn written(types: impl ExactSizeIterator<Item = (crate::tensor::DType, usize)>) -> String {
@@ -53,7 +48,7 @@ fn shown(parts: &[Part]) -> String {
 }
 
 fn given(values: &impl Inputs) -> String {
-    let keys: Vec<_> = sources(values).map(|source| source.describe().key).collect();
+    let keys: Vec<_> = values.sources().map(|source| source.describe().key).collect();
     if keys.contains(&Key::FUNCTION) {
         return "a function".into();
     }
@@ -80,24 +75,32 @@ impl Kernel {
     /// Like [`task`](Self::task), with a task-local value: a scalar, a tensor, or a tuple of them. The kernel
     /// reads it with `task_local()`, and [`Task::set_local`] replaces it.
     pub fn task_with<Y: Parts>(&self, inputs: impl Inputs, local: impl Inputs) -> Result<Task<Y>> {
-        let (entries, locals) = (self.handle.entries.load(), Some(sources(&local).count()));
+        if self.wrapped.is_some() {
+            return self.start(&self.with_data(&inputs)?, &local);
+        }
+        self.start(&inputs, &local)
+    }
+
+    #[inline]
+    fn start<Y: Parts>(&self, inputs: &impl Inputs, local: &impl Inputs) -> Result<Task<Y>> {
+        let (entries, locals) = (self.handle.entries.load(), Some(local.sources().count()));
         let warm = entries.iter().map(|(_, entry)| entry).find(|entry| {
             let signature = &entry.executable.signature;
             signature.task == locals
                 && signature.sparse.is_empty()
                 && signature.functions.is_empty()
-                && keys(&inputs, &local).eq(signature.inputs.iter().copied())
+                && keys(inputs, local).eq(signature.inputs.iter().copied())
         });
         let cold;
         let entry = match warm {
             Some(entry) => entry,
             None => {
-                cold = self.handle.fetch(&signature(&inputs, &local)?)?.0;
+                cold = self.handle.fetch(&signature(inputs, local)?)?.0;
                 &cold
             }
         };
         entry.touch();
-        let frame = Frame::new(&entry.executable, sources(&inputs).chain(sources(&local)))?;
+        let frame = Frame::new(&entry.executable, inputs.sources().chain(local.sources()))?;
         match &frame.layout().yielded {
             Some(parts) if !Y::fits(Types(parts)) => Err(misfit::<Y>("yields", parts)),
             _ => Resumable::new(frame)
@@ -113,7 +116,11 @@ impl Kernel {
         inputs: impl Inputs,
         local: impl Inputs,
     ) -> Result<String> {
-        self.handle.program.spec.show(stage, &signature(&inputs, &local)?, &self.handle.world())
+        self.handle.program.spec.show(
+            stage,
+            &signature(&self.with_data(&inputs)?, &local)?,
+            &self.handle.world(),
+        )
     }
 
     /// Runs a task to its end by the reference interpreter, and returns its results. `host` is given what each
@@ -123,10 +130,19 @@ impl Kernel {
         inputs: impl Inputs,
         host: impl FnMut(Vec<Tensor>) -> Vec<Tensor>,
     ) -> Result<Vec<Tensor>> {
+        let inputs = self.with_data(&inputs)?;
         let (program, _) = contained(|| {
             self.handle.program.spec.stage(&signature(&inputs, &())?, &self.handle.world())
         })?;
-        let views: Vec<_> = sources(&inputs).map(Source::as_view).collect();
+        let unpacked = |source: &dyn Source| {
+            source.describe().key.packing().map(|_| source.to_tensor()).transpose()
+        };
+        let copies = inputs.sources().map(unpacked).collect::<Result<Vec<_>>>()?;
+        let views: Vec<_> = inputs
+            .sources()
+            .zip(&copies)
+            .map(|(source, copy)| copy.as_ref().map_or_else(|| source.as_view(), Tensor::view))
+            .collect();
         let host = std::cell::RefCell::new(host);
         contained(|| interp::run(&program, &views, Some(&|yielded| host.borrow_mut()(yielded))))
     }
@@ -134,7 +150,7 @@ impl Kernel {
 
 #[inline(never)]
 fn signature(inputs: &impl Inputs, local: &impl Inputs) -> Result<Signature> {
-    if sources(local).any(|source| source.as_function().is_some()) {
+    if local.sources().any(|source| source.as_function().is_some()) {
         return Err(error!(
             Argument,
             "a function can be an input of a task, but not its task-local value"
@@ -142,10 +158,10 @@ fn signature(inputs: &impl Inputs, local: &impl Inputs) -> Result<Signature> {
     }
     let mut signature = Signature {
         inputs: keys(inputs, local).collect(),
-        task: Some(sources(local).count()),
+        task: Some(local.sources().count()),
         ..Signature::default()
     };
-    for (position, source) in sources(inputs).chain(sources(local)).enumerate() {
+    for (position, source) in inputs.sources().chain(local.sources()).enumerate() {
         signature
             .sparse
             .extend(source.sparse_type().map(|ty| (Argument::Input(position), ty.clone())));
@@ -157,7 +173,7 @@ fn signature(inputs: &impl Inputs, local: &impl Inputs) -> Result<Signature> {
 }
 
 /// What a task has just yielded.
-struct Yielded<'a>(&'a mut Frame, &'a [u64]);
+struct Yielded<'a>(&'a mut Frame, &'a [Bits]);
 
 impl Reader for Yielded<'_> {
     fn count(&self) -> usize {
@@ -165,7 +181,7 @@ impl Reader for Yielded<'_> {
     }
 
     #[inline]
-    fn word(&mut self, position: usize) -> u64 {
+    fn bits(&mut self, position: usize) -> Bits {
         self.1[position]
     }
 
@@ -182,8 +198,8 @@ impl Reader for Held<'_> {
         self.1.len()
     }
 
-    fn word(&mut self, position: usize) -> u64 {
-        self.0.word(self.1[position])
+    fn bits(&mut self, position: usize) -> Bits {
+        self.0.bits(self.1[position])
     }
 
     fn tensor(&mut self, position: usize) -> Tensor {
@@ -220,7 +236,7 @@ impl<Y: Parts> Task<Y> {
     fn hand(&mut self, values: &impl Inputs) -> Result<()> {
         let fits = match values.source(0) {
             None => self.state.frame.state() == State::Ready,
-            Some(_) => self.state.frame.hand(sources(values))?,
+            Some(_) => self.state.frame.hand(values.sources())?,
         };
         if fits { Ok(()) } else { Err(self.refusal(&given(values))) }
     }
@@ -242,7 +258,7 @@ impl<Y: Parts> Task<Y> {
             State::Returned => error!(Finished, "the task has finished"),
             State::Failed => error!(Finished, "the task has finished, with an error"),
             State::Ready => error!(Argument, "the task waits for no value, but is handed {given}")
-                .help("only `let v: T = yield ..` takes one, and the first resume only starts the task"),
+                .with_help("only `let v: T = yield ..` takes one, and the first resume only starts the task"),
             State::Expecting(segment) => {
                 let crate::task_frame::Expected { parts, place } = &self.state.frame.layout().expected[segment];
                 error!(Argument, "this yield waits for {}, but is handed {given}", shown(parts)).at(place)
@@ -269,7 +285,7 @@ impl<Y: Parts> Task<Y> {
             State::Returned => self.read("returns", &self.state.frame.layout().results),
             State::Failed => Err(self.refusal("")),
             _ => Err(error!(Argument, "the task has not returned yet")
-                .help("resume it until it gives `None`")),
+                .with_help("resume it until it gives `None`")),
         }
     }
 
@@ -280,7 +296,7 @@ impl<Y: Parts> Task<Y> {
 
     /// Replaces the task-local value by one of the same types and ranks. Copies keep theirs.
     pub fn set_local(&mut self, local: impl Inputs) -> Result<()> {
-        if self.state.frame.set_locals(sources(&local))? {
+        if self.state.frame.set_locals(local.sources())? {
             return Ok(());
         }
         let locals = shown(&self.state.frame.layout().locals);

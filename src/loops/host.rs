@@ -49,9 +49,10 @@ pub(crate) struct HostCall {
 pub(crate) enum Description {
     Blueprint(Arc<Blueprint>),
     Delivery(Arc<Delivery>),
+    TensorFn(Arc<crate::world::TensorBody>),
 }
 
-/// What the host does. Each takes words and gives one.
+/// What the host does. Each takes words and gives one. A fill takes two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Service {
     /// 0, element size, rank, extents. Gives the [`Holder`] of that much memory from the pool.
@@ -62,7 +63,7 @@ pub(crate) enum Service {
     Fit,
     /// The number of an [`Operation`](crate::task_frame::Operation) on the frame of a task.
     Frame,
-    /// A [`Factorisation`](crate::world::Factorisation), element size, rows and columns; then address,
+    /// A [`Factorisation`](crate::world::Factorisation), element type, rows and columns; then address,
     /// row stride and column stride of the result, the first and the last argument.
     Factorise,
     /// A factorisation, the holder of a sparse matrix, and the columns; then address, row stride and column stride of the
@@ -71,13 +72,16 @@ pub(crate) enum Service {
     /// A [`Blueprint`], a factorisation, and the holders of the sparse result and of the first and the last argument. Gives the
     /// address of the result's descriptor.
     FactoriseSparse,
-    /// Element size, 1 to add to the result, 1 to negate the product, the addresses of the result and of the left and the
+    /// A [`TensorBody`](crate::world::TensorBody), the number of arguments, and that of arguments and results. Then for each its element type, its rank,
+    /// 0 or the holder of a sparse one, its address, its extents and its strides.
+    TensorFn,
+    /// Element type, 1 to add to the result, 1 to negate the product, the addresses of the result and of the left and the
     /// right operand, and the number of axes. Then for each axis its [`AxisRole`], its length, and its strides in those three.
     MatrixProduct,
     /// A [`Blueprint`], and the holders of the result and of its source. Gives the address of the
     /// result's descriptor.
     Convert,
-    /// Like `Convert`, and then the address of a value for each of the source's positions, the fill, and 1 to keep the values that equal it.
+    /// Like `Convert`, and then the address of a value for each of the source's positions, 1 to keep the values that equal the fill, and the fill.
     Refill,
     /// A [`Delivery`], the result's holder, 0 or that of a base, the fill, and the extents. Gives the
     /// address of the parts, of which there is one for each chunk.
@@ -86,7 +90,7 @@ pub(crate) enum Service {
     Finish,
     /// A part and a number of entries. Makes room for those, and for another fibre.
     Grow,
-    /// Slot, element type, fill and extent. Gives the address of a dense workspace.
+    /// Slot, element type, extent and fill. Gives the address of a dense workspace.
     Workspace,
     /// A part, a count, and that many coordinates. Gives the address of a hashed accumulator.
     Accumulator,

@@ -378,7 +378,7 @@ impl Function {
     /// The bits of a constant that is no float, extended as its type asks.
     pub fn integer(&self, value: Value) -> Option<i64> {
         let constant = self.constant(value)?;
-        (!constant.dtype().is_float()).then(|| constant.to_i128() as i64)
+        (!constant.dtype().is_inexact()).then(|| constant.to_i128() as i64)
     }
 
     pub fn computed(&self, value: Value) -> Option<(Op, &[Value])> {

@@ -6,18 +6,31 @@ use super::{Actions, Ranges};
 use crate::loops::host::{MAX_CHUNKS, Sharing};
 use crate::loops::{Address, Build, Builder, Likelihood, Op, Stability, Type, Value};
 use crate::schedule::{Nest, Reduction};
-use crate::tensor::DType;
+use crate::tensor::{Bits, DType};
 
-/// Memory on the stack, with a word for each total of each chunk.
+/// The bytes of the widest total.
+const ROOM: usize = size_of::<Bits>();
+
+/// Memory on the stack, with room for each total of each chunk.
 pub(super) struct ChunkTotals {
-    pub memory: Value,
-    pub dtypes: Vec<DType>,
+    memory: Value,
+    dtypes: Vec<DType>,
 }
 
 impl ChunkTotals {
+    pub fn with<B: Build>(
+        builder: &mut B,
+        dtypes: Vec<DType>,
+        body: impl FnOnce(&mut B, &ChunkTotals) -> Vec<Value>,
+    ) -> Vec<Value> {
+        builder.with_local(ROOM * MAX_CHUNKS * dtypes.len(), |this, memory| {
+            body(this, &ChunkTotals { memory, dtypes })
+        })
+    }
+
     fn address(&self, b: &mut Builder, chunk: Value, at: usize) -> Address {
-        let element = b.scale(chunk, (8 / self.dtypes[at].size()) as i64);
-        Address { bytes: (8 * MAX_CHUNKS * at) as i32, ..Address::of(self.memory, element) }
+        let element = b.scale(chunk, (ROOM / self.dtypes[at].size()) as i64);
+        Address { bytes: (ROOM * MAX_CHUNKS * at) as i32, ..Address::of(self.memory, element) }
     }
 
     pub fn load(&self, b: &mut Builder, chunk: Value) -> Vec<Value> {
@@ -49,9 +62,7 @@ impl Actions<'_> {
     ) -> Vec<Value> {
         let totals = nest.reduction.as_ref().map_or(&nest.values, |reduction| &reduction.combine);
         let dtypes: Vec<_> = totals.iter().map(|&total| self.cx.program.dtype(total)).collect();
-        self.with_local(8 * MAX_CHUNKS * dtypes.len(), |this, memory| {
-            body(this, &ChunkTotals { memory, dtypes })
-        })
+        ChunkTotals::with(self, dtypes, body)
     }
 
     /// Launches a reduction to scalars. Returns the number of chunks.

@@ -199,7 +199,9 @@ impl<'a> Evaluator<'a> {
             && self.nest.is_some_and(|nest| nest.has_operators && nest.values.contains(&sum));
         // The first step of a sum that has been written out. It rounds once either way.
         let is_first = program.as_const(total).is_some_and(|start| start.to_bits() == 0);
-        let fuses = self.cx.schedule.contracts && graph[sum].dtype.is_float();
+        let fuses = self.cx.schedule.contracts
+            && graph[sum].dtype.is_inexact()
+            && !graph[sum].dtype.is_half();
         (fuses && graph[term].op == Op::Prim(Prim::Mul) && (is_first || is_step)).then_some(term)
     }
 
@@ -211,6 +213,7 @@ impl<'a> Evaluator<'a> {
             && matches!(graph[sum].op, Op::Prim(Prim::Add | Prim::Sub))
             && matches!(body.op, Op::Prim(Prim::Min | Prim::Max))
             && body.dtype.is_float()
+            && !body.dtype.is_half()
             && body.args.contains(&sum)
             && nest.loops.iter().any(|each| matches!(each.kind, LoopKind::Jam(_)))
     }
@@ -331,10 +334,10 @@ impl<'a> Evaluator<'a> {
     fn primitive(&mut self, prim: Prim, args: &[Value], place: &Place) -> Value {
         let dtype = self.b.ty(args[0]).dtype;
         match prim {
-            Prim::Pow if !dtype.is_float() => {
+            Prim::Pow if !dtype.is_inexact() => {
                 return self.native(Native::from_prim(prim, dtype), args, place);
             }
-            Prim::Div | Prim::Rem if !dtype.is_float() => {
+            Prim::Div | Prim::Rem if !dtype.is_inexact() => {
                 let zero = self.b.zero(dtype);
                 let is_zero = self.b.eq(args[1], zero);
                 self.b.check(is_zero, Fault::DivisionByZero(dtype), &args[..1], place);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::arguments::DescriptorAt;
 use super::expr::Point;
 use super::{Actions, Ranges, TensorWords};
-use crate::ir::{Call, Conversion, Expr, IndexId, MatrixProduct, TensorId};
+use crate::ir::{Call, Conversion, Expr, IndexId, MatrixProduct, TensorFnId, TensorId};
 use crate::loops::host::{AxisRole, Description, Service};
 use crate::loops::{Address, Build, Likelihood, Stability, Value};
 use crate::schedule::{Buffer, Nest, Writes};
 use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
+use crate::tensor::Bits;
 use crate::world::Factorisation;
 
 impl Actions<'_> {
@@ -33,11 +34,8 @@ impl Actions<'_> {
         let mut words = [tensor, source].map(|tensor| self.holder(Some(tensor))).to_vec();
         if let Some(values) = values {
             let keeps_zeros = self.b.word(self.cx.program.tensors[tensor].keeps_zeros.into());
-            words.extend([
-                self.tensors[&values].data,
-                self.tensors[&tensor].fill.expect("it is sparse"),
-                keeps_zeros,
-            ]);
+            words.extend([self.tensors[&values].data, keeps_zeros]);
+            words.extend(self.b.fill_words(self.tensors[&tensor].fill.expect("it is sparse")));
         }
         let service = if values.is_some() { Service::Refill } else { Service::Convert };
         let descriptor = self.b.described_host(
@@ -59,11 +57,14 @@ impl Actions<'_> {
         let (tensor, delivery) =
             (nest.tensor(), Some(Description::Delivery(Arc::new(writes.delivery.clone()))));
         let (mut words, holder) = (self.tensors[&tensor].clone(), self.holder(Some(tensor)));
-        let head = [holder, self.holder(writes.base), words.fill.expect("the result is sparse")];
+        let (head, fill) = (
+            [holder, self.holder(writes.base)],
+            self.b.fill_words(words.fill.expect("the result is sparse")),
+        );
         words.data = self.b.described_host(
             Service::Open,
             delivery.clone(),
-            &[&head[..], &words.shape].concat(),
+            &[&head[..], &fill, &words.shape].concat(),
             &nest.place,
         );
         self.tensors.insert(tensor, words);
@@ -102,8 +103,8 @@ impl Actions<'_> {
                 loops(this);
                 return Vec::new();
             }
-            let (size, adds) = (
-                program.dtype(nest.values[0]).size(),
+            let (dtype, adds) = (
+                program.dtype(nest.values[0]),
                 nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none()),
             );
             let [left, right] = product.operands.map(|read| {
@@ -116,7 +117,7 @@ impl Actions<'_> {
             let corner = ranges
                 .iter()
                 .fold(Point::default(), |corner, (&index, range)| corner.with(index, range[0]));
-            let mut words = [size, adds.into(), product.negates.into()]
+            let mut words = [dtype as usize, adds.into(), product.negates.into()]
                 .map(|word| this.b.word(word as i64))
                 .to_vec();
             for (tensor, subscripts) in accesses {
@@ -126,7 +127,7 @@ impl Actions<'_> {
                 let Address { array, element, .. } =
                     evaluator.element_address(tensor, &coordinates);
                 let element = this.b.total(element);
-                let bytes = this.b.scale(element, size as i64);
+                let bytes = this.b.scale(element, dtype.size() as i64);
                 words.push(this.b.add(array, bytes));
             }
             words.push(this.b.word(lengths.len() as i64));
@@ -153,6 +154,60 @@ impl Actions<'_> {
             stride = self.b.add(stride, steps);
         }
         stride
+    }
+
+    /// Scalars pass through the stack, each in a place that holds any type.
+    pub fn call_tensor_fn(&mut self, function: TensorFnId, call: &Call) {
+        const PLACE: usize = size_of::<Bits>();
+        let (program, count) = (self.cx.program, call.args.len() + call.results.len());
+        let scalars = Vec::from_iter(
+            (call.args.len()..)
+                .zip(&call.results)
+                .filter(|result| program.tensors[*result.1].ty.rank() == 0),
+        );
+        let values = self.with_local(PLACE * count, |this, places| {
+            let mut words = [call.args.len(), count].map(|word| this.b.word(word as i64)).to_vec();
+            let args =
+                call.args.iter().map(|&arg| (program.dtype(arg), program.as_whole(arg), Some(arg)));
+            let results = call.results.iter().map(|&result| {
+                let ty = &program.tensors[result].ty;
+                (ty.dtype, (ty.rank() > 0).then_some(result), None)
+            });
+            for (at, (dtype, tensor, arg)) in args.chain(results).enumerate() {
+                let TensorWords { data, shape, strides, .. } = match tensor {
+                    Some(tensor) => this.tensors[&tensor].clone(),
+                    None => {
+                        if let Some(value) = arg.map(|arg| this.eval(arg)) {
+                            this.b.store(value, Address::field(places, PLACE * at));
+                        }
+                        let offset = this.b.word((PLACE * at) as i64);
+                        TensorWords::scalar(this.b.add(places, offset))
+                    }
+                };
+                let sparse = tensor.filter(|&tensor| program.tensors[tensor].ty.is_sparse());
+                let rank = if sparse.is_some() { 0 } else { shape.len() };
+                words.extend([
+                    this.b.word(dtype as i64),
+                    this.b.word(rank as i64),
+                    this.holder(sparse),
+                    data,
+                ]);
+                words.extend(shape[..rank].iter().chain(&strides[..rank]));
+            }
+            let body = Description::TensorFn(program.tensor_fns[function].clone());
+            this.b.described_host(Service::TensorFn, Some(body), &words, &call.place);
+            let load = |&(at, &result): &(usize, &TensorId)| {
+                this.b.load(
+                    program.tensors[result].ty.dtype,
+                    Address::field(places, PLACE * at),
+                    Stability::Changing,
+                )
+            };
+            scalars.iter().map(load).collect()
+        });
+        self.tensors.extend(
+            scalars.iter().map(|result| *result.1).zip(values.into_iter().map(TensorWords::scalar)),
+        );
     }
 
     pub fn factorise(&mut self, kind: Factorisation, call: &Call) {
@@ -194,7 +249,7 @@ impl Actions<'_> {
             let shape = &this.tensors[&last].shape;
             let head = [
                 this.b.word(kind as i64),
-                this.b.word(dtype.size() as i64),
+                this.b.word(dtype as i64),
                 shape[0],
                 shape.get(1).copied().unwrap_or(one),
             ];
@@ -204,10 +259,14 @@ impl Actions<'_> {
         if kind != Factorisation::LogDeterminant {
             return run(self, matrix(self, call.results[0]));
         }
-        let values = self.with_local(8 * call.results.len(), |this, scalars| {
+        let values = self.with_local(dtype.size() * call.results.len(), |this, scalars| {
             run(this, [scalars, one, zero]);
             let load = |at: usize| {
-                this.b.load(dtype, Address::field(scalars, at * dtype.size()), Stability::Changing)
+                this.b.load(
+                    program.tensors[call.results[at]].ty.dtype,
+                    Address::field(scalars, at * dtype.size()),
+                    Stability::Changing,
+                )
             };
             (0..call.results.len()).map(load).collect()
         });

@@ -129,6 +129,7 @@ impl Actions<'_> {
     pub fn call(&mut self, call: &ir::Call) {
         let routine = match call.callee {
             Callee::Routine(routine) => routine,
+            Callee::TensorFn(function) => return self.call_tensor_fn(function, call),
             Callee::Library(kind) => return self.factorise(kind, call),
             Callee::Yield | Callee::Local => unreachable!("segments end at these"),
         };

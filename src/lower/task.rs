@@ -11,7 +11,7 @@ use crate::loops::host::Service;
 use crate::loops::{Address, Build, Kind, Likelihood, Stability, Value};
 use crate::schedule::Action;
 use crate::task_frame::{ENDED, RETURNED, UNREADY};
-use crate::tensor::DType;
+use crate::tensor::{Bits, DType};
 
 /// More segments are first halved.
 const MOST_IN_A_ROW: usize = 4;
@@ -32,7 +32,7 @@ impl Memory {
         match word {
             Word::Frame(at) => Address::field(self.frame, 8 * at),
             Word::Stack(at) => Address::field(self.stack, 8 * at),
-            Word::Yielded(at) => Address::field(self.yielded, 8 * at),
+            Word::Yielded(at) => Address::field(self.yielded, size_of::<Bits>() * at),
         }
     }
 }

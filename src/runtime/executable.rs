@@ -44,7 +44,7 @@ impl Executable {
         let function = |number: usize| memory.address() + object.functions[number].start;
         let address = |import: &Import| match import {
             Import::Host(host) => super::host::address(*host),
-            Import::Native(native) => Arc::as_ptr(native).expose_provenance(),
+            Import::Native(native) => native.address(),
             Import::Blueprint(blueprint) => Arc::as_ptr(blueprint).expose_provenance(),
             Import::Delivery(delivery) => Arc::as_ptr(delivery).expose_provenance(),
             Import::Function(number) => function(*number),
@@ -111,7 +111,7 @@ impl Executable {
             _ => error,
         };
         let is_sparse = error.kind() == ErrorKind::OutOfMemory && !self.signature.sparse.is_empty();
-        let error = if is_sparse { error.help(ENTRIES_HELP) } else { error };
+        let error = if is_sparse { error.with_help(ENTRIES_HELP) } else { error };
         match site {
             Some(site) => error.at(&site.place),
             None => error,

@@ -8,6 +8,7 @@ use super::context::{Context, Entry};
 use super::{Executable, Limits};
 use crate::backend::cpu::machine::abi::WORD_REGISTERS;
 use crate::error::{Error, Result, error};
+use crate::tensor::Bits;
 
 /// A register that the code reads only if there is an argument for it.
 type Register = MaybeUninit<f64>;
@@ -22,13 +23,22 @@ type WordEntry = unsafe extern "C" fn(
     Register,
 ) -> f64;
 
-/// An array of words. Nothing else may implement it.
-pub trait WordArray: AsRef<[u64]> {
+/// The bits of some arguments. Nothing else may implement it.
+pub trait WordArray: Copy {
     const LEN: usize;
+    type Words: AsRef<[u64]>;
+
+    fn words(self, shift: u32) -> Self::Words;
 }
 
-impl<const N: usize> WordArray for [u64; N] {
+impl<const N: usize> WordArray for [Bits; N] {
     const LEN: usize = N;
+    type Words = [u64; N];
+
+    #[inline]
+    fn words(self, shift: u32) -> [u64; N] {
+        self.map(|bits| (bits >> shift) as u64)
+    }
 }
 
 /// It keeps its context from call to call.
@@ -63,14 +73,18 @@ impl<Words: WordArray> WordCaller<Words> {
         })
     }
 
+    /// `is_wide` must hold if an argument takes two words.
     #[inline]
-    pub fn call(&mut self, words: Words, limits: Option<&Limits>) -> Result<u64> {
-        let words = words.as_ref();
+    pub fn call(&mut self, bits: Words, is_wide: bool, limits: Option<&Limits>) -> Result<Bits> {
+        let both = [bits.words(0), bits.words(64)];
+        let words = both[0].as_ref();
         let register = |at: usize| {
             words.get(at).map_or(Register::uninit(), |&word| Register::new(f64::from_bits(word)))
         };
         // Without their address, a few words need never be stored.
-        let all = if Words::LEN > WORD_REGISTERS {
+        let all = if is_wide {
+            MaybeUninit::new(both.as_ptr().cast())
+        } else if Words::LEN > WORD_REGISTERS {
             MaybeUninit::new(words.as_ptr())
         } else {
             MaybeUninit::uninit()
@@ -85,7 +99,8 @@ impl<Words: WordArray> WordCaller<Words> {
             None => enter(&mut self.context),
             Some(limits) => self.context.limited(limits, enter)?,
         };
-        if self.context.header.status == 0 { Ok(result.to_bits()) } else { Err(self.failure()) }
+        let bits = Bits::from(result.to_bits()) | (self.context.header.fault[0] as Bits) << 64;
+        if self.context.header.status == 0 { Ok(bits) } else { Err(self.failure()) }
     }
 
     #[cold]

@@ -10,7 +10,7 @@ use super::sparse;
 use crate::backend::cpu::machine::abi::Host;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::loops::host::Service;
-use crate::tensor::{DType, element_count, with_allowance};
+use crate::tensor::{Bits, DType, element_count, with_allowance};
 use crate::world::Native;
 
 #[allow(clippy::redundant_closure_call)]
@@ -42,6 +42,11 @@ pub(super) fn address(host: Host) -> usize {
             entry!(|context, words| building(context, true, |context| {
                 super::linear::sparse::factorise(context, words)
             }))
+        }
+        Host::Service(Service::TensorFn) => {
+            entry!(|context, words| building(context, true, |context| super::tensor_fn::run(
+                context, words
+            )))
         }
         Host::Service(Service::Frame) => entry!(operate),
         Host::Service(Service::Fit) => entry!(fit),
@@ -111,9 +116,8 @@ unsafe fn native(_: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: the address is from the import table, and the executable owns the function.
     unsafe {
         let native = &*ptr::with_exposed_provenance::<Native>(*words);
-        *words = native
-            .call_words(slice::from_raw_parts(words.add(1).cast(), native.params.len()))?
-            as usize;
+        let result = native.call_words(slice::from_raw_parts(words.add(1).cast(), native.words))?;
+        words.cast::<Bits>().write_unaligned(result);
     }
     Ok(0)
 }

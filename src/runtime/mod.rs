@@ -24,6 +24,7 @@ mod routine;
 mod scratch;
 mod shelf;
 mod sparse;
+mod tensor_fn;
 mod timer;
 
 pub(crate) use call::Callable;

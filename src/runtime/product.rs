@@ -14,6 +14,7 @@ use super::helpers::share_out;
 use super::parallel::thread_count;
 use crate::error::Result;
 use crate::loops::host::{AxisRole, MAX_CHUNKS};
+use crate::tensor::{Conversions, DType, Literal, for_field};
 
 /// Each chunk packs the whole of one operand again, so it must be long enough to repay that.
 const CHUNK_LENGTH: usize = 256;
@@ -79,7 +80,7 @@ impl Matrix {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Header {
-    element_size: usize,
+    dtype: usize,
     adds: usize,
     negates: usize,
     addresses: [usize; 3],
@@ -121,10 +122,8 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
         let axes =
             joined(std::slice::from_raw_parts(words.cast::<Header>().add(1).cast(), header.axes));
         let one = if header.negates == 0 { 1.0 } else { -1.0 };
-        match header.element_size {
-            4 => multiply_all(header, axes, one as f32, thread_count(context)),
-            _ => multiply_all(header, axes, one, thread_count(context)),
-        }
+        let threads = thread_count(context);
+        for_field!(DType::ALL[header.dtype], T => multiply_all(header, axes, T::nearest(Literal::Float(one)), threads))
     }
     Ok(0)
 }

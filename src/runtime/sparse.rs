@@ -11,13 +11,19 @@ use super::helpers::share_out;
 use super::scratch::Slot;
 use crate::error::{Result, error};
 use crate::loops::host::{Holder, MAX_CHUNKS};
-use crate::tensor::{Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace, for_dtype};
+use crate::tensor::{
+    Bits, Blueprint, DType, Delivery, Part, Scalar, Tensor, View, Workspace, for_dtype,
+};
 
 /// # Safety
 /// The address is that of a `T` which nothing else uses for `'a`.
 unsafe fn exclusive<'a, T>(address: usize) -> &'a mut T {
     // SAFETY: as the caller promises.
     unsafe { &mut *ptr::with_exposed_provenance_mut(address) }
+}
+
+fn scalar(dtype: DType, [low, high]: [usize; 2]) -> Scalar {
+    Scalar::from_bits(dtype, low as Bits | (high as Bits) << 64)
 }
 
 impl Context {
@@ -103,11 +109,10 @@ pub(super) unsafe fn convert(context: &mut Context, words: *mut usize) -> Result
 pub(super) unsafe fn refill(context: &mut Context, words: *mut usize) -> Result<u32> {
     context.limits().0.check()?;
     // SAFETY: see the module. The executable owns the blueprint.
-    let ([_, holder, source, data, fill, keeps_zeros], blueprint) = unsafe {
-        (*words.cast::<[usize; 6]>(), &*ptr::with_exposed_provenance::<Blueprint>(*words))
+    let ([_, holder, source, data, keeps_zeros, fill @ ..], blueprint) = unsafe {
+        (*words.cast::<[usize; 7]>(), &*ptr::with_exposed_provenance::<Blueprint>(*words))
     };
-    let (mut result, fill) =
-        (take(context.tensor(holder)?), Scalar::from_bits(blueprint.dtype, fill as u64));
+    let (mut result, fill) = (take(context.tensor(holder)?), scalar(blueprint.dtype, fill));
     context.with_view(source, |context, source| {
         for_dtype!(blueprint.dtype, T => {
             let data = ptr::with_exposed_provenance::<T>(data);
@@ -117,29 +122,28 @@ pub(super) unsafe fn refill(context: &mut Context, words: *mut usize) -> Result<
             assembly.refill(source, values, fill, keeps_zeros == 1, blueprint, &mut result)
         })
     })?;
-    // SAFETY: there are six words.
+    // SAFETY: there are seven words.
     unsafe { *words = context.deliver(holder, result)? };
     Ok(0)
 }
 
 pub(super) unsafe fn open(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: see the module. The executable owns the delivery.
-    let ([_, holder, base, fill], delivery, shape) = unsafe {
+    let ([_, holder, base, fill @ ..], delivery, shape) = unsafe {
         let delivery = &*ptr::with_exposed_provenance::<Delivery>(*words);
         (
-            *words.cast::<[usize; 4]>(),
+            *words.cast::<[usize; 5]>(),
             delivery,
-            slice::from_raw_parts(words.add(4), delivery.order.len()),
+            slice::from_raw_parts(words.add(5), delivery.order.len()),
         )
     };
-    let (old, fill) =
-        (take(context.tensor(holder)?), Scalar::from_bits(delivery.blueprint.dtype, fill as u64));
+    let (old, fill) = (take(context.tensor(holder)?), scalar(delivery.blueprint.dtype, fill));
     context.slots().assembly.open(delivery, old, shape, fill, MAX_CHUNKS)?;
     if base != 0 {
         context
             .with_view(base, |context, base| context.slots().assembly.preload(delivery, base))?;
     }
-    // SAFETY: there are at least four words.
+    // SAFETY: there are at least five words.
     unsafe { *words = context.slots().assembly.parts.as_mut_ptr().expose_provenance() };
     Ok(0)
 }
@@ -168,8 +172,8 @@ pub(super) unsafe fn grow(_: &mut Context, words: *mut usize) -> Result<u32> {
 pub(super) unsafe fn workspace(context: &mut Context, words: *mut usize) -> Result<u32> {
     // SAFETY: see the module.
     unsafe {
-        let [slot, dtype, fill, extent] = *words.cast::<[usize; 4]>();
-        let fill = Scalar::from_bits(DType::ALL[dtype], fill as u64);
+        let [slot, dtype, extent, fill @ ..] = *words.cast::<[usize; 5]>();
+        let fill = scalar(DType::ALL[dtype], fill);
         *words = ptr::from_mut(context.slots().workspace(slot, fill, extent)?).expose_provenance();
     }
     Ok(0)
@@ -179,7 +183,7 @@ pub(super) unsafe fn accumulator(_: &mut Context, words: *mut usize) -> Result<u
     // SAFETY: see the module. Each chunk has a part of its own.
     unsafe {
         let at = slice::from_raw_parts(words.add(2), *words.add(1));
-        *words = ptr::from_mut(exclusive::<Part>(*words).accumulator(at)?).expose_provenance();
+        *words = exclusive::<Part>(*words).accumulator(at)?.as_mut_ptr().expose_provenance();
     }
     Ok(0)
 }

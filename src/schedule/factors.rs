@@ -13,7 +13,7 @@ pub(super) fn split(
     body: Expr,
 ) -> Option<[Expr; 2]> {
     let is_sum = program.function_prim(statement.operator()?) == Some(Prim::Add)
-        && program.dtype(body).is_float();
+        && program.dtype(body).is_inexact();
     let is_dense = folds
         .iter()
         .all(|each| !each.skips && matches!(each.kind, LoopKind::Serial | LoopKind::Vector(_)));

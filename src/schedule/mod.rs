@@ -29,7 +29,7 @@ use self::nest::Setting;
 use self::storage::Main;
 use crate::ir::resume::{Machine, Ports, Segment};
 use crate::ir::transform::{Freedom, Transform};
-use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
+use crate::ir::{Argument, Base, Block, Extents, Op, Program, Statement, Step};
 use crate::target::Target;
 use crate::tensor::{Key, Passing};
 
@@ -156,7 +156,10 @@ impl Scheduler<'_> {
                     Action::Repeat(header, body, pace)
                 }
                 Step::Call(call) => {
-                    if let (Callee::Library(_), &[result]) = (call.callee, &call.results[..]) {
+                    let needs_memory = |result: &&crate::ir::TensorId| {
+                        call.callee.is_foreign() && self.program.tensors[**result].ty.rank() > 0
+                    };
+                    for &result in call.results.iter().filter(needs_memory) {
                         tiler.push_early(Action::Acquire(result, call.place.clone()));
                     }
                     Action::Call(call)

@@ -13,7 +13,7 @@ use crate::ir::transform::{Freedom, Transform};
 use crate::ir::{Args, Base, Expr, Extents, MatrixProduct, Program, Statement, TensorId};
 use crate::target::Target;
 
-use crate::tensor::{DType, Tag};
+use crate::tensor::Tag;
 
 /// All that a statement is scheduled by, beside itself.
 #[derive(Clone, Copy)]
@@ -279,7 +279,7 @@ impl<'a> Draft<'a> {
             factor,
             combine,
             is_blocked: identity.is_some()
-                && dtype == DType::F32
+                && dtype.undrifting().is_some()
                 && laws.is_some_and(|laws| !laws.idempotent),
             identity,
             reorders: self.may.reorders,
@@ -287,7 +287,7 @@ impl<'a> Draft<'a> {
             // A float's annihilator does not win over a NaN that comes later.
             exit: laws
                 .and_then(|laws| laws.annihilators.first().copied())
-                .filter(|_| freedom.optimize && !dtype.is_float()),
+                .filter(|_| freedom.optimize && !dtype.is_inexact()),
         })
     }
 }

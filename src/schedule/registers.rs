@@ -61,7 +61,7 @@ impl Fit<'_> {
         let lanes = self
             .statement
             .bodies()
-            .map(|body| self.target.lanes(self.program.dtype(body).size()))
+            .map(|body| self.target.lanes(self.program.dtype(body).real().size()))
             .min()?;
         Some(length.div_ceil(if length < lanes { self.target.least_lanes() } else { lanes }).max(1))
     }

@@ -127,8 +127,14 @@ impl Planner<'_> {
         Main { block: Block { steps, .. }, inputs, outputs, .. }: &mut Main,
         suits: impl Fn(&TensorType) -> bool,
     ) {
-        let defined =
-            steps.iter().filter(|step| matches!(step, Step::Define(_) | Step::Convert(_)));
+        let defined = steps.iter().filter(|step| {
+            matches!(
+                step,
+                Step::Define(_)
+                    | Step::Convert(_)
+                    | Step::Call(Call { callee: Callee::TensorFn(_), .. })
+            )
+        });
         let defined: Owned = defined.flat_map(Step::defined).collect();
         let argument = |tensor| inputs.iter().find(|input| input.0 == tensor).map(|input| input.1);
         let mut copied = Vec::new();
@@ -406,8 +412,7 @@ impl Planner<'_> {
             dying.remove(&lent);
         }
         given.into_iter().for_each(|at| self.pass(&mut call.args[at], &mut dying, steps));
-        let buffer =
-            if let Callee::Library(_) = call.callee { Buffer::Scratch } else { Buffer::Passed };
+        let buffer = if call.callee.is_foreign() { Buffer::Scratch } else { Buffer::Passed };
         for &result in
             call.results.iter().filter(|&&result| self.program.tensors[result].ty.rank() > 0)
         {

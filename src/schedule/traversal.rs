@@ -397,7 +397,7 @@ impl Traverser<'_> {
             && iterator.is_whole
             && iterator.level + 1 == tiers.len()
             && self.level(iterator) == Level::Compressed.capabilities()
-            && program.as_const(data.fill?).is_some_and(|fill| !fill.to_f64().is_nan())
+            && program.as_const(data.fill?).is_some_and(|fill| !fill.is_nan())
             && self.setting.extents.is_affordable(program, data.shape[tiers[iterator.level].axis]);
         fits.then_some(id)
     }
@@ -413,7 +413,7 @@ impl Traverser<'_> {
         traversal.speculates
             && self.may.reorders
             && self.sparsity.gaps.is_empty()
-            && program.dtype(body).is_float()
+            && program.dtype(body).is_inexact()
             && reducer.and_then(|reducer| program.function_prim(reducer)) == Some(Prim::Add)
             && program.operands_of(Prim::Mul, body).into_iter().any(is_scattered_zero)
     }

@@ -1,5 +1,6 @@
 //! What can be passed to a kernel as one input or output. The traits are sealed.
 
+use super::slice::{Slice, SliceMut};
 use std::any::Any;
 use std::ptr;
 
@@ -22,6 +23,11 @@ pub trait Source {
         None
     }
 
+    /// A dense, row-major copy of the elements.
+    fn to_tensor(&self) -> Result<Tensor> {
+        self.as_view().to_dense()
+    }
+
     /// The argument, if it owns its elements, which can then be shared.
     fn as_owned(&self) -> Option<&Tensor> {
         None
@@ -41,6 +47,10 @@ impl<T: Source + ?Sized> Source for &T {
 
     fn as_view(&self) -> View<'_> {
         (**self).as_view()
+    }
+
+    fn to_tensor(&self) -> Result<Tensor> {
+        (**self).to_tensor()
     }
 
     fn sparse_type(&self) -> Option<&SparseType> {
@@ -196,7 +206,7 @@ impl Sink for ViewMut<'_> {
     }
 
     fn as_view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut { key: self.key, layout: self.layout.clone(), values: self.values.reborrow() }
+        self.reborrow()
     }
 }
 
@@ -238,7 +248,7 @@ macro_rules! vectors {
             }
 
             fn as_view(&self) -> View<'_> {
-                View::dense(T::wrap_slice(self), Layout::row_major(&[self.len()]))
+                View::dense(Slice::new(self), Layout::row_major(&[self.len()]))
             }
         }
 
@@ -253,7 +263,7 @@ macro_rules! vectors {
 
             fn as_view_mut(&mut self) -> ViewMut<'_> {
                 let layout = Layout::row_major(&[self.len()]);
-                ViewMut::dense(T::wrap_slice_mut(self), layout)
+                ViewMut::dense(SliceMut::new(self), layout)
             }
         }
     )*};
@@ -270,7 +280,7 @@ vectors! {
 }
 
 macro_rules! scalars {
-    ($($type:ty),*) => {$(
+    ($($variant:ident $type:ty, $name:literal, $class:ident $computed:ident $digits:literal;)*) => {$(
         impl Source for $type {
             #[inline]
             fn describe(&self) -> Descriptor {
@@ -278,7 +288,7 @@ macro_rules! scalars {
             }
 
             fn as_view(&self) -> View<'_> {
-                let values = super::values::Sealed::wrap_slice(std::slice::from_ref(self));
+                let values = Slice::new(std::slice::from_ref(self));
                 View::dense(values, Layout::row_major(&[]))
             }
         }
@@ -290,11 +300,11 @@ macro_rules! scalars {
             }
 
             fn as_view_mut(&mut self) -> ViewMut<'_> {
-                let values = super::values::Sealed::wrap_slice_mut(std::slice::from_mut(self));
+                let values = SliceMut::new(std::slice::from_mut(self));
                 ViewMut::dense(values, Layout::row_major(&[]))
             }
         }
     )*};
 }
 
-scalars!(bool, u8, i32, u32, i64, u64, f32, f64);
+super::element_types!(scalars);

@@ -13,7 +13,7 @@ pub type Room = SmallVec<[Descriptor; 32]>;
 /// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only
 /// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
 #[diagnostic::on_unimplemented(
-    note = "pass a number, `&Tensor`, `&View`, or a slice of f32, f64, i32, i64, u8, u32, u64 or bool; or a tuple of these"
+    note = "pass a number, `&Tensor`, `&View`, or a slice of an `Element` type; or a tuple of these"
 )]
 pub trait Inputs: InputList {}
 
@@ -23,6 +23,11 @@ pub trait InputList {
     type Descriptors<'a>: AsRef<[Descriptor]>;
     fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a>;
     fn source(&self, position: usize) -> Option<&dyn Source>;
+
+    #[inline]
+    fn sources(&self) -> impl Iterator<Item = &dyn Source> + Clone {
+        (0..).map_while(|position| self.source(position))
+    }
 }
 
 /// All outputs of a call: one `&mut` [`Output`] or [`InOut`], a tuple of up to 12, or, when their
@@ -64,7 +69,13 @@ macro_rules! singles {
     )*};
 }
 
-singles!([T: Source + ?Sized] &T, [] bool, [] u8, [] i32, [] u32, [] i64, [] u64, [] f32, [] f64);
+macro_rules! numbers {
+    ($($variant:ident $type:ty, $name:literal, $class:ident $computed:ident $digits:literal;)*) => {
+        singles!([T: Source + ?Sized] &T $(, [] $type)*);
+    };
+}
+
+super::element_types!(numbers);
 
 impl<T: BorrowedSink> OutputList for T {
     type Descriptors<'a> = [Descriptor; 1];
@@ -116,6 +127,63 @@ macro_rules! lists {
 lists! {
     &dyn Input, &mut dyn Output;
     Tensor, Tensor;
+}
+
+/// Any inputs, so that what is seldom run is compiled once, and not for each kind of call.
+#[derive(Clone)]
+pub(crate) struct AnyInputs<'a>(pub SmallVec<[&'a dyn Source; 16]>);
+
+impl<'a> AnyInputs<'a> {
+    pub fn of(inputs: &'a impl InputList) -> AnyInputs<'a> {
+        AnyInputs(inputs.sources().collect())
+    }
+}
+
+impl InputList for AnyInputs<'_> {
+    type Descriptors<'a> = &'a mut [Descriptor];
+
+    fn descriptors<'a>(&self, room: &'a mut Room) -> Self::Descriptors<'a> {
+        room.extend(self.0.iter().map(|input| input.describe()));
+        room
+    }
+
+    fn source(&self, position: usize) -> Option<&dyn Source> {
+        self.0.get(position).copied()
+    }
+}
+
+/// Likewise for outputs.
+pub(crate) struct AnyOutputs<'a>(&'a mut dyn ByPosition);
+
+trait ByPosition {
+    fn at(&mut self, position: usize) -> Option<&mut dyn Sink>;
+}
+
+impl<T: OutputList> ByPosition for T {
+    fn at(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        self.sink(position)
+    }
+}
+
+impl<'a> AnyOutputs<'a> {
+    pub fn of(outputs: &'a mut impl OutputList) -> AnyOutputs<'a> {
+        AnyOutputs(outputs)
+    }
+}
+
+impl OutputList for AnyOutputs<'_> {
+    type Descriptors<'a> = &'a mut [Descriptor];
+
+    fn descriptors<'a>(&mut self, room: &'a mut Room) -> Result<Self::Descriptors<'a>> {
+        while let Some(output) = self.0.at(room.len()) {
+            room.push(output.describe_mut()?);
+        }
+        Ok(room)
+    }
+
+    fn sink(&mut self, position: usize) -> Option<&mut dyn Sink> {
+        self.0.at(position)
+    }
 }
 
 macro_rules! tuples {

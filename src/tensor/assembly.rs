@@ -12,7 +12,9 @@ use super::draft::Draft;
 use super::entries::accumulate;
 use super::part::{Line, Lines, Order};
 use super::values::{held_bytes, try_resize};
-use super::{Blueprint, Entries, IndexWidth, Level, Part, Scalar, Scale, Tensor, Tier, View};
+use super::{
+    Bits, Blueprint, DType, Entries, IndexWidth, Level, Part, Scalar, Scale, Tensor, Tier, View,
+};
 use super::{reserve, try_push};
 use crate::error::{Result, error};
 
@@ -48,8 +50,15 @@ pub(crate) struct Assembly {
     /// Takes a matrix whose entries came by the wrong axis.
     transposed: Part,
     pub(super) entries: Entries,
-    /// The starts, the ends and the values of runs.
-    runs: [Vec<usize>; 3],
+
+    runs: Runs,
+}
+
+#[derive(Default)]
+struct Runs {
+    starts: Vec<usize>,
+    ends: Vec<usize>,
+    values: Vec<Bits>,
 }
 
 impl Blueprint {
@@ -101,7 +110,12 @@ fn begin(part: &mut Part, draft: &mut Draft, leaf: Option<Tier>, order: &Order) 
 impl Assembly {
     pub fn held_bytes(&self) -> usize {
         let parts = self.parts.iter().chain([&self.transposed]).map(Part::held_bytes);
-        self.entries.held_bytes() + parts.chain(self.runs.iter().map(held_bytes)).sum::<usize>()
+        let Runs { starts, ends, values } = &self.runs;
+        self.entries.held_bytes()
+            + parts.sum::<usize>()
+            + held_bytes(starts)
+            + held_bytes(ends)
+            + held_bytes(values)
     }
 
     /// Starts a result in the memory of `old`, with room for `parts` parts. The first is begun.
@@ -119,7 +133,7 @@ impl Assembly {
         let extents: SmallVec<_> = order.iter().map(|&axis| shape[axis]).collect();
         if *width == IndexWidth::Bits32 && extents.last() > Some(&(u32::MAX as usize)) {
             return Err(error!(Limit, "the shape {shape:?} is too large for 32-bit coordinates")
-                .help("ask for a format with 64-bit indices"));
+                .with_help("ask for a format with 64-bit indices"));
         }
         self.parts.resize_with(parts, Part::default);
         let mut draft = Draft::new(old, blueprint, shape, fill);
@@ -154,7 +168,8 @@ impl Assembly {
         let mut walk = base.walk();
         while let Some((at, value)) = walk.advance() {
             let at: SmallVec<[usize; 8]> = delivery.order.iter().map(|&axis| at[axis]).collect();
-            *self.parts[0].accumulator(&at)? = value.to_bits() as usize;
+            let (words, bits) = (self.parts[0].accumulator(&at)?, value.to_bits());
+            words.copy_from_slice(&[bits as usize, (bits >> 64) as usize][..words.len()]);
         }
         Ok(())
     }
@@ -264,14 +279,14 @@ fn join(
 ) -> Result<Tensor> {
     let (rank, leaf) = (order.len(), blueprint.leaf(order));
     let mut at: SmallVec<[usize; 8]> = smallvec![0; rank];
-    entries.clear(rank);
+    entries.clear(rank, blueprint.dtype);
     let is_direct = blueprint.is_by_rows(order);
     for part in parts.iter().filter(|_| !is_direct) {
         for (outer, positions) in part.fibres() {
             order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
             // Where the entries stay, each fibre is one item for the levels above, with its length as its value.
             if leaf.is_some() {
-                entries.push(&at, positions.len() as u64)?;
+                entries.push(&at, positions.len() as Bits)?;
                 continue;
             }
             for position in positions {
@@ -327,22 +342,21 @@ fn join_runs(
     order: &[usize],
     parts: &[Part],
     fibres: &mut Entries,
-    runs: &mut [Vec<usize>; 3],
+    Runs { starts, ends, values }: &mut Runs,
 ) -> Result<Tensor> {
     let mut at: SmallVec<[usize; 8]> = smallvec![0; order.len()];
-    fibres.clear(order.len());
-    runs.iter_mut().for_each(Vec::clear);
-    let [starts, ends, values] = runs;
+    fibres.clear(order.len(), DType::U64);
+    starts.clear();
+    ends.clear();
+    values.clear();
     for (part, (outer, positions)) in
         parts.iter().flat_map(|part| part.fibres().map(move |fibre| (part, fibre)))
     {
         // The chunks of a vector are pieces of its one fibre.
         let (before, first) = (starts.len(), if outer.is_empty() { 0 } else { starts.len() });
         for position in positions.step_by(2) {
-            let (start, value) = (
-                part.coordinates.get(position),
-                part.values.as_slice().get(position).to_bits() as usize,
-            );
+            let (start, value) =
+                (part.coordinates.get(position), part.values.as_slice().get(position).to_bits());
             if starts.len() > first && (ends.last(), values.last()) == (Some(&start), Some(&value))
             {
                 ends.pop();
@@ -353,18 +367,14 @@ fn join_runs(
             try_push(ends, part.coordinates.get(position + 1) + 1)?;
         }
         order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
-        fibres.push(&at, (starts.len() - before) as u64)?;
+        fibres.push(&at, (starts.len() - before) as Bits)?;
     }
     let leaf = blueprint.storage.tiers[order.len() - 1];
     pack_fibres(&mut draft, blueprint, leaf, fibres)?;
     draft.write(blueprint, leaf, 1, starts)?;
     draft.write(blueprint, leaf, 2, ends)?;
     let fill = draft.fill();
-    draft.values().assign(
-        values.len(),
-        fill,
-        values.iter().map(|&value| value as u64).enumerate(),
-    )?;
+    draft.values().assign(values.len(), fill, values.iter().copied().enumerate())?;
     Ok(draft.finish(values.len()))
 }
 

@@ -8,8 +8,8 @@ use super::layout::check_shape;
 use super::sparse::Sparse;
 use super::values::{Sealed as _, try_copied};
 use super::{
-    Assembly, Blueprint, Coordinates, Element, Entries, Format, Indices, Scalar, Tensor, View,
-    element_count,
+    Assembly, Bits, Blueprint, Coordinates, Element, Entries, Format, Indices, Scalar, Tensor,
+    View, element_count,
 };
 use crate::error::{ErrorKind, Result, error};
 
@@ -35,7 +35,7 @@ impl Entries {
         blueprint: &Blueprint,
         shape: &[usize],
         fill: Scalar,
-        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<u64>,
+        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<Bits>,
     ) -> Result<Tensor> {
         check_shape(shape)?;
         let draft = Draft::new(Tensor::default(), blueprint, shape, fill);
@@ -43,11 +43,11 @@ impl Entries {
         self.join(|at, words| {
             let mut last = None;
             let mut is_new =
-                |word: &u64| !blueprint.storage.pattern || last.replace(*word) != Some(*word);
+                |word: &Bits| !blueprint.storage.pattern || last.replace(*word) != Some(*word);
             join(at, &mut words.filter(&mut is_new))
         })?;
         draft.build(blueprint, self).map_err(|error| match error.kind() {
-            ErrorKind::OutOfMemory => error.help(
+            ErrorKind::OutOfMemory => error.with_help(
                 "dense and bitmap levels take memory for every coordinate; `dcsr` and `csf` do not",
             ),
             _ => error,
@@ -65,7 +65,7 @@ fn listed<T: Element>(
     let blueprint = Blueprint::new(T::DTYPE, &format.or(Format::csf), shape.len())?;
     let fill = format.fill_as(T::DTYPE)?.unwrap_or(Scalar::zero(T::DTYPE));
     let mut list = Entries::default();
-    list.clear(shape.len());
+    list.clear(shape.len(), T::DTYPE);
     for (number, (at, value)) in entries.into_iter().enumerate() {
         let at = at.as_ref();
         if at.len() != shape.len() || at.iter().zip(shape).any(|(at, extent)| at >= extent) {
@@ -74,7 +74,7 @@ fn listed<T: Element>(
                 "entry {number} is at {at:?}, outside the shape {shape:?}"
             ));
         }
-        list.push(at, value.to_word())?;
+        list.push(at, value.pack())?;
     }
     Ok((list, blueprint, fill))
 }
@@ -110,7 +110,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (mut list, blueprint, fill) = listed(shape, format, entries)?;
         list.build(&blueprint, shape, fill, |_, words| {
-            Ok(words.map(T::from_word).reduce(&mut combine).unwrap_or_default().to_word())
+            Ok(words.map(T::unpack).reduce(&mut combine).unwrap_or_default().pack())
         })
     }
 
@@ -143,8 +143,9 @@ impl View<'_> {
             return self.to_dense();
         }
         let keeps = |value: Scalar| blueprint.storage.is_dense() || !value.is_like(fill);
-        let mut values = (0..self.values.len()).map(|at| self.values.get(at));
-        if self.fill() == Some(fill.as_fill()) && values.all(keeps) {
+        if self.fill() == Some(fill.as_fill())
+            && (0..self.values.len()).all(|at| keeps(self.values.get(at)))
+        {
             let mut result = Tensor::default();
             Assembly::default().convert(self, &blueprint, &mut result)?;
             return Ok(result);
@@ -152,7 +153,7 @@ impl View<'_> {
         let mut entries = Entries::default();
         entries.collect(self, keeps)?;
         if let Some(old) = self.fill().filter(|old| !old.is_like(fill)) {
-            let words = element_count(&[element_count(shape)?, shape.len() + 1])?;
+            let words = element_count(&[element_count(shape)?, entries.table.width()])?;
             super::allowance::reserve(&mut entries.table.words, words).map_err(|error| {
                 error.context(format_args!("storing every gap of shape {shape:?}"))
             })?;

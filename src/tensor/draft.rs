@@ -48,7 +48,7 @@ impl Blueprint {
                     Limit,
                     "level {depth}: {name}[{at}] would be {value}, which does not fit {width}"
                 )
-                .help("ask for 64-bit indices, or leave their width open"))
+                .with_help("ask for 64-bit indices, or leave their width open"))
             }
         }
     }
@@ -162,7 +162,7 @@ impl Draft {
                     Type,
                     "the element at {at:?} is {value}, but a pattern holds only ones"
                 )
-                .help(
+                .with_help(
                     "to drop the values, give the result of `B[i,j] = A[i,j] != 0` this format",
                 ));
             }

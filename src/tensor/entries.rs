@@ -3,7 +3,7 @@
 //! Every buffer keeps its memory, so that a warm call does not allocate.
 
 use super::values::{held_bytes, try_resize};
-use super::{Tier, View, try_push};
+use super::{Bits, DType, Tier, View, try_push};
 use crate::error::Result;
 
 /// An entry, and the position that it has reached in the levels built so far.
@@ -18,6 +18,8 @@ pub(super) struct Item {
 #[derive(Default)]
 pub(super) struct Table {
     pub rank: usize,
+    /// Whether a value takes two words.
+    pub is_wide: bool,
     pub words: Vec<usize>,
 }
 
@@ -32,8 +34,15 @@ impl Table {
     }
 
     #[inline]
-    pub fn value(&self, item: &Item) -> u64 {
-        self.words[item.row + self.rank] as u64
+    pub fn value(&self, item: &Item) -> Bits {
+        let word = |at: usize| self.words[item.row + self.rank + at] as Bits;
+        if self.is_wide { word(0) | word(1) << 64 } else { word(0) }
+    }
+
+    /// The words of a row.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.rank + 1 + usize::from(self.is_wide)
     }
 
     /// Whether two items have the same coordinates in these levels.
@@ -52,8 +61,8 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
-    pub fn clear(&mut self, rank: usize) {
-        self.table.rank = rank;
+    pub fn clear(&mut self, rank: usize, dtype: DType) {
+        (self.table.rank, self.table.is_wide) = (rank, dtype.size() > 8);
         self.table.words.clear();
     }
 
@@ -63,23 +72,26 @@ impl Entries {
     }
 
     pub fn len(&self) -> usize {
-        self.table.words.len() / (self.table.rank + 1)
+        self.table.words.len() / self.table.width()
     }
 
     #[inline]
-    pub fn push(&mut self, coordinates: &[usize], value: u64) -> Result<()> {
-        let len = self.table.words.len() + coordinates.len() + 1;
+    pub fn push(&mut self, coordinates: &[usize], value: Bits) -> Result<()> {
+        let len = self.table.words.len() + self.table.width();
         super::allowance::reserve(&mut self.table.words, len)?;
         self.table.words.extend(coordinates.iter().copied().chain([value as usize]));
+        if self.table.is_wide {
+            self.table.words.push((value >> 64) as usize);
+        }
         Ok(())
     }
 
     /// Subtracts `by` from every coordinate.
     pub fn lower_coordinates(&mut self, by: usize) {
-        let rank = self.table.rank;
+        let (rank, width) = (self.table.rank, self.table.width());
         self.table
             .words
-            .chunks_mut(rank + 1)
+            .chunks_mut(width)
             .flat_map(|row| &mut row[..rank])
             .for_each(|at| *at -= by);
     }
@@ -90,7 +102,7 @@ impl Entries {
         view: &View<'_>,
         keeps: impl Fn(super::Scalar) -> bool,
     ) -> Result<()> {
-        self.clear(view.shape().len());
+        self.clear(view.shape().len(), view.dtype());
         let mut walk = view.walk();
         while let Some((at, value)) = walk.advance() {
             if keeps(value) {
@@ -106,7 +118,7 @@ impl Entries {
         let Entries { table, items, spare, arrays: [counts, ..] } = self;
         try_resize(items, count)?;
         for (at, item) in items.iter_mut().enumerate() {
-            *item = Item { row: at * (table.rank + 1), position: 0 };
+            *item = Item { row: at * table.width(), position: 0 };
         }
         let compare = |a: &Item, b: &Item, axes: &[usize]| {
             let key = |item, axis| table.coordinate(item, axis);
@@ -139,7 +151,7 @@ impl Entries {
     /// Joins sorted items that have the same coordinates. `join` gets those, and the values in order.
     pub(super) fn join(
         &mut self,
-        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<u64>,
+        mut join: impl FnMut(&[usize], Duplicates<'_>) -> Result<Bits>,
     ) -> Result<()> {
         let (Entries { table, items, .. }, mut kept, mut start) = (self, 0, 0);
         while let Some(&first) = items.get(start) {
@@ -148,7 +160,9 @@ impl Entries {
                 items[start..].iter().take_while(|item| table.coordinates(item) == at).count();
             if count > 1 {
                 let mut values = items[start..start + count].iter().map(|item| table.value(item));
-                table.words[first.row + table.rank] = join(at, &mut values)? as usize;
+                let (joined, end) = (join(at, &mut values)?, first.row + table.width());
+                let words = &mut table.words[first.row + table.rank..end];
+                words.copy_from_slice(&[joined as usize, (joined >> 64) as usize][..words.len()]);
             }
             (items[kept], kept, start) = (first, kept + 1, start + count);
         }
@@ -158,7 +172,7 @@ impl Entries {
 }
 
 /// The bits of two or more values that have the same coordinates.
-pub(super) type Duplicates<'a> = &'a mut dyn Iterator<Item = u64>;
+pub(super) type Duplicates<'a> = &'a mut dyn Iterator<Item = Bits>;
 
 /// Turns counts into running totals.
 pub(super) fn accumulate(counts: &mut [usize]) {

@@ -205,7 +205,7 @@ impl Format {
         let pads =
             |level: &Level| matches!(level, Level::Dense | Level::Banded | Level::Blocked(_));
         if self.pattern && levels.last().is_none_or(pads) {
-            return Err(error!(Argument, "the format `{self}` cannot be a pattern").help(
+            return Err(error!(Argument, "the format `{self}` cannot be a pattern").with_help(
                 "its last level must be compressed, coordinate, hash, bitmap or run-length",
             ));
         }
@@ -232,7 +232,7 @@ impl FromStr for Level {
                 let presets = crate::error::list(PRESETS.map(|preset| preset.0));
                 let levels = crate::error::list(NAMES.map(|name| name.0));
                 error!(Syntax, "unknown format or level `{text}`")
-                    .help(format!("the formats are {presets}; the levels are {levels}"))
+                    .with_help(format!("the formats are {presets}; the levels are {levels}"))
             },
         )
     }

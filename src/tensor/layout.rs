@@ -138,7 +138,13 @@ impl Layout {
     }
 
     pub fn is_row_major(&self) -> bool {
-        self.strides == Layout::row_major(&self.shape).strides
+        let mut expected = 1;
+        let is_next = |(&extent, &stride): (&usize, &isize)| {
+            let wanted = expected;
+            expected = isize::wrapping_mul(expected, extent as isize);
+            extent == 1 || stride == wanted
+        };
+        self.shape.contains(&0) || self.shape.iter().zip(&self.strides).rev().all(is_next)
     }
 
     pub fn contains(&self, coordinates: &[usize]) -> bool {

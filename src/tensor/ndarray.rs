@@ -2,6 +2,7 @@
 
 use ndarray::{ArrayView, ArrayViewD, ArrayViewMut, Dimension, IxDyn, ShapeBuilder};
 
+use super::layout::check_shape;
 use super::{Element, View, ViewMut};
 use crate::error::{Error, Result, error};
 
@@ -15,48 +16,29 @@ fn offset(shape: &[usize], strides: &[isize]) -> usize {
     if shape.contains(&0) { 0 } else { below.sum() }
 }
 
-/// The gaps may be borrowed by someone else, so no slice can span them.
-fn has_gaps() -> Error {
-    error!(Unsupported, "the view has gaps between its elements")
-        .help("use `View::strided` or `ViewMut::strided` on the whole array's slice")
-}
-
-/// Needs the feature `ndarray`. The axes may be permuted, reversed or broadcast, but the elements must have no gaps.
+/// Needs the feature `ndarray`. The strides may be any.
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
     type Error = Error;
 
-    fn try_from(mut array: ArrayView<'a, T, D>) -> Result<View<'a>> {
-        let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
-        if array.is_empty() {
-            return View::new::<T>(&[], &shape);
-        }
-        (0..shape.len())
-            .filter(|&axis| strides[axis] == 0)
-            .for_each(|axis| array.collapse_axis(ndarray::Axis(axis), 0));
-        View::strided(
-            array.to_slice_memory_order().ok_or_else(has_gaps)?,
-            &shape,
-            &strides,
-            offset(&shape, &strides),
-        )
+    fn try_from(array: ArrayView<'a, T, D>) -> Result<View<'a>> {
+        check_shape(array.shape())?;
+        // SAFETY: the array borrows exactly those elements for `'a`.
+        Ok(unsafe {
+            View::from_raw(T::DTYPE, array.as_ptr().cast(), array.shape(), array.strides())
+        })
     }
 }
 
-/// Needs the feature `ndarray`. The axes may be permuted or reversed, but the elements must have no gaps.
+/// Needs the feature `ndarray`. The strides may be any.
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a> {
     type Error = Error;
 
-    fn try_from(array: ArrayViewMut<'a, T, D>) -> Result<ViewMut<'a>> {
-        let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
-        if array.is_empty() {
-            return ViewMut::new::<T>(&mut [], &shape);
-        }
-        ViewMut::strided(
-            array.into_slice_memory_order().ok_or_else(has_gaps)?,
-            &shape,
-            &strides,
-            offset(&shape, &strides),
-        )
+    fn try_from(mut array: ArrayViewMut<'a, T, D>) -> Result<ViewMut<'a>> {
+        check_shape(array.shape())?;
+        // SAFETY: the array borrows exactly those elements for `'a`, and no two are the same.
+        Ok(unsafe {
+            ViewMut::from_raw(T::DTYPE, array.as_mut_ptr().cast(), array.shape(), array.strides())
+        })
     }
 }
 
@@ -67,7 +49,7 @@ impl<'a, T: Element> TryFrom<View<'a>> for ArrayViewD<'a, T> {
     fn try_from(view: View<'a>) -> Result<ArrayViewD<'a, T>> {
         if view.is_sparse() {
             return Err(error!(Unsupported, "a sparse tensor has no strides")
-                .help("convert it with `to_format(&Format::dense())`"));
+                .with_help("convert it with `to_format(&Format::dense())`"));
         }
         let (layout, data) = (&view.layout, view.data::<T>()?);
         let array = match layout.shape.contains(&0) {

@@ -1,5 +1,6 @@
 //! Tensors that own their memory.
 
+use super::slice::{Slice, SliceMut};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, LazyLock};
 
@@ -87,12 +88,8 @@ impl Tensor {
         arrays: impl IntoIterator<Item = Indices<'static>>,
         data: Vec<T>,
     ) -> Result<Tensor> {
-        let (layout, sparse) = super::view::structure(
-            shape,
-            format,
-            arrays.into_iter().collect(),
-            T::wrap_slice(&data),
-        )?;
+        let (layout, sparse) =
+            super::view::structure(shape, format, arrays.into_iter().collect(), Slice::new(&data))?;
         Ok(Tensor::assemble(Arc::new(layout), Arc::new(T::wrap(data)), sparse))
     }
 
@@ -154,14 +151,14 @@ impl Tensor {
     /// The elements of a dense row-major tensor of `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.check_slice::<T>()?;
-        Ok(T::unwrap_slice(self.values.as_slice()).unwrap_or_default())
+        Ok(Slice::typed::<T>(self.values.as_slice()).unwrap_or_default())
     }
 
     /// Like [`as_slice`](Self::as_slice), but copies the elements first if a clone shares them.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         self.check_slice::<T>()?;
         self.make_writable()?;
-        Ok(T::unwrap_slice_mut(self.view_mut().values).unwrap_or_default())
+        Ok(SliceMut::typed::<T>(self.view_mut().values).unwrap_or_default())
     }
 
     fn check_slice<T: Element>(&self) -> Result<()> {
@@ -169,9 +166,19 @@ impl Tensor {
             return Err(error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE));
         }
         if self.sparse.is_some() || !self.layout.is_row_major() {
-            return Err(error!(Type, "the tensor is not dense and row-major").help("use `to_vec`"));
+            return Err(
+                error!(Type, "the tensor is not dense and row-major").with_help("use `to_vec`")
+            );
         }
         Ok(())
+    }
+
+    /// Like [`to_vec`](Self::to_vec), without a copy if the tensor is dense and row-major, and no clone shares it.
+    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        if self.check_slice::<T>().is_err() || self.is_shared() {
+            return self.to_vec();
+        }
+        Ok(T::unwrap(Arc::unwrap_or_clone(self.values)).unwrap_or_default())
     }
 
     /// Copies all elements in row-major order. `T` must be the element type.
@@ -234,7 +241,22 @@ impl Default for Tensor {
 impl From<Scalar> for Tensor {
     /// A tensor of rank 0.
     fn from(value: Scalar) -> Self {
-        let values = for_dtype!(value.dtype(), T => T::wrap(vec![T::from_word(value.to_bits())]));
+        let values = for_dtype!(value.dtype(), T => T::wrap(vec![value.to_element::<T>()]));
         Tensor::dense(values, Layout::row_major(&[]))
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Tensor {
+    /// A vector, without a copy.
+    fn from(values: Vec<T>) -> Self {
+        let layout = Layout::row_major(&[values.len()]);
+        Tensor::dense(T::wrap(values), layout)
+    }
+}
+
+impl PartialEq for Tensor {
+    /// Compares as [`View`] does.
+    fn eq(&self, other: &Tensor) -> bool {
+        self.view() == other.view()
     }
 }

@@ -1,5 +1,6 @@
 //! The entries that one chunk of a loop has produced, fibre by fibre and in order.
 
+use super::slice::{Slice, SliceMut};
 use std::cmp::Ordering;
 use std::mem::{offset_of, take};
 use std::ops::Range;
@@ -9,8 +10,7 @@ use smallvec::SmallVec;
 
 use super::assembly::Share;
 use super::entries::{Item, accumulate};
-use super::values::Sealed;
-use super::values::{Slice, Values, held_bytes, try_resize};
+use super::values::{Values, held_bytes, try_resize};
 use super::{DType, Entries, IndexWidth, Indices, Scalar, for_dtype};
 use crate::error::Result;
 use crate::loops::host::MAX_CHUNKS;
@@ -113,7 +113,7 @@ impl Part {
             self.values = Values::new(order.fill.dtype());
         }
         self.cursor = Cursor { lengths: order.lengths, ..Cursor::default() };
-        self.pending.clear(0);
+        self.pending.clear(0, order.fill.dtype());
         self.reserve(0, 0)
     }
 
@@ -184,7 +184,7 @@ impl Part {
         }
         self.coordinates.insert_within(at..count, coordinate);
         for_dtype!(self.order.fill.dtype(), T => {
-            let values = &mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[at..=count];
+            let values = &mut SliceMut::typed::<T>(self.values.as_slice_mut()).unwrap_or_default()[at..=count];
             values.copy_within(..count - at, 1);
             values[0] = self.order.fill.to_element();
         });
@@ -193,7 +193,7 @@ impl Part {
 
     /// The accumulator of the hashed workspace at the last coordinates of an element. It starts
     /// as the fill.
-    pub fn accumulator(&mut self, at: &[usize]) -> Result<&mut usize> {
+    pub fn accumulator(&mut self, at: &[usize]) -> Result<&mut [usize]> {
         let first_slot = |at: &[usize], len: usize| {
             let mix = |hash: usize, &at: &usize| {
                 (hash.rotate_left(29) ^ at).wrapping_mul(super::HASH_FACTORS[0] as usize)
@@ -201,11 +201,12 @@ impl Part {
             at.iter().fold(0, mix) >> (usize::BITS - len.ilog2())
         };
         let Part { order, pending, slots, .. } = self;
-        let (words, width) = (pending.table.words.len(), at.len() + 1);
+        let words = pending.table.words.len();
         if words == 0 {
             pending.table.rank = at.len();
             slots.clear();
         }
+        let width = pending.table.width();
         if slots.is_empty() {
             let last = pending.table.words.rchunks(width).next().filter(|_| !order.is_distinct);
             let ordering = last.map_or(Ordering::Less, |last| last[..at.len()].iter().cmp(at));
@@ -213,14 +214,15 @@ impl Part {
                 pending.push(at, order.fill.to_bits())?;
             }
             if ordering.is_le() {
-                return Ok(pending.table.words.last_mut().expect("there is an element"));
+                let end = pending.table.words.len();
+                return Ok(&mut pending.table.words[end - width + at.len()..]);
             }
         }
         if 2 * words >= slots.len() * width {
             let len = (8 * words / width).next_power_of_two().max(32);
             slots.clear();
             try_resize(slots, len)?;
-            for (number, row) in pending.table.words.chunks(at.len() + 1).enumerate() {
+            for (number, row) in pending.table.words.chunks(width).enumerate() {
                 let mut slot = first_slot(&row[..at.len()], len);
                 while slots[slot] != 0 {
                     slot = (slot + 1) & (len - 1);
@@ -238,7 +240,7 @@ impl Part {
             slots[slot] = pending.table.words.len() + 1;
             pending.push(at, order.fill.to_bits())?;
         }
-        Ok(&mut pending.table.words[slots[slot] - 1 + at.len()])
+        Ok(&mut pending.table.words[slots[slot] - 1..][at.len()..width])
     }
 
     /// Empties the hashed workspace into fibres that start with the coordinates `prefix`.
@@ -265,7 +267,7 @@ impl Part {
                 start + fibre.len()
             })?;
         }
-        pending.clear(0);
+        pending.table.words.clear();
         self.pending = pending;
         Ok(())
     }
@@ -290,8 +292,8 @@ impl Part {
             share,
         );
         for_dtype!(self.order.fill.dtype(), T => {
-            let parts = rest.iter().map(|part| &T::unwrap_slice(part.values.as_slice()).unwrap_or_default()[..part.count()]);
-            gather(&mut T::unwrap_slice_mut(self.values.as_slice_mut()).unwrap_or_default()[start..], parts, share)
+            let parts = rest.iter().map(|part| &Slice::typed::<T>(part.values.as_slice()).unwrap_or_default()[..part.count()]);
+            gather(&mut SliceMut::typed::<T>(self.values.as_slice_mut()).unwrap_or_default()[start..], parts, share)
         });
         Ok(())
     }

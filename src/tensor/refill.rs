@@ -1,9 +1,10 @@
 //! Makes a sparse tensor from the pattern of another, and a value for each of its positions.
 
+use super::slice::SliceMut;
 use std::mem::take;
 
 use super::draft::Draft;
-use super::values::Sealed;
+
 use super::{Assembly, Blueprint, Element, IndexWidth, Level, Scalar, Tensor, View};
 use crate::error::Result;
 
@@ -36,7 +37,7 @@ impl Draft {
             array.copy_from(0, given, given.len());
         }
         self.values().resize(values.len())?;
-        T::unwrap_slice_mut(self.values().as_slice_mut())
+        SliceMut::typed::<T>(self.values().as_slice_mut())
             .unwrap_or_default()
             .copy_from_slice(values);
         Ok(())
@@ -46,7 +47,7 @@ impl Draft {
     fn compact<T: Element>(&mut self, drops: impl Fn(T) -> bool) -> Result<usize> {
         let mut values = std::mem::replace(self.values(), T::wrap(Vec::new()));
         let ([.., starts, coordinates], Some(all)) =
-            (self.arrays(), T::unwrap_slice_mut(values.as_slice_mut()))
+            (self.arrays(), SliceMut::typed::<T>(values.as_slice_mut()))
         else {
             unreachable!("the level has two arrays")
         };
@@ -78,7 +79,7 @@ impl Assembly {
         result: &mut Tensor,
     ) -> Result<()> {
         let mut draft = Draft::new(take(result), blueprint, source.shape(), fill);
-        let gap = T::from_word(fill.to_bits());
+        let gap = fill.to_element::<T>();
         let drops = |value: T| !keeps_zeros && super::workspace::is_like(value, gap);
         let is_whole = keeps_zeros
             || !values
@@ -92,11 +93,11 @@ impl Assembly {
             *result = draft.finish(count);
             return Ok(());
         }
-        self.entries.clear(source.shape().len());
+        self.entries.clear(source.shape().len(), T::DTYPE);
         let mut walk = source.walk();
         while let Some((at, position)) = walk.next_position() {
             if !drops(values[position]) {
-                self.entries.push(at, Sealed::to_word(values[position]))?;
+                self.entries.push(at, values[position].pack())?;
             }
         }
         draft.sort(&mut self.entries)?;

@@ -80,15 +80,26 @@ pub(crate) enum Passing {
     Word,
 }
 
+/// How a vector of `bool` is given by bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    /// One bit each, from this bit of the first byte.
+    From(u8),
+    /// No byte is read, because all elements are this.
+    All(bool),
+}
+
 /// A [`TensorType`] and the way that it is passed, packed so that a warm call compares one
 /// word for each argument.
 ///
 /// From the low end: 4 bits of element type, 6 of rank, 6 of unit axis plus one, 2 of
-/// [`Passing`], 1 for in-out, 1 for a sparse tensor and 1 for a function. The rest of the type of
-/// these two does not fit in a word, and is compared apart.
+/// [`Passing`], 1 for in-out, 1 for a sparse tensor, 1 for a function, and 4 of [`Packing`]. The rest of the type of
+/// a sparse tensor or a function does not fit in a word, and is compared apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct Key(u64);
+
+const _: () = assert!(DType::ALL.len() <= 1 << Key::RANK);
 
 impl Key {
     const RANK: u32 = 4;
@@ -96,6 +107,7 @@ impl Key {
     const PASSING: u32 = 16;
     const IN_OUT: u32 = 18;
     const SPARSE: u32 = 19;
+    const PACKING: u32 = 21;
 
     /// An output that takes the type of the result.
     pub const ANY_OWNED: Key = Key(0).passed(Passing::Owned);
@@ -128,6 +140,24 @@ impl Key {
         Key(self.0 | 1 << Self::IN_OUT)
     }
 
+    #[cfg(feature = "arrow")]
+    pub fn packed(self, packing: Packing) -> Key {
+        let code = match packing {
+            Packing::From(first) => 8 + first,
+            Packing::All(truth) => 1 + u8::from(truth),
+        };
+        Key(self.0 | u64::from(code) << Self::PACKING)
+    }
+
+    #[inline]
+    pub fn packing(self) -> Option<Packing> {
+        match self.field(Self::PACKING, 4) as u8 {
+            0 => None,
+            code @ 8.. => Some(Packing::From(code - 8)),
+            code => Some(Packing::All(code == 2)),
+        }
+    }
+
     pub fn bits(self) -> u64 {
         self.0
     }
@@ -139,7 +169,7 @@ impl Key {
 
     #[inline]
     pub fn dtype(self) -> DType {
-        DType::ALL[self.field(0, 3)]
+        DType::ALL[self.field(0, Self::RANK)]
     }
 
     pub fn passing(self) -> Passing {

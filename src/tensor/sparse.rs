@@ -1,10 +1,10 @@
 //! The structure of a sparse tensor: its levels, over validated index arrays.
 
+use super::slice::Slice;
 use smallvec::SmallVec;
 
 use super::level::{Position, Stored, bisect};
 use super::part::Line;
-use super::values::Slice;
 use super::{Indices, Scalar, Scale, SparseType, Storage};
 use crate::error::{Result, error};
 

@@ -1,12 +1,13 @@
 //! Tensors that borrow the caller's memory.
 
+use super::slice::{Slice, SliceMut};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::layout::{Layout, check_shape};
 use super::sparse::Sparse;
-use super::values::{Slice, SliceMut, try_filled};
+use super::values::{try_copied, try_filled};
 use super::walk::Walk;
 use super::{
     Coordinates, DType, Element, Format, Indices, Key, Scalar, SparseIndex, Tensor, element_count,
@@ -87,7 +88,7 @@ impl<'a> View<'a> {
 
     /// Views all of `data` in row-major order.
     pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
-        Ok(View::dense(T::wrap_slice(data), Layout::contiguous(shape, data.len())?))
+        Ok(View::dense(Slice::new(data), Layout::contiguous(shape, data.len())?))
     }
 
     /// Views `data` with strides that count elements and may be zero or negative. `offset` is
@@ -98,7 +99,7 @@ impl<'a> View<'a> {
         strides: &[isize],
         offset: usize,
     ) -> Result<Self> {
-        Ok(View::dense(T::wrap_slice(data), Layout::strided(shape, strides, offset, data.len())?))
+        Ok(View::dense(Slice::new(data), Layout::strided(shape, strides, offset, data.len())?))
     }
 
     /// Views a tensor in any format. `arrays` are the index arrays of its levels, outermost first,
@@ -122,8 +123,8 @@ impl<'a> View<'a> {
         data: &'a [T],
     ) -> Result<Self> {
         let (layout, sparse) =
-            structure(shape, format, arrays.into_iter().collect(), T::wrap_slice(data))?;
-        Ok(View::from_parts(T::wrap_slice(data), layout, sparse))
+            structure(shape, format, arrays.into_iter().collect(), Slice::new(data))?;
+        Ok(View::from_parts(Slice::new(data), layout, sparse))
     }
 
     /// [`View::sparse`] for compressed sparse rows, with the arrays named as in SciPy. The columns
@@ -172,10 +173,43 @@ impl<'a> View<'a> {
         self.sparse.as_ref().map_or(&[], |sparse| &sparse.arrays)
     }
 
-    /// The array of values, in the order of storage. `T` must be the element type.
+    /// The array of values, in the order of storage. `T` must be the element type. A view of another crate's array has none
+    /// if there are gaps between its elements.
     pub fn data<T: Element>(&self) -> Result<&'a [T]> {
-        T::unwrap_slice(self.values)
-            .ok_or_else(|| error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE))
+        self.check_type::<T>()?;
+        self.values.typed().ok_or_else(|| {
+            error!(Unsupported, "the gaps between the view's elements are not its own")
+                .with_help("use `to_vec`")
+        })
+    }
+
+    fn check_type<T: Element>(&self) -> Result<()> {
+        if T::DTYPE == self.dtype() {
+            Ok(())
+        } else {
+            Err(error!(Type, "the tensor holds {}, not {}", self.dtype(), T::DTYPE))
+        }
+    }
+
+    /// The elements of a dense row-major tensor of `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        let span = self.span::<T>()?;
+        Ok(&self.data()?[span])
+    }
+
+    /// Where those are among the values.
+    pub(super) fn span<T: Element>(&self) -> Result<std::ops::Range<usize>> {
+        self.check_type::<T>()?;
+        if !self.is_contiguous() {
+            return Err(
+                error!(Type, "the tensor is not dense and row-major").with_help("use `to_vec`")
+            );
+        }
+        Ok(self.layout.offset..self.layout.offset + element_count(self.shape())?)
+    }
+
+    pub(crate) fn is_contiguous(&self) -> bool {
+        !self.is_sparse() && self.layout.is_row_major()
     }
 
     /// For a dense tensor, how many elements of [`data`](Self::data) lie between neighbours along each axis.
@@ -259,19 +293,27 @@ impl<'a> View<'a> {
 
     /// Copies all elements in row-major order. `T` must be the element type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let data = self.data::<T>()?;
+        self.check_type::<T>()?;
+        if self.is_contiguous() {
+            return try_copied(self.as_slice()?);
+        }
         let mut values = try_filled(element_count(self.shape())?)?;
-        if !self.is_sparse() && self.layout.is_row_major() && !values.is_empty() {
-            let count = values.len();
-            values.copy_from_slice(&data[self.layout.offset..][..count]);
+        if let (Some([.., stride]), [outer @ .., width @ (1..)]) = (self.strides(), self.shape()) {
+            let mut rows = Coordinates::new(outer);
+            for row in values.chunks_mut(*width) {
+                let first = self.layout.position(rows.advance().unwrap_or_default());
+                let element =
+                    |at: usize| self.values.read(first.wrapping_add_signed(at as isize * stride));
+                row.iter_mut().enumerate().for_each(|(at, value)| *value = element(at));
+            }
             return Ok(values);
         }
         if let Some(fill) = self.fill() {
-            values.fill(T::from_word(fill.to_bits()));
+            values.fill(fill.to_element::<T>());
         }
         let (layout, mut walk) = (Layout::row_major(self.shape()), self.walk());
         while let Some((at, value)) = walk.advance() {
-            values[layout.position(at)] = T::from_word(value.to_bits());
+            values[layout.position(at)] = value.to_element::<T>();
         }
         Ok(values)
     }
@@ -279,6 +321,27 @@ impl<'a> View<'a> {
     /// Copies the elements into a dense row-major tensor.
     pub(crate) fn to_dense(&self) -> Result<Tensor> {
         super::for_dtype!(self.dtype(), T => Tensor::new(self.to_vec::<T>()?, self.shape()))
+    }
+}
+
+impl PartialEq for View<'_> {
+    /// Whether the types, the shapes and all elements are equal, whatever the formats. NaN equals nothing.
+    fn eq(&self, other: &Self) -> bool {
+        let equal = |a: Option<Scalar>, b: Option<Scalar>| {
+            a.zip(b).is_some_and(|(a, b)| a.same_number(b) && !a.is_nan())
+        };
+        let is_in =
+            |all: &View<'_>, entry: &Entry| equal(all.get(&entry.coordinates), Some(entry.value));
+        let unshared = || other.entries().filter(|entry| self.stored(&entry.coordinates).is_none());
+        let have_no_common_gap = || {
+            element_count(self.shape())
+                .is_ok_and(|count| count == self.entries().count() + unshared().count())
+        };
+        (self.dtype(), self.shape()) == (other.dtype(), other.shape())
+            && self.entries().all(|entry| is_in(other, &entry))
+            && (!self.is_sparse()
+                || unshared().all(|entry| is_in(self, &entry))
+                    && (equal(self.fill(), other.fill()) || have_no_common_gap()))
     }
 }
 
@@ -307,7 +370,7 @@ impl<'a> ViewMut<'a> {
     /// Views all of `data` in row-major order.
     pub fn new<T: Element>(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
         let layout = Layout::contiguous(shape, data.len())?;
-        Ok(ViewMut::dense(T::wrap_slice_mut(data), layout))
+        Ok(ViewMut::dense(SliceMut::new(data), layout))
     }
 
     /// Like [`View::strided`], but no two coordinates may share an element.
@@ -319,12 +382,38 @@ impl<'a> ViewMut<'a> {
     ) -> Result<Self> {
         let layout = Layout::strided(shape, strides, offset, data.len())?;
         layout.check_distinct()?;
-        Ok(ViewMut::dense(T::wrap_slice_mut(data), layout))
+        Ok(ViewMut::dense(SliceMut::new(data), layout))
     }
 
     /// The same elements, read-only.
     pub fn view(&self) -> View<'_> {
         View::dense(self.values.as_slice(), self.layout.clone())
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.key.dtype()
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The elements of a row-major view of `T`.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let span = self.view().span::<T>()?;
+        self.view().data::<T>()?;
+        Ok(&mut self.values.reborrow().typed().unwrap_or_default()[span])
+    }
+
+    /// The bytes of all its values, unless those are `bool`.
+    pub(crate) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        self.values.reborrow().bytes()
+    }
+
+    pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut { key: self.key, layout: self.layout.clone(), values: self.values.reborrow() }
     }
 
     /// Stores a value of the view's type at coordinates within its shape.

@@ -2,7 +2,8 @@
 //! that a use costs in proportion to the entries and not to the extent.
 
 use super::Part;
-use super::values::{Sealed, Values, held_bytes, try_resize};
+use super::slice::SliceMut;
+use super::values::{Values, held_bytes, try_resize};
 use super::{Scalar, for_dtype};
 use crate::error::{Result, error};
 
@@ -73,9 +74,9 @@ impl Workspace {
         let (Workspace { fill, values, marks, list, .. }, keeps_zeros) = (self, part.keeps_zeros());
         part.append(prefix, count, |coordinates, result, start| {
             let kept = for_dtype!(fill.dtype(), T => {
-                let [from, to] = [values, result].map(|values| T::unwrap_slice_mut(values.as_slice_mut()));
+                let [from, to] = [values, result].map(|values| SliceMut::typed::<T>(values.as_slice_mut()));
                 let (from, to) = (from.unwrap_or_default(), &mut to.unwrap_or_default()[start..]);
-                let (fill, mut kept) = (T::from_word(fill.to_bits()), 0);
+                let (fill, mut kept) = (fill.to_element::<T>(), 0);
                 for number in 0..count {
                     let at = list[number];
                     let value = std::mem::replace(&mut from[at as usize], fill);

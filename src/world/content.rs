@@ -1,11 +1,9 @@
 //! What the answers to some look-ups mean, in terms that hold in another process.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ArgType, Body, DefinitionId, Log, Lookups, Native, Overload, World};
+use super::{ArgType, Body, DefinitionId, Foreign, Log, Lookups, Overload, World};
 use crate::digest::Digest;
 use crate::error::Place;
 use crate::front::syntax::Name;
@@ -19,7 +17,7 @@ pub(crate) struct Answers {
     /// Equal in two worlds only if their answers mean the same.
     pub digest: [u8; 32],
     /// The Rust functions among them, in order.
-    pub natives: Vec<Arc<Native>>,
+    pub natives: Vec<Foreign>,
 }
 
 impl Answers {
@@ -55,11 +53,7 @@ impl Answers {
                 digest.add(related(of));
             }
         }
-        let native = |overload: &Arc<Overload>| match &overload.body {
-            Body::Native(native) => Some(native.clone()),
-            _ => None,
-        };
-        let natives = found.iter().filter_map(native).collect();
+        let natives = found.iter().filter_map(|overload| overload.foreign()).collect();
         Some(Answers { log: lookups.into_log(), digest: digest.end().into(), natives })
     }
 }
@@ -71,10 +65,13 @@ fn written(name: &Place) -> Option<(&str, usize)> {
 
 impl Overload {
     fn add_body(&self, digest: &mut Digest) -> Option<()> {
-        digest.add((std::mem::discriminant(&self.body), self.is_builtin));
+        digest.add((std::mem::discriminant(&self.body), self.origin));
+        if self.computed_by.is_some() && !self.is_builtin() {
+            digest.add(self.version.as_ref()?);
+        }
         match &self.body {
             // Its name and parameters say which it is.
-            _ if self.is_builtin => digest,
+            _ if self.is_builtin() => digest,
             Body::Text(function) => digest.add(written(&function.name.place)?),
             Body::Rule(rule, _) => digest.add(written(&rule.operator.place)?),
             Body::Unit(unit) => digest.add(&unit.identity),

@@ -1,8 +1,10 @@
 //! The operations on matrices that a library does.
 
+use num_complex::Complex;
+
 use crate::error::{Error, error};
 
-/// Each takes a square matrix of floats. The solvers also take a vector or a matrix of its type
+/// Each takes a square matrix, real or complex. The solvers also take a vector or a matrix of its type
 /// with as many rows. The result is like the last argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Factorisation {
@@ -79,15 +81,23 @@ impl Factorisation {
     }
 
     /// The results of [`LogDeterminant`], from the diagonal of the upper factor.
-    pub fn sign_and_log(is_odd: bool, diagonal: impl Iterator<Item = f64>) -> [f64; 2] {
-        let mut parts = [if is_odd { -1.0 } else { 1.0 }, 0.0];
+    pub fn sign_and_log(
+        is_odd: bool,
+        diagonal: impl Iterator<Item = Complex<f64>>,
+    ) -> [Complex<f64>; 2] {
+        let (mut sign, mut log) = (Complex::from(if is_odd { -1.0 } else { 1.0 }), 0.0);
         for pivot in diagonal {
             // What follows a zero has been divided by it.
-            if pivot == 0.0 {
-                return [0.0, f64::NEG_INFINITY];
+            if pivot == Complex::ZERO {
+                return [Complex::ZERO, f64::NEG_INFINITY.into()];
             }
-            parts = [parts[0] * pivot.signum(), parts[1] + pivot.abs().ln()];
+            sign *= if pivot.im == 0.0 {
+                pivot.re.signum().into()
+            } else {
+                pivot.unscale(pivot.norm())
+            };
+            log += pivot.norm().ln();
         }
-        parts
+        [sign, log.into()]
     }
 }

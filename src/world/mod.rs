@@ -5,6 +5,7 @@
 //! the same way.
 
 mod builtin;
+mod complex;
 mod content;
 mod derivative;
 mod factorisation;
@@ -13,9 +14,11 @@ mod lookup;
 mod native;
 mod overload;
 mod polygamma;
+mod prelude;
 mod prim;
 mod property;
 mod resolve;
+mod tensor_fn;
 mod turn;
 mod types;
 
@@ -32,12 +35,14 @@ pub use lookup::{Cause, Change};
 pub(crate) use lookup::{Log, Lookups};
 pub(crate) use native::Native;
 pub use native::NativeFn;
-pub(crate) use overload::{Body, DefinitionId, Overload, Rule};
+pub(crate) use overload::{Body, DefinitionId, Origin, Overload, Rule};
 pub(crate) use prim::{ArithmeticFault, Prim, Simpler};
 pub use property::Property;
 pub(crate) use property::{Declared, Laws};
 pub(crate) use resolve::resolve;
 use rustc_hash::FxBuildHasher;
+pub use tensor_fn::{Failure, TensorFn};
+pub(crate) use tensor_fn::{Foreign, TensorBody};
 pub(crate) use turn::take_turn;
 pub(crate) use types::{ArgType, ParamElement, ParamType, Params, ScalarType};
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Prim;
 use crate::error::{Error, ErrorKind, Result};
 use crate::front::syntax::Name;
-use crate::tensor::{DType, Element, Scalar};
+use crate::tensor::{Bits, DType, Element, Scalar};
 
 /// A Rust function or closure that can be an operator: it takes up to eight [`Element`]s and
 /// returns one. `Args` is the tuple of its parameter types.
@@ -20,11 +20,11 @@ impl<Args, F: Sealed<Args>> NativeFn<Args> for F {}
 pub trait Sealed<Args>: Send + Sync + 'static {
     const PARAMS: &'static [DType];
     const RESULT: DType;
-    fn call_words(&self, words: &[u64]) -> u64;
+    fn call_words(&self, words: &[u64]) -> Bits;
 }
 
 macro_rules! native_fns {
-    ($(($($type:ident $position:tt),*))*) => {$(
+    ($(($($type:ident)*))*) => {$(
         impl<Func, R: Element, $($type: Element),*> Sealed<($($type,)*)> for Func
         where
             Func: Fn($($type),*) -> R + Send + Sync + 'static,
@@ -32,26 +32,34 @@ macro_rules! native_fns {
             const PARAMS: &'static [DType] = &[$($type::DTYPE),*];
             const RESULT: DType = R::DTYPE;
 
-            fn call_words(&self, _words: &[u64]) -> u64 {
-                self($($type::from_word(_words[$position])),*).to_word()
+            #[allow(unused_mut)]
+            fn call_words(&self, mut _words: &[u64]) -> Bits {
+                self($($type::unpack(take(&mut _words, $type::DTYPE))),*).pack()
             }
         }
     )*};
 }
 
 native_fns! {
-    () (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4)
-    (A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+    () (A) (A B) (A B C) (A B C D) (A B C D E) (A B C D E F) (A B C D E F G) (A B C D E F G H)
 }
 
-type WordFn = dyn Fn(&[u64]) -> Result<u64> + Send + Sync;
+/// Takes the bits of a value from the front of some words.
+#[inline]
+fn take(words: &mut &[u64], dtype: DType) -> Bits {
+    let value = words.split_off(..dtype.words()).unwrap_or_default();
+    value.iter().rev().fold(0, |bits, &word| bits << 64 | Bits::from(word))
+}
 
-/// A Rust function with its types erased: each value travels in the low bits of a word.
+type WordFn = dyn Fn(&[u64]) -> Result<Bits> + Send + Sync;
+
+/// A Rust function with its types erased: each value travels in the low bits of one word, or in two.
 pub(crate) struct Native {
     pub name: Name,
     pub params: Vec<DType>,
     pub result: DType,
+    /// How many words the arguments take.
+    pub words: usize,
     /// Whether it is known never to fail, so that it may be called on constants when compiling.
     pub total: bool,
     /// The primitive that it stands for, if any.
@@ -66,6 +74,7 @@ impl Native {
             name,
             params: F::PARAMS.to_vec(),
             result: F::RESULT,
+            words: F::PARAMS.iter().map(|dtype| dtype.words()).sum(),
             total,
             prim: None,
             function,
@@ -78,11 +87,13 @@ impl Native {
             name: prim.to_string().into(),
             params: vec![dtype; prim.arity()],
             result: prim.result(dtype),
+            words: prim.arity() * dtype.words(),
             total: !prim.can_fail(dtype, None),
             prim: Some(prim),
-            function: Box::new(move |words| {
-                let operands: SmallVec<[Scalar; 2]> =
-                    words.iter().map(|&word| Scalar::from_bits(dtype, word)).collect();
+            function: Box::new(move |mut words| {
+                let operands: SmallVec<[Scalar; 2]> = (0..prim.arity())
+                    .map(|_| Scalar::from_bits(dtype, take(&mut words, dtype)))
+                    .collect();
                 Ok(prim.eval(&operands)?.to_bits())
             }),
         })
@@ -90,17 +101,20 @@ impl Native {
 
     /// Calls the function. A panic becomes an error that shows the arguments.
     #[inline]
-    pub fn call_words(&self, words: &[u64]) -> Result<u64> {
+    pub fn call_words(&self, mut words: &[u64]) -> Result<Bits> {
         catch_unwind(AssertUnwindSafe(|| (self.function)(words))).unwrap_or_else(|payload| {
-            let values = self.params.iter().zip(words);
-            let values =
-                crate::error::list(values.map(|(&dtype, &word)| Scalar::from_bits(dtype, word)));
+            let values = crate::error::list(
+                self.params.iter().map(|&dtype| Scalar::from_bits(dtype, take(&mut words, dtype))),
+            );
             Err(Error::from_panic(ErrorKind::Panic, &format!("`{}({values})`", self.name), payload))
         })
     }
 
     pub fn call(&self, arguments: &[Scalar]) -> Result<Scalar> {
-        let words: SmallVec<[u64; 4]> = arguments.iter().map(|value| value.to_bits()).collect();
+        let words_of = |&value: &Scalar| {
+            (0..value.dtype().words()).map(move |at| (value.to_bits() >> (64 * at)) as u64)
+        };
+        let words: SmallVec<[u64; 4]> = arguments.iter().flat_map(words_of).collect();
         Ok(Scalar::from_bits(self.result, self.call_words(&words)?))
     }
 }

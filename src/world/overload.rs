@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Declared, Factorisation, Generator, Native, ParamType, Params, Prim};
+use super::{Declared, Factorisation, Generator, Native, ParamType, Params, Prim, TensorBody};
 use crate::front::syntax::{FnDef, Name, RuleDef, Unit};
 
 /// Identifies a definition. Declaring a property keeps it; redefining makes a new one.
@@ -20,6 +20,8 @@ pub(crate) enum Body {
     Native(Arc<Native>),
     Library(Factorisation),
     Staged(Arc<Generator>),
+    /// A text that is written for each call.
+    Written(crate::library::Writer),
     Derivative(super::Derivative),
     TaskLocal,
     /// No operator, but a rule for the derivative of these definitions.
@@ -36,9 +38,21 @@ pub(crate) struct Overload {
     pub body: Body,
     pub properties: Vec<Declared>,
     pub rules: Vec<Arc<Rule>>,
-    pub is_builtin: bool,
+    pub origin: Origin,
+    /// The Rust function that computes the results. The body then only gives their types and shapes.
+    pub computed_by: Option<Arc<TensorBody>>,
     /// What the user calls the meaning of a Rust closure.
     pub version: Option<Name>,
+}
+
+/// Who defined an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Origin {
+    User,
+    /// It is built in, and calls the operators of its world.
+    Core,
+    /// It is built in, and calls the built-in operators. A name that has no others is free for users to define.
+    Library,
 }
 
 /// A rewrite of calls of the overload that holds it.
@@ -65,8 +79,21 @@ impl Overload {
             body,
             properties: Vec::new(),
             rules: Vec::new(),
-            is_builtin: false,
+            origin: Origin::User,
+            computed_by: None,
             version: None,
+        }
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        self.origin != Origin::User
+    }
+
+    /// The Rust function that its calls end in.
+    pub fn foreign(&self) -> Option<super::Foreign> {
+        match &self.body {
+            Body::Native(native) => Some(super::Foreign::Scalars(native.clone())),
+            _ => self.computed_by.clone().map(super::Foreign::Tensors),
         }
     }
 

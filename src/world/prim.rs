@@ -64,6 +64,11 @@ pub(crate) enum Prim {
     Atan2,
     Cbrt,
     Hypot,
+    /// From two floats.
+    Complex,
+    Real,
+    Imag,
+    Conj,
 }
 
 use Prim::*;
@@ -96,16 +101,16 @@ impl From<ArithmeticFault> for Error {
 
 impl Prim {
     #[cfg(test)]
-    pub const ALL: [Prim; 53] = [
+    pub const ALL: [Prim; 57] = [
         Add, Sub, Mul, Div, Rem, Pow, Min, Max, Neg, Abs, And, Or, Xor, Not, Shl, Shr, Eq, Ne, Lt,
         Le, Gt, Ge, CopySign, Sqrt, Floor, Ceil, Trunc, Round, Exp, Log, Log1p, Sin, Cos, Tanh,
         Erf, Erfc, Lgamma, Exp2, Expm1, Log2, Log10, Sinh, Cosh, Asinh, Acosh, Atanh, Tan, Asin,
-        Acos, Atan, Atan2, Cbrt, Hypot,
+        Acos, Atan, Atan2, Cbrt, Hypot, Complex, Real, Imag, Conj,
     ];
 
     pub fn arity(self) -> usize {
         match self {
-            Neg | Abs | Not | Sqrt | Floor | Ceil | Trunc | Round => 1,
+            Neg | Abs | Not | Sqrt | Floor | Ceil | Trunc | Round | Real | Imag | Conj => 1,
             Exp | Log | Log1p | Sin | Cos | Tanh | Erf => 1,
             Pow | Atan2 | Hypot => 2,
             _ if self.computes_in_f64() => 1,
@@ -152,7 +157,12 @@ impl Prim {
     }
 
     pub fn result(self, operand: DType) -> DType {
-        if self.is_comparison() { DType::Bool } else { operand }
+        match self {
+            _ if self.is_comparison() => DType::Bool,
+            Complex => operand.promote(DType::C32),
+            Real | Imag => operand.real(),
+            _ => operand,
+        }
     }
 
     /// Whether the operation can fail, given its last operand if that is known.
@@ -185,6 +195,19 @@ impl Prim {
     pub fn eval(self, operands: &[Scalar]) -> Result<Scalar, ArithmeticFault> {
         let (a, b) = (operands[0], operands[operands.len() - 1]);
         let dtype = a.dtype();
+        if dtype.is_complex() {
+            return Ok(super::complex::eval(self, a, b));
+        }
+        if self == Complex {
+            return Ok(Scalar::from_bits(
+                self.result(dtype),
+                a.to_bits() | b.to_bits() << dtype.bits(),
+            ));
+        }
+        if dtype.is_half() {
+            let result = self.eval(&[a, b].map(|operand| operand.cast(dtype.computed())))?;
+            return Ok(result.cast(self.result(dtype)));
+        }
         if self.is_comparison() {
             let order = match dtype.is_float() {
                 true => a.to_f64().partial_cmp(&b.to_f64()),

@@ -63,7 +63,9 @@ impl Property {
             _ => {
                 let help = "the properties are associative, commutative, idempotent, involution, identity(value), \
                     annihilator(value), distributes_over(operator) and inverse(operator)";
-                return Err(error!(Syntax, "this is not a property").at(&name.place).help(help));
+                return Err(error!(Syntax, "this is not a property")
+                    .at(&name.place)
+                    .with_help(help));
             }
         })
     }

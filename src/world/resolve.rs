@@ -77,19 +77,23 @@ impl<'a> Call<'a> {
     }
 
     fn measure_element(&self, param: DType, arg: ScalarType, distance: &mut Distance) -> bool {
+        // An integer becomes a half float only beside one, or if nothing else takes it.
+        let width = param as usize
+            + if param.is_half() && param != self.common { DType::ALL.len() } else { 0 };
         match arg {
             ScalarType::Typed(dtype) if dtype == param => {}
             ScalarType::Typed(dtype) if dtype.promotes_to(param) => {
                 distance.promotes = true;
-                distance.promotion_width += param as usize;
+                distance.promotion_width += width;
             }
             ScalarType::Literal(_) if param == self.common && param != DType::Bool => {}
             ScalarType::Literal(default)
-                if param.is_float() || param.is_integer() && !default.is_float() =>
+                if param.class() >= default.class()
+                    || param.is_integer() && default.is_integer() =>
             {
                 distance.promotes |= self.only_literals;
                 distance.literals += if self.common.promotes_to(param) { 1 } else { 2 };
-                distance.promotion_width += param as usize;
+                distance.promotion_width += width;
             }
             _ => return false,
         }

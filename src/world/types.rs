@@ -67,11 +67,20 @@ impl ScalarType {
             ScalarType::Typed(dtype) => common.promote(*dtype),
             ScalarType::Literal(_) => common,
         });
-        args.iter().fold(typed, |common, arg| match *arg {
-            ScalarType::Literal(default) if default.is_float() && !typed.is_float() => default,
-            ScalarType::Literal(default) if typed == DType::Bool => common.max(default),
-            _ => common,
-        })
+        let literals = args.iter().filter_map(|arg| {
+            if let ScalarType::Literal(default) = arg { Some(*default) } else { None }
+        });
+        match literals.max() {
+            Some(default) if default.is_complex() && typed.is_inexact() => {
+                typed.promote(DType::C32)
+            }
+            Some(default)
+                if default.is_inexact() && !typed.is_inexact() || typed == DType::Bool =>
+            {
+                default
+            }
+            _ => typed,
+        }
     }
 
     /// Whether a value of this type can stand where `dtype` is declared.
@@ -218,6 +227,7 @@ impl fmt::Display for ScalarType {
         match self {
             ScalarType::Typed(dtype) => dtype.fmt(f),
             ScalarType::Literal(dtype) if dtype.is_float() => f.write_str("float literal"),
+            ScalarType::Literal(dtype) if dtype.is_complex() => f.write_str("complex literal"),
             ScalarType::Literal(_) => f.write_str("integer literal"),
         }
     }

@@ -1,8 +1,11 @@
 """Writes the first corpus and the dictionary of each fuzz target, from the project's own tests and manual."""
 
 import hashlib
+import io
+import json
 import re
 import struct
+import zipfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -23,6 +26,19 @@ def npy(descriptor, order, shape, data):
     return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data
 
 
+def npz(**members: bytes) -> bytes:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, member in members.items():
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member)
+    return file.getvalue()
+
+
+def safetensors(dtype: str, shape: list[int], data: bytes) -> bytes:
+    header = json.dumps({"a": {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}}).encode()
+    return struct.pack("<Q", len(header)) + header + data
+
+
 EDGES = "0 1 -1 255 2147483648 4294967296 1099511627776 9223372036854775807 18446744073709551615 1e308 -0.0 inf nan".split()
 
 sources = [*ROOT.glob("tests/suite/**/*.rs"), *ROOT.glob("examples/**/*.rs"), *ROOT.glob("docs/*.md")]
@@ -41,8 +57,22 @@ files = [
     npy("<f8", False, (2, 2), struct.pack("<4d", 1, 0, 3, 4)),
     npy(">i4", True, (3, 1, 2), bytes(range(24))),
     npy("|b1", False, (), b"\x01"),
+    b"%%MatrixMarket matrix coordinate complex hermitian\n2 2 2\n1 1 1 0\n2 1 -2 0.5\n",
+    b"%%MatrixMarket matrix array complex skew-symmetric\n2 2\n1 2\n",
+    npy(">c8", False, (2,), bytes(range(16))),
+    npz(a=npy("<f2", False, (2, 2), bytes(range(8))), b=npy("|i1", False, (1,), b"\xff")),
+    npz(
+        format=npy("|S3", False, (), b"csr"),
+        shape=npy("|u1", False, (2,), b"\x02\x03"),
+        indptr=npy("|u1", False, (3,), b"\x00\x01\x02"),
+        indices=npy("|u1", False, (2,), b"\x02\x00"),
+        data=npy("<i2", False, (2,), bytes(range(4))),
+    ),
+    safetensors("BF16", [2, 2], bytes(range(8))),
+    safetensors("C64", [1], bytes(range(8))),
+    (HERE / "table.arrow").read_bytes(),
 ]
-words = "matrix vector coordinate array real integer pattern general symmetric skew-symmetric True False <u8 <f4 |u1".split()
+words = "matrix vector coordinate array real integer pattern general symmetric skew-symmetric True False <u8 <f4 |u1 <c16 complex coo csc BOOL F16 I8".split()
 write("files", (bytes([choice]) + file for file in files for choice in range(16)), {*words, *EDGES, "\r\n", "\ufeff"})
 
 write("programs", (bytes([kind, seed]) + bytes(1024) for kind in range(16) for seed in range(8)), {"\0"})

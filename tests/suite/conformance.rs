@@ -41,7 +41,10 @@ fn check_on_edges(expression: &str, how: Match) {
         [format!("y[i] = {body}"), format!("y[i] = where(tanh(tanh(tanh(i))) < 2, {body}, false)")]
     {
         let suite = Suite::with(&jit(), &text, how, |options| options.inputs(["a", "b"]));
-        for dtype in DTYPES {
+        // Two correct roundings of a function may be a whole unit of a half float apart.
+        for dtype in all_dtypes()
+            .filter(|dtype| matches!(how, Match::Exact) || dtype.size() > 2 || !dtype.is_float())
+        {
             let [a, b] = edge_pairs(dtype);
             match suite.run(&[&a, &b]) {
                 Ok(_) => defined += 1,
@@ -60,13 +63,14 @@ fn arithmetic_and_bits_on_edge_values() {
         "A - B",
         "A * B",
         "-A",
-        "abs(A)",
+        "abs(real(A))",
+        "conj(A)",
         "min(A, B)",
         "max(A, B)",
         "max(A, 1)",
         "min(2, A)",
         "relu(A)",
-        "sign(A)",
+        "sign(real(A))",
     ] {
         check_on_edges(expression, Match::Exact);
     }
@@ -99,7 +103,7 @@ fn comparisons_and_rounding_on_edge_values() {
         check_on_edges(expression, Match::Exact);
     }
     for expression in
-        ["floor(A)", "ceil(A)", "trunc(A)", "round(A)", "sqrt(A)", "copysign(abs(A), B)"]
+        ["floor(A)", "ceil(A)", "trunc(A)", "round(A)", "sqrt(real(A))", "copysign(abs(A), B)"]
     {
         check_on_edges(expression, Match::Exact);
     }
@@ -107,14 +111,17 @@ fn comparisons_and_rounding_on_edge_values() {
 
 #[test]
 fn casts_on_edge_values() {
-    for dtype in DTYPES {
+    for dtype in all_dtypes() {
         check_on_edges(&format!("A as {dtype}"), Match::Exact);
     }
 }
 
 #[test]
 fn maths_on_edge_values() {
-    for name in ["exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus", "atan"] {
+    for name in [
+        "abs", "sqrt", "sign", "exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus",
+        "atan",
+    ] {
         check_on_edges(&format!("{name}(A)"), Match::Within(1e-6));
     }
     for expression in

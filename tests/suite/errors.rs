@@ -43,7 +43,7 @@ fn syntax() {
         "y[i] = x[i] $ 2",
         "y[i] = 1 < x[i] < 2",
         "y[i] = if x[i] > 0 { 1 }",
-        "y[i] = x[i] as f16",
+        "y[i] = x[i] as f8",
         "y[i] = 1.2.3",
         "y[i] x[i]",
         "y[i] = pad(x, 0)",

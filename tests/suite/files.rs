@@ -49,14 +49,21 @@ fn npy_in_either_order_and_endianness() {
 #[test]
 fn what_is_written_reads_back() {
     let (mut rng, folder) = (Rng::with_seed(1), tempfile::tempdir().unwrap());
-    for (dtype, shape) in DTYPES
-        .into_iter()
+    for (dtype, shape) in all_dtypes()
         .flat_map(|dtype| [&[][..], &[0, 2], &[5], &[3, 4], &[2, 1, 3]].map(|shape| (dtype, shape)))
     {
         let original = small(&mut rng, dtype, shape);
-        let path = folder.path().join("t.NPY");
-        io::save(&[(&path, Laid::scrambled(&mut rng, &original).view())]).unwrap();
-        assert_same(io::load(&path), &original);
+        for (name, lacks) in
+            [("t.NPY", DType::BF16), ("t.npz.gz", DType::BF16), ("t.safetensors", DType::C64)]
+        {
+            let path = folder.path().join(name);
+            match io::save(&[(&path, Laid::scrambled(&mut rng, &original).view())]) {
+                Ok(()) => assert_same(io::load(&path), &original),
+                Err(error) => {
+                    assert_eq!((dtype, error.kind()), (lacks, redpoll::ErrorKind::Unsupported))
+                }
+            }
+        }
     }
     for original in [
         tensor(&[0.1, 0.0, f64::NAN, -1e-310, 0.0, f64::INFINITY], &[2, 3]),
@@ -118,7 +125,7 @@ fn matrix_market_variants() {
 fn bad_files_name_the_cause() {
     let mtx = |rest: &str| read_mtx(format!("%%MatrixMarket matrix {rest}").as_bytes());
     let cases = [
-        (mtx("coordinate complex general\n1 1 0"), "complex values are not supported"),
+        (mtx("coordinate complex general\n1 1 1\n1 1 2"), "line 3: expected an entry (4 fields)"),
         (
             mtx("coordinate real general\n2 2 900000000000\n1 1 1"),
             "cut off after 1 of its 900000000000 entries",
@@ -137,8 +144,7 @@ fn bad_files_name_the_cause() {
         (mtx("coordinate real symmetric\n2 3 0"), "must be square"),
         (mtx("coordinate real general\r1 1 0\r"), "not a carriage return alone"),
         (read_mtx(&b"1 1 1"[..]), "expected a banner"),
-        (read_npy(&npy("'<c16'", false, "(1,)", &[0; 16])[..]), "complex values are not supported"),
-        (read_npy(&npy("'<i2'", false, "(1,)", &[0; 2])[..]), "`<i2` is not supported"),
+        (read_npy(&npy("'<c32'", false, "(1,)", &[0; 32])[..]), "`<c32` is not supported"),
         (
             read_npy(&npy("'<f8'", false, "(900000000000,)", &[0; 20])[..]),
             "cut off after 2 of its 900000000000 elements",
@@ -149,7 +155,7 @@ fn bad_files_name_the_cause() {
         ),
         (read_npy(&npy(&"[".repeat(5000), false, "()", &[])[..]), "structured arrays"),
         (read_npy(&b"PK\x03\x04 not an array"[..]), "not a .npy file"),
-        (io::load("data.csv"), "data.csv: the name must end in .npy, .mtx or .tns"),
+        (io::load("data.csv"), "data.csv: the name must end in .npy, .mtx, .tns"),
     ];
     for (result, expected) in cases {
         let error = result.unwrap_err();
@@ -158,6 +164,43 @@ fn bad_files_name_the_cause() {
     let whole = npy("'<u4'", false, "(2,)", &[0; 8]);
     for len in 0..whole.len() {
         assert!(read_npy(&whole[..len]).unwrap_err().message().contains("cut off"));
+    }
+}
+
+#[test]
+fn a_damaged_archive_is_an_error_and_a_flipped_bit_never_a_panic() {
+    let (folder, [a, b]) = (tempfile::tempdir().unwrap(), [vector(&[1.5, 2.0]), vector(&[true])]);
+    for (name, read) in [
+        ("t.npz", io::Archive::from_npz as fn(_) -> _),
+        ("t.safetensors", io::Archive::from_safetensors),
+    ] {
+        let path = folder.path().join(name);
+        io::save_named(&[(&path, "a", a.view()), (&path, "b/ß", b.view())]).unwrap();
+        assert!(io::load(&path).unwrap_err().message().contains("these 2: a, b/ß"));
+        assert!(
+            io::save_named(&[(&path, "a", a.view()), (&path, "a", b.view())])
+                .unwrap_err()
+                .message()
+                .contains("two tensors")
+        );
+        let (whole, load) = (std::fs::read(&path).unwrap(), |bytes| {
+            read(bytes).and_then(|archive: io::Archive| archive.load("a"))
+        });
+        assert_eq!(load(whole.clone()).unwrap(), a);
+        for at in 0..whole.len() {
+            assert_eq!(
+                load(whole[..at].into()).unwrap_err().kind(),
+                redpoll::ErrorKind::Malformed,
+                "{name} of {at} bytes"
+            );
+            let mut flipped = whole.clone();
+            flipped[at] ^= 0x48;
+            // Only a ZIP archive has a checksum.
+            assert!(
+                load(flipped).ok().is_none_or(|tensor| tensor == a || name != "t.npz"),
+                "{name} at {at}"
+            );
+        }
     }
 }
 

@@ -25,6 +25,8 @@ struct Writer {
     indices: Vec<usize>,
     /// The index that leaves out its first and last value, and so may be shifted by one.
     inner: Option<usize>,
+    /// Whether values may be complex, and so have no order.
+    is_complex: bool,
 }
 
 impl Writer {
@@ -72,7 +74,13 @@ impl Writer {
             let depth = self.rng.u32(..depth);
             self.value(depth)
         });
-        match self.rng.u8(..14) {
+        let kind = self.rng.u8(..14);
+        let [a, b] = [a, b].map(|value| match kind {
+            7..13 if self.is_complex => format!("{}({value})", self.pick(&["real", "imag"])),
+            3 if self.is_complex => format!("conj({value})"),
+            _ => value,
+        });
+        match kind {
             0..3 => format!("({a} + {b})"),
             3 => format!("({a} - 1 * {b})"),
             4..7 => format!("(tame({a}) * tame({b}))"),
@@ -84,7 +92,10 @@ impl Writer {
                 self.value(0)
             ),
             9 => {
-                format!("(tame({a}) as {})", self.pick(&["f32", "f64", "i32", "i64", "u8", "bool"]))
+                format!(
+                    "(tame({a}) as {})",
+                    self.pick(&["f32", "f64", "i32", "i64", "u8", "bool", "i8", "u16", "f16"])
+                )
             }
             10 => format!("(if {b} as i32 != 0 {{ {a} as i32 / {b} as i32 }} else {{ 1 }})"),
             11 => format!("halve({a})"),
@@ -120,7 +131,10 @@ impl Writer {
         let reducer = if kept == self.indices.len() && self.rng.u8(..4) > 0 {
             ""
         } else {
-            self.pick(&["+", "+", "+", "max", "min", "least", "last"])
+            self.pick(
+                &["last", "+", "+", "+", "max", "min", "least"]
+                    [..if self.is_complex { 4 } else { 7 }],
+            )
         };
         let subscript = |&index: &usize| match updates && self.rng.u8(..5) == 0 {
             true => format!("{} * 2 % len(v{index})", INDICES[index]),
@@ -143,7 +157,8 @@ impl Writer {
 pub fn jit() -> Jit {
     let jit = Jit::new().unwrap();
     // Wrapped unsigned values and infinite identities would make later float sums inexact.
-    let tame = "fn tame(x) = if x > 9 { 3 } else if x < 0 && x + 9 < 0 { 2 } else { x }; fn tame(x: bool) = x";
+    let tame = "fn tame(x) = if x > 9 { 3 } else if x < 0 && x + 9 < 0 { 2 } else { x }; fn tame(x: bool) = x
+fn tame(z: c32) = complex(tame(real(z)), tame(imag(z))); fn tame(z: c64) = complex(tame(real(z)), tame(imag(z)))";
     jit.define(&format!("{tame}; fn least(a, b) = if a < b {{ a }} else {{ b }}; fn last(a, b) = if b != 0 {{ b }} else {{ a }}")).unwrap();
     jit.declare("least", [Associative, Commutative, Identity(f64::INFINITY.into())]).unwrap();
     jit.declare("last", [Associative, Identity(0.into())]).unwrap();
@@ -162,6 +177,7 @@ pub fn check(jit: &Jit, seed: u64) -> bool {
         extents
     };
     let main = *rng.choice(&[DType::F64, DType::F32, DType::I32, DType::I64]).unwrap();
+    let main = if rng.u8(..3) == 0 { rng.choice(NEWER_DTYPES).unwrap() } else { main };
     let shapes: [(&str, &[usize]); 8] = [
         ("v0", &[0]),
         ("v1", &[1]),
@@ -188,7 +204,13 @@ pub fn check(jit: &Jit, seed: u64) -> bool {
         });
         tensors.push(Named { name: name.into(), axes: axes.to_vec() });
     }
-    let mut writer = Writer { rng: rng.fork(), tensors, indices: Vec::new(), inner: None };
+    let mut writer = Writer {
+        rng: rng.fork(),
+        tensors,
+        indices: Vec::new(),
+        inner: None,
+        is_complex: main.is_complex(),
+    };
     let statements: Vec<_> = (0..rng.usize(1..=5)).map(|number| writer.statement(number)).collect();
     let text = format!("// seed {seed}\n{}", statements.join("\n"));
     let mut outputs: Vec<_> = writer.tensors[shapes.len()..]

@@ -3,6 +3,7 @@
 mod accuracy;
 mod arrays;
 mod conformance;
+mod data;
 mod defaults;
 mod derivatives;
 mod embedding;

@@ -6,7 +6,7 @@ Numba and JAX functions are made anew for each row, so that the first call inclu
 
 import numpy as np
 
-from . import assorted, dense, sparse
+from . import assorted, data, dense, sparse
 from .tools import by_jax, by_numba
 
 # Each compiler's own start-up is not counted against the first row.
@@ -16,6 +16,6 @@ by_jax(lambda x: x.sum(), np.ones(1))[1]()
 
 def of(name, inputs, expected):
     """The peers of a row, whose name may end with that of its data."""
-    rows = vars(dense) | vars(sparse) | vars(assorted)
+    rows = vars(dense) | vars(sparse) | vars(assorted) | vars(data)
     row = rows.get(name) or rows[name.split("_")[0]]
     return row(*inputs, np.empty_like(expected) if isinstance(expected, np.ndarray) else None)

@@ -2,5 +2,6 @@
 //! extents at run time, and keeps only memory from call to call.
 
 pub mod assorted;
+pub mod data;
 pub mod dense;
 pub mod sparse;

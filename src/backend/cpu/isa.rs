@@ -92,7 +92,8 @@ impl Isa {
             && cfg!(unix)
             && scalar.fma
             && has("has_avx2")
-            && has("has_bmi2");
+            && has("has_bmi2")
+            && has_f16c();
         let vector = if is_wide { Unit { emitter: Emitter::Wide, ..scalar } } else { scalar };
         let is_x86 = cranelift.name() == "x64";
         let target = Target {
@@ -119,6 +120,13 @@ fn unsupported(cause: &dyn std::fmt::Display) -> Error {
 fn is_amd() -> bool {
     #[cfg(target_arch = "x86_64")]
     return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+fn has_f16c() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("f16c");
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -50,7 +50,7 @@ impl Folder {
         if let Some(reason) = trust::exposure(&facts) {
             let error =
                 error!(Io, "cannot run code from the folder {}, because {reason}", path.display());
-            return Err(error.help("name a folder of your own, and `chmod go-w` it; or name a new one, which is made private"));
+            return Err(error.with_help("name a folder of your own, and `chmod go-w` it; or name a new one, which is made private"));
         }
         Ok(Folder { path, pruner: Pruner::new(budget) })
     }

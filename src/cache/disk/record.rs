@@ -11,7 +11,7 @@ use crate::backend::cpu::Object;
 use crate::backend::cpu::machine::abi::{Import, Site};
 use crate::task_frame::Layout;
 use crate::tensor::DType;
-use crate::world::{Answers, Log, Native, Prim, Question, World};
+use crate::world::{Answers, Foreign, Log, Native, Prim, Question, World};
 
 /// Says where a Rust function is found again.
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ enum Callee {
     Prim(Prim, #[serde(with = "crate::tensor::stored")] DType),
     /// By its position among the answers.
     Found(usize),
+    /// One that the built-in operators call, by its name and its position among the overloads of that.
+    Builtin(String, usize),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,9 +44,21 @@ impl<'a> Record<'a> {
     pub fn new(object: &'a Object, log: &Log, world: &World) -> Option<Record<'a>> {
         let questions = log.questions();
         let Answers { digest, natives, .. } = Answers::new(world, &questions)?;
-        let callee = |native: Arc<Native>| match native.prim {
-            Some(prim) => Some(Callee::Prim(prim, native.params[0])),
-            None => natives.iter().position(|found| Arc::ptr_eq(found, &native)).map(Callee::Found),
+        let callee = |foreign: Foreign| {
+            if let Foreign::Scalars(native) = &foreign
+                && let Some(prim) = native.prim
+            {
+                return Some(Callee::Prim(prim, native.params[0]));
+            }
+            let is_it = |other: &Foreign| other.address() == foreign.address();
+            let builtin = || {
+                let position = World::builtin()
+                    .get(foreign.name())?
+                    .iter()
+                    .position(|overload| overload.foreign().as_ref().is_some_and(is_it))?;
+                Some(Callee::Builtin(foreign.name().to_string(), position))
+            };
+            natives.iter().position(is_it).map(Callee::Found).or_else(builtin)
         };
         let yields =
             object.frame.iter().flat_map(|frame| &frame.expected).map(|yielded| &yielded.place);
@@ -71,7 +85,10 @@ impl<'a> Record<'a> {
         let Answers { log, natives, .. } = Answers::new(world, &self.questions)
             .filter(|present| present.digest == self.answers)?;
         let native = |callee| match callee {
-            Callee::Prim(prim, dtype) => Some(Native::from_prim(prim, dtype)),
+            Callee::Prim(prim, dtype) => Some(Foreign::Scalars(Native::from_prim(prim, dtype))),
+            Callee::Builtin(name, position) => {
+                World::builtin().get(&name)?.get(position)?.foreign()
+            }
             Callee::Found(position) => natives.get(position).cloned(),
         };
         let yields =

@@ -69,7 +69,7 @@ impl Stager<'_> {
                 target.variable.name
             );
             return Err(error
-                .help(
+                .with_help(
                     "give it one before the loop, or write `let` to start afresh in each iteration",
                 )
                 .into());
@@ -293,14 +293,14 @@ impl Stager<'_> {
                         "`{name}` is {}, but is updated as if it had rank {}",
                         self.arg_type(&other),
                         at.len()
-                    ).help("each axis takes a subscript; a row is written as `A[r,j] = row[j]`"));
+                    ).with_help("each axis takes a subscript; a row is written as `A[r,j] = row[j]`"));
                 }
                 None => {
                     return Err(error!(
                         Extent,
                         "nothing determines the extent of axis 0 of `{name}`"
                     )
-                    .help(format!(
+                    .with_help(format!(
                         "the subscripts are variables, not indices, so this updates one element; assign `{name}` first, as in `{name} = [0.0; n]`, or pass it as in-out"
                     )));
                 }
@@ -393,7 +393,13 @@ impl Stager<'_> {
             .scalar(value, "an element")
             .map_err(|error| error.at(&indexed.text.value.place))?;
 
-        let tensor = self.define(&IndexStatement::new(indexed, at, bound, reducer, body))?;
+        let mut statement = IndexStatement::new(indexed, at, bound, reducer, body);
+        let target = &indexed.text.targets[at.min(indexed.text.targets.len() - 1)];
+        let declared = self.declared(self.variable(target.variable.slot));
+        statement.is_narrowed_in_loop = indexed.text.is_in_loop
+            && target.declares.is_none()
+            && matches!(declared.as_deref(), Some(ParamType::Array(ParamElement::Known(_), _)));
+        let tensor = self.define(&statement)?;
         Ok(self.item(tensor))
     }
 }

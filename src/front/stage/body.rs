@@ -13,7 +13,7 @@ impl Stager<'_> {
         let (name, nesting) = (&site.overload.name, self.program.caps.nesting);
         if self.frames.len() > nesting {
             let error = error!(Limit, "calls nest deeper than the limit of {nesting}, at `{name}`");
-            return Err(error.help("a recursion must come back to the same types").into());
+            return Err(error.with_help("a recursion must come back to the same types").into());
         }
         let (depth, (captures, args)) =
             (self.open.len(), inputs.parts().split_first().expect("the captures come first"));
@@ -30,7 +30,9 @@ impl Stager<'_> {
                     .unwrap_or("..".into())
             };
             // An operation on arrays is a function that stands where it is called.
-            if site.function.name.place.is_same_line(site.place) {
+            if site.function.name.place.is_same_line(site.place)
+                || matches!(site.overload.body, world::Body::Written(_))
+            {
                 return stop;
             }
             stop.map(|error| error.called_from(site.place, format!("in `{name}({})`", types())))

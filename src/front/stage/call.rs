@@ -6,9 +6,9 @@ use super::{Definition, Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error, list};
 use crate::fault::Fault;
 use crate::front::syntax::Name;
-use crate::ir::{self, Args, Op, Step, TensorId};
+use crate::ir::{Args, Op, TensorId};
 use crate::tensor::Format;
-use crate::world::{self, Arg, ArgType, Body, Factorisation, ParamElement, ParamType, Params};
+use crate::world::{self, Arg, ArgType, Body, ParamElement, ParamType, Params};
 
 impl Stager<'_> {
     /// What a name means here.
@@ -71,7 +71,7 @@ impl Stager<'_> {
         }
         if let Some(mut definition) = self.definition(target, args)? {
             let mut args = args.to_vec();
-            if definition.replaced.as_ref().unwrap_or(&definition.overload).is_builtin {
+            if definition.replaced.as_ref().unwrap_or(&definition.overload).is_builtin() {
                 let (name, types) = (definition.overload.name.clone(), self.arg_types(&args));
                 if let Some(result) = self.beyond_types(&definition, &mut args)? {
                     return Ok(result);
@@ -268,60 +268,18 @@ impl Stager<'_> {
                 overload.name,
                 list(self.arg_types(&args))
             )
-            .help(*advice)
+            .with_help(*advice)
             .into()),
-            Body::Text(_) | Body::Unit(_) | Body::Staged(_) => {
-                self.instantiate(definition, captures, args, place)
+            Body::Text(_) | Body::Unit(_) | Body::Staged(_) | Body::Written(_) => {
+                let Some(body) = &overload.computed_by else {
+                    return self.instantiate(definition, captures, args, place);
+                };
+                let args: Vec<_> =
+                    args.iter().map(|arg| self.named(&"argument".into(), arg)).collect();
+                let like = self.instantiate(definition, captures, args.clone(), place)?;
+                self.call_tensor_fn(body, args, &like, place)
             }
         }
-    }
-
-    fn factorise(
-        &mut self,
-        factorisation: Factorisation,
-        args: &[Item],
-        place: &Place,
-    ) -> Result<Item> {
-        let tensors: Vec<_> = args
-            .iter()
-            .filter_map(|arg| if let Item::Tensor(tensor) = arg { Some(*tensor) } else { None })
-            .collect();
-        let (name, matrix, last) = (factorisation.name(), tensors[0], tensors[tensors.len() - 1]);
-        let (shape, last) =
-            (self.program.tensors[matrix].shape.clone(), self.program.tensors[last].clone());
-        self.require(
-            [shape[1], shape[0]],
-            || Fault::Shape(format!("axis 1 of the square matrix of `{name}`")),
-            place,
-        );
-        self.require(
-            [last.shape[0], shape[0]],
-            || Fault::Shape(format!("axis 0 of the right side of `{name}`")),
-            place,
-        );
-        if factorisation == Factorisation::CholeskyAdjoint {
-            self.require(
-                [last.shape[1], shape[0]],
-                || Fault::Shape(format!("axis 1 of the adjoint of `{name}`")),
-                place,
-            );
-        }
-        let results = match factorisation {
-            Factorisation::LogDeterminant => ["sign", "magnitude"]
-                .map(|name| self.program.scalar(name.into(), last.ty.dtype))
-                .to_vec(),
-            _ => vec![self.program.temporary(name.into(), last.ty.dtype, last.shape)],
-        };
-        let items: Vec<_> = results.iter().map(|&result| self.item(result)).collect();
-        self.unnamed.extend(&results);
-        let args = tensors.into_iter().map(|tensor| self.program.value_of(tensor)).collect();
-        self.emit(Step::Call(ir::Call {
-            callee: ir::Callee::Library(factorisation),
-            args,
-            results,
-            place: place.clone(),
-        }));
-        if let [only] = &items[..] { Ok(only.clone()) } else { Item::tuple(items) }
     }
 
     /// An argument as a generator sees it.

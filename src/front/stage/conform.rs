@@ -6,7 +6,6 @@ use super::{Flow, Item, Stager, Value};
 use crate::error::{Place, Result, error};
 use crate::fault::Fault;
 use crate::front::syntax::{Extent, Local, Mutability, Pattern, Term, Type};
-use crate::tensor::Literal;
 use crate::world::{ArgType, ParamElement, ParamType, ScalarType};
 
 impl Stager<'_> {
@@ -43,6 +42,12 @@ impl Stager<'_> {
                     {
                         return self.narrowed(item, dtype, place);
                     }
+                    // That is what a sum of half floats gives.
+                    ParamElement::Known(dtype)
+                        if dtype.is_half() && array.0 == ScalarType::Typed(dtype.computed()) =>
+                    {
+                        return self.cast(item, dtype);
+                    }
                     ParamElement::Known(_) => {}
                     _ => return Ok(item.clone()),
                 }
@@ -60,7 +65,17 @@ impl Stager<'_> {
         }
         let error = error!(Type, "{} is declared as {ty}, but is given {actual}", subject());
         let is_narrowing = matches!((ty, actual.as_array()), (ParamType::Array(_, rank), Some(array)) if rank.is_none_or(|rank| rank == array.1));
-        Err(if is_narrowing { error.help("cast it with `as`") } else { error })
+        let is_complex =
+            actual.as_array().is_some_and(|array| ScalarType::common(&[array.0]).is_complex());
+        Err(match ty {
+            _ if !is_narrowing => error,
+            ParamType::Array(ParamElement::Known(dtype), _)
+                if is_complex && !dtype.is_complex() =>
+            {
+                error.with_help(super::scalars::TAKE_A_PART)
+            }
+            _ => error.with_help("cast it with `as`"),
+        })
     }
 
     /// Like [`Self::fit`], and also checks and names extents, and checks functions.
@@ -191,10 +206,10 @@ impl Stager<'_> {
     pub(super) fn check_stays_integer(&self, name: &str, old: &Item, new: &Item) -> Result<()> {
         match (old, new) {
             (&Item::Scalar(old @ Value::Typed(_)), &Item::Scalar(new))
-                if !self.dtype(old).is_float() =>
+                if !self.dtype(old).is_inexact() =>
             {
                 let [old, new] = [old, new].map(|value| self.scalar_type(value));
-                if !ScalarType::common(&[old, new]).is_float() {
+                if !ScalarType::common(&[old, new]).is_inexact() {
                     return Ok(());
                 }
                 let help =
@@ -203,7 +218,7 @@ impl Stager<'_> {
                     Type,
                     "`{name}` holds {old}, and cannot take {new} without becoming a float"
                 )
-                .help(help))
+                .with_help(help))
             }
             (Item::Tuple(old), Item::Tuple(new)) => old
                 .iter()
@@ -219,10 +234,11 @@ impl Stager<'_> {
                 let types = [new, old].map(|value| self.scalar_type(value));
                 let dtype = ScalarType::common(&types);
                 Item::Scalar(match (new, types) {
-                    (Value::Literal(Literal::Int(value), maker), [_, ScalarType::Literal(_)])
-                        if dtype.is_float() =>
-                    {
-                        Value::Literal(Literal::Float(value as f64), maker)
+                    (
+                        Value::Literal(literal, maker),
+                        [ScalarType::Literal(_), ScalarType::Literal(_)],
+                    ) if dtype.is_inexact() => {
+                        Value::Literal(literal.to_scalar(dtype)?.into(), maker)
                     }
                     (Value::Weak(_), [_, ScalarType::Literal(_)]) => Value::Weak(dtype),
                     (_, [ScalarType::Literal(_), ScalarType::Literal(_)]) => new,

@@ -13,7 +13,7 @@ impl Stager<'_> {
     /// Whether a value is not a fill.
     fn is_unlike(&mut self, value: Expr, fill: Scalar) -> Expr {
         let other = self.program.constant(fill);
-        match fill.to_f64().is_nan() {
+        match fill.is_nan() {
             true => self.program.prim(Prim::Eq, &[value, value]),
             false => self.program.prim(Prim::Ne, &[value, other]),
         }
@@ -60,8 +60,9 @@ impl Stager<'_> {
                     "`{}` is computed, and its fill may not be 0, so it has no entries to ask for",
                     data.name
                 );
-                Err(error
-                    .help("compare its elements with the fill, or give it a format that has one"))
+                Err(error.with_help(
+                    "compare its elements with the fill, or give it a format that has one",
+                ))
             }
             fill => Ok(self.is_unlike(read, fill.unwrap_or(Scalar::zero(data.ty.dtype)))),
         }

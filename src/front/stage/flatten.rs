@@ -48,7 +48,7 @@ impl Stager<'_> {
         let laws = if is_closed { overload.laws(dtype) } else { Laws::default() };
         self.provenance
             .builtins
-            .extend(overload.is_builtin.then(|| self.program.functions.next_key()));
+            .extend(overload.is_builtin().then(|| self.program.functions.next_key()));
         self.program.functions.push(Function {
             name: overload.name.clone(),
             definition: overload.id,

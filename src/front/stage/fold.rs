@@ -100,9 +100,10 @@ impl Stager<'_> {
         let stored = self.total_types(reducer, &elements, starts).map_err(|stop| stop.at(place))?;
         // A running sum of `f32` would drift.
         let is_sum = matches!(self.arithmetic_of(reducer, DType::F32), Some(Prim::Add | Prim::Sub));
-        let drifts =
-            text.scan.is_some() && stored == [DType::F32] && is_sum && !self.freedom.strict;
-        let totals = if drifts { vec![DType::F64] } else { stored.clone() };
+        let wide = stored[0]
+            .undrifting()
+            .filter(|_| text.scan.is_some() && stored.len() == 1 && is_sum && !self.freedom.strict);
+        let (drifts, totals) = (wide.is_some(), wide.map_or(stored.clone(), |wide| vec![wide]));
         let laws = self.fold_laws(reducer, &elements, &totals)?;
         let mut bodies = Vec::new();
         for (part, &total) in elements.parts().iter().zip(&totals) {
@@ -140,7 +141,7 @@ impl Stager<'_> {
                     reducer.text.name,
                     self.arg_type(&elements)
                 );
-                return Err(error.at(place).help("give the left side a value first, or declare one, as in `#[identity(0, 0)]`").into());
+                return Err(error.at(place).with_help("give the left side a value first, or declare one, as in `#[identity(0, 0)]`").into());
             }
             outputs.push(self.fold_output(&statement, &ranges, stored[at], fill)?);
         }
@@ -259,7 +260,7 @@ impl Stager<'_> {
         if !indexed.sides.subscripts.iter().all(is_plain) {
             let error =
                 error!(Unsupported, "the left side of a scan must have each index once, as it is");
-            return Err(error.help("reduce or shift in a statement of its own"));
+            return Err(error.with_help("reduce or shift in a statement of its own"));
         }
         let axis = text
             .indices
@@ -290,7 +291,9 @@ impl Stager<'_> {
         if dtype == DType::Bool && &*reducer.text.name == "add" {
             return Ok(self.promote(item, DType::I64)?);
         }
-        let Some(prim) = is_narrow(dtype).then(|| self.arithmetic_of(reducer, dtype)).flatten()
+        let Some(prim) = (is_narrow(dtype) || dtype.is_half())
+            .then(|| self.arithmetic_of(reducer, dtype))
+            .flatten()
         else {
             return Ok(item.clone());
         };
@@ -400,7 +403,7 @@ impl Stager<'_> {
             associative: laws.associative && identity.is_some(),
             commutative: laws.commutative,
             is_joined: false,
-            picks_position: overload.is_builtin && matches!(&*overload.name, "argmin" | "argmax"),
+            picks_position: overload.is_builtin() && matches!(&*overload.name, "argmin" | "argmax"),
             identity: identity.or_else(|| replaced?.identity(totals)).map(Into::into),
         })
     }

@@ -171,7 +171,7 @@ impl Stager<'_> {
         let types = types.ok_or_else(|| {
             error!(
                 Type,
-                "a function of ({params}) cannot be checked before it is called").at(place).help("give each parameter a type such as `f64` or `f64[_]`, or use `Function::parse`")
+                "a function of ({params}) cannot be checked before it is called").at(place).with_help("give each parameter a type such as `f64` or `f64[_]`, or use `Function::parse`")
         })?;
         let (function, args) = (
             self.unit_value(unit)?,

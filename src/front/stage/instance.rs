@@ -94,11 +94,17 @@ impl Stager<'_> {
         &mut self,
         definition: &Definition,
         args: &mut Vec<Item>,
+        place: &Place,
     ) -> Result<(Arc<FnDef>, Context)> {
         let (overload, name) = (&definition.overload, &definition.overload.name);
         let unit = match &overload.body {
             Body::Text(function) => return Ok((function.clone(), definition.context.clone())),
             Body::Unit(unit) => unit.clone(),
+            Body::Written(writer) => writer.unit(
+                name,
+                &Vec::from_iter(args.iter().map(|arg| self.described(arg))),
+                place,
+            )?,
             Body::Staged(generator) => generator.unit(
                 name,
                 args.iter().map(|arg| self.described(arg)).collect(),
@@ -127,7 +133,7 @@ impl Stager<'_> {
         mut args: Vec<Item>,
         place: &Place,
     ) -> Flow<Item> {
-        let (function, context) = self.text_of(definition, &mut args)?;
+        let (function, context) = self.text_of(definition, &mut args, place)?;
         let mut inputs = Item::Tuple([captures.clone()].into_iter().chain(args).collect());
         let mut key = InstanceKey {
             function: Arc::as_ptr(&function),
@@ -179,7 +185,7 @@ impl Stager<'_> {
 
     /// Stages the body of a definition here, so that its result is no call.
     pub(super) fn inlined(&mut self, definition: &Definition, mut args: Vec<Item>) -> Flow<Item> {
-        let (function, context) = self.text_of(definition, &mut args)?;
+        let (function, context) = self.text_of(definition, &mut args, &Place::Unknown)?;
         let inputs = Item::Tuple([Item::unit()].into_iter().chain(args).collect());
         let (mask, types) = (self.mask_inside(definition), self.instance_type(&inputs));
         let key = InstanceKey { function: Arc::as_ptr(&function), context, mask, inputs: types };

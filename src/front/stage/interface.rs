@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::scalars::TAKE_A_PART;
 use super::{Item, Stager, Value};
 use crate::error::{Error, Place, Result, error, list};
 use crate::front::syntax::{Doubt, Name};
@@ -30,6 +31,8 @@ pub(crate) struct Signature {
     pub sizes: Vec<Size>,
     /// For a task, which has no outputs: how many of the inputs, at the end, are its task-local value.
     pub task: Option<usize>,
+    /// Whether there are as many outputs as the kernel gives, each of which takes any type.
+    pub takes_any_outputs: bool,
 }
 
 impl Signature {
@@ -80,7 +83,7 @@ fn check_count(what: &str, names: &[&Name], given: usize) -> Result<()> {
 
 pub(super) fn unassigned(output: &str) -> Error {
     error!(Argument, "the output `{output}` is not assigned on every path")
-        .help("give it a value before the loop or the `if`")
+        .with_help("give it a value before the loop or the `if`")
 }
 
 /// Appends an output, or the elements of one that is a tuple.
@@ -110,12 +113,14 @@ fn misfit(name: &str, result: &TensorType, buffer: &TensorType, passing: Passing
         0 => ty.dtype.to_string(),
         rank => format!("{} of rank {rank}", ty.dtype),
     });
+    let drops_part = result.dtype.is_complex() && !buffer.dtype.is_complex();
     if passing == Passing::Word {
         return error!(Type, "the formula gives {computed}, but must return {given}")
-            .help("cast it with `as`");
+            .with_help(if drops_part { TAKE_A_PART } else { "cast it with `as`" });
     }
     let error = error!(Type, "`{name}` is {computed}, but its buffer is {given}");
-    error.help(match (result.dtype, buffer.dtype) {
+    error.with_help(match (result.dtype, buffer.dtype) {
+        _ if drops_part => TAKE_A_PART,
         (DType::F64, DType::F32) => {
             "an f64 argument, an index or `len` widens f32; cast with `as f32`"
         }
@@ -141,11 +146,14 @@ impl Stager<'_> {
         // An output that is a tuple takes one argument for each element.
         if interface.outputs.is_empty() && signature.task.is_none() {
             return Err(error!(Argument, "the kernel has no output")
-                .help("an `if` gives a value only with an `else`; a kernel that only yields is started with `Kernel::task`"));
+                .with_help("an `if` gives a value only with an `else`; a kernel that only yields is started with `Kernel::task`"));
         }
         let (passed, locals) =
             signature.inputs.split_at(signature.inputs.len() - signature.task.unwrap_or(0));
-        if signature.outputs.len() < interface.outputs.len() && signature.task.is_none() {
+        if signature.outputs.len() < interface.outputs.len()
+            && signature.task.is_none()
+            && !signature.takes_any_outputs
+        {
             check_count(
                 "output",
                 &interface.outputs.iter().collect::<Vec<_>>(),
@@ -162,9 +170,9 @@ impl Stager<'_> {
         check_count("input", &names, passed.len()).map_err(|error| {
             match names.iter().find(|name| interface.outputs.contains(name)) {
                 Some(name) if names.len() > passed.len() => {
-                    error.help(format!("to update `{name}` in place, pass it as `InOut`"))
+                    error.with_help(format!("to update `{name}` in place, pass it as `InOut`"))
                 }
-                _ if names.len() < passed.len() => error.help(
+                _ if names.len() < passed.len() => error.with_help(
                     "a name that is unused, only called, or only in subscripts is no input \
                      unless `Options::inputs` lists it",
                 ),
@@ -202,7 +210,8 @@ impl Stager<'_> {
                 None => Ok((name.clone(), self.item(tensor))),
             }
         };
-        let arguments = bound.map(declare).collect();
+        let packings: Vec<_> = bound.clone().map(|((_, key), _)| key.packing()).collect();
+        let mut arguments = bound.map(declare).collect::<Result<Vec<_>>>()?;
         for (position, &key) in (passed.len()..).zip(locals) {
             let local = self.declare_input(&"local".into(), key, Argument::Input(position));
             if let Some(sparse) = signature.sparse_type(Argument::Input(position)) {
@@ -213,7 +222,13 @@ impl Stager<'_> {
             }
             self.task_locals.push(local);
         }
-        arguments
+        for ((name, item), packing) in arguments.iter_mut().zip(packings) {
+            if let Some(packing) = packing {
+                let vector = self.unpacked(item.clone(), packing)?;
+                *item = self.named(name, &vector);
+            }
+        }
+        Ok(arguments)
     }
 
     /// The format of an output: the one asked for, or else the one that its argument has or needs.
@@ -266,11 +281,15 @@ impl Stager<'_> {
                 .map(|statement| statement.place.clone());
             return self.narrowed(item, dtype, &place.unwrap_or_default());
         }
-        if dtype.is_float() {
+        if dtype.is_inexact() {
             // Otherwise the advice to cast would hide a truncated quotient.
             self.provenance.note_promotion(value);
         }
-        let adapts = dtype.is_float() && given != DType::Bool && self.is_made_of_constants(value);
+        let adapts = dtype.is_half() && given == dtype.computed()
+            || dtype.is_inexact()
+                && given != DType::Bool
+                && given.class() <= dtype.class()
+                && self.is_made_of_constants(value);
         if adapts { self.cast(item, dtype) } else { Ok(item.clone()) }
     }
 
@@ -286,7 +305,7 @@ impl Stager<'_> {
             .iter()
             .zip(results)
             .try_for_each(|(name, item)| spread(name.clone(), item, &mut outputs))?;
-        let keys = if signature.task.is_some() {
+        let keys = if signature.task.is_some() || signature.takes_any_outputs {
             vec![Key::ANY_OWNED; outputs.len()]
         } else {
             signature.outputs.to_vec()
@@ -297,15 +316,14 @@ impl Stager<'_> {
             keys.len(),
         )
         .map_err(|error| {
-            if outputs.len() > interface.outputs.len() {
-                error.help("to name the elements of a tuple, write `(a, b) = ..`")
+            if outputs.len() > interface.outputs.len() { error.with_help("`eval_all` returns them all; to name the elements of a tuple, write `(a, b) = ..`")
             } else {
                 error
             }
         })?;
-        for ((_, item), key) in
-            outputs.iter_mut().zip(&keys).filter(|output| output.1.passing() != Passing::Owned)
-        {
+        for ((_, item), key) in outputs.iter_mut().zip(&keys).filter(|(_, key)| {
+            key.passing() != Passing::Owned || key.is_in_out() && key.dtype().is_half()
+        }) {
             *item = self.for_buffer(item, key.dtype())?;
         }
         self.check_quotients()?;
@@ -318,7 +336,7 @@ impl Stager<'_> {
                     Argument,
                     "`{name}` cannot be in-out, because it is in or after a tuple"
                 )
-                .help("give each element a name"));
+                .with_help("give each element a name"));
             }
             let fixed = (key.passing() != Passing::Owned).then(|| key.tensor_type());
             let (mut tensor, step) = match *item {

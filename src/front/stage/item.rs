@@ -186,11 +186,11 @@ impl Stager<'_> {
             Item::Scalar(value) => Ok(*value),
             Item::Tensor(_) => {
                 Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))
-                    .help("a tensor needs its subscripts here, as in `x[i]`"))
+                    .with_help("a tensor needs its subscripts here, as in `x[i]`"))
             }
             Item::Function(_) => {
                 Err(error!(Type, "{role} must be a scalar, but this is a function")
-                    .help("a table of functions is a tuple, as in `(@sin, @cos)`"))
+                    .with_help("a table of functions is a tuple, as in `(@sin, @cos)`"))
             }
             _ => Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))),
         }

@@ -50,7 +50,7 @@ impl Stager<'_> {
         let overload = definition.replaced.as_ref().unwrap_or(&definition.overload);
         let prim = match overload.body {
             Body::Prim(prim) if &*overload.name != "wrapping_add" => prim,
-            _ if overload.is_builtin && &*overload.name == "square" => Prim::Mul,
+            _ if overload.is_builtin() && &*overload.name == "square" => Prim::Mul,
             _ => return Ok(None),
         };
         let ends = [&args[0], &args[args.len() - 1]];
@@ -73,8 +73,8 @@ impl Stager<'_> {
         let is_beyond =
             |arg: &Item| arg.as_literal().is_some_and(|value| value.to_scalar(dtype).is_err());
         let Some(at) = args.iter().position(is_beyond) else { return Ok(None) };
-        if dtype.is_float() {
-            args[at] = self.promote(&args[at], DType::F64)?;
+        if dtype.is_inexact() {
+            args[at] = self.promote(&args[at], dtype.promote(DType::F64))?;
             return Ok(None);
         }
         // Every value of the type lies on the same side of the literal as 0 does.
@@ -90,7 +90,8 @@ fn fold(prim: Prim, a: Literal, b: Literal) -> Result<Option<Literal>> {
         (Literal::Bool(_), _) | (_, Literal::Bool(_)) => None,
         (Literal::Int(a), Literal::Int(b)) => fold_integers(prim, a, b)?,
         _ => {
-            prim.eval(&[a.to_scalar(DType::F64)?, b.to_scalar(DType::F64)?]).ok().map(Literal::from)
+            let dtype = a.default_type().max(b.default_type());
+            prim.eval(&[a.to_scalar(dtype)?, b.to_scalar(dtype)?]).ok().map(Literal::from)
         }
     })
 }
@@ -119,7 +120,7 @@ fn fold_integers(prim: Prim, a: i128, b: i128) -> Result<Option<Literal>> {
     };
     let overflow = || {
         error!(Type, "this integer is too large for a literal")
-            .help("write one of its parts as a float, as in `10.0 ** 40`")
+            .with_help("write one of its parts as a float, as in `10.0 ** 40`")
     };
     exact.map(|value| Some(Literal::Int(value))).ok_or_else(overflow)
 }

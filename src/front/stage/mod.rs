@@ -24,6 +24,7 @@ mod interface;
 mod item;
 mod iteration;
 mod join;
+mod library;
 mod lineage;
 mod literals;
 mod loops;
@@ -213,6 +214,7 @@ impl<'w> Stager<'w> {
             .constants
             .clone()
             .into_iter()
+            .chain(source.names.has_pi.then(|| ("pi".into(), crate::front::syntax::PI)))
             .map(|(name, value)| (name, Item::literal(value)));
         let arguments: Vec<_> = self
             .declare_inputs(interface, signature, &source.script.doubts)?

@@ -1,4 +1,4 @@
-//! Keeps integer reductions from wrapping.
+//! Keeps integer reductions from wrapping, and takes those of half floats in `f32`.
 //!
 //! A sum or a product that starts afresh, or from a literal, is taken in 64 bits. A sum into something
 //! narrower is checked. Under `min` or `max`, a sum saturates, since the extreme value stands for infinity.
@@ -43,7 +43,7 @@ impl<'w> Stager<'w> {
         };
         let operand = Item::typed(self.program.param(0, dtype));
         let definition = self.definition(target, &[operand.clone(), operand]).ok()??;
-        definition.replaced.unwrap_or(definition.overload).is_builtin.then_some(prim)
+        definition.replaced.unwrap_or(definition.overload).is_builtin().then_some(prim)
     }
 
     /// Calls a built-in operator on scalars, whatever the world has made of its name.
@@ -109,14 +109,24 @@ impl<'w> Stager<'w> {
         let subtracts =
             |root| self.top_of(root).iter().any(|part| matches!(part.1, Some("sub" | "neg")));
         let is_signed = prim == Prim::Sub || matches!(term, Value::Typed(root) if subtracts(root));
-        if dtype.is_signed() || is_signed { DType::I64 } else { DType::U64 }
+        if dtype.is_half() {
+            dtype.computed()
+        } else if dtype.is_signed() || is_signed {
+            DType::I64
+        } else {
+            DType::U64
+        }
     }
 
-    /// A term of a sum in `total`, whose arithmetic on narrow integers is done in a type that holds it.
+    /// A term of a sum in `total`, whose arithmetic on narrow integers or half floats is done in a type that holds it.
     pub(super) fn widened_term(&mut self, term: Value, total: DType) -> Flow<Value> {
         let Value::Typed(root) = term else { return Ok(term) };
         let narrow = self.program.dtype(root);
-        let parts = if is_narrow(narrow) { self.top_of(root) } else { Vec::new() };
+        let parts = if is_narrow(narrow) || narrow.is_half() && narrow != total {
+            self.top_of(root)
+        } else {
+            Vec::new()
+        };
         if parts.iter().all(|part| part.1.is_none()) {
             return Ok(term);
         }
@@ -258,7 +268,7 @@ impl<'w> Stager<'w> {
                 let name = &program.tensors[tensor].name;
                 return Err(error!(Arithmetic, "`+` would take the fill of `{name}`, {fill}, for an ordinary number")
                     .at(program.graph.place(sum))
-                    .help("write `saturating_add(a, b)` on operands of one type, for which that value is infinite, or else `wrapping_add(a, b)`"));
+                    .with_help("write `saturating_add(a, b)` on operands of one type, for which that value is infinite, or else `wrapping_add(a, b)`"));
             }
         }
         Ok(())
@@ -361,6 +371,17 @@ impl<'w> Stager<'w> {
             let count = self.promote(total, DType::I64)?;
             return combine(self, &[count, term.clone()]);
         }
+        // An element keeps the type of its tensor.
+        if let (&Item::Scalar(start), &Item::Scalar(term)) = (total, term)
+            && self.dtype(term).is_half()
+            && !matches!(start, Value::Typed(start) if self.program.graph[start].reads)
+            && self.arithmetic_of(reducer, dtype).is_some()
+        {
+            let work = dtype.promote(DType::F32);
+            let term = self.widened_term(term, work)?;
+            let args = [self.promote(total, work)?, self.promote(&Item::Scalar(term), work)?];
+            return combine(self, &args);
+        }
         let has_narrow = args
             .iter()
             .any(|arg| self.common_type(std::slice::from_ref(arg)).is_some_and(is_narrow));
@@ -392,12 +413,18 @@ impl<'w> Stager<'w> {
     pub(super) fn guard_operands(&mut self, name: &str, args: &mut [Item]) -> Flow<()> {
         match name {
             // In a trial, `s = s + x[i]` after `s = 0`.
-            "add" | "sub" if self.common_type(args).is_some_and(is_narrow) => {
+            "add" | "sub"
+                if let Some(dtype) = self.common_type(args)
+                    && (is_narrow(dtype) || dtype.is_half()) =>
+            {
                 let totals = if name == "add" { args } else { &mut args[..1] };
                 for total in
                     totals.iter_mut().filter(|arg| matches!(arg, Item::Scalar(Value::Weak(_))))
                 {
-                    *total = self.promote(total, DType::I64)?;
+                    *total = self.promote(
+                        total,
+                        if dtype.is_half() { dtype.computed() } else { DType::I64 },
+                    )?;
                 }
             }
             // The test of a relaxation, as in `d[u] + w[e] < d[v]`. One like `a + b < a` looks for a carry.

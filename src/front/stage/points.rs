@@ -88,7 +88,7 @@ impl Stager<'_> {
                 "a statement with indices gives scalars, but this is {}",
                 self.arg_type(arm.value.parts().last().unwrap_or(&arm.value))
             );
-            return Err(error.help("a tensor needs its subscripts here, as in `x[i]`").into());
+            return Err(error.with_help("a tensor needs its subscripts here, as in `x[i]`").into());
         }
         let (mut results, mut hoisted) = (Vec::new(), FxHashSet::default());
         self.pack(&arm.value, &ty, &mut results)?;

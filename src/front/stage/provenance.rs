@@ -236,7 +236,7 @@ impl Stager<'_> {
             "`/` truncates these integers, but the quotient is then taken for a real number"
         )
         .at(program.graph.place(quotient))
-        .help(
+        .with_help(
             "for the exact quotient, write `a as f64 / b`; for the truncated one, `(a / b) as f64`",
         ))
     }

@@ -116,7 +116,7 @@ impl Stager<'_> {
                 let index = &inference.stager.program.indices[spec.index];
                 error!(Extent, "nothing determines the extent of `{index}`")
                     .at(&spec.place)
-                    .help(format!("give it a range, as in `for {index} in 0..n`"))
+                    .with_help(format!("give it a range, as in `for {index} in 0..n`"))
             })
         };
         let ranges = indices.iter().enumerate().map(range).collect::<Result<_>>()?;
@@ -219,7 +219,7 @@ impl Inference<'_, '_> {
                 self.describe(read)
             )
             .at(&read.place)
-            .help("write `pad(x[i-1], 0)`, guard it with `if i > 0`, or give a range: `for i in 1..len(x)`"));
+            .with_help("write `pad(x[i-1], 0)`, guard it with `if i > 0`, or give a range: `for i in 1..len(x)`"));
         }
         Ok(())
     }

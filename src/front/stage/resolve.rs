@@ -10,8 +10,8 @@ use super::{Item, Stager};
 use crate::error::{Error, Result, error, list};
 use crate::front::syntax::{FnDef, Name, Unit};
 use crate::world::{
-    self, ArgType, Declared, DefinitionId, Log, Overload, ParamElement, ParamType, Property, World,
-    overlaid,
+    self, ArgType, Declared, DefinitionId, Log, Origin, Overload, ParamElement, ParamType,
+    Property, ScalarType, World, overlaid,
 };
 
 /// Where a name is written.
@@ -70,7 +70,12 @@ pub(crate) struct Definition {
 impl From<Arc<Overload>> for Definition {
     /// An operator of the world.
     fn from(overload: Arc<Overload>) -> Definition {
-        Definition { context: Context::of(overload.name.clone(), None), overload, replaced: None }
+        let is_builtin = overload.origin == Origin::Library;
+        Definition {
+            context: Context { is_builtin, ..Context::of(overload.name.clone(), None) },
+            overload,
+            replaced: None,
+        }
     }
 }
 
@@ -193,11 +198,17 @@ impl Stager<'_> {
         let types: smallvec::SmallVec<[ArgType; 3]> =
             args.iter().map(|arg| self.arg_type(arg)).collect();
         if context.is_builtin {
-            let found =
-                World::builtin().get(name).map_or(Vec::new(), |all| world::resolve(all, &types));
-            let builtin = |overload| Definition {
+            let nested = context
+                .operator
+                .rsplit_once("::")
+                .and_then(|split| World::builtin().get(&format!("{}::{name}", split.0)));
+            let found = World::builtin()
+                .get(name)
+                .or(nested)
+                .map_or(Vec::new(), |all| world::resolve(all, &types));
+            let builtin = |overload: Arc<Overload>| Definition {
+                context: Context::builtin(overload.name.clone()),
                 overload,
-                context: Context::builtin(name.clone()),
                 replaced: None,
             };
             return Ok(single(name, &types, &found)?.map(builtin));
@@ -319,7 +330,7 @@ impl Stager<'_> {
             "entries" => Some(
                 "a loop goes along the axis that has a `_`, as in `for (j, v) in entries(A[i, _]) { .. }`",
             ),
-            "ln" => Some("the natural logarithm is `log`"),
+
             _ => None,
         };
         let is_caller = |other: &&Name| {
@@ -336,9 +347,9 @@ impl Stager<'_> {
             .map(|other| (strsim::osa_distance(name, other), !other.starts_with(&**name), other))
             .min();
         match (in_other_languages, closest) {
-            (Some(advice), _) => error.help(advice),
+            (Some(advice), _) => error.with_help(advice),
             (_, Some((distance, _, other))) if distance <= name.len() / 3 => {
-                error.help(format!("did you mean `{other}`?"))
+                error.with_help(format!("did you mean `{other}`?"))
             }
             _ => error,
         }
@@ -361,7 +372,16 @@ fn single(
 }
 
 pub(super) fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]) -> Error {
+    let is_complex = |arg: &ArgType| {
+        arg.as_array().is_some_and(|array| ScalarType::common(&[array.0]).is_complex())
+    };
     let advice = match (name, args.len()) {
+        (
+            "lt" | "le" | "gt" | "ge" | "min" | "max" | "minimum" | "maximum" | "clip" | "relu",
+            _,
+        ) if args.iter().any(is_complex) => {
+            format!("complex numbers have no order; {}", super::scalars::TAKE_A_PART)
+        }
         ("min" | "max", 1) => format!("a reduction is a statement, as in `m {name}= x[i]`"),
         ("min" | "max", 3..) => format!("it takes two values, as in `{name}(a, {name}(b, c))`"),
         ("argmin" | "argmax", _) if !matches!(args, [ArgType::Tuple(_), _]) => {
@@ -373,5 +393,5 @@ pub(super) fn mismatch(name: &str, args: &[ArgType], overloads: &[Arc<Overload>]
         ("bitxor", 2) => "`^` is exclusive or; a power is `x ** y`".into(),
         _ => format!("it is defined for {}", list(overloads)),
     };
-    error!(Type, "`{name}` does not take ({})", list(args)).help(advice)
+    error!(Type, "`{name}` does not take ({})", list(args)).with_help(advice)
 }

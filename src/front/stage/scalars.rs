@@ -12,6 +12,8 @@ use crate::stress::threshold;
 use crate::tensor::{DType, Format, Scalar, Tag};
 use crate::world::ScalarType;
 
+pub(super) const TAKE_A_PART: &str = "take its `real`, `imag` or `abs`";
+
 impl Stager<'_> {
     /// The type that a value has on its own.
     pub(super) fn dtype(&self, value: Value) -> DType {
@@ -24,7 +26,7 @@ impl Stager<'_> {
             Value::Literal(literal, _) => self.program.constant(literal.to_scalar(dtype)?),
             Value::Weak(_) => self.program.zero(dtype),
             Value::Typed(expr) => {
-                if dtype.is_float() && self.program.dtype(expr).is_integer() {
+                if dtype.is_inexact() && self.program.dtype(expr).is_integer() {
                     self.provenance.note_promotion(expr);
                 }
                 self.program.cast(expr, dtype)
@@ -51,7 +53,7 @@ impl Stager<'_> {
         }
         let copy = self.program.copy(tensor, dtype);
         let cast = copy.tensor;
-        if dtype.is_float() && self.program.tensors[tensor].ty.dtype.is_integer() {
+        if dtype.is_inexact() && self.program.tensors[tensor].ty.dtype.is_integer() {
             self.provenance.note_promotion(self.program.graph[copy.body].args[0]);
         }
         self.emit(Step::Define(copy));
@@ -63,6 +65,14 @@ impl Stager<'_> {
         let promotions = self.provenance.mark();
         let cast = item.map(&mut |part| match (item, part) {
             (Item::Function(_), _) => Err(error!(Type, "a function cannot be cast to {dtype}")),
+            _ if let Some(from) = self.common_type(std::slice::from_ref(part))
+                && from.is_complex()
+                && !dtype.is_complex()
+                && dtype != DType::Bool =>
+            {
+                Err(error!(Type, "casting {from} to {dtype} would drop the imaginary part")
+                    .with_help(TAKE_A_PART))
+            }
             _ if let Some(value) = part.as_integer_literal() => {
                 Ok(Item::typed(self.program.constant(Scalar::from_int(dtype, value))))
             }
@@ -81,7 +91,7 @@ impl Stager<'_> {
         match self.dtype(value) {
             dtype if dtype.is_integer() => self.convert(value, DType::I64),
             _ if let Value::Literal(literal @ crate::tensor::Literal::Float(_), _) = value => {
-                Err(error!(Type, "{role} must be an integer, but this is {literal}").help(
+                Err(error!(Type, "{role} must be an integer, but this is {literal}").with_help(
                     "a quotient of literals is exact; to round it down, write `floor_divide(a, b)`",
                 ))
             }
@@ -117,7 +127,7 @@ impl Stager<'_> {
         match self.dtype(value) {
             DType::Bool => self.typed(value),
             dtype => Err(error!(Type, "a condition must be bool, but this is {dtype}")
-                .help("compare it, as in `x != 0`")),
+                .with_help("compare it, as in `x != 0`")),
         }
     }
 
@@ -142,7 +152,7 @@ impl Stager<'_> {
             let error =
                 error!(Type, "`{name}` has rank {rank}, but is read as if it had rank {count}");
             return Err(if count < rank {
-                error.help("all subscripts go in one pair of brackets, as in `A[i,j]`; a row is `let row[j] = A[r,j]`, and its entries are `entries(A[r, _])`")
+                error.with_help("all subscripts go in one pair of brackets, as in `A[i,j]`; a row is `let row[j] = A[r,j]`, and its entries are `entries(A[r, _])`")
             } else {
                 error
             });

@@ -53,6 +53,8 @@ pub(super) struct IndexStatement<'a> {
     indices: &'a [IndexSpec],
     accesses: &'a [Access],
     place: &'a Place,
+    /// Whether it is in a loop, and its target has a written type.
+    pub is_narrowed_in_loop: bool,
 }
 
 impl<'a> IndexStatement<'a> {
@@ -76,6 +78,7 @@ impl<'a> IndexStatement<'a> {
             indices: &indexed.indices,
             accesses: &indexed.accesses,
             place: &indexed.text.place,
+            is_narrowed_in_loop: false,
         }
     }
 }
@@ -106,6 +109,9 @@ impl Stager<'_> {
         let work = match arithmetic.filter(|_| is_narrow(given)) {
             Some(prim) if !updates => self.fresh_type(prim, written.body, given),
             Some(_) if is_checked || !has_typed_start => DType::I64,
+            _ if given.is_half() && arithmetic.is_some() && self.sums_wide(written) => {
+                given.computed()
+            }
             _ => given,
         };
         let (mut dtype, mut reducer) = self.result_type(written, work)?;
@@ -158,6 +164,20 @@ impl Stager<'_> {
             place,
         }));
         Ok(if is_checked { self.narrowed_tensor(tensor, given, written.place) } else { tensor })
+    }
+
+    /// Whether a reduction of half floats is taken in `f32`. One term for each element needs no more than their own type.
+    fn sums_wide(&self, written: &IndexStatement<'_>) -> bool {
+        let is_own = |spec: &IndexSpec| {
+            written.target.iter().any(|&at| {
+                self.program
+                    .affine(at)
+                    .is_some_and(|at| matches!(at.terms[..], [(index, _)] if index == spec.index))
+            })
+        };
+        // Each iteration would widen the whole tensor, and narrow it again.
+        let stays = written.is_narrowed_in_loop && !covers_all(&self.program, written);
+        !stays && !written.indices.iter().all(is_own)
     }
 
     /// What the statement updates, if anything, as a tensor of `dtype`.
@@ -240,7 +260,7 @@ impl Stager<'_> {
         let error = error!(Extent, "index `{index}` is on the right, but not on the left");
         Err(error
             .at(&missing.place)
-            .help(format!("to sum over `{index}`, write `+=` in place of `=`")))
+            .with_help(format!("to sum over `{index}`, write `+=` in place of `=`")))
     }
 
     /// Whether the statement changes the bound tensor, as opposed to replacing it.
@@ -431,7 +451,7 @@ impl Stager<'_> {
             let Some((affine, ranges)) = affine.zip(ranges) else {
                 let name = &written.name;
                 return Err(error!(Extent, "nothing determines the extent of axis {axis} of `{name}`")
-                    .help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));
+                    .with_help(format!("assign `{name}` first, as in `{name}[b] = 0 for b in 0..n`, or pass it as in-out")));
             };
             let range = |index| {
                 *ranges.iter().find(|range| range.index == index).expect("every index has a range")
@@ -476,7 +496,7 @@ fn identity(definition: &Definition, dtype: DType, written: &IndexStatement<'_>)
     overloads.find_map(|overload| overload.identity(&[dtype])?.pop()).ok_or_else(|| {
         error!(Property, "`{}` has no identity in {dtype} to start from", definition.overload.name)
             .at(written.reducer.map_or(written.place, |reducer| &reducer.text.place))
-            .help(format!(
+            .with_help(format!(
                 "give `{}` a value first, pass it as `InOut`, or declare an identity, as in `#[identity(0)]`",
                 written.name
             ))

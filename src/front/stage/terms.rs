@@ -57,7 +57,7 @@ impl Stager<'_> {
                 "the program expands to more than the limit of {} terms",
                 self.program.caps.work()
             )
-            .help(SIZE_HELP)
+            .with_help(SIZE_HELP)
             .at(&term.place)
             .into());
         }

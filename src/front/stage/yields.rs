@@ -6,15 +6,16 @@ use super::{Flow, Item, Stager};
 use crate::error::{Error, Place, Result, error, list};
 use crate::front::syntax::{Term, Type};
 use crate::ir::{Call, Callee, Expr, Step, each_step};
-use crate::tensor::{DType, Literal, TensorType};
+use crate::tensor::{Class, DType, Literal, TensorType};
 
 /// The error for what meets the host from inside an index statement.
 pub(super) fn misplaced(callee: Callee, place: &Place) -> Error {
     match callee {
-        Callee::Yield => error!(Type, "an index statement cannot yield")
-            .help("write a `for` loop, also in place of calling a function of scalars on a tensor"),
+        Callee::Yield => error!(Type, "an index statement cannot yield").with_help(
+            "write a `for` loop, also in place of calling a function of scalars on a tensor",
+        ),
         _ => error!(Type, "`task_local()` cannot be in a branch or a loop of an index statement")
-            .help("read it before the statement"),
+            .with_help("read it before the statement"),
     }
     .at(place)
 }
@@ -42,7 +43,7 @@ impl Stager<'_> {
             .ok_or_else(|| {
             error!(Type, "the value that a yield is handed needs its element type and rank written")
                 .at(place)
-                .help("write `let v: f64 = yield ..`, or `let v: f64[_] = yield ..`")
+                .with_help("write `let v: f64 = yield ..`, or `let v: f64[_] = yield ..`")
         })?;
         let taken = self.receive(&"handed".into(), &taken, &mut results);
         self.unnamed.extend(&results);
@@ -54,7 +55,7 @@ impl Stager<'_> {
     pub(super) fn task_local(&mut self, place: &Place) -> Result<Item> {
         if self.task_locals.is_empty() {
             return Err(error!(Argument, "there is no task-local value")
-                .help("start the task with `Kernel::task_with`"));
+                .with_help("start the task with `Kernel::task_with`"));
         }
         let mut results = Vec::new();
         for &local in &self.task_locals {
@@ -87,7 +88,7 @@ impl Stager<'_> {
         if is_call && self.yields == before && item != Item::unit() {
             let error = error!(Syntax, "this value is not used");
             return Err(error
-                .help("a function changes none of its arguments: write `x = f(x)`")
+                .with_help("a function changes none of its arguments: write `x = f(x)`")
                 .into());
         }
         Ok(())
@@ -132,7 +133,8 @@ impl Stager<'_> {
         };
         let common = |at: usize| {
             let all = || yields.iter().filter_map(|call| call.args.get(at).copied());
-            let widest = || all().map(ty).max_by_key(|element| element.0.is_float());
+            let widest =
+                || all().map(ty).max_by_key(|element| element.0.class().max(Class::Signed));
             all()
                 .find(|&value| program.as_const(value).is_none())
                 .map(ty)
@@ -142,7 +144,7 @@ impl Stager<'_> {
         let types: Vec<_> = (0..first.args.len()).map(common).collect();
         let fits = |(&value, &wanted): (&Expr, &(DType, usize))| {
             let adapts = |constant: crate::tensor::Scalar| {
-                let kind = |dtype: DType| (dtype == DType::Bool, dtype.is_float());
+                let kind = |dtype: DType| (dtype == DType::Bool, dtype.class().max(Class::Signed));
                 wanted.1 == 0
                     && kind(constant.dtype()).0 == kind(wanted.0).0
                     && kind(constant.dtype()) <= kind(wanted.0)

@@ -53,7 +53,7 @@ pub(super) fn tokenize(text: &Arc<str>, most: usize) -> Result<(Vec<Token>, Comm
                 Limit,
                 "the text has more than the limit of {most} words and symbols"
             )
-            .help(crate::limits::SIZE_HELP));
+            .with_help(crate::limits::SIZE_HELP));
         }
         let place = |len| Place::Text(text.clone(), start..start + len);
         let (kind, len) = if first.is_ascii_digit() {
@@ -71,8 +71,8 @@ pub(super) fn tokenize(text: &Arc<str>, most: usize) -> Result<(Vec<Token>, Comm
             let error =
                 error!(Syntax, "unexpected character {first:?}").at(&place(first.len_utf8()));
             return Err(match first {
-                '#' => error.help("comments start with `//`"),
-                '²' | '³' => error.help("a power is written `x ** 2`"),
+                '#' => error.with_help("comments start with `//`"),
+                '²' | '³' => error.with_help("a power is written `x ** 2`"),
                 _ => error,
             });
         };
@@ -117,6 +117,13 @@ fn number_len(text: &str) -> usize {
 }
 
 fn number(text: &str) -> Result<Kind> {
+    if let Some(size) = text
+        .strip_suffix('j')
+        .and_then(|digits| digits.replace('_', "").parse().ok())
+        .filter(|size: &f64| size.is_finite())
+    {
+        return Ok(Kind::Number(Literal::Complex(crate::Complex::new(0.0, size)), None));
+    }
     let radix = match text.get(..2) {
         Some("0x") => 16,
         Some("0o") => 8,
@@ -126,7 +133,8 @@ fn number(text: &str) -> Result<Kind> {
     // In `0x1f32` the `f32` is digits, not a suffix.
     let is_suffix =
         |dtype: &DType| text.ends_with(dtype.name()) && (radix == 10 || dtype.is_integer());
-    let suffix = DType::ALL[1..].iter().copied().find(is_suffix);
+    let suffix =
+        DType::ALL[1..].iter().copied().filter(is_suffix).max_by_key(|dtype| dtype.name().len());
     let digits = text[..text.len() - suffix.map_or(0, |dtype| dtype.name().len())].replace('_', "");
     let invalid = || error!(Syntax, "`{text}` is not a valid number");
     let too_large = || error!(Type, "the literal {text} does not fit any type");

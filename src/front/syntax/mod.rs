@@ -9,7 +9,7 @@ mod names;
 mod parser;
 
 pub(crate) use ast::*;
-pub(crate) use names::Names;
+pub(crate) use names::{Names, PI};
 pub(crate) use parser::{
     is_operator_name, parse_definitions, parse_function, parse_generated, parse_kernel,
 };

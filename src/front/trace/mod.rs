@@ -18,4 +18,4 @@ pub use control::{branch, call, for_range, reduce, suspend, while_loop};
 pub use function::{Callback, TraceFn};
 pub use ranges::{Ranges, Span, Subscripts};
 pub use traced::{Dyn, Kind, Traced};
-pub use value::{IntoVal, Real, Val};
+pub use value::{Inexact, IntoVal, Real, Val};

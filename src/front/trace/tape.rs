@@ -113,7 +113,8 @@ impl Tape {
         let Some(usage) = self.slots.get_mut(slot.0).filter(|_| tape == self.id) else {
             let help = "pass it to the traced closure as an argument";
             self.fail(
-                error!(Argument, "this value was made outside the trace that uses it").help(help),
+                error!(Argument, "this value was made outside the trace that uses it")
+                    .with_help(help),
             );
             return self.term(TermKind::Tuple(Vec::new()));
         };
@@ -128,7 +129,7 @@ impl Tape {
                     Argument,
                     "this value was made inside a staged branch, loop or statement that has ended"
                 )
-                .help(help),
+                .with_help(help),
             );
         }
         local.term()

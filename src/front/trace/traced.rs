@@ -3,6 +3,7 @@
 use super::tape::Tape;
 use crate::front::syntax::{ElementType, Pattern, Statement, Term, TermKind, Type};
 use crate::tensor::DType;
+use crate::{Complex, bf16, f16};
 
 /// An element type that is known only when the trace is compiled. It makes a trace generic.
 #[derive(Clone, Copy, Debug)]
@@ -19,28 +20,42 @@ pub trait KindInfo: Copy + 'static {
     type Wide: Kind;
     /// The type of a mean.
     type Float: Kind;
+    /// The type of the real part.
+    type Part: Kind;
+    /// The type of a Fourier transform.
+    type Complex: Kind;
 }
 
+pub(super) type PartOf<T> = <T as KindInfo>::Part;
+pub(super) type ComplexOf<T> = <T as KindInfo>::Complex;
+
 macro_rules! kinds {
-    ($($type:ty, $known:expr, $wide:ty, $float:ty;)*) => {$(
+    ($($($type:ty),* => $wide:ty, $float:ty, $part:ty, $complex:ty;)*) => {$($(
         impl KindInfo for $type {
-            const KNOWN: Option<DType> = $known;
+            const KNOWN: Option<DType> = Some(<$type as crate::Element>::DTYPE);
             type Wide = $wide;
             type Float = $float;
+            type Part = $part;
+            type Complex = $complex;
         }
-    )*};
+    )*)*};
 }
 
 kinds! {
-    bool, Some(DType::Bool), i64, f64;
-    u8, Some(DType::U8), u64, f64;
-    i32, Some(DType::I32), i64, f64;
-    u32, Some(DType::U32), u64, f64;
-    i64, Some(DType::I64), i64, f64;
-    u64, Some(DType::U64), u64, f64;
-    f32, Some(DType::F32), f32, f32;
-    f64, Some(DType::F64), f64, f64;
-    Dyn, None, Dyn, Dyn;
+    bool, i8, i16, i32, i64 => i64, f64, Self, Complex<f64>;
+    u8, u16, u32, u64 => u64, f64, Self, Complex<f64>;
+    f16, bf16, f32 => f32, f32, Self, Complex<f32>;
+    f64 => f64, f64, Self, Complex<f64>;
+    Complex<f32> => Self, Self, f32, Self;
+    Complex<f64> => Self, Self, f64, Self;
+}
+
+impl KindInfo for Dyn {
+    const KNOWN: Option<DType> = None;
+    type Wide = Dyn;
+    type Float = Dyn;
+    type Part = Dyn;
+    type Complex = Dyn;
 }
 
 pub(super) fn element_type<T: Kind>() -> ElementType {

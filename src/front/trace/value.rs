@@ -101,10 +101,9 @@ impl<T: Element + Kind + IntoVal<T>> From<T> for Val<T> {
 }
 
 macro_rules! methods {
-    ($($bound:path => $($unary:ident)*, $($test:ident)*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
+    ($($bound:path => $([$gives:ty: $($unary:ident)*])*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
         impl<T: $bound> Val<T> {
-            $(methods!(@unary $unary T);)*
-            $(methods!(@unary $test bool);)*
+            $($(methods!(@unary $unary $gives);)*)*
             $(
                 #[doc = concat!("The operator `", $operator, "`.")]
                 #[track_caller]
@@ -123,9 +122,18 @@ macro_rules! methods {
     };
 }
 
-/// The kinds that the functions of analysis take.
-pub trait Real: Kind {}
+/// The kinds that the functions of analysis take: floats, complex numbers and [`Dyn`].
+pub trait Inexact: Kind {}
 
+impl<T: Real> Inexact for T {}
+impl Inexact for crate::Complex<f32> {}
+impl Inexact for crate::Complex<f64> {}
+
+/// Floats, and [`Dyn`].
+pub trait Real: Kind<Part = Self> {}
+
+impl Real for half::f16 {}
+impl Real for half::bf16 {}
 impl Real for f32 {}
 impl Real for f64 {}
 impl Real for Dyn {}
@@ -133,7 +141,7 @@ impl Real for Dyn {}
 each_function!(methods);
 // These have the names that Rust's numbers give them.
 methods! {
-    Kind => , , min "min" T, max "max" T, eq "eq" bool, ne "ne" bool, lt "lt" bool, le "le" bool, gt "gt" bool, ge "ge" bool;
+    Kind => , min "min" T, max "max" T, eq "eq" bool, ne "ne" bool, lt "lt" bool, le "le" bool, gt "gt" bool, ge "ge" bool;
 }
 
 macro_rules! operators {

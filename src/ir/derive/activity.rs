@@ -60,7 +60,7 @@ impl Deriver<'_> {
     }
 
     fn link(&mut self, value: Expr, receiver: TensorId, edges: &mut Edges) -> Result<()> {
-        if self.dtype_of(receiver).is_float() {
+        if self.dtype_of(receiver).is_inexact() {
             let value = self.expand(value, false)?;
             for expr in self.flow(value)? {
                 let source = self.ir().graph[expr].op.operand().and_then(|operand| operand.value());
@@ -93,7 +93,7 @@ impl Deriver<'_> {
                     for tensor in statement.tensors() {
                         sources.iter().try_for_each(|&source| self.link(source, tensor, edges))?;
                         let is_float = |&base: &TensorId| {
-                            self.dtype_of(base).is_float() && self.dtype_of(tensor).is_float()
+                            self.dtype_of(base).is_inexact() && self.dtype_of(tensor).is_inexact()
                         };
                         edges.extend(
                             statement.base_tensors().filter(is_float).map(|base| (base, tensor)),

@@ -3,6 +3,9 @@
 //! A derivative is never evaluated on a side that is not taken: it stays under the conditions of
 //! that side. Where those are lost, because the derivative has been stored or summed, it is
 //! multiplied by [`Arithmetic::Times`], so that its zeros win over a NaN.
+//!
+//! A complex number counts as two real ones. A tangent is multiplied by a partial derivative, and an adjoint by
+//! the conjugate of that. Where either belongs to a real number, it is the real part of the product.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -94,7 +97,7 @@ impl Deriver<'_> {
 
     fn opens(&mut self, function: FunctionId, spares: bool) -> Result<bool> {
         let called = &self.ir().functions[function];
-        Ok(self.ir().dtype(called.body).is_float()
+        Ok(self.ir().dtype(called.body).is_inexact()
             && (!spares || called.laws.annihilators.is_empty())
             && !self.is_primitive(function)
             && self.rules.partials(function)?.is_none())
@@ -105,12 +108,12 @@ impl Deriver<'_> {
         let node = &self.ir().graph[expr];
         let (op, count) = (node.op, node.args.len());
         let mut positions: SmallVec<[usize; 4]> = match op {
-            _ if !node.dtype.is_float() => SmallVec::new(),
+            _ if !node.dtype.is_inexact() => SmallVec::new(),
             Op::Padded(_) => (count - 1..count).collect(),
             Op::If | Op::Cast(_) | Op::Call(_) | Op::Invoke(..) => (0..count).collect(),
             _ => SmallVec::new(),
         };
-        positions.retain(|at| self.ir().dtype(node.args[*at]).is_float());
+        positions.retain(|at| self.ir().dtype(node.args[*at]).is_inexact());
         if let (Op::Call(function), false) = (op, positions.is_empty())
             && let Some(partials) = self.rules.partials(function)?
         {
@@ -123,7 +126,7 @@ impl Deriver<'_> {
     pub(super) fn flow(&mut self, root: Expr) -> Result<Vec<Expr>> {
         let (mut all, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![root]);
         while let Some(expr) = pending.pop() {
-            if self.ir().dtype(expr).is_float() && seen.insert(expr) {
+            if self.ir().dtype(expr).is_inexact() && seen.insert(expr) {
                 all.push(expr);
                 let positions = self.differentiable(expr)?;
                 pending.extend(positions.into_iter().map(|at| self.ir().graph[expr].args[at]));
@@ -158,6 +161,7 @@ impl Deriver<'_> {
             let args = &program.graph[expr].args;
             program.as_prim(expr) == Some(Prim::Mul) && args[0] != args[1]
                 || matches!(program.graph[expr].op, Op::Read(_))
+                || program.as_prim(expr) == Some(Prim::Conj)
         };
         let is_contraction = statement.reducer.is_some()
             && statement.ranges.len() > 1
@@ -176,6 +180,27 @@ impl Deriver<'_> {
         };
         let times = self.rules.arithmetic(Arithmetic::Times, self.ir().dtype(expr))?;
         Ok(self.ir().functions[function].definition == self.ir().functions[times].definition)
+    }
+
+    fn is_conjugation(&self, expr: Expr) -> bool {
+        self.ir().as_prim(expr) == Some(Prim::Conj)
+    }
+
+    /// The arms of a branch are taken apart, so that their zeros stay visible.
+    fn conjugate(&mut self, value: Expr) -> Result<Expr> {
+        let node = self.ir().graph[value].clone();
+        Ok(match node.op {
+            _ if !node.dtype.is_complex() => value,
+            Op::Const(_) => self.edit().prim(Prim::Conj, &[value]),
+            Op::Cast(_) if !self.ir().dtype(node.args[0]).is_complex() => value,
+            Op::If if node.args[1..].iter().any(|&arm| self.is_number(arm, 0.0)) => {
+                let [then, otherwise] =
+                    [self.conjugate(node.args[1])?, self.conjugate(node.args[2])?];
+                self.node(Op::If, &[node.args[0], then, otherwise])
+            }
+            _ if self.is_conjugation(value) => node.args[0],
+            _ => self.arithmetic(Arithmetic::Conj, &[value])?,
+        })
     }
 
     fn slope(&self, expr: Expr) -> Slope {
@@ -225,12 +250,15 @@ impl Deriver<'_> {
             };
             (term, factor) = (term.under(test, zero == 1), [otherwise, then][zero]);
         }
-        let dtype = self.ir().dtype(term.value);
-        let factor = self.edit().cast(factor, dtype);
+        let dtype = match [term.value, factor].map(|expr| self.ir().dtype(expr)) {
+            [real, complex] if complex.is_complex() => real.promote(complex),
+            [dtype, _] => dtype,
+        };
+        [term.value, factor] = [term.value, factor].map(|expr| self.edit().cast(expr, dtype));
         let is_plain = |factor: Expr| {
             self.ir()
                 .as_const(factor)
-                .is_some_and(|constant| constant.to_f64().is_finite() && !constant.is_zero())
+                .is_some_and(|constant| constant.to_complex().is_finite() && !constant.is_zero())
         };
         term.value = match [term.value, factor] {
             [other, one] | [one, other] if self.is_number(one, 1.0) => other,
@@ -299,12 +327,16 @@ impl Deriver<'_> {
                     given.push((node.args[2], term.under(node.args[0], false)));
                 }
                 Op::Cast(_) => given.push((node.args[0], term)),
+                _ if self.is_conjugation(expr) => {
+                    given.push((node.args[0], Term { value: self.conjugate(term.value)?, ..term }))
+                }
                 _ => {
                     // A zero that won over the other factor must win over that one's derivative too.
                     let slope = self.slope(expr);
                     let absorbs = self.is_times(expr)? || slope == Slope::Vertical;
                     for (arg, partial) in self.partials_at(body, expr)? {
                         let has_gaps = term.has_gaps || slope == Slope::Overflows;
+                        let partial = self.conjugate(partial)?;
                         let scaled = self.scaled(Term { has_gaps, ..term.clone() }, partial)?;
                         given.push((arg, Term { has_gaps: term.has_gaps || absorbs, ..scaled }));
                     }
@@ -345,13 +377,16 @@ impl Deriver<'_> {
                 }
                 (Op::If, _) => self.node(Op::If, &[node.args[0], of(1), of(2)]),
                 (Op::Cast(dtype), _) => self.edit().cast(of(0), dtype),
+                _ if self.is_conjugation(expr) => self.conjugate(of(0))?,
                 _ => {
                     let mut sum = zero;
                     for (arg, partial) in self.partials_at(body, expr)? {
-                        let tangent = self.edit().cast(tangents[&arg], node.dtype);
+                        let dtype = self.ir().dtype(partial);
+                        let tangent = self.edit().cast(tangents[&arg], dtype);
                         let term =
                             self.scaled(Term::new(tangent, !body.is_contraction), partial)?;
-                        let term = self.guarded(&term.guard, term.value);
+                        let value = self.edit().cast(term.value, node.dtype);
+                        let term = self.guarded(&term.guard, value);
                         sum = self.add(sum, term)?;
                     }
                     sum

@@ -231,7 +231,7 @@ impl Deriver<'_> {
         }
         let (hash, dtype) = (self.prim(Prim::And, hash, mask), self.dtype_of(like));
         let mut value = self.edit().cast(hash, dtype);
-        if dtype.is_float() {
+        if dtype.is_inexact() {
             let [scale, least] = [1.0 / 2048.0, 0.25].map(|value| self.number(dtype, value));
             value = self.prim(Prim::Mul, value, scale);
             value = self.prim(Prim::Add, value, least);

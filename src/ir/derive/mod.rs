@@ -80,6 +80,7 @@ pub(crate) enum Arithmetic {
     Neg,
     /// A product that is zero if either factor is, even if the other is NaN or infinite.
     Times,
+    Conj,
     /// `exp(a - y) / total`, which is an element's weight in a `logaddexp`.
     Share,
 }
@@ -181,7 +182,7 @@ impl<'a> Deriver<'a> {
         error!(Derivative, "`{name}` has no derivative")
             .at(place)
             .called_from(&self.place, "in this derivative".into())
-            .help(format!(
+            .with_help(format!(
                 "define one, as in `derivative {name}(x) = ..`, or pass its operands through `stop_gradient`"
             ))
     }

@@ -101,7 +101,7 @@ impl Deriver<'_> {
         let results = step.defined();
         let is_open = |&result: &TensorId| {
             self.rank_of(result) > 1
-                && self.dtype_of(result).is_float()
+                && self.dtype_of(result).is_inexact()
                 && !self.patterns.counted.contains(&result)
         };
         if !results.iter().any(is_open) {

@@ -141,6 +141,9 @@ impl<'a> Deriver<'a> {
             Step::Call(Call { callee: Callee::Library(kind), place, .. }) => {
                 return Err(self.no_rule(kind.name(), &place));
             }
+            Step::Call(Call { callee: Callee::TensorFn(function), place, .. }) => {
+                return Err(self.no_rule(&self.ir().tensor_fns[function].name, &place));
+            }
             Step::Call(ref call @ Call { callee: Callee::Routine(routine), .. })
                 if !self.rules.is_marker(routine) =>
             {

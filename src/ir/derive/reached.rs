@@ -24,7 +24,7 @@ impl Deriver<'_> {
     pub(super) fn is_sparse_matrix(&self, tensor: TensorId) -> bool {
         let data = &self.ir().tensors[tensor];
         data.ty.rank() > 1
-            && data.ty.dtype.is_float()
+            && data.ty.dtype.is_inexact()
             && (self.patterns.may_be_sparse(tensor)
                 || asks_for_levels(&data.format, data.ty.rank()))
     }

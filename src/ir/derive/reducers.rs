@@ -68,7 +68,9 @@ impl Deriver<'_> {
             }
             None if leaves.is_empty() => Reduction::Selection,
             Some(Some(first))
-                if laws.identity.is_some() && !program.post_order([first]).contains(&other) =>
+                if laws.identity.is_some()
+                    && !dtype.is_complex()
+                    && !program.post_order([first]).contains(&other) =>
             {
                 Reduction::Weighted(first)
             }
@@ -83,7 +85,7 @@ impl Deriver<'_> {
                 && !self.rules.has_custom_rule(reducer)
         };
         let dtype = self.dtype_of(statement.tensor);
-        if dtype.is_float() && statement.operator().is_some_and(|reducer| is_plain(&reducer)) {
+        if dtype.is_inexact() && statement.operator().is_some_and(|reducer| is_plain(&reducer)) {
             statement.body = self.arithmetic(Arithmetic::Neg, &[statement.body])?;
             statement.reducer = self.sum_reducer(dtype)?;
         }

@@ -120,7 +120,7 @@ impl Deriver<'_> {
     /// Whether computing a statement again gives the same, and costs less than saving it would.
     fn is_cheap(&self, statement: &Statement) -> bool {
         let program = self.ir();
-        let is_float = |&expr: &Expr| program.dtype(expr).is_float();
+        let is_float = |&expr: &Expr| program.dtype(expr).is_inexact();
         // A decision must not change with the rounding of what it is made from.
         let decides =
             !is_float(&statement.body) && program.post_order([statement.body]).iter().any(is_float);

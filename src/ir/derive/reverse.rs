@@ -237,7 +237,7 @@ impl Deriver<'_> {
                 "the rule for this gives an adjoint that does not depend on the one it takes"
             )
             .at(&call.place)
-            .help("multiply by that, or write `0` where the derivative is zero"));
+            .with_help("multiply by that, or write `0` where the derivative is zero"));
         }
         Ok((steps, pulled))
     }

@@ -186,6 +186,19 @@ impl<'a> Machine<'a> {
             Callee::Local => {
                 return Err(error!(Unsupported, "the interpreter has no task-local value"));
             }
+            Callee::TensorFn(function) => {
+                let mut results = Vec::new();
+                for data in call.results.iter().map(|&result| &self.program.tensors[result]) {
+                    results.push(Tensor::zeros(data.ty.dtype, &self.shape(&data.shape)?)?);
+                }
+                let (args, mut views) = (
+                    Vec::from_iter(args.iter().map(Held::view)),
+                    Vec::from_iter(results.iter_mut().map(Tensor::view_mut)),
+                );
+                self.program.tensor_fns[function].call(&args, &mut views)?;
+                drop(views);
+                results.into_iter().map(Held::Computed).collect()
+            }
             Callee::Library(kind) => {
                 let views: Vec<_> = args.iter().map(Held::view).collect();
                 library::run(kind, &views)?.into_iter().map(Held::Computed).collect()
@@ -193,6 +206,10 @@ impl<'a> Machine<'a> {
         };
         self.bind(&call.results, results);
         Ok(())
+    }
+
+    fn shape(&self, extents: &[Expr]) -> Result<Vec<usize>> {
+        extents.iter().map(|&extent| Ok(self.integer(extent)? as usize)).collect()
     }
 
     fn suspend(&self, call: &Call, args: &[Held<'a>]) -> Result<Vec<Held<'a>>> {

@@ -52,11 +52,7 @@ impl Machine<'_> {
 
     fn starting(&self, output: &Output) -> Result<Tensor> {
         let data = &self.program.tensors[output.tensor];
-        let shape: Vec<_> = data
-            .shape
-            .iter()
-            .map(|&extent| Ok(self.integer(extent)? as usize))
-            .collect::<Result<_>>()?;
+        let shape = self.shape(&data.shape)?;
         let mut result = Tensor::zeros(data.ty.dtype, &shape)?;
         match output.base {
             Base::Fill(fill) => {

@@ -17,11 +17,12 @@ use crate::task_frame::{EXPECTS, Expected, Form, Layout, Operation, Part, RETURN
 use crate::tensor::Blueprint;
 use crate::tensor::TensorType;
 
-/// Numbers from `first` on for the operands that are `chosen`, which differ within each set.
+/// Numbers from `first` on for the operands that are `chosen`, which differ within each set. Each takes as many in a row as its `width`.
 fn colours(
     sets: &[Live],
     first: usize,
     chosen: impl Fn(Operand) -> bool,
+    width: impl Fn(Operand) -> usize,
 ) -> (FxHashMap<Operand, usize>, usize) {
     let mut members = BTreeMap::<Operand, Vec<usize>>::new();
     for (at, set) in sets.iter().enumerate() {
@@ -32,14 +33,19 @@ fn colours(
     let (mut taken, mut colours, mut count) =
         (vec![BTreeSet::new(); sets.len()], FxHashMap::default(), first);
     for (operand, sets) in members {
-        let colour = (first..=count)
-            .find(|colour| sets.iter().all(|&at| !taken[at].contains(colour)))
-            .unwrap_or(count);
-        sets.iter().for_each(|&at| _ = taken[at].insert(colour));
+        let span = |colour: usize| colour..colour + width(operand);
+        let is_free =
+            |&colour: &usize| sets.iter().all(|&at| taken[at].range(span(colour)).next().is_none());
+        let colour = (first..=count).find(is_free).unwrap_or(count);
+        sets.iter().for_each(|&at| taken[at].extend(span(colour)));
         colours.insert(operand, colour);
-        count = count.max(colour + 1);
+        count = count.max(span(colour).end);
     }
     (colours, count)
+}
+
+fn words_of(program: &Program, scalar: Operand) -> usize {
+    scalar.value().map_or(1, |tensor| program.tensors[tensor].ty.dtype.words())
 }
 
 struct Places<'a> {
@@ -67,10 +73,12 @@ pub(super) fn locate(program: &mut Program, graph: Graph, live: &[Live]) -> Mach
     }
     let stops = graph.pieces.iter().zip(live).filter(|stop| stop.0.is_stop);
     let kept: Live = stops.flat_map(|stop| stop.1).copied().collect();
-    let (slots, slot_count) = colours(&held, 0, has_axes);
-    let (framed, words) = colours(live, 1, |operand| !has_axes(operand) && kept.contains(&operand));
+    let (slots, slot_count) = colours(&held, 0, has_axes, |_| 1);
+    let width = |operand| words_of(program, operand);
+    let (framed, words) =
+        colours(live, 1, |operand| !has_axes(operand) && kept.contains(&operand), width);
     let (stacked, stack_words) =
-        colours(live, 0, |operand| !has_axes(operand) && !kept.contains(&operand));
+        colours(live, 0, |operand| !has_axes(operand) && !kept.contains(&operand), width);
     let all = framed.into_iter().map(|placed| (placed.0, Word::Frame(placed.1)));
     let all =
         all.chain(stacked.into_iter().map(|placed| (placed.0, Word::Stack(placed.1)))).collect();
@@ -303,15 +311,12 @@ impl Places<'_> {
             Exit::Call(edge, landing, routine) => {
                 let mut saved = wanted(*landing);
                 saved.retain(|operand| !graph.locals.contains(&operand.tensor()));
-                let word = |operand: &Operand| {
-                    if let Some(&Word::Frame(at)) = self.words.get(operand) {
-                        Some(at)
-                    } else {
-                        None
-                    }
+                let words = |operand: &Operand| match self.words.get(operand) {
+                    Some(&Word::Frame(at)) => at..at + words_of(self.program, *operand),
+                    _ => 0..0,
                 };
                 let call = Operation::Call {
-                    words: saved.iter().filter_map(word).collect(),
+                    words: saved.iter().flat_map(words).collect(),
                     slots: saved
                         .iter()
                         .filter_map(|operand| self.slots.get(operand).copied())

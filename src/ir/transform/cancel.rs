@@ -7,12 +7,12 @@ use crate::error::Result;
 use crate::ir::{Expr, FunctionId, Op, Program};
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
-    if program.functions.values().all(|function| program.dtype(function.body).is_float()) {
+    if program.functions.values().all(|function| program.dtype(function.body).is_inexact()) {
         return Ok(());
     }
     map_roots(program, |program, root| {
         Ok(program.rewrite(root, |program, expr, args| match program.graph[expr].op {
-            Op::Call(function) if !program.dtype(expr).is_float() => {
+            Op::Call(function) if !program.dtype(expr).is_inexact() => {
                 cancel(program, function, args)
             }
             _ => None,

@@ -298,7 +298,7 @@ impl Product {
                 tests.push(program.add(Op::Stored(tensor, Outside::Fails), &subscripts, &place));
             }
         }
-        (self.zero.dtype().is_float() && !tests.is_empty()).then(|| all(program, &tests))
+        (self.zero.dtype().is_inexact() && !tests.is_empty()).then(|| all(program, &tests))
     }
 }
 

@@ -132,7 +132,10 @@ impl Inliner {
     /// A small whole power as multiplications, which is no less accurate than `pow` is promised to be.
     fn small_power(&self, program: &mut Program, op: Op, args: &[Expr]) -> Option<Expr> {
         let (Op::Prim(Prim::Pow), &[base, exponent]) = (op, args) else { return None };
-        let exponent = program.as_const(exponent).filter(|_| self.freedom.optimize)?.to_f64();
+        let exponent = program
+            .as_const(exponent)
+            .filter(|exponent| self.freedom.optimize && !exponent.dtype().is_half())?
+            .to_f64();
         let most = if self.freedom.regroups(program.dtype(base)) { 4 } else { 2 };
         let power = (1..=most).find(|&power| f64::from(power) == exponent)?;
         let square = program.prim(Prim::Mul, &[base, base]);
@@ -148,7 +151,9 @@ impl Inliner {
 /// A division by a power of two as a multiplication, which gives the same to the last bit.
 fn exact_reciprocal(program: &mut Program, op: Op, args: &[Expr]) -> Option<Expr> {
     let (Op::Prim(Prim::Div), &[dividend, divisor]) = (op, args) else { return None };
-    let divisor = program.as_const(divisor).filter(|divisor| divisor.dtype().is_float())?;
+    let divisor = program
+        .as_const(divisor)
+        .filter(|divisor| divisor.dtype().is_float() && !divisor.dtype().is_half())?;
     let is_power =
         divisor.to_f64().to_bits() << 12 == 0 && (1e-30..1e30).contains(&divisor.to_f64().abs());
     let factor = is_power

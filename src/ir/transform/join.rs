@@ -8,7 +8,6 @@ use crate::ir::{
     Args, Expr, Extents, Fold, FoldLaws, Op, Program, Reducer, Statement, Step, TensorId,
 };
 use crate::target::tuning::{MAX_GROUP, MAX_JOINED, SHARED_COST};
-use crate::tensor::DType;
 
 /// Reductions with the ranges and indices of the last.
 struct Siblings {
@@ -107,8 +106,8 @@ fn can_join(program: &Program, statement: &Statement, freedom: Freedom) -> bool 
             && !node.reads
             && !node.indices.is_empty()
     };
-    (dtype != DType::F32 || laws.idempotent)
-        && (dtype.is_float() || laws.annihilators.is_empty())
+    (dtype.undrifting().is_none() || laws.idempotent)
+        && (dtype.is_inexact() || laws.annihilators.is_empty())
         && program.is_box(statement)
         && program.tensors[statement.tensor].tag.is_none()
         && program.matrix_product(statement).is_none()

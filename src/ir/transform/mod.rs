@@ -95,7 +95,7 @@ impl Freedom {
 
     /// Whether operations on this type may be regrouped as far as their properties allow.
     pub fn regroups(self, dtype: DType) -> bool {
-        self.optimize && !(self.strict && dtype.is_float())
+        self.optimize && !(self.strict && dtype.is_inexact())
     }
 
     /// The identity of a statement's operator, if its elements may be regrouped.

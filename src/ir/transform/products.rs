@@ -30,7 +30,8 @@ pub(super) fn expose(
     let outputs: IndexSet =
         statement.target.iter().map(|&at| program.as_index(at)).collect::<Option<_>>()?;
     let is_plain = reducer == Prim::Add
-        && dtype.is_float()
+        && dtype.is_inexact()
+        && !dtype.is_half()
         && freedom.reorders(program, statement)
         && (2..statement.ranges.len()).contains(&outputs.len())
         && statement.ranges.iter().all(|range| program.as_int(range.start) == Some(0))

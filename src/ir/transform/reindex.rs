@@ -134,7 +134,7 @@ fn split_off_periods(
     let (range, period) = candidate(program, statement)?;
     let is_total = statement.target.is_empty()
         && freedom.reorders(program, statement)
-        && program.dtype(statement.body) != crate::tensor::DType::F32;
+        && program.dtype(statement.body).undrifting().is_none();
     let is_map = statement.reducer.is_none()
         && program.output_indices(statement).is_some()
         && matches!(statement.base, Base::Fill(_));

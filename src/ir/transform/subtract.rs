@@ -13,7 +13,7 @@ pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
                 && statement.operator().and_then(|reducer| program.function_prim(reducer))
                     == Some(Prim::Sub)
                 && let dtype = program.dtype(statement.body)
-                && dtype.is_float()
+                && dtype.is_inexact()
                 && freedom.regroups(dtype)
                 && program
                     .output_indices(statement)

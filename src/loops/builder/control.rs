@@ -74,6 +74,11 @@ impl Builder {
         self.effect(Kind::Poll(place.clone()), &[]);
     }
 
+    /// A fill as operands of the host, which takes two words for it.
+    pub fn fill_words(&mut self, fill: Value) -> Vec<Value> {
+        [fill, self.word(0)][..3 - self.ty(fill).dtype.words()].into()
+    }
+
     /// Asks the host for something, and fails at `place` if that does.
     pub fn host(&mut self, service: Service, words: &[Value], place: &Place) -> Value {
         self.described_host(service, None, words, place)

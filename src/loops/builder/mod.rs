@@ -30,7 +30,7 @@ impl Op {
         match self {
             Op::Advance | Op::Chunk | Op::Load(_, Stability::Changing) => Motion::Volatile,
             Op::Load(_, Stability::Guarded) | Op::Pick(..) | Op::LowestBit => Motion::Pinned,
-            Op::Prim(Prim::Div | Prim::Rem) if !dtype.is_float() => Motion::Pinned,
+            Op::Prim(Prim::Div | Prim::Rem) if !dtype.is_inexact() => Motion::Pinned,
             _ => Motion::Free,
         }
     }
@@ -215,7 +215,7 @@ impl Builder {
                     arms.map(|arm| prim.eval(&[arm, other]).ok().map(|holds| self.constant(holds)));
                 Some(self.select(test, then?, otherwise?))
             }
-            Op::Prim(prim) if !self.ty(args[0]).dtype.is_float() => {
+            Op::Prim(prim) if !self.ty(args[0]).dtype.is_inexact() => {
                 let last = args.len() - 1;
                 match prim
                     .simplify([constant(0), constant(last)], last == 1 && args[0] == args[1])?

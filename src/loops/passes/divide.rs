@@ -91,6 +91,11 @@ fn quotient(b: &mut Builder, dividend: Value, divisor: u64) -> Value {
             false => unsigned_quotient(b, dividend, dtype.bits(), divisor),
         };
     }
+    if dtype != dtype.computed() {
+        let wide = b.cast(dividend, dtype.computed());
+        let wide = quotient(b, wide, divisor);
+        return b.cast(wide, dtype);
+    }
     let is_negative = with(b, Prim::Lt, dividend, 0);
     if divisor.is_power_of_two() && dtype.size() < 8 {
         let raised = with(b, Prim::Add, dividend, divisor - 1);

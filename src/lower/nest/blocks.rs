@@ -3,7 +3,7 @@
 
 use super::{Front, NestLowering};
 use crate::loops::{Build, Likelihood, Value};
-use crate::tensor::Scalar;
+
 use crate::world::Prim;
 
 impl NestLowering<'_> {
@@ -50,9 +50,8 @@ impl NestLowering<'_> {
         {
             let added = self.b.sub(sums[0], totals[0]);
             let lost = self.b.sub(partials[0], added);
-            let (size, infinity) =
-                (self.b.prim(Prim::Abs, &[lost]), self.b.constant(Scalar::F32(f32::INFINITY)));
-            let is_finite = self.b.lt(size, infinity);
+            let (none, zero) = (self.b.sub(lost, lost), self.b.zero(self.b.ty(lost).dtype));
+            let is_finite = self.b.eq(none, zero);
             starts[0] = self.b.select(is_finite, lost, starts[0]);
         }
         [sums, starts].concat()

@@ -1,7 +1,7 @@
 //! Reduces one list in any order: in vector lanes or in several scalars, and on several threads if it is very long.
 
 use super::need::Cursor;
-use crate::loops::host::{Launch, MAX_CHUNKS, Sharing};
+use crate::loops::host::{Launch, Sharing};
 use crate::loops::{Build, Carry, For, Kind, Likelihood, Mark, Op, Sum, Type, Value, Vector};
 use crate::lower::chunks::ChunkTotals;
 use crate::lower::nest::{Front, NestLowering};
@@ -30,8 +30,7 @@ impl NestLowering<'_> {
     fn in_chunks(&mut self, front: &Front, cursor: &Cursor, [first, end]: [Value; 2]) -> Value {
         let identities = self.identities();
         let dtypes = vec![self.b.ty(identities[0]).dtype];
-        self.with_local(8 * MAX_CHUNKS, |this, memory| {
-            let totals = ChunkTotals { memory, dtypes };
+        ChunkTotals::with(self, dtypes, |this, totals| {
             let block = this.block(&[Type::WORD; 2], |this, part| {
                 let (total, chunk) = (
                     this.in_scalars(front, cursor, [part[0], part[1]]),

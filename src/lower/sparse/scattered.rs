@@ -53,13 +53,10 @@ impl NestLowering<'_> {
     /// A workspace that holds a tensor's fill all along one of its axes.
     pub(super) fn workspace(&mut self, purpose: Purpose, tensor: TensorId, axis: usize) -> Value {
         let (words, dtype) = (&self.tensors[&tensor], self.cx.program.tensors[tensor].ty.dtype);
-        let words = [
-            self.b.word(purpose as i64),
-            self.b.word(dtype as i64),
-            words.fill.expect("the tensor is sparse"),
-            words.shape[axis],
-        ];
-        self.b.host(Service::Workspace, &words, &self.nest.place)
+        let fill = words.fill.expect("the tensor is sparse");
+        let words = [self.b.word(purpose as i64), self.b.word(dtype as i64), words.shape[axis]];
+        let fill = self.b.fill_words(fill);
+        self.b.host(Service::Workspace, &[&words[..], &fill].concat(), &self.nest.place)
     }
 
     /// The address of the values of the workspace for the fibre that the nest scatters.

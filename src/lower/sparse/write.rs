@@ -204,7 +204,7 @@ impl<'a> NestLowering<'a> {
         };
         let b = &mut *self.b;
         // Floats seldom cancel, and a branch spares the next store from waiting for this value.
-        b.variables[0] = if b.ty(value).dtype.is_float() {
+        b.variables[0] = if b.ty(value).dtype.is_inexact() {
             b.branch(is_dropped, Likelihood::Rare, |b, is_dropped| {
                 vec![if is_dropped { count } else { b.advance(count, taken) }]
             })[0]
@@ -218,8 +218,8 @@ impl<'a> NestLowering<'a> {
         let (fill, b) =
             (self.tensors[&self.nest.tensor()].fill.expect("the result is sparse"), &mut *self.b);
         let is_equal = b.eq(value, fill);
-        if !b.ty(value).dtype.is_float()
-            || b.function.constant(fill).is_some_and(|fill| !fill.to_f64().is_nan())
+        if !b.ty(value).dtype.is_inexact()
+            || b.function.constant(fill).is_some_and(|fill| !fill.is_nan())
         {
             return is_equal;
         }

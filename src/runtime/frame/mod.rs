@@ -18,7 +18,7 @@ use super::Executable;
 use super::context::Entry;
 use crate::error::{Error, Result, error};
 use crate::task_frame::{EXPECTS, FAILED, Form, Layout, Part, RETURNED};
-use crate::tensor::{Assembly, Format, Key, Scalar, Source, Tensor};
+use crate::tensor::{Assembly, Bits, Conversions, Format, Key, Scalar, Source, Tensor, for_dtype};
 
 /// The key that an input has in a frame. A [`Tensor`] is shared, and any other dense one is copied by rows.
 #[inline]
@@ -35,7 +35,11 @@ pub(crate) fn kept_key(source: &dyn Source) -> Key {
 /// The key of a dense copy.
 #[inline]
 fn plain(key: Key) -> Key {
-    if key == Key::FUNCTION { key } else { Key::row_major(key.dtype(), key.rank()) }
+    match key {
+        Key::FUNCTION => key,
+        _ if key.packing().is_some() => Key::row_major(crate::DType::Bool, 1),
+        _ => Key::row_major(key.dtype(), key.rank()),
+    }
 }
 
 #[inline(never)]
@@ -44,11 +48,11 @@ fn copied(source: &dyn Source, key: Key) -> Result<Tensor> {
     let explain = |error: Error| match view.is_sparse() {
         true => error
             .context("a sparse value is made dense for the task")
-            .help("give the variable that takes it a sparse format, with `Options::format`"),
+            .with_help("give the variable that takes it a sparse format, with `Options::format`"),
         false => error,
     };
     let tensor =
-        if key == plain(key) { view.to_dense().map_err(explain)? } else { view.to_tensor()? };
+        if key == plain(key) { source.to_tensor().map_err(explain)? } else { view.to_tensor()? };
     if tensor.descriptor().key != key {
         return Err(error!(Internal, "a copy has another type than its original"));
     }
@@ -206,14 +210,12 @@ impl Frame {
             return Err(error!(Internal, "the code was compiled for other arguments"));
         }
         let address = ptr::with_exposed_provenance::<u8>(descriptor.data);
-        // SAFETY: the descriptor is that of one element of this size, which `source` still borrows.
-        self.words[at] = unsafe {
-            match key.dtype().size() {
-                1 => address.read().into(),
-                4 => address.cast::<u32>().read().into(),
-                _ => address.cast::<u64>().read(),
-            }
-        };
+        // SAFETY: the descriptor is that of one element of this type, which `source` still borrows.
+        let bits = for_dtype!(key.dtype(), T => unsafe { address.cast::<T>().read() }.pack());
+        self.words[at] = bits as u64;
+        if key.dtype().words() > 1 {
+            self.words[at + 1] = (bits >> 64) as u64;
+        }
         Ok(())
     }
 
@@ -271,21 +273,25 @@ impl Frame {
         (self.words[0], self.callers) = (FAILED, None);
     }
 
-    pub fn word(&self, part: Part) -> u64 {
-        part.place.filter(|_| part.rank == 0).map_or(0, |at| self.words[at])
+    pub fn bits(&self, part: Part) -> Bits {
+        let words = part
+            .place
+            .filter(|_| part.rank == 0)
+            .map_or(&[][..], |at| &self.words[at..at + part.dtype.words()]);
+        words.iter().rev().fold(0, |bits, &word| bits << 64 | Bits::from(word))
     }
 
     pub fn tensor(&self, part: Part) -> Tensor {
         match part.rank {
-            0 => Scalar::from_bits(part.dtype, self.word(part)).into(),
+            0 => Scalar::from_bits(part.dtype, self.bits(part)).into(),
             _ => part.place.and_then(|at| self.slots[at].clone()).unwrap_or_default(),
         }
     }
 
-    /// Takes what has just been yielded at a position. `word` is that, if it is a scalar.
-    pub fn take_yielded(&mut self, position: usize, word: u64) -> Tensor {
+    /// Takes what has just been yielded at a position. `bits` are that, if it is a scalar.
+    pub fn take_yielded(&mut self, position: usize, bits: Bits) -> Tensor {
         match self.layout().yielded.as_ref().map(|parts| parts[position]) {
-            Some(Part { rank: 0, dtype, .. }) => Scalar::from_bits(dtype, word).into(),
+            Some(Part { rank: 0, dtype, .. }) => Scalar::from_bits(dtype, bits).into(),
             part => part.and_then(|part| self.slots[part.place?].take()).unwrap_or_default(),
         }
     }
@@ -302,7 +308,7 @@ impl Frame {
         })
     }
 
-    /// The number of words that a yield writes.
+    /// The number of values that a yield writes.
     #[inline]
     pub fn yield_count(&self) -> usize {
         self.layout().yielded.as_ref().map_or(0, Vec::len)

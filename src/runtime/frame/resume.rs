@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::runtime::context::Context;
 use crate::runtime::{Limits, enter};
 use crate::task_frame::{ENDED, UNREADY};
+use crate::tensor::Bits;
 
 /// A frame, with the knowledge that `Words` can hold what it yields.
 pub(crate) struct Resumable<Words> {
@@ -16,7 +17,7 @@ pub(crate) struct Resumable<Words> {
 }
 
 /// Room for the scalars of a yield. Nothing else may implement it.
-pub trait Room: AsMut<[u64]> {
+pub trait Room: AsMut<[Bits]> {
     /// The most that it can have.
     const MOST: usize;
 
@@ -24,7 +25,7 @@ pub trait Room: AsMut<[u64]> {
     fn new(count: impl FnOnce() -> usize) -> Self;
 }
 
-impl<const N: usize> Room for [u64; N] {
+impl<const N: usize> Room for [Bits; N] {
     const MOST: usize = N;
 
     #[inline]
@@ -33,7 +34,7 @@ impl<const N: usize> Room for [u64; N] {
     }
 }
 
-impl Room for Vec<u64> {
+impl Room for Vec<Bits> {
     const MOST: usize = usize::MAX;
 
     fn new(count: impl FnOnce() -> usize) -> Self {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMatRef};
 
-use super::Real;
+use super::Field;
 use crate::error::Result;
 use crate::tensor::try_filled;
 
@@ -14,7 +14,7 @@ pub(super) struct Columns<T> {
     pub values: Vec<T>,
 }
 
-impl<T: Real> Columns<T> {
+impl<T: Field> Columns<T> {
     /// From rows, columns and values, which are gone through twice. Each column keeps the order in which its entries come.
     pub fn collect(
         n: usize,
@@ -93,15 +93,16 @@ impl<T: Real> Columns<T> {
                 for (lower, updated) in self.meetings(upper..end, self.rows[upper]) {
                     let weight = adjoint[updated];
                     adjoint[lower] -= weight * factor[upper];
-                    adjoint[upper] -= weight * factor[lower];
+                    adjoint[upper] -= weight.conj() * factor[lower];
                 }
             }
             for below in diagonal + 1..end {
                 adjoint[below] /= factor[diagonal];
-                let part = adjoint[below] * factor[below];
+                let part = adjoint[below].conj() * factor[below];
                 adjoint[diagonal] -= part;
             }
-            adjoint[diagonal] /= factor[diagonal] + factor[diagonal];
+            adjoint[diagonal] =
+                adjoint[diagonal].real_part() / (factor[diagonal] + factor[diagonal]);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use super::Field;
 use faer::dyn_stack::MemStack;
 use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place};
 use faer::linalg::lu::partial_pivoting::factor::lu_in_place;
@@ -11,7 +12,6 @@ use faer::linalg::triangular_solve::{
     solve_upper_triangular_in_place,
 };
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::traits::RealField;
 use faer::{MatMut, MatRef, Par};
 
 use super::adjoint::cholesky_adjoint;
@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::runtime::context::Context;
 use crate::runtime::entering::{HOST_STACK, enter};
 use crate::runtime::product::Matrix;
-use crate::tensor::{Element, Scalar, element_count};
+use crate::tensor::{DType, element_count, for_field};
 use crate::world::Factorisation::{self, *};
 
 /// The words of [`Service::Factorise`](crate::loops::host::Service::Factorise).
@@ -27,7 +27,7 @@ use crate::world::Factorisation::{self, *};
 #[repr(C)]
 struct Job {
     kind: usize,
-    element_size: usize,
+    dtype: usize,
     rows: usize,
     columns: usize,
     result: Matrix,
@@ -44,20 +44,18 @@ pub(in crate::runtime) unsafe fn run(context: &mut Context, words: *mut usize) -
     // SAFETY: as the caller promises. The slot has the bytes asked for, and is released once.
     unsafe {
         let job = *words.cast::<Job>();
+        let dtype = DType::ALL[job.dtype];
         let factors = matches!(
             Factorisation::ALL[job.kind],
             Cholesky | Solve | LogDeterminant | TransposedInverse
         );
-        let square =
-            if factors { element_count(&[job.rows, job.rows])? * job.element_size } else { 0 };
+        let square = if factors { element_count(&[job.rows, job.rows])? * dtype.size() } else { 0 };
         // Two permutations, and the library's own vector, each with room to be aligned.
-        let bytes = square + 3 * 8 * job.rows + 1024;
+        let bytes = square + 4 * 8 * job.rows + 1024;
         let slot = context.acquire(bytes)?;
         let memory = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(slot.data), bytes);
         let slot = ptr::from_mut(slot).expose_provenance();
-        let result = enter(HOST_STACK, || {
-            if job.element_size == 4 { work::<f32>(job, memory) } else { work::<f64>(job, memory) }
-        });
+        let result = enter(HOST_STACK, || for_field!(dtype, T => work::<T>(job, memory)));
         context.release(slot);
         result.map(|()| 0)
     }
@@ -80,7 +78,7 @@ fn copy<T: Copy>(mut to: MatMut<'_, T>, from: MatRef<'_, T>, is_lower: bool) {
 
 /// # Safety
 /// As for [`run`], and the elements are `T`.
-unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()> {
+unsafe fn work<T: Field>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()> {
     let (kind, n) = (Factorisation::ALL[job.kind], job.rows);
     let (rows, columns) = if kind == LogDeterminant { (2, 1) } else { (n, job.columns) };
     // SAFETY: as the caller promises.
@@ -133,6 +131,12 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
         kind == Cholesky,
     );
     if kind == Cholesky {
+        factors
+            .rb_mut()
+            .diagonal_mut()
+            .column_vector_mut()
+            .iter_mut()
+            .for_each(|pivot| *pivot = pivot.real_part());
         cholesky_in_place(
             factors.rb_mut(),
             Default::default(),
@@ -152,12 +156,10 @@ unsafe fn work<T: RealField + Element>(job: Job, memory: &mut [MaybeUninit<u8>])
         .0
         .transposition_count;
     if kind == LogDeterminant {
-        let parts = Factorisation::sign_and_log(
-            swaps % 2 == 1,
-            (0..n).map(|k| Into::<Scalar>::into(factors[(k, k)]).to_f64()),
-        );
+        let parts =
+            Factorisation::sign_and_log(swaps % 2 == 1, (0..n).map(|k| factors[(k, k)].widened()));
         for (at, part) in parts.into_iter().enumerate() {
-            result[(at, 0)] = Scalar::from_float(T::DTYPE, part).to_element();
+            result[(at, 0)] = T::rounded(part);
         }
         return Ok(());
     }

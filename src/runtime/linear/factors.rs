@@ -1,4 +1,4 @@
-//! `faer`'s sparse factorisations. A matrix that is symmetric and positive definite takes Cholesky's, which is
+//! `faer`'s sparse factorisations. A matrix that is symmetric or Hermitian, and positive definite takes Cholesky's, which is
 //! several times as fast as an LU.
 
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
@@ -12,10 +12,10 @@ use faer::sparse::linalg::lu::{NumericLu, factorize_symbolic_lu, simplicial};
 use faer::sparse::linalg::{LuError, SymbolicSupernodalParams, colamd};
 use faer::{Conj, MatMut, Par, Side};
 
-use super::Real;
+use super::Field;
 use super::columns::Columns;
 use crate::error::{Error, Result, error};
-use crate::tensor::{Scalar, try_filled};
+use crate::tensor::try_filled;
 use crate::world::Factorisation;
 
 fn too_large<E>(_: E) -> Error {
@@ -26,20 +26,12 @@ fn scratch(request: StackReq) -> Result<MemBuffer> {
     MemBuffer::try_new(request).map_err(too_large)
 }
 
-fn number<T: Real>(value: T) -> f64 {
-    Into::<Scalar>::into(value).to_f64()
-}
-
-fn is_finite<T: Real>(value: T) -> bool {
-    number(value).is_finite()
-}
-
 struct Cholesky<T> {
     symbolic: SymbolicCholesky<usize>,
     values: Vec<T>,
 }
 
-impl<T: Real> Cholesky<T> {
+impl<T: Field> Cholesky<T> {
     /// Of the lower triangle, or else the pivot that is not positive. Padding makes it faster, and adds zeros to the factor.
     fn of(
         matrix: &Columns<T>,
@@ -74,7 +66,8 @@ impl<T: Real> Cholesky<T> {
 
     /// With a fill-reducing order, if the matrix has such a factor.
     fn if_definite(matrix: &Columns<T>, pads: bool) -> Result<Option<Self>> {
-        let mirror = matrix.transposed()?;
+        let mut mirror = matrix.transposed()?;
+        mirror.values.iter_mut().for_each(|value| *value = value.conj());
         if (&matrix.starts, &matrix.rows, &matrix.values)
             != (&mirror.starts, &mirror.rows, &mirror.values)
         {
@@ -110,15 +103,21 @@ impl<T: Real> Cholesky<T> {
     }
 }
 
-/// The lower factor, with an entry wherever it may fill in.
-pub(super) fn cholesky<T: Real>(matrix: &Columns<T>) -> Result<Columns<T>> {
+/// The lower factor, with an entry wherever it may fill in. The imaginary part of the diagonal is not read.
+pub(super) fn cholesky<T: Field>(mut matrix: Columns<T>) -> Result<Columns<T>> {
+    for column in (0..matrix.order()).filter(|_| T::DTYPE.is_complex()) {
+        let at = matrix.seek(column, column);
+        if matrix.column(column).contains(&at) && matrix.rows[at] == column {
+            matrix.values[at] = matrix.values[at].real_part();
+        }
+    }
     let failure = |pivot| Factorisation::Cholesky.failure(pivot);
     // Given no permutation at all, the library's two phases disagree on which triangle they read.
     let mut order = try_filled(matrix.order())?;
     order.iter_mut().enumerate().for_each(|(at, place)| *place = at);
     let ordering = SymmetricOrdering::Custom(PermRef::new_checked(&order, &order, order.len()));
-    let factor = Cholesky::of(matrix, ordering, false)?.map_err(failure)?.factor()?;
-    let is_broken = |&column: &usize| !is_finite(factor.values[factor.starts[column]]);
+    let factor = Cholesky::of(&matrix, ordering, false)?.map_err(failure)?.factor()?;
+    let is_broken = |&column: &usize| !factor.values[factor.starts[column]].is_finite();
     (0..factor.order()).find(is_broken).map_or(Ok(factor), |pivot| Err(failure(pivot)))
 }
 
@@ -131,7 +130,7 @@ pub(super) struct Lu<T> {
     columns: Vec<usize>,
 }
 
-impl<T: Real> Lu<T> {
+impl<T: Field> Lu<T> {
     /// The factors, or else a column that has no pivot.
     pub fn of(matrix: &Columns<T>) -> Result<Result<Self, usize>> {
         let n = matrix.order();
@@ -141,8 +140,9 @@ impl<T: Real> Lu<T> {
                 definite.symbolic.perm().map(|order| order.arrays().1.to_vec()),
             );
             let pivot = |column: usize| lower.values[lower.starts[column]];
-            let upper =
-                lower.entries().map(|(row, column, value)| (column, row, value * pivot(column)));
+            let upper = lower
+                .entries()
+                .map(|(row, column, value)| (column, row, value.conj() * pivot(column)));
             let below = lower
                 .entries()
                 .filter(|entry| entry.0 > entry.1)
@@ -199,10 +199,10 @@ impl<T: Real> Lu<T> {
         (0..self.both.order()).map(|at| self.both.values[self.both.seek(at, at)])
     }
 
-    pub fn sign_and_log(&self) -> [f64; 2] {
+    pub fn sign_and_log(&self) -> [num_complex::Complex<f64>; 2] {
         Factorisation::sign_and_log(
             is_odd(&self.rows) != is_odd(&self.columns),
-            self.pivots().map(number),
+            self.pivots().map(T::widened),
         )
     }
 
@@ -251,7 +251,7 @@ fn is_odd(permutation: &[usize]) -> bool {
 }
 
 /// Solves for the right side `b` into `x`.
-pub(super) fn solve<T: Real>(
+pub(super) fn solve<T: Field>(
     matrix: &Columns<T>,
     b: faer::MatRef<'_, T>,
     mut x: MatMut<'_, T>,
@@ -267,7 +267,7 @@ pub(super) fn solve<T: Real>(
         );
         return Ok(());
     }
-    if matrix.values.iter().all(|&value| is_finite(value)) && x.ncols() > 0 {
+    if matrix.values.iter().all(|&value| value.is_finite()) && x.ncols() > 0 {
         let (symbolic, mut numeric) = (
             factorize_symbolic_lu(matrix.as_faer().symbolic(), Default::default())
                 .map_err(too_large)?,
@@ -285,7 +285,7 @@ pub(super) fn solve<T: Real>(
             Default::default(),
         ) {
             lu.solve_in_place_with_conj(Conj::No, x.as_mut(), Par::Seq, stack);
-            if x.as_ref().col_iter().all(|column| column.iter().all(|&value| is_finite(value))) {
+            if x.as_ref().col_iter().all(|column| column.iter().all(|&value| value.is_finite())) {
                 return Ok(());
             }
         }

@@ -7,9 +7,23 @@ mod factors;
 pub(super) mod sparse;
 mod triangular;
 
-use crate::tensor::Element;
+use num_complex::{Complex, ComplexFloat};
 
-/// `f32` or `f64`.
-trait Real: faer::traits::RealField + Element {}
+use crate::tensor::{Element, Literal};
 
-impl<T: faer::traits::RealField + Element> Real for T {}
+/// `f32`, `f64`, or a complex number of either.
+trait Field: faer::traits::ComplexField + ComplexFloat + num_traits::NumAssign + Element {
+    fn widened(self) -> Complex<f64> {
+        self.into().to_complex()
+    }
+
+    fn rounded(value: Complex<f64>) -> Self {
+        Self::nearest(Literal::Complex(value))
+    }
+
+    fn real_part(self) -> Self {
+        Self::rounded(self.widened().re.into())
+    }
+}
+
+impl<T: faer::traits::ComplexField + ComplexFloat + num_traits::NumAssign + Element> Field for T {}

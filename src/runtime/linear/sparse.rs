@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use faer::{MatMut, MatRef};
 
-use super::Real;
+use super::Field;
 use super::columns::Columns;
 use super::factors::{self, Lu};
 use super::triangular::Lines;
@@ -14,7 +14,7 @@ use crate::runtime::context::Context;
 use crate::runtime::entering::{HOST_STACK, enter};
 use crate::runtime::product::Matrix;
 use crate::tensor::{
-    Assembly, Blueprint, DType, Format, IndexWidth, Scalar, Tensor, View, try_filled,
+    Assembly, Blueprint, Format, IndexWidth, Scalar, Tensor, View, for_field, try_filled,
 };
 use crate::world::Factorisation::{self, *};
 
@@ -56,7 +56,7 @@ macro_rules! with_lines {
 }
 
 /// The matrix as it is stored, which is its transpose if that is by rows.
-fn as_stored<T: Real>(view: &View<'_>) -> Result<Columns<T>> {
+fn as_stored<T: Field>(view: &View<'_>) -> Result<Columns<T>> {
     let [mut starts, mut rows] = [try_filled(view.shape()[0] + 1)?, try_filled(view.positions())?];
     for (copy, array) in [&mut starts, &mut rows].into_iter().zip(view.indices()) {
         copy.iter_mut().zip(array.iter()).for_each(|(to, from)| *to = from);
@@ -70,7 +70,7 @@ fn is_by_rows(view: &View<'_>) -> bool {
     view.outermost_axis() == 0
 }
 
-fn by_columns<T: Real>(view: &View<'_>) -> Result<Columns<T>> {
+fn by_columns<T: Field>(view: &View<'_>) -> Result<Columns<T>> {
     let stored = as_stored(view)?;
     if is_by_rows(view) { stored.transposed() } else { Ok(stored) }
 }
@@ -83,20 +83,14 @@ pub(in crate::runtime) unsafe fn solve(context: &mut Context, words: *mut usize)
     let job = unsafe { *words.cast::<Job>() };
     context.with_view(job.holder, |_, matrix| {
         // SAFETY: likewise.
-        enter(HOST_STACK, || unsafe {
-            if matrix.dtype() == DType::F32 {
-                work::<f32>(job, matrix)
-            } else {
-                work::<f64>(job, matrix)
-            }
-        })
+        enter(HOST_STACK, || unsafe { for_field!(matrix.dtype(), T => work::<T>(job, matrix)) })
     })?;
     Ok(0)
 }
 
 /// # Safety
 /// As for [`solve`], and the elements are `T`.
-unsafe fn work<T: Real>(job: Job, matrix: &View<'_>) -> Result<()> {
+unsafe fn work<T: Field>(job: Job, matrix: &View<'_>) -> Result<()> {
     let (kind, n, Job { result, right, .. }) =
         (Factorisation::ALL[job.kind], matrix.shape()[0], job);
     let rows = if kind == LogDeterminant { 2 } else { n };
@@ -112,9 +106,10 @@ unsafe fn work<T: Real>(job: Job, matrix: &View<'_>) -> Result<()> {
     };
     if kind == LogDeterminant {
         let factors = (n > 0).then(|| Lu::of(&as_stored::<T>(matrix)?)).transpose()?;
-        let parts = factors
-            .map_or([1.0, 0.0], |lu| lu.map_or([0.0, f64::NEG_INFINITY], |lu| lu.sign_and_log()));
-        (0..2).for_each(|at| x[(at, 0)] = Scalar::from_float(T::DTYPE, parts[at]).to_element());
+        let parts = factors.map_or([1.0, 0.0].map(Into::into), |lu| {
+            lu.map_or([0.0, f64::NEG_INFINITY].map(Into::into), |lu| lu.sign_and_log())
+        });
+        (0..2).for_each(|at| x[(at, 0)] = T::rounded(parts[at]));
         return Ok(());
     }
     // SAFETY: as the caller promises.
@@ -165,7 +160,7 @@ pub(in crate::runtime) unsafe fn factorise(
     let (kind, mut result) = (Factorisation::ALL[kind], take(context.tensor(holder)?));
     context.with_view(first, |context, first| {
         context.with_view(last, |context, last| {
-            let build = if first.dtype() == DType::F32 { build::<f32> } else { build::<f64> };
+            let build = for_field!(first.dtype(), T => build::<T>);
             enter(HOST_STACK, || {
                 build(kind, [first, last], &mut context.slots().assembly, blueprint, &mut result)
             })
@@ -176,7 +171,7 @@ pub(in crate::runtime) unsafe fn factorise(
     Ok(0)
 }
 
-fn build<T: Real>(
+fn build<T: Field>(
     kind: Factorisation,
     [matrix, last]: [&View<'_>; 2],
     assembly: &mut Assembly,
@@ -186,7 +181,7 @@ fn build<T: Real>(
     let columns = by_columns::<T>(matrix)?;
     let Columns { starts, rows, values } = match kind {
         _ if columns.order() == 0 => columns,
-        Cholesky => factors::cholesky(&columns)?,
+        Cholesky => factors::cholesky(columns)?,
         CholeskyAdjoint => {
             let element = |(row, column, _)| {
                 last.get(&[row, column]).map_or(T::default(), Scalar::to_element)

@@ -1,6 +1,6 @@
 //! Substitution with one triangle of a matrix that is stored by rows or by columns.
 
-use super::Real;
+use super::Field;
 
 /// A compressed matrix, whose arrays have been validated.
 pub(super) struct Lines<'a, P, I, T> {
@@ -9,7 +9,7 @@ pub(super) struct Lines<'a, P, I, T> {
     pub values: &'a [T],
 }
 
-impl<P: Copy + Into<u64>, I: Copy + Into<u64>, T: Real> Lines<'_, P, I, T> {
+impl<P: Copy + Into<u64>, I: Copy + Into<u64>, T: Field> Lines<'_, P, I, T> {
     fn line(&self, at: usize) -> impl DoubleEndedIterator<Item = (usize, T)> {
         let entries = self.starts[at].into() as usize..self.starts[at + 1].into() as usize;
         self.indices[entries.clone()]
@@ -42,7 +42,7 @@ impl<P: Copy + Into<u64>, I: Copy + Into<u64>, T: Real> Lines<'_, P, I, T> {
 
 /// Solves for one row, whose entries come from the far end of the triangle to the diagonal.
 #[inline(always)]
-fn gather<T: Real>(
+fn gather<T: Field>(
     x: &mut [T],
     row: usize,
     entries: impl Iterator<Item = (usize, T)>,
@@ -61,7 +61,7 @@ fn gather<T: Real>(
 
 /// Solves for one column, whose entries start at the diagonal, and takes it out of the other rows.
 #[inline(always)]
-fn scatter<T: Real>(
+fn scatter<T: Field>(
     x: &mut [T],
     column: usize,
     mut entries: impl Iterator<Item = (usize, T)>,

@@ -138,8 +138,9 @@ impl Schedule {
             "threads cannot share out `{index}`: the write of `{first}` at one value of it may meet the {verb} of `{second}` at another"
         );
         match program.tensors[write.tensor].tag {
-            Some(Tag::Parallel(_)) => error!(Unsupported, "{message}")
-                .help("remove the parallel tag, or give it an axis whose subscript is one index"),
+            Some(Tag::Parallel(_)) => error!(Unsupported, "{message}").with_help(
+                "remove the parallel tag, or give it an axis whose subscript is one index",
+            ),
             _ => error!(Internal, "{message}"),
         }
         .at(&write.nest.place)

@@ -185,7 +185,9 @@ impl Stored<'_> {
             if value < previous + i128::from(!repeats) {
                 return Err(self
                     .fault(array, at, format!("but must be above the {previous} before it"))
-                    .help("`Tensor::from_entries` takes entries in any order, with duplicates"));
+                    .with_help(
+                        "`Tensor::from_entries` takes entries in any order, with duplicates",
+                    ));
             }
             previous = value;
         }

@@ -166,7 +166,7 @@ fn scans_run_along_any_axis() {
     assert_eq!(values::<i64>("c[i,j] *= A[i,j] scan i", &[&a]), [1, 2, 3, 4, 10, 18]);
     assert_eq!(values::<i64>("c[j,i] -= A[i,j] scan j", &[&a]), [1, 4, -1, -1, -4, -7]);
     assert_eq!(values::<i64>("c[i] += x[i] > 1 scan i", &[&vector(&[2, 0, 3])]), [1, 1, 2]);
-    assert_eq!(values::<i32>("c[i] max= x[i] scan i", &[&vector::<i32>(&[])]), []);
+    assert_eq!(values::<i32>("c[i] max= x[i] scan i", &[&vector::<i32>(&[])]), [0; 0]);
     let recurrence =
         "fn then((a, b), (c, d)) = (a * c, b * c + d); (_[i], y[i]) then= (0.5, x[i]) scan i; y";
     assert_eq!(values::<f64>(recurrence, &[&vector(&[8.0, 2.0, 1.0])]), [8.0, 6.0, 4.0]);

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use redpoll::Property::*;
-use redpoll::{DType, Format, Jit, Level, Tensor};
+use redpoll::{Complex, DType, Format, Jit, Level, Tensor};
 
 use super::{any_format, scattered};
 use crate::support::*;
@@ -201,11 +201,29 @@ pub fn jit() -> Jit {
     jit.define_fn("plus", |a: i64, b: i64| a.wrapping_add(b)).unwrap();
     jit.define_fn("twice", |a: f64| a + a).unwrap();
     jit.define_fn("twice", |a: i64| a.wrapping_add(a)).unwrap();
+    jit.define_fn("times", |a: Complex<f64>, b: Complex<f64>| a * b).unwrap();
+    jit.define_fn("plus", |a: Complex<f64>, b: Complex<f64>| a + b).unwrap();
+    jit.define_fn("twice", |a: Complex<f64>| a + a).unwrap();
     jit.declare("times", [Annihilator(0.into())]).unwrap();
     jit.declare("plus", [Associative, Commutative, Identity(0.into())]).unwrap();
     jit.declare("last", [Associative, Identity(0.into())]).unwrap();
     jit.declare("fold", [Identity(0.into())]).unwrap();
     jit
+}
+
+/// A statement in which equality stands for each order, and a sum for each choice.
+fn unordered(statement: &str) -> String {
+    let changes = [
+        (" <= ", " != "),
+        (" >= ", " != "),
+        (" < ", " == "),
+        (" > ", " == "),
+        ("min", "add"),
+        ("max", "add"),
+        ("fold", "last"),
+        ("abs(", "conj("),
+    ];
+    changes.iter().fold(statement.into(), |text, (old, new)| text.replace(old, new))
 }
 
 pub fn check(jit: &Jit, seed: u64) {
@@ -224,6 +242,11 @@ pub fn check(jit: &Jit, seed: u64) {
         )
         .unwrap();
     let dtype = if count > 1 && dtype == DType::F32 { DType::I64 } else { dtype };
+    let dtype = if count == 1 && rng.u8(..3) == 0 {
+        rng.choice([DType::I16, DType::F16, DType::C32, DType::C64]).unwrap()
+    } else {
+        dtype
+    };
     let is_wild = dtype.is_float() && count == 1 && rng.bool();
     let values = [1.0, 2.0, 2.0, -1.0, 3.0, 0.0, 1.0, -2.0, f64::INFINITY, f64::NAN];
     let values = &values[..if is_wild && rng.bool() { 10 } else { 8 }];
@@ -268,7 +291,8 @@ pub fn check(jit: &Jit, seed: u64) {
     ));
 
     let tensors = SPARSE.iter().map(|&(name, axes)| (name.into(), axes.into())).collect();
-    let (indices, plain, is_float) = (Vec::new(), Vec::new(), dtype.is_float());
+    let (indices, plain, is_float) =
+        (Vec::new(), Vec::new(), dtype.is_float() || dtype.is_complex());
     let mut writer = Writer {
         rng: rng.fork(),
         tensors,
@@ -308,6 +332,9 @@ pub fn check(jit: &Jit, seed: u64) {
             outputs.push(name);
         }
         statements.push(statement);
+    }
+    if dtype.is_complex() {
+        statements.iter_mut().for_each(|statement| *statement = unordered(statement));
     }
     let shown: Vec<_> =
         formats.iter().map(|(name, format)| format!("{name} as {format}")).collect();

@@ -28,15 +28,14 @@ pub fn assert_matches(
         context()
     );
     for (at, (got, wanted)) in elements(actual).into_iter().zip(elements(expected)).enumerate() {
-        let (x, y) = (got.to_f64(), wanted.to_f64());
-        let close = match how {
-            Match::Exact => false,
-            Match::Equal => x == y,
-            Match::Within(error) => {
-                x == y || (x - y).abs() <= error * y.abs().max(1.0) && y.is_finite()
-            }
+        let (x, y) = (got.to_complex(), wanted.to_complex());
+        let agree = |a: f64, b: f64| match how {
+            _ if a == b || a.is_nan() && b.is_nan() => true,
+            Match::Within(error) => (a - b).abs() <= error * y.norm().max(1.0) && b.is_finite(),
+            _ => false,
         };
-        let same = got == wanted || got.dtype().is_float() && (close || x.is_nan() && y.is_nan());
+        let is_inexact = got.dtype().is_float() || got.dtype().is_complex();
+        let same = got == wanted || is_inexact && agree(x.re, y.re) && agree(x.im, y.im);
         assert!(same, "element {at} is {got}, not {wanted}\n{}", context());
     }
 }

@@ -1,7 +1,7 @@
 //! Test data of any type, in any layout.
 
 use fastrand::Rng;
-use redpoll::{DType, Element, Scalar, Tensor, View, ViewMut};
+use redpoll::{Complex, DType, Element, Scalar, Tensor, View, ViewMut};
 
 pub const DTYPES: [DType; 8] = [
     DType::Bool,
@@ -14,10 +14,19 @@ pub const DTYPES: [DType; 8] = [
     DType::F64,
 ];
 
+/// The types that are computed in others.
+pub const NEWER_DTYPES: [DType; 7] =
+    [DType::I8, DType::I16, DType::U16, DType::F16, DType::BF16, DType::C32, DType::C64];
+
+pub fn all_dtypes() -> impl Iterator<Item = DType> + Clone {
+    DTYPES.into_iter().chain(NEWER_DTYPES)
+}
+
 /// Evaluates an expression with `$t` standing for the Rust type of a `DType`.
 macro_rules! typed {
     ($dtype:expr, $t:ident => $body:expr) => {
-        $crate::support::typed!(@ $dtype, $t, $body, Bool bool, U8 u8, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64)
+        $crate::support::typed!(@ $dtype, $t, $body, Bool bool, U8 u8, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64,
+            I8 i8, I16 i16, U16 u16, F16 redpoll::f16, BF16 redpoll::bf16, C32 redpoll::Complex<f32>, C64 redpoll::Complex<f64>)
     };
     (@ $dtype:expr, $t:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {
@@ -75,7 +84,40 @@ macro_rules! samples {
         })*
     };
 }
-samples!(u8, i32, u32, i64, u64; f32, f64);
+samples!(u8, i8, u16, i16, i32, u32, i64, u64; f32, f64);
+
+macro_rules! halves {
+    ($($half:ty),*) => {$(
+        impl Sample for $half {
+            fn from_f64(value: f64) -> Self {
+                <$half>::from_f64(value)
+            }
+
+            fn edges() -> Vec<Self> {
+                let own = [Self::MAX, Self::MIN, Self::MIN_POSITIVE, Self::MIN_POSITIVE_SUBNORMAL, Self::ONE + Self::EPSILON];
+                f32::edges().into_iter().map(Self::from_f32).chain(own).collect()
+            }
+        }
+    )*};
+}
+halves!(redpoll::f16, redpoll::bf16);
+
+impl<T: Sample> Sample for Complex<T>
+where
+    Complex<T>: Element,
+{
+    /// The numbers that serve as fills stay real.
+    fn from_f64(value: f64) -> Self {
+        let imaginary =
+            if value.is_finite() && value != 0.0 && value != 1.0 { 1.0 - value } else { 0.0 };
+        Complex::new(T::from_f64(value), T::from_f64(imaginary))
+    }
+
+    fn edges() -> Vec<Self> {
+        let parts = [0.0, -0.0, -1.5, 1e30, f64::INFINITY, f64::NAN].map(T::from_f64);
+        parts.iter().flat_map(|&re| parts.map(|im| Complex::new(re, im))).collect()
+    }
+}
 
 pub fn tensor<T: Element>(values: &[T], shape: &[usize]) -> Tensor {
     Tensor::new(values.to_vec(), shape).unwrap()

@@ -24,6 +24,15 @@ pub(super) fn type_of(ty: Type) -> ir::Type {
     if ty.is_vector() { lane.by(16 / lane.bytes()).expect("the vector type exists") } else { lane }
 }
 
+fn integer(bytes: usize) -> ir::Type {
+    ir::Type::int_with_byte_size(bytes as u16).expect("the integer type exists")
+}
+
+/// A whole vector of integers of this size.
+fn integers(bytes: usize) -> ir::Type {
+    integer(bytes).by(16 / bytes as u32).expect("the vector type exists")
+}
+
 impl Translator<'_> {
     pub(super) fn constant(&mut self, value: Value) -> ir::Value {
         let (ty, scalar) = (
@@ -57,10 +66,22 @@ impl Translator<'_> {
         to: ir::Type,
         source: impl Fn(usize) -> usize,
     ) -> ir::Value {
-        let pattern: Vec<_> = (0..16).map(|at| (source(at) % 16) as u8).collect();
-        let (pattern, bytes) =
-            (self.b.func.dfg.immediates.push(pattern.into()), self.recast(value, types::I8X16));
-        let shuffled = self.b.ins().shuffle(bytes, bytes, pattern);
+        self.shuffle([value; 2], to, |at| source(at) % 16)
+    }
+
+    /// Likewise for two vectors, whose bytes are counted on.
+    fn shuffle(
+        &mut self,
+        values: [ir::Value; 2],
+        to: ir::Type,
+        source: impl Fn(usize) -> usize,
+    ) -> ir::Value {
+        let pattern: Vec<_> = (0..16).map(|at| source(at) as u8).collect();
+        let (pattern, [a, b]) = (
+            self.b.func.dfg.immediates.push(pattern.into()),
+            values.map(|value| self.recast(value, types::I8X16)),
+        );
+        let shuffled = self.b.ins().shuffle(a, b, pattern);
         self.recast(shuffled, to)
     }
 
@@ -82,44 +103,50 @@ impl Translator<'_> {
     fn load(&mut self, access: Access, ty: Type, args: &[Value]) -> ir::Value {
         let size = access.element_size(ty);
         let (address, offset) = (self.address(args[0], args[1], size), access.offset);
-        match (size * ty.lanes, ty.is_vector()) {
-            (1, _) => self.b.ins().uload8(types::I32, MEMORY, address, offset),
-            (16, _) | (_, false) => self.b.ins().load(type_of(ty), MEMORY, address, offset),
-            (bytes, true) => {
-                let word =
-                    ir::Type::int_with_byte_size(bytes as u16).expect("the integer type exists");
-                let mut value = self.b.ins().load(word, MEMORY, address, offset);
-                if bytes < 8 {
-                    value = self.b.ins().uextend(types::I64, value);
-                }
-                value = self.b.ins().scalar_to_vector(types::I64X2, value);
-                if access.bytes {
-                    value = self.recast(value, types::I8X16);
-                    value = self.b.ins().uwiden_low(value);
-                    value = self.b.ins().uwiden_low(value);
-                }
-                self.recast(value, type_of(ty))
-            }
+        let bytes = size * ty.lanes;
+        if bytes == 16 || access.narrow.is_none() && !ty.is_vector() {
+            return self.b.ins().load(type_of(ty), MEMORY, address, offset);
         }
+        let mut value = self.b.ins().load(integer(bytes), MEMORY, address, offset);
+        let is_signed = access.narrow.is_some_and(DType::is_signed);
+        match (ty.is_vector(), is_signed) {
+            (false, true) => return self.b.ins().sextend(types::I32, value),
+            (false, false) => return self.b.ins().uextend(types::I32, value),
+            _ if bytes < 8 => value = self.b.ins().uextend(types::I64, value),
+            _ => {}
+        }
+        value = self.b.ins().scalar_to_vector(types::I64X2, value);
+        value = self.recast(value, integers(size));
+        for _ in size.ilog2()..2 {
+            value = if is_signed {
+                self.b.ins().swiden_low(value)
+            } else {
+                self.b.ins().uwiden_low(value)
+            };
+        }
+        self.recast(value, type_of(ty))
     }
 
     pub(super) fn store(&mut self, access: Access, args: &[Value]) {
         let ty = self.source.ty(args[0]);
         let size = access.element_size(ty);
         let (mut value, address) = (self.get(args[0]), self.address(args[1], args[2], size));
-        if access.bytes && !ty.is_vector() {
-            self.b.ins().istore8(MEMORY, value, address, access.offset);
-            return;
+        if access.narrow.is_some() && !ty.is_vector() {
+            value = self.b.ins().ireduce(integer(size), value);
         }
         if ty.is_vector() && size * ty.lanes < 16 {
-            if access.bytes {
-                // The lanes are at most 255, so packing with saturation changes nothing.
-                value = self.b.ins().snarrow(value, value);
-                value = self.b.ins().unarrow(value, value);
+            if let Some(narrow) = access.narrow {
+                // Once the lanes are extended as signed ones, packing with saturation changes nothing.
+                if !narrow.is_signed() {
+                    let spare = i64::from(32 - narrow.bits());
+                    value = self.b.ins().ishl_imm_u(value, spare);
+                    value = self.b.ins().sshr_imm_u(value, spare);
+                }
+                for _ in size.ilog2()..2 {
+                    value = self.b.ins().snarrow(value, value);
+                }
             }
-            let word = ir::Type::int_with_byte_size((size * ty.lanes) as u16)
-                .expect("the integer type exists");
-            value = self.recast(value, word.by(16 / word.bytes()).expect("the vector type exists"));
+            value = self.recast(value, integers(size * ty.lanes));
             value = self.b.ins().extractlane(value, 0);
         }
         self.b.ins().store(MEMORY, value, address, access.offset);
@@ -162,6 +189,19 @@ impl Translator<'_> {
             Op::Swap(bit) => {
                 self.permute(args[0], native, |at| at ^ (bit * native.lane_type().bytes() as usize))
             }
+            Op::Alternate(part) => {
+                let size = ty.dtype.size();
+                self.shuffle([args[0], args[1]], native, |at| {
+                    (at / size * 2 + part) * size + at % size
+                })
+            }
+            Op::Interleave(half) => {
+                let size = ty.dtype.size();
+                self.shuffle([args[0], args[1]], native, |at| {
+                    at / size % 2 * 16 + half * 8 + at / size / 2 * size + at % size
+                })
+            }
+            Op::SwapMiddle => args[0],
             Op::First => {
                 let lane = self.b.ins().extractlane(args[0], 0);
                 if ty.dtype == DType::Bool {
@@ -183,7 +223,12 @@ impl Translator<'_> {
                 self.b.inst_results(call)[0]
             }
             Op::Load(_) => unreachable!("handled above"),
-            Op::Blend(_) | Op::Half(_) | Op::Pick { .. } | Op::Fence | Op::Prefetch { .. } => {
+            Op::RoundToF16
+            | Op::Blend(_)
+            | Op::Half(_)
+            | Op::Pick { .. }
+            | Op::Fence
+            | Op::Prefetch { .. } => {
                 unreachable!("its unit does not offer {op:?}")
             }
         }

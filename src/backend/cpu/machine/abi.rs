@@ -14,7 +14,7 @@ use crate::loops::host::Service;
 use crate::tensor::DType::{self, F64, I64, U32};
 use crate::tensor::{Blueprint, Delivery};
 use crate::watch::Watch;
-use crate::world::Native;
+use crate::world::Foreign;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Convention {
@@ -28,7 +28,7 @@ impl Convention {
     pub const ORDINARY: Convention = Convention { params: &[I64; 4], result: U32 };
     /// A formula's entry: the context, the address of its arguments' words, and the first
     /// [`WORD_REGISTERS`] of them again, to the result's word. Words travel as floats, which most
-    /// of them are. A failure's status goes in the [`Header`].
+    /// of them are. The second words of the arguments that have two follow all the first ones. A failure's status goes in the [`Header`].
     pub const FORMULA: Convention =
         Convention { params: &[I64, I64, F64, F64, F64, F64], result: F64 };
 }
@@ -46,7 +46,7 @@ pub(crate) struct Header {
     pub unopened: usize,
     /// How many calls of recursive functions are running.
     pub depth: usize,
-    /// The values of a [`Fault`].
+    /// The values of a [`Fault`]. The first also takes the second word of a formula's result.
     pub fault: [i64; crate::fault::FAULT_VALUES],
     /// Which chunk of a parallel loop is running.
     pub chunk: usize,
@@ -57,7 +57,7 @@ pub(crate) struct Header {
 /// the first of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Host {
-    /// The address of a [`Native`], then its arguments. Gives its result.
+    /// The address of a [`Native`](crate::world::Native), then its arguments. Gives its result in two words.
     Native,
     /// A routine's function and environment, and a bound on frames. Calls it with enough stack.
     Deepen,
@@ -72,7 +72,7 @@ pub(crate) enum Host {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Import<N = Arc<Native>> {
+pub(crate) enum Import<N = Foreign> {
     Host(Host),
     Native(N),
     Blueprint(Arc<Blueprint>),

@@ -13,7 +13,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
 pub(crate) use crate::loops::Type;
-use crate::tensor::{DType, Scalar};
+use crate::tensor::{Bits, DType, Scalar};
 use crate::world::Prim;
 
 /// What an emitter and the CPU offer.
@@ -37,7 +37,7 @@ impl Unit {
     }
 }
 
-// Here `u8` does not occur: it is held in a `u32`. The operands of an operation have the same number of
+// Only computed types occur here, so nothing is narrower than 32 bits or complex. The operands of an operation have the same number of
 // lanes. Where 32-bit and 64-bit elements mix, the narrow ones fill the low half of a register. A vector
 // of `bool` is a mask, whose lanes always fill the register.
 impl Type {
@@ -100,6 +100,14 @@ pub(crate) enum Op {
     Blend(usize),
     /// The low or the high half of the lanes.
     Half(usize),
+    /// The even or the odd lanes. Each 128 bits of the result have those of the first vector, and then those of the second.
+    Alternate(usize),
+    /// In each 128 bits, the low or the high halves of two vectors, lane by lane in turn.
+    Interleave(usize),
+    /// Exchanges the second and the third 64 bits of a register of 256, and leaves one of 128 alone.
+    SwapMiddle,
+    /// The nearest `f16`, as an `f32`.
+    RoundToF16,
     /// Loads eight bytes that are `stride` apart, as `u32`. Operands: base and index. It reads the bytes between them too.
     Pick {
         offset: i32,
@@ -128,15 +136,15 @@ pub(crate) enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     pub offset: i32,
-    /// The elements in memory are bytes, and in registers `u32`.
-    pub bytes: bool,
+    /// The type in memory, if that is narrower than the one in registers. It is an integer, or for a wide vector `f16`.
+    pub narrow: Option<DType>,
     /// For a store of a whole, aligned vector: it goes around the caches. Only a unit with masks has it.
     pub streams: bool,
 }
 
 impl Access {
     pub fn element_size(self, ty: Type) -> usize {
-        if self.bytes { 1 } else { ty.dtype.size() }
+        self.narrow.unwrap_or(ty.dtype).size()
     }
 }
 
@@ -214,7 +222,7 @@ impl Function {
     /// The bytes of a whole register that holds `lane(n)` in lane `n`.
     pub fn vector_image(&self, ty: Type, lane: impl Fn(usize) -> Scalar) -> Vec<u8> {
         let size = ty.lane_bytes(self.unit);
-        let bits = |at| if lane(at) == Scalar::Bool(true) { u64::MAX } else { lane(at).to_bits() };
+        let bits = |at| if lane(at) == Scalar::Bool(true) { Bits::MAX } else { lane(at).to_bits() };
         (0..self.unit.vector_bytes() / size)
             .flat_map(|at| bits(at).to_le_bytes().into_iter().take(size))
             .collect()

@@ -22,8 +22,8 @@ impl Function {
     fn print_block(&self, f: &mut Formatter<'_>, block: &Block, depth: usize) -> fmt::Result {
         let indent = "  ".repeat(depth);
         let memory = |access: &Access| {
-            let kind = if access.bytes {
-                ".bytes"
+            let kind = if let Some(narrow) = access.narrow {
+                &format!(".{narrow}")
             } else if access.streams {
                 ".streams"
             } else {

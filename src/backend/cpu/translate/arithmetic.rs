@@ -11,25 +11,27 @@ impl Translator<'_> {
     /// `prim` on operands of `dtype`.
     pub(super) fn arithmetic(&mut self, prim: Prim, dtype: DType, args: &[Value]) -> Value {
         let (a, b) = (args[0], args[args.len() - 1]);
-        match prim {
-            _ if prim.is_comparison() => self.compare(prim, a, b),
+        let result = match prim {
+            _ if prim.is_comparison() => return self.compare(prim, a, b),
             _ if dtype.is_float() => self.float_arithmetic(prim, a, b),
             Prim::Rem if dtype == DType::I64 => self.wrap_around(a, b),
             Prim::Div | Prim::Rem => self.divide(prim, dtype, a, b),
-            _ => {
-                let result = self.integer_arithmetic(prim, dtype, a, b);
-                let can_overflow = matches!(
-                    prim,
-                    Prim::Add | Prim::Sub | Prim::Mul | Prim::Neg | Prim::Shl | Prim::Not
-                );
-                if dtype == DType::U8 && can_overflow { self.low_byte(result) } else { result }
+            _ => self.integer_arithmetic(prim, dtype, a, b),
+        };
+        let stays_in_type = match prim {
+            Prim::Min | Prim::Max | Prim::Rem | Prim::And | Prim::Or | Prim::Xor | Prim::Shr => {
+                true
             }
-        }
-    }
-
-    pub(super) fn low_byte(&mut self, value: Value) -> Value {
-        let mask = self.b.bits(value, 0xff);
-        self.b.and(value, mask)
+            Prim::Neg
+            | Prim::Abs
+            | Prim::CopySign
+            | Prim::Floor
+            | Prim::Ceil
+            | Prim::Trunc
+            | Prim::Round => dtype.is_float(),
+            _ => false,
+        };
+        if stays_in_type { result } else { self.fitted(result, dtype) }
     }
 
     /// The top bit, as a constant of the value's type.
@@ -119,7 +121,7 @@ impl Translator<'_> {
                 self.b.convert(result, dtype)
             }
             _ if prim == Prim::Rem || is_rounding && !self.b.unit().rounding => {
-                self.native(&Native::from_prim(prim, dtype), args, &Place::Unknown)
+                self.native(&Native::from_prim(prim, dtype), args, &Place::Unknown)[0]
             }
             _ => self.b.prim(prim, args),
         }

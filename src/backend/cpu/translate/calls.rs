@@ -12,13 +12,13 @@ use crate::loops::host::{Description, HostCall};
 use crate::loops::{self, Call, CallMode};
 use crate::tensor::DType;
 use crate::watch::Watch;
-use crate::world::Native;
+use crate::world::{Foreign, Native};
 
 impl Translator<'_> {
     pub(super) fn import(&mut self, import: Import) -> Value {
         let is_same = |other: &Import| match (other, &import) {
             (Import::Host(a), Import::Host(b)) => a == b,
-            (Import::Native(a), Import::Native(b)) => {
+            (Import::Native(Foreign::Scalars(a)), Import::Native(Foreign::Scalars(b))) => {
                 Arc::ptr_eq(a, b) || a.prim.is_some() && (a.prim, &a.params) == (b.prim, &b.params)
             }
             (Import::Routine(a), Import::Routine(b)) => a == b,
@@ -52,40 +52,54 @@ impl Translator<'_> {
         result
     }
 
-    /// The value of a type that is in a word of an array.
-    pub(super) fn word_at(
-        &mut self,
-        array: Value,
-        position: usize,
-        dtype: DType,
-        motion: Motion,
-    ) -> Value {
-        let address = self.b.at(array, 8 * position);
-        self.b.load(Type::scalar(dtype), address, None, motion)
+    /// Some scalars as the words in which they are passed.
+    pub(super) fn words(&mut self, values: &[loops::Value]) -> Vec<Value> {
+        let words = |&value: &loops::Value| {
+            let parts = self.parts(value);
+            self.words_of(self.source.ty(value).dtype, parts)
+        };
+        values.iter().flat_map(words).collect()
     }
 
-    /// Returns the host's status, and its result as a `dtype`.
-    pub(super) fn call_host(
+    /// The machine values of the scalars that are in the words of an array, from `position` on.
+    pub(super) fn read_words(
         &mut self,
-        host: Host,
-        words: &[Value],
-        dtype: DType,
-    ) -> (Value, Value) {
-        self.with_words(words, 0, |this, array| {
+        array: Value,
+        mut position: usize,
+        dtypes: &[DType],
+    ) -> Vec<Value> {
+        let read = |&dtype: &DType| {
+            let address = self.b.at(array, 8 * position);
+            position += dtype.words();
+            self.load(Type::scalar(dtype), address, None)
+                .into_iter()
+                .take(1 + usize::from(dtype.is_complex()))
+        };
+        dtypes.iter().flat_map(read).collect()
+    }
+
+    pub(super) fn dtypes(&self, values: &[loops::Value]) -> Vec<DType> {
+        values.iter().map(|&value| self.source.ty(value).dtype).collect()
+    }
+
+    /// Returns the host's status, and then its result as a `dtype`.
+    pub(super) fn call_host(&mut self, host: Host, words: &[Value], dtype: DType) -> Vec<Value> {
+        self.with_words(words, 1, |this, array| {
             let function = this.import(Import::Host(host));
-            (this.b.call(function, &[array]), this.word_at(array, 0, dtype, Motion::Volatile))
+            [vec![this.b.call(function, &[array])], this.read_words(array, 0, &[dtype])].concat()
         })
     }
 
-    /// Like [`Self::call_host`], but it fails at `place` if the host does. Without a place, that cannot.
+    /// Gives the host's result, and fails at `place` if the host does. Without a place, that cannot.
     fn ask_host(
         &mut self,
         host: Host,
         words: &[Value],
         dtype: DType,
         place: Option<&Place>,
-    ) -> Value {
-        let (status, result) = self.call_host(host, words, dtype);
+    ) -> Vec<Value> {
+        let mut result = self.call_host(host, words, dtype);
+        let status = result.remove(0);
         if let Some(place) = place {
             let failed = self.is_failure(status);
             self.fail_if(failed, None, &[], place);
@@ -93,21 +107,28 @@ impl Translator<'_> {
         result
     }
 
-    pub(super) fn serve(&mut self, call: &HostCall, args: &[Value]) -> Value {
+    pub(super) fn serve(&mut self, call: &HostCall, args: &[loops::Value]) -> Value {
         let description = call.description.clone().map(|description| match description {
             Description::Blueprint(blueprint) => self.import(Import::Blueprint(blueprint)),
+            Description::TensorFn(body) => self.import(Import::Native(Foreign::Tensors(body))),
             Description::Delivery(delivery) => self.import(Import::Delivery(delivery)),
         });
-        let words = [description.as_slice(), args].concat();
+        let words = [description.as_slice(), &self.words(args)].concat();
         let known = self.module.sites.len();
         let result =
             self.ask_host(Host::Service(call.service), &words, DType::I64, call.place.as_ref());
         self.module.sites[known..].iter_mut().for_each(|site| site.note.clone_from(&call.note));
-        result
+        result[0]
     }
 
-    pub(super) fn native(&mut self, native: &Arc<Native>, args: &[Value], place: &Place) -> Value {
-        let words = [&[self.import(Import::Native(native.clone()))], args].concat();
+    pub(super) fn native(
+        &mut self,
+        native: &Arc<Native>,
+        args: &[Value],
+        place: &Place,
+    ) -> Vec<Value> {
+        let words =
+            [&[self.import(Import::Native(Foreign::Scalars(native.clone())))], args].concat();
         self.ask_host(Host::Native, &words, native.result, (!native.total).then_some(place))
     }
 
@@ -115,26 +136,28 @@ impl Translator<'_> {
     pub(super) fn call_routine(
         &mut self,
         call: &Call,
-        args: &[Value],
+        args: &[loops::Value],
         results: &[loops::Value],
     ) -> Vec<Value> {
-        self.with_words(args, results.len(), |this, environment| {
-            let function = this.import(Import::Routine(call.routine));
-            let status = match &call.mode {
-                CallMode::Plain => this.b.call(function, &[environment]),
-                CallMode::Apart => {
-                    this.call_host(Host::Nested, &[function, environment], DType::I64).0
-                }
-                CallMode::Recursive(fault) => {
-                    this.recurse(function, environment, fault, &call.place)
-                }
-            };
-            this.propagate(status);
-            let read = |(at, &result)| {
-                this.word_at(environment, at, this.source.ty(result).dtype, Motion::Volatile)
-            };
-            (args.len()..).zip(results).map(read).collect()
-        })
+        let (args, results) = (self.words(args), self.dtypes(results));
+        self.with_words(
+            &args,
+            results.iter().map(|dtype| dtype.words()).sum(),
+            |this, environment| {
+                let function = this.import(Import::Routine(call.routine));
+                let status = match &call.mode {
+                    CallMode::Plain => this.b.call(function, &[environment]),
+                    CallMode::Apart => {
+                        this.call_host(Host::Nested, &[function, environment], DType::I64)[0]
+                    }
+                    CallMode::Recursive(fault) => {
+                        this.recurse(function, environment, fault, &call.place)
+                    }
+                };
+                this.propagate(status);
+                this.read_words(environment, args.len(), &results)
+            },
+        )
     }
 
     /// Calls within the limits on time, depth and stack, and returns the status.
@@ -162,7 +185,7 @@ impl Translator<'_> {
                 return vec![this.b.call(function, &[environment])];
             }
             let frame = this.import(Import::FrameBytes);
-            vec![this.call_host(Host::Deepen, &[function, environment, frame], DType::I64).0]
+            vec![this.call_host(Host::Deepen, &[function, environment, frame], DType::I64)[0]]
         });
         self.b.store_at(depth, context, offset_of!(Header, depth));
         status[0]

@@ -23,15 +23,22 @@ impl Translator<'_> {
                 let zero = self.b.bits(value, 0);
                 self.compare(Prim::Ne, value, zero)
             }
-            (F32 | F64, F32 | F64) => self.b.convert(value, to),
-            (F32 | F64, _) => self.saturate(value, to),
-            (_, F32 | F64) => self.integer_as_float(value, from, to),
-            (_, U8) => {
-                let narrow = self.cast(value, from, U32);
-                self.low_byte(narrow)
+            _ if to.is_half() => {
+                let wide = if from == F64 { value } else { self.cast(value, from, F32) };
+                self.fitted(wide, to)
             }
-            _ if from.size().max(4) == to.size() => self.b.bitcast(value, to),
-            _ => self.b.convert(value, to),
+            _ if from.is_float() && to.is_float() => self.b.convert(value, to),
+            _ if from.is_float() => self.saturate(value, to),
+            _ if to.is_float() => self.integer_as_float(value, from, to),
+            _ => {
+                let held = to.computed();
+                let value = if from.computed().size() == held.size() {
+                    self.b.bitcast(value, held)
+                } else {
+                    self.b.convert(value, held)
+                };
+                if from.promotes_to(to) { value } else { self.fitted(value, to) }
+            }
         }
     }
 
@@ -48,7 +55,7 @@ impl Translator<'_> {
                 self.b.bitcast(bits, U64)
             }
             _ => {
-                let signed = if matches!(to, U8 | I32) { I32 } else { I64 };
+                let signed = if to.promotes_to(I32) { I32 } else { I64 };
                 let integer = self.b.convert(value, signed);
                 self.cast(integer, signed, to)
             }
@@ -69,7 +76,7 @@ impl Translator<'_> {
 
     fn integer_as_float(&mut self, value: Value, from: DType, to: DType) -> Value {
         match from {
-            U8 | I32 => {
+            _ if from.promotes_to(I32) => {
                 let signed = self.b.bitcast(value, I32);
                 self.b.convert(signed, to)
             }

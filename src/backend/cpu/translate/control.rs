@@ -39,7 +39,10 @@ impl Translator<'_> {
         initial: Vec<Value>,
     ) -> Result<Vec<Value>> {
         let (body, [zero, negative]) = (&step.blocks[0], [0, -1].map(|value| self.b.word(value)));
-        let position = |value| body.params.iter().position(|&param| param == value);
+        let params = Vec::from_iter(
+            body.params.iter().flat_map(|&param| std::iter::repeat_n(param, self.width(param))),
+        );
+        let position = |value| params.iter().position(|&param| param == value);
         let flag = |test: &Test| if let Test::Holds(flag) = *test { position(flag) } else { None };
         let flags: Vec<_> = tests.iter().filter_map(flag).collect();
         let encode = |this: &mut Self, mut values: Vec<Value>| {
@@ -55,7 +58,8 @@ impl Translator<'_> {
         let params = decode(self, carried.clone());
         let next = self.block(body, &params)?;
         let next = encode(self, next);
-        let mut word = |value| position(value).map_or_else(|| self.value(value), |at| carried[at]);
+        let mut word =
+            |value| position(value).map_or_else(|| self.parts(value)[0], |at| carried[at]);
         let compare = |test: &Test| match *test {
             Test::Below(a, b) => [word(a), word(b)],
             Test::Holds(flag) => [word(flag), zero],
@@ -169,7 +173,7 @@ impl Translator<'_> {
         self.b.load_word(self.context(), offset_of!(Header, chunk), Motion::Volatile)
     }
 
-    /// Runs scalar code for each lane, and makes a vector of its result if it has one. `body` takes the
+    /// Runs scalar code for each lane, and makes a vector of each of its results, which are at most two. `body` takes the
     /// lane's number and its part of `args`.
     pub(super) fn each_lane(
         &mut self,
@@ -178,7 +182,7 @@ impl Translator<'_> {
         body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
         let bytes = self.b.unit().vector_bytes();
-        let (slots, mark) = self.b.reserve(bytes * (args.len() + 1));
+        let (slots, mark) = self.b.reserve(bytes * (args.len() + 2));
         let slot =
             |at: usize, lane| Address { base: slots, index: lane, offset: (at * bytes) as i32 };
         let [zero, one, end] = [0, 1, lanes as i64].map(|value| self.b.word(value));
@@ -196,21 +200,16 @@ impl Translator<'_> {
         };
         let parts: Vec<_> = args.iter().enumerate().map(part).collect();
         let results = body(self, lane, &parts);
-        debug_assert!(results.len() <= 1, "there is room for one result");
-        for &result in &results {
-            self.b.store(self.b.ty(result).dtype, result, slot(args.len(), lane), None);
+        debug_assert!(results.len() <= 2, "there is room for two results");
+        for (at, &result) in (args.len()..).zip(&results) {
+            self.b.store(self.b.ty(result).dtype, result, slot(at, lane), None);
         }
         let next = self.advance(lane, one);
         self.b.end_loop(&[lane], &[zero], &[next], &[[lane, end]]);
-        let gather = |result| {
-            self.b.load(
-                Type { lanes, ..self.b.ty(result) },
-                slot(args.len(), zero),
-                None,
-                Motion::Volatile,
-            )
+        let gather = |(at, result)| {
+            self.b.load(Type { lanes, ..self.b.ty(result) }, slot(at, zero), None, Motion::Volatile)
         };
-        let vectors = results.into_iter().map(gather).collect();
+        let vectors = (args.len()..).zip(results).map(gather).collect();
         self.b.release(mark);
         vectors
     }

@@ -1,16 +1,19 @@
 //! Gives functions and launches their calling conventions.
 
+use std::mem::offset_of;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use super::{Module, Translator};
 use crate::backend::cpu::Units;
-use crate::backend::cpu::machine::abi::{Convention, Host, Import, WORD_REGISTERS};
+use crate::backend::cpu::machine::abi::{Convention, Header, Host, Import, WORD_REGISTERS};
 use crate::backend::cpu::machine::{Builder, Function, Motion, Unit, Value};
 use crate::error::Result;
 use crate::loops::host::{Launch, Sharing};
 use crate::loops::{self, Block, Inst, Kind, Role};
 use crate::tensor::DType;
+use crate::world::Prim;
 
 /// The instructions from which an entry is long.
 const LONG_ENTRY: usize = 400;
@@ -66,21 +69,21 @@ impl Translator<'_> {
     /// Returns a formula's result.
     fn body(&mut self) -> Result<Option<Value>> {
         let (body, first) = (&self.source.body, self.b.function.params[1]);
-        let dtypes = body.params.iter().map(|&param| self.source.ty(param).dtype).enumerate();
+        let dtypes = self.dtypes(&body.params);
         let params: Vec<_> = match self.source.role {
             Role::Entry => self.b.function.params[1..].into(),
-            Role::Formula => dtypes.map(|(at, dtype)| self.formula_argument(at, dtype)).collect(),
-            Role::Routine(_) => {
-                dtypes.map(|(at, dtype)| self.word_at(first, at, dtype, Motion::Volatile)).collect()
+            Role::Formula => {
+                (0..dtypes.len()).flat_map(|at| self.formula_argument(at, &dtypes)).collect()
             }
+            Role::Routine(_) => self.read_words(first, 0, &dtypes),
         };
-        let results = self.block(body, &params)?;
+        self.block(body, &params)?;
+        let results = self.words(&body.results);
         if self.source.role == Role::Formula {
-            return Ok(Some(
-                self.formula_result(results[0], self.source.ty(body.results[0]).dtype),
-            ));
+            return Ok(Some(self.formula_result(&results)));
         }
-        for (at, result) in (params.len()..).zip(results) {
+        for (at, result) in (dtypes.iter().map(|dtype| dtype.words()).sum::<usize>()..).zip(results)
+        {
             self.b.store_at(result, first, 8 * at);
         }
         Ok(None)
@@ -91,24 +94,38 @@ impl Translator<'_> {
         self.b.finish(result)
     }
 
-    fn formula_argument(&mut self, position: usize, dtype: DType) -> Value {
+    fn formula_argument(&mut self, position: usize, dtypes: &[DType]) -> Vec<Value> {
+        let (dtype, words) = (dtypes[position], self.b.function.params[1]);
+        if dtype.words() > 1 {
+            return [position, dtypes.len() + position]
+                .map(|at| self.read_words(words, at, &[dtype.real()])[0])
+                .into();
+        }
         if position >= WORD_REGISTERS {
-            return self.word_at(self.b.function.params[1], position, dtype, Motion::Volatile);
+            return self.read_words(words, position, &[dtype]);
         }
         let register = self.b.function.params[2 + position];
-        if dtype.size() == 8 {
-            return self.b.bitcast(register, dtype);
+        if dtype.real().size() == 8 {
+            return vec![self.b.bitcast(register, dtype)];
         }
         let word = self.b.bitcast(register, DType::U64);
-        let bits = self.b.convert(word, DType::U32);
-        if dtype.size() == 4 {
-            self.b.bitcast(bits, dtype)
-        } else {
-            self.cast(bits, DType::U32, dtype)
-        }
+        let part = |shift: u32| {
+            let word = self.b.shift(Prim::Shr, word, shift);
+            let bits = self.b.convert(word, DType::U32);
+            match dtype.real() {
+                half if half.is_half() => self.half_from_bits(bits, half),
+                whole if whole.size() == 4 => self.b.bitcast(bits, whole),
+                narrow => self.cast(bits, DType::U32, narrow),
+            }
+        };
+        (0..dtype.bits()).step_by(32).map(part).collect()
     }
 
-    fn formula_result(&mut self, mut value: Value, dtype: DType) -> Value {
+    fn formula_result(&mut self, words: &[Value]) -> Value {
+        let (mut value, dtype) = (words[0], self.b.ty(words[0]).dtype);
+        if let Some(&second) = words.get(1) {
+            self.b.store_at(second, self.context(), offset_of!(Header, fault));
+        }
         if dtype.size() < 8 {
             let bits = if dtype.size() == 4 {
                 self.b.bitcast(value, DType::U32)
@@ -127,14 +144,20 @@ impl Translator<'_> {
             ([1, 2, 3].map(|at| b.function.params[at]), Vec::new());
         let mut captured = FxHashMap::default();
         for free in self.source.free_values(block) {
-            let value = self.value(free);
-            let inner = self.b.function.constant(value).map(|constant| b.constant(constant));
-            let inner = inner.unwrap_or_else(|| {
-                let address = b.at(environment, 8 * words.len());
-                words.push(value);
-                b.load(self.b.ty(value), address, None, Motion::Free)
-            });
-            captured.insert(free, inner);
+            let parts = self.parts(free);
+            let mut capture = |value: Value| {
+                let inner = self.b.function.constant(value).map(|constant| b.constant(constant));
+                inner.unwrap_or_else(|| {
+                    let address = b.at(environment, 8 * words.len());
+                    words.push(value);
+                    b.load(self.b.ty(value), address, None, Motion::Free)
+                })
+            };
+            let first = capture(parts[0]);
+            captured.insert(
+                free,
+                [first, if parts[1] == parts[0] { first } else { capture(parts[1]) }],
+            );
         }
         let mut child = Translator {
             source: self.source,
@@ -187,7 +210,7 @@ impl Translator<'_> {
                             shares_fibres,
                             this.import(Import::FrameBytes),
                         ];
-                        <[_; 2]>::from(this.call_host(Host::Parallel, &words, DType::I64)).into()
+                        this.call_host(Host::Parallel, &words, DType::I64)
                     })
                 }
                 _ => call(this),

@@ -255,8 +255,8 @@ impl Translator<'_> {
     fn split_less(&mut self, x: Value, excess: Value) -> [Value; 2] {
         let (format, dtype) = (self.format(x), self.b.ty(x).dtype);
         let unit = 2f64.powi(format.mantissa as i32);
-        let [root, one, tag] =
-            [FRAC_1_SQRT_2, 1.0, unit].map(|value| Scalar::from_float(dtype, value).to_bits());
+        let [root, one, tag] = [FRAC_1_SQRT_2, 1.0, unit]
+            .map(|value| Scalar::from_float(dtype, value).to_bits() as u64);
         let bits = self.b.bitcast(x, format.bits);
         let [lift, root, tag, mask] =
             [one - root, root, tag, (1 << format.mantissa) - 1].map(|word| self.b.bits(bits, word));
@@ -408,9 +408,8 @@ impl Translator<'_> {
         let native = Native::from_prim(prim, ty.dtype);
         let any = self.any(rare);
         self.rarely(any, |this, any| {
-            let exact = |this: &mut Self, parts: &[Value]| {
-                vec![this.native(&native, parts, &Place::Unknown)]
-            };
+            let exact =
+                |this: &mut Self, parts: &[Value]| this.native(&native, parts, &Place::Unknown);
             let exact = match (any, ty.is_vector()) {
                 (false, _) => return vec![result],
                 (true, false) => exact(this, args),

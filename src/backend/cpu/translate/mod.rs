@@ -7,8 +7,10 @@ mod angles;
 mod arithmetic;
 mod calls;
 mod cast;
+mod complex;
 mod control;
 mod elementary;
+mod elements;
 mod functions;
 mod maths;
 mod pow;
@@ -18,10 +20,11 @@ use std::fmt;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::Units;
 use super::machine::abi::{Import, Site};
-use super::machine::{self, Address, Builder, Motion, Type, Value};
+use super::machine::{self, Address, Builder, Motion, Type, Value, Values};
 use crate::error::Result;
 use crate::limits::{too_many_instructions, with_stack};
 use crate::loops::{self, Access, Block, Caching, Inst, Kind, Op, Step};
@@ -57,6 +60,9 @@ impl fmt::Display for Module {
     }
 }
 
+/// The machine values of a complex number. Any other value is there twice.
+type Parts = [Value; 2];
+
 /// Translates one function, or the block of one launch.
 struct Translator<'a> {
     source: &'a loops::Function,
@@ -64,27 +70,42 @@ struct Translator<'a> {
     units: Units,
     b: Builder,
     /// What each value has become. The launches in a function share its table.
-    values: &'a mut SecondaryMap<loops::Value, Option<Value>>,
+    values: &'a mut SecondaryMap<loops::Value, Option<Parts>>,
     /// What stands here for the values that a launch takes from its caller.
-    captured: FxHashMap<loops::Value, Value>,
+    captured: FxHashMap<loops::Value, Parts>,
 }
 
 impl Translator<'_> {
-    fn value(&mut self, value: loops::Value) -> Value {
+    fn parts(&mut self, value: loops::Value) -> Parts {
         match self.source.constant(value) {
-            Some(constant) => self.b.constant(constant),
+            Some(constant) if constant.dtype().is_complex() => {
+                constant.parts().map(|part| self.b.constant(part))
+            }
+            Some(constant) => [self.b.constant(constant); 2],
             None => {
                 self.captured.get(&value).copied().or(self.values[value]).expect("it is defined")
             }
         }
     }
 
-    fn all(&mut self, values: &[loops::Value]) -> Vec<Value> {
-        values.iter().map(|&value| self.value(value)).collect()
+    /// How many machine values it takes.
+    fn width(&self, value: loops::Value) -> usize {
+        1 + usize::from(self.source.ty(value).dtype.is_complex())
     }
 
-    fn bind(&mut self, old: &[loops::Value], new: &[Value]) {
-        old.iter().zip(new).for_each(|(&old, &new)| self.values[old] = Some(new));
+    /// The machine values of some values, in one list.
+    fn all(&mut self, values: &[loops::Value]) -> Vec<Value> {
+        values
+            .iter()
+            .flat_map(|&value| self.parts(value).into_iter().take(self.width(value)))
+            .collect()
+    }
+
+    fn bind(&mut self, old: &[loops::Value], mut new: &[Value]) {
+        for &old in old {
+            let parts = new.split_off(..self.width(old));
+            self.values[old] = parts.map(|parts| [parts[0], parts[parts.len() - 1]]);
+        }
     }
 
     fn check_size(&self) -> Result<()> {
@@ -110,17 +131,42 @@ impl Translator<'_> {
         Ok(self.all(&block.results))
     }
 
-    fn operation(&mut self, value: loops::Value) -> Value {
+    fn operation(&mut self, value: loops::Value) -> Parts {
         let ((op, operands), ty) = (self.source.operation(value), self.source.ty(value));
-        let (args, from) =
-            (self.all(operands), operands.first().map(|&first| self.source.ty(first).dtype));
-        // A byte is held in 32 bits.
-        let held = if ty.dtype == DType::U8 { ty.with(DType::U32) } else { ty };
-        let plain = |this: &mut Self, op| this.b.emit(op, held, &args, Motion::Free);
-        let result = match op {
-            Op::Prim(prim) => self.arithmetic(prim, from.unwrap_or(ty.dtype), &args),
-            Op::Cast => self.cast(args[0], from.unwrap_or(ty.dtype), ty.dtype),
-            Op::MulAdd => self.b.mul_add(args[0], args[1], args[2]),
+        let args =
+            SmallVec::<[Parts; 3]>::from_iter(operands.iter().map(|&operand| self.parts(operand)));
+        let from = operands.first().map_or(ty.dtype, |&first| self.source.ty(first).dtype);
+        let part = |at: usize| Values::from_iter(args.iter().map(|arg| arg[at]));
+        let parts = match op {
+            // The loop IR has moved and shared its loads as far as they may be.
+            Op::Load(access, _) => {
+                self.load(ty, address(access, &part(0)), args.get(2).map(|mask| mask[0]))
+            }
+            _ if !from.is_complex() && !ty.dtype.is_complex() => {
+                [self.real_operation(op, from, ty, &part(0)); 2]
+            }
+            Op::Prim(Prim::Complex) => [args[0][0], args[1][0]],
+            Op::Prim(prim) => self.complex_arithmetic(prim, args[0], args[args.len() - 1]),
+            Op::MulAdd => self.complex_mul_add([args[0], args[1], args[2]]),
+            Op::Cast => self.complex_cast(args[0], from, ty.dtype),
+            _ => [0, 1].map(|at| {
+                self.real_operation(op, from.real(), ty.with(ty.dtype.real()), &part(at))
+            }),
+        };
+        parts.map(|part| self.b.splat(part, ty.lanes))
+    }
+
+    /// `from` is the type of the first operand.
+    fn real_operation(&mut self, op: Op, from: DType, ty: Type, args: &[Value]) -> Value {
+        let held = ty.with(ty.dtype.computed());
+        let plain = |this: &mut Self, op| this.b.emit(op, held, args, Motion::Free);
+        match op {
+            Op::Prim(prim) => self.arithmetic(prim, from, args),
+            Op::Cast => self.cast(args[0], from, ty.dtype),
+            Op::MulAdd => {
+                let sum = self.b.mul_add(args[0], args[1], args[2]);
+                self.fitted(sum, from)
+            }
             Op::Select => self.b.select(args[0], args[1], args[2]),
             Op::Advance => self.advance(args[0], args[1]),
             Op::ShiftDown => {
@@ -128,15 +174,12 @@ impl Translator<'_> {
                 let shifted = self.b.prim(Prim::Shr, &operands);
                 self.b.bitcast(shifted, DType::I64)
             }
-            Op::LowestBit => self.b.emit(machine::Op::LowestBit, Type::WORD, &args, Motion::Pinned),
-            // The loop IR has moved and shared its loads as far as they may be.
-            Op::Load(access, _) => {
-                self.b.load(ty, address(access, &args), args.get(2).copied(), Motion::Volatile)
-            }
+            Op::LowestBit => self.b.emit(machine::Op::LowestBit, Type::WORD, args, Motion::Pinned),
+            Op::Load(..) => unreachable!("it may give two values"),
             Op::Pick(access, stride) => self.b.emit(
                 machine::Op::Pick { offset: access.offset, stride },
                 held,
-                &args,
+                args,
                 Motion::Volatile,
             ),
             Op::Chunk => self.chunk(),
@@ -153,8 +196,7 @@ impl Translator<'_> {
                 let product = self.b.lanewise(machine::Op::MulHalves, dtype, &factors);
                 self.b.bitcast(product, ty.dtype)
             }
-        };
-        self.b.splat(result, ty.lanes)
+        }
     }
 
     /// Returns the step's results.
@@ -165,26 +207,40 @@ impl Translator<'_> {
                 self.b.stream(args[0], address(*access, &args[1..]))
             }
             Kind::Store(access, Caching::Cached) => {
-                let dtype = self.source.ty(step.args[0]).dtype;
-                self.b.store(dtype, args[0], address(*access, &args[1..]), args.get(3).copied());
+                let (parts, rest) = (self.parts(step.args[0]), &args[self.width(step.args[0])..]);
+                self.store(
+                    self.source.ty(step.args[0]),
+                    parts,
+                    address(*access, rest),
+                    rest.get(2).copied(),
+                );
             }
             Kind::Check(fault, place) => {
                 self.fail_if(args[0], Some(fault.clone()), &args[1..], place)
             }
             Kind::Poll(place) => self.poll(place),
             &Kind::Prefetch(Access { offset, .. }, scale) => {
+                // No address scales by more than a word.
+                let (index, scale) = if scale > 8 {
+                    (self.b.add(args[1], args[1]), scale / 2)
+                } else {
+                    (args[1], scale)
+                };
                 self.b.emit(
                     machine::Op::Prefetch { offset, scale },
                     Type::WORD,
-                    &args,
+                    &[args[0], index],
                     Motion::Volatile,
                 );
             }
             Kind::Fence => _ = self.b.emit(machine::Op::Fence, Type::WORD, &[], Motion::Volatile),
             Kind::Return(status) => self.leave(*status),
-            Kind::Native(native, place) => return Ok(vec![self.native(native, &args, place)]),
-            Kind::Call(call) => return Ok(self.call_routine(call, &args, &step.results)),
-            Kind::Host(call) => return Ok(vec![self.serve(call, &args)]),
+            Kind::Native(native, place) => {
+                let words = self.words(&step.args);
+                return Ok(self.native(native, &words, place));
+            }
+            Kind::Call(call) => return Ok(self.call_routine(call, &step.args, &step.results)),
+            Kind::Host(call) => return Ok(vec![self.serve(call, &step.args)]),
             Kind::Launch(launch) => return self.launch(launch, &step.blocks[0], &args),
             Kind::If(likelihood) => return self.choose(step, args[0], *likelihood),
             Kind::While(tests) => return self.repeat(step, tests, args),

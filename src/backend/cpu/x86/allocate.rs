@@ -163,7 +163,7 @@ impl Allocation {
         for (value, scalar) in constants {
             let (ty, pool) = (function.ty(value), self.pool.len());
             self.locations[value] = Some(if Class::of(ty) == Class::General {
-                self.pool.extend(scalar.to_bits().to_le_bytes());
+                self.pool.extend((scalar.to_bits() as u64).to_le_bytes());
                 i32::try_from(scalar.to_bits() as i64)
                     .map_or(Location::Pool(pool), |value| Location::Immediate { value, pool })
             } else {

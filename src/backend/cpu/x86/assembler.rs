@@ -207,6 +207,7 @@ fn sized(register: Register, kind: &str) -> Register {
         register as u32 - if is_vector(register) { Register::YMM0 } else { Register::RAX } as u32;
     match kind {
         "r32" | "rm32" => Register::EAX + number,
+        "r16" | "rm16" => Register::AX + number,
         // The four legacy high bytes come between `bl` and `spl`.
         "r8" | "rm8" => Register::AL + (number + if number < 4 { 0 } else { 4 }),
         _ if kind.starts_with("xmm") => Register::XMM0 + number,

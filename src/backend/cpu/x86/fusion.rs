@@ -123,7 +123,9 @@ impl Finder<'_> {
             }
             (Op::Any, &[mask]) => Fused::Any(mask),
             (Op::Load(access), &[base, index])
-                if Class::of(ty) == Class::Vector && !access.bytes && !ty.is_half(unit) =>
+                if Class::of(ty) == Class::Vector
+                    && access.narrow.is_none()
+                    && !ty.is_half(unit) =>
             {
                 Fused::Load(access, [base, index])
             }

@@ -214,11 +214,8 @@ impl Emitter<'_> {
         if Class::of(ty) == Class::Vector {
             return self.vector_store(access, address, args[0], args.get(3).copied());
         }
-        let code = if access.bytes {
-            Mov_rm8_r8
-        } else {
-            self.sized([Mov_rm32_r32, Mov_rm64_r64], args[0])
-        };
+        let code = [Mov_rm8_r8, Mov_rm16_r16, Mov_rm32_r32, Mov_rm64_r64]
+            [access.element_size(ty).ilog2() as usize];
         let value = self.in_register(args[0], RDX);
         self.asm.op(code, &[address, value.into()]);
     }
@@ -266,17 +263,19 @@ impl Emitter<'_> {
             }
             Op::Fence => self.asm.op(Sfence, &[]),
             Op::Prefetch { offset, scale } => {
-                let access = Access { offset, bytes: false, streams: false };
+                let access = Access { offset, narrow: None, streams: false };
                 let address = self.address(access, scale.into(), args[0], args[1]);
                 self.asm.op(Prefetcht0_m8, &[address]);
             }
             Op::Stack(offset) => self.asm.op(Lea_r64_m, &[to.into(), memory(RSP, offset as i64)]),
             Op::Load(access) => {
                 let address = self.address(access, access.element_size(ty), args[0], args[1]);
-                let code = if access.bytes {
-                    Movzx_r32_rm8
-                } else {
-                    self.sized([Mov_r32_rm32, Mov_r64_rm64], value)
+                let code = match access.narrow {
+                    Some(narrow) => {
+                        [[Movzx_r32_rm8, Movzx_r32_rm16], [Movsx_r32_rm8, Movsx_r32_rm16]]
+                            [usize::from(narrow.is_signed())][narrow.size() - 1]
+                    }
+                    None => self.sized([Mov_r32_rm32, Mov_r64_rm64], value),
                 };
                 self.asm.op(code, &[to.into(), address]);
             }

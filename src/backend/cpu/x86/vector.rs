@@ -13,7 +13,8 @@ use super::assembler::is_vector;
 use super::fusion::Fused;
 use super::liveness::Class;
 use crate::backend::cpu::machine::{Access, Op, Type, Value};
-use crate::tensor::DType::*;
+use crate::tensor::Class::{Float, Signed};
+use crate::tensor::DType::{self, *};
 use crate::world::Prim;
 
 /// A float instruction for `f32` and `f64` scalars, then for `f32` and `f64` vectors.
@@ -40,6 +41,17 @@ use table::*;
 
 fn float(codes: Floats, ty: Type) -> Code {
     codes[2 * usize::from(ty.is_vector()) + usize::from(ty.dtype == F64)]
+}
+
+/// The loads of four and of eight narrow elements.
+fn widening_loads(narrow: DType) -> [Code; 2] {
+    match (narrow.class(), narrow.size()) {
+        (Float, _) => [VEX_Vcvtph2ps_xmm_xmmm64, VEX_Vcvtph2ps_ymm_xmmm128],
+        (Signed, 1) => [VEX_Vpmovsxbd_xmm_xmmm32, VEX_Vpmovsxbd_ymm_xmmm64],
+        (Signed, _) => [VEX_Vpmovsxwd_xmm_xmmm64, VEX_Vpmovsxwd_ymm_xmmm128],
+        (_, 1) => [VEX_Vpmovzxbd_xmm_xmmm32, VEX_Vpmovzxbd_ymm_xmmm64],
+        _ => [VEX_Vpmovzxwd_xmm_xmmm64, VEX_Vpmovzxwd_ymm_xmmm128],
+    }
 }
 
 impl Emitter<'_> {
@@ -145,14 +157,25 @@ impl Emitter<'_> {
             let mask = self.mask_for(ty, mask);
             return self.asm.op(code, &[address, mask.into(), source.into()]);
         }
-        if access.bytes {
+        if access.narrow == Some(F16) {
+            let code =
+                [VEX_Vcvtps2ph_xmmm64_xmm_imm8, VEX_Vcvtps2ph_xmmm128_ymm_imm8][ty.lanes / 8];
+            return self.asm.op(code, &[address, source.into(), Immediate(0)]);
+        }
+        if let Some(narrow) = access.narrow {
+            // The lanes fit, so packing with saturation changes nothing.
+            let [to_words, to_bytes] = match narrow.is_signed() {
+                true => [VEX_Vpackssdw_xmm_xmm_xmmm128, VEX_Vpacksswb_xmm_xmm_xmmm128],
+                false => [VEX_Vpackusdw_xmm_xmm_xmmm128, VEX_Vpackuswb_xmm_xmm_xmmm128],
+            };
             self.asm.op(
                 VEX_Vextracti128_xmmm128_ymm_imm8,
                 &[YMM15.into(), source.into(), Immediate(1)],
             );
-            self.asm
-                .op(VEX_Vpackusdw_xmm_xmm_xmmm128, &[YMM15.into(), source.into(), YMM15.into()]);
-            self.asm.op(VEX_Vpackuswb_xmm_xmm_xmmm128, &[YMM15.into(), YMM15.into(), YMM15.into()]);
+            self.asm.op(to_words, &[YMM15.into(), source.into(), YMM15.into()]);
+            if narrow.size() == 1 {
+                self.asm.op(to_bytes, &[YMM15.into(); 3]);
+            }
             source = YMM15;
         }
         let code = match access.element_size(ty) * ty.lanes {
@@ -174,9 +197,8 @@ impl Emitter<'_> {
             let mask = self.mask_for(ty, mask);
             return self.asm.op(code, &[to.into(), mask.into(), address]);
         }
-        let code = match (access.bytes, access.element_size(ty) * ty.lanes) {
-            (true, 4) => VEX_Vpmovzxbd_xmm_xmmm32,
-            (true, _) => VEX_Vpmovzxbd_ymm_xmmm64,
+        let code = match (access.narrow, access.element_size(ty) * ty.lanes) {
+            (Some(narrow), _) => widening_loads(narrow)[ty.lanes / 8],
             (_, 4) => VEX_Vmovss_xmm_m32,
             (_, 8) => VEX_Vmovsd_xmm_m64,
             (_, 16) => VEX_Vmovups_xmm_xmmm128,
@@ -299,10 +321,35 @@ impl Emitter<'_> {
                 }
                 self.asm.op(VEX_Vpmovsxdq_ymm_xmmm128, &[to.into(), source.into()]);
             }
+            Op::Alternate(part) if ty.dtype == F32 => {
+                let (first, pattern) =
+                    (self.in_register(args[0], YMM14), [0b10_00_10_00, 0b11_01_11_01][part]);
+                self.asm.op(
+                    VEX_Vshufps_ymm_ymm_ymmm256_imm8,
+                    &[to.into(), first.into(), self.operand(args[1]), Immediate(pattern)],
+                );
+            }
+            Op::Alternate(half) | Op::Interleave(half) => {
+                let codes = [
+                    [VEX_Vunpcklps_ymm_ymm_ymmm256, VEX_Vunpcklpd_ymm_ymm_ymmm256],
+                    [VEX_Vunpckhps_ymm_ymm_ymmm256, VEX_Vunpckhpd_ymm_ymm_ymmm256],
+                ];
+                self.binary(self.sized(codes[half], value), to, [args[0], args[1]], false);
+            }
+            Op::SwapMiddle => self.asm.op(
+                VEX_Vpermpd_ymm_ymmm256_imm8,
+                &[to.into(), self.operand(args[0]), Immediate(0b11_01_10_00)],
+            ),
+            Op::RoundToF16 => {
+                let source = self.in_register(args[0], YMM14);
+                self.asm
+                    .op(VEX_Vcvtps2ph_xmmm128_ymm_imm8, &[to.into(), source.into(), Immediate(0)]);
+                self.asm.op(VEX_Vcvtph2ps_ymm_xmmm128, &[to.into(), to.into()]);
+            }
             Op::Pick { offset, stride } => {
                 let address = |this: &mut Self, offset| {
                     this.address(
-                        Access { offset, bytes: true, streams: false },
+                        Access { offset, narrow: Some(U8), streams: false },
                         1,
                         args[0],
                         args[1],

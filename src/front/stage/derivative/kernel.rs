@@ -64,7 +64,7 @@ impl Derivation {
                 "a gradient is of one float scalar, but the outputs are ({})",
                 list(outputs)
             );
-            return Err(error.help("choose one with `Options::outputs`, or take a `vjp`"));
+            return Err(error.with_help("choose one with `Options::outputs`, or take a `vjp`"));
         }
         match kind {
             Hessian => super::check_blocks(chosen.len(), chosen.len())?,
@@ -157,7 +157,7 @@ impl Stager<'_> {
                         Derivative,
                         "`{name}` is a tuple, and no input can be its adjoint"
                     )
-                    .help("assign its parts, and list them in `Options::outputs`")
+                    .with_help("assign its parts, and list them in `Options::outputs`")
                     .into());
                 }
                 stager

@@ -3,6 +3,7 @@
 //! A point, a value or a seed may be a tuple of any depth. Its leaves are differentiated together, and
 //! the derivative has the same structure.
 
+mod halves;
 mod kernel;
 mod rules;
 mod sparse;
@@ -35,7 +36,7 @@ struct Point {
 
 type Function<'a, 'w> = &'a dyn Fn(&mut Stager<'w>, &Item) -> Flow<Item>;
 
-pub(super) fn leaves(item: &Item) -> Vec<Item> {
+pub(in crate::front::stage) fn leaves(item: &Item) -> Vec<Item> {
     match item {
         Item::Tuple(parts) => parts.iter().flat_map(leaves).collect(),
         _ => vec![item.clone()],
@@ -47,7 +48,7 @@ fn check_blocks(arguments: usize, results: usize) -> Result<()> {
         return Ok(());
     }
     Err(error!(Limit, "the derivatives of {results} results in {arguments} arguments are more than the limit of {MAX_BLOCKS}")
-.help("pass the scalars as one vector"))
+.with_help("pass the scalars as one vector"))
 }
 
 /// An item with the tuples of `like`, and these leaves.
@@ -96,22 +97,39 @@ impl<'w> Stager<'w> {
     /// The tensor that holds a leaf, which must be of floats. A number as written counts as an `f64`.
     fn float(&mut self, leaf: &Item, rule: &str) -> Result<TensorId> {
         let dtype = match self.arg_type(&leaf.clone().valid()?).as_array() {
-            Some((ScalarType::Literal(_), _)) => DType::F64,
-            Some((ScalarType::Typed(dtype), _)) if dtype.is_float() => dtype,
+            Some((ScalarType::Literal(default), _)) => default.promote(DType::F64),
+            Some((ScalarType::Typed(dtype), _)) if dtype.is_inexact() => dtype,
             _ => return Err(error!(Derivative, "{rule}, but this is {}", self.arg_type(leaf))),
         };
         self.held(leaf, dtype)
     }
 
+    fn has_complex(&self, item: &Item) -> bool {
+        leaves(item)
+            .into_iter()
+            .any(|leaf| self.common_type(&[leaf]).is_some_and(DType::is_complex))
+    }
+
     /// The tensors of what is differentiated.
     fn outputs(&mut self, kind: Derivative, value: &Item) -> Result<Vec<TensorId>> {
+        if kind.needs_scalar() && self.has_complex(value) {
+            let error = error!(
+                Derivative,
+                "a gradient is of a real number, but this is {}",
+                self.arg_type(value)
+            );
+            return Err(error.with_help(format!(
+                "{}, or take a `jvp` or a `vjp`",
+                super::scalars::TAKE_A_PART
+            )));
+        }
         if kind.needs_scalar() && !matches!(value, Item::Scalar(_)) {
             let error = error!(
                 Derivative,
                 "a gradient is of a float scalar, but this is {}",
                 self.arg_type(value)
             );
-            return Err(error.help("sum it, or take a `jacobian` or a `vjp`"));
+            return Err(error.with_help("sum it, or take a `jacobian` or a `vjp`"));
         }
         leaves(value).iter().map(|leaf| self.float(leaf, "a derivative is of floats")).collect()
     }
@@ -141,10 +159,11 @@ impl<'w> Stager<'w> {
         place: &Place,
     ) -> Result<derive::Value> {
         let data = self.program.tensors[like].clone();
-        if !self
-            .arg_type(given)
-            .as_array()
-            .is_some_and(|(_, rank)| rank == 0 || rank == data.ty.rank())
+        if self.has_complex(given) && !data.ty.dtype.is_complex()
+            || !self
+                .arg_type(given)
+                .as_array()
+                .is_some_and(|(_, rank)| rank == 0 || rank == data.ty.rank())
         {
             let wanted = self.item(like);
             let [wanted, given] = [&wanted, given].map(|item| self.arg_type(item));
@@ -268,6 +287,13 @@ impl<'w> Stager<'w> {
         let jacobian =
             matches!(kind, Jacobian | ForwardJacobian | ReverseJacobian).then(|| region.clone());
         if jacobian.is_some() {
+            if self.has_complex(&point.item) || self.has_complex(&arm.value) {
+                let error = error!(
+                    Derivative,
+                    "a Jacobian or a Hessian is of real numbers in real numbers"
+                );
+                return Err(error.with_help("pass and return the real and the imaginary parts apart, or take a `jvp` or a `vjp`").into());
+            }
             check_blocks(region.inputs.len(), region.outputs.len())?;
         }
         let (freedom, extents) = (self.freedom, self.extents.clone());
@@ -279,7 +305,7 @@ impl<'w> Stager<'w> {
             ReverseJacobian => deriver.jacobian(region, Some(Mode::Reverse)),
             _ => deriver.reverse(region, &seeds.into_iter().map(Some).collect::<Vec<_>>()),
         }?;
-        derived.steps.into_iter().for_each(|step| self.emit(step));
+        self.with_wide_sums(derived.steps, false)?.into_iter().for_each(|step| self.emit(step));
         let (value, results) = (arm.value, derived.results);
         jacobian.into_iter().for_each(|region| self.note_jacobian(region, &results, place));
         Ok(match kind {

@@ -50,7 +50,7 @@ impl Stager<'_> {
             leaves(arg).iter().any(|leaf| {
                 self.arg_type(leaf)
                     .as_array()
-                    .is_none_or(|element| ScalarType::common(&[element.0]).is_float())
+                    .is_none_or(|element| ScalarType::common(&[element.0]).is_inexact())
             })
         };
         if self.is_local(overload.id) || !args.iter().any(has_floats) {
@@ -123,7 +123,7 @@ impl Stager<'_> {
                 Derivative,
                 "`{name}` has partial derivatives, so it must take scalars and give one"
             )
-            .help(format!("write a pullback, as in `derivative {name}(x) -> y, dy = ..`"))
+            .with_help(format!("write a pullback, as in `derivative {name}(x) -> y, dy = ..`"))
         };
         if !args.iter().all(|arg| matches!(arg, Item::Scalar(_))) {
             return Err(refusal().into());
@@ -276,6 +276,8 @@ impl Stager<'_> {
         let name = &applied.rule.overload.name;
         let partials =
             flattener.block(&mut self.program, name, Block { steps, results }, &Place::Unknown)?;
+        let operands = params.iter().map(|&param| self.program.tensors[param].ty.dtype);
+        let dtype = operands.filter(|operand| operand.is_complex()).fold(dtype, DType::promote);
         let partial = |arms| {
             Some(self.cast_arms(arms, dtype)).filter(|&slope| {
                 self.program.as_const(slope).is_none_or(|constant| !constant.is_zero())
@@ -297,7 +299,7 @@ impl Stager<'_> {
         let is_float = |leaf: &Item| {
             self.arg_type(leaf)
                 .as_array()
-                .is_some_and(|element| ScalarType::common(&[element.0]).is_float())
+                .is_some_and(|element| ScalarType::common(&[element.0]).is_inexact())
         };
         Ok(match (arg, ty) {
             (Item::Tuple(parts), Ty::Tuple(types)) if given.parts().len() == parts.len() => {
@@ -337,6 +339,7 @@ impl Rules for Stager<'_> {
             Arithmetic::Add => ("add", 2),
             Arithmetic::Mul => ("mul", 2),
             Arithmetic::Neg => ("neg", 1),
+            Arithmetic::Conj => ("conj", 1),
             Arithmetic::Times => ("derivative::times", 2),
             Arithmetic::Share => ("derivative::share", 3),
         };

@@ -33,6 +33,8 @@ pub(crate) struct Names {
     /// Whether those are a final expression, and not just what is assigned last.
     pub has_value: bool,
     pub has_loops: bool,
+    /// Whether `pi` is the number, because nothing makes it a variable.
+    pub has_pi: bool,
     /// The indices of all its statements.
     pub indices: Vec<Name>,
     /// Where an argument or a constant of each name goes.
@@ -42,6 +44,8 @@ pub(crate) struct Names {
     pub slots: usize,
     pub slips: Vec<Slip>,
 }
+
+pub(crate) const PI: crate::tensor::Literal = crate::tensor::Literal::Float(std::f64::consts::PI);
 
 impl Names {
     /// Resolves the statements of a script. The `given` names have values from the start, so that
@@ -227,8 +231,11 @@ impl<'a> Resolver<'a> {
     fn element_type(&mut self, element: &mut ElementType) -> Result<()> {
         if let ElementType::Generic(local) = element {
             local.slot = self.scopes.find_type(&local.name).ok_or_else(|| {
-                let help = "the types are f32, f64, i32, i64, u8, u32, u64, bool, and those in a function's `<..>`";
-                error!(Syntax, "`{}` is not a type", local.name).at(&local.place).help(help)
+                let help = format!(
+                    "the types are {}, and those in a function's `<..>`",
+                    crate::error::list(crate::tensor::DType::ALL)
+                );
+                error!(Syntax, "`{}` is not a type", local.name).at(&local.place).with_help(help)
             })?;
         }
         Ok(())
@@ -272,6 +279,9 @@ impl<'a> Resolver<'a> {
                 Some(slot) => local.slot = slot,
                 None if self.siblings.binary_search(&local.name).is_ok() => {
                     *kind = TermKind::Operator(local.name.clone())
+                }
+                None if &*local.name == "pi" && self.scopes.is_in_function() => {
+                    *kind = TermKind::Literal(PI, None)
                 }
                 None => self.scopes.read_unbound(local)?,
             },
@@ -414,8 +424,7 @@ fn check_is_used(term: &Term) -> Result<()> {
     match term.kind {
         Block(_) | If(..) | For(_) | While(..) | Break | Continue | Return(_) => Ok(()),
         Yield(_) | Call(..) | Apply(..) => Ok(()),
-        _ => {
-            Err(unused(&term.place).help("assign it, or make it the end of its block, without `;`"))
-        }
+        _ => Err(unused(&term.place)
+            .with_help("assign it, or make it the end of its block, without `;`")),
     }
 }

@@ -214,14 +214,18 @@ impl Scopes {
         self.find(name).filter(|slot| self.top().variables[slot.0].role == Role::Type)
     }
 
+    pub fn is_in_function(&self) -> bool {
+        self.functions[0].name.is_some()
+    }
+
     /// In a kernel, a name that is read without a value is an input.
     pub fn read_unbound(&mut self, local: &mut Local) -> Result<()> {
         let name = &local.name;
         if let Some(function) = &self.functions[0].name {
             let error = match self.functions.iter().any(|function| function.implicit.contains_key(name)) {
-                true => error!(Syntax, "`{name}` may not have been assigned here").help("give it a value before the loop or the `if`"),
+                true => error!(Syntax, "`{name}` may not have been assigned here").with_help("give it a value before the loop or the `if`"),
                 false => error!(Syntax, "`{name}` is not a parameter of `{function}`")
-                    .help(format!("an operator as a value is `@{name}`, and an index belongs to a statement such as `let s += x[i]`")),
+                    .with_help(format!("an operator as a value is `@{name}`, and an index belongs to a statement such as `let s += x[i]`")),
             };
             return Err(error.at(&local.place));
         }
@@ -245,12 +249,12 @@ impl Scopes {
         let error = match (variable.role, seal) {
             (role, _) if is_outside || role == Role::Captured => {
                 error!(Syntax, "a closure has only a copy of `{name}`, and cannot assign it")
-                    .help("return the new value")
+                    .with_help("return the new value")
             }
             (Role::Index | Role::Type, _) => error!(Syntax, "`{name}` is not a variable"),
             (Role::Declared(Mutability::Fixed), _) if &**name != "_" => {
                 error!(Syntax, "`{name}` is not mutable")
-                    .help(format!("declare it as `mut {name}`, or make a new one with `let`"))
+                    .with_help(format!("declare it as `mut {name}`, or make a new one with `let`"))
             }
             (_, Some((what, _))) => {
                 error!(Syntax, "{what} cannot assign `{name}`, which belongs outside it")
@@ -375,6 +379,12 @@ impl Scopes {
             .map(|variable| variable.name.clone())
             .filter(|name| seen.insert(name.clone()))
             .collect();
+        let is_number = |slot: &Slot| {
+            !kernel.variables[slot.0].is_assigned && !kernel.variables[slot.0].has_axes
+        };
+        names.has_pi =
+            names.places.contains_key("pi") && kernel.implicit.get("pi").is_some_and(is_number);
+        self.inputs.retain(|name| !names.has_pi || &**name != "pi");
         (names.inputs, names.arguments, names.slots) =
             (self.inputs, kernel.implicit, kernel.variables.len());
     }

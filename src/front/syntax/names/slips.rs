@@ -64,7 +64,9 @@ pub(super) fn slips(variables: &[Candidate<'_>]) -> Vec<Slip> {
         slips.push(Slip {
             unread: variable.name.clone(),
             may_be_spare: typed.start.way != Way::Reduced,
-            error: error.at(&typed.start.place).help(format!("did you mean `{}`?", meant.name)),
+            error: error
+                .at(&typed.start.place)
+                .with_help(format!("did you mean `{}`?", meant.name)),
         });
     }
     slips

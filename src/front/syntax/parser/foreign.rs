@@ -39,7 +39,7 @@ impl Parser {
             return Ok(());
         }
         Err(error!(Syntax, "`^` is exclusive or, but this looks like a power")
-            .help(
+            .with_help(
                 "write `x ** 2` for a power, or a hexadecimal literal for exclusive or: `x ^ 0x2`",
             )
             .at(&self.place(self.tokens[caret].span.clone())))
@@ -89,7 +89,7 @@ impl Parser {
 }
 
 fn floored_division() -> Error {
-    error!(Syntax, "`//` starts a comment, but this one reads as the rest of the expression").help(
+    error!(Syntax, "`//` starts a comment, but this one reads as the rest of the expression").with_help(
         "to divide and round down, write `floor_divide(a, b)`; to keep the comment, put `;` before it or give it its own line",
     )
 }

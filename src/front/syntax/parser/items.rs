@@ -202,6 +202,7 @@ fn literal(term: &Term) -> Result<Literal> {
         TermKind::Prefix(name, operand) if &**name == "neg" => match literal(operand)? {
             Literal::Int(value) => return Ok(Literal::Int(value.wrapping_neg())),
             Literal::Float(value) => return Ok(Literal::Float(-value)),
+            Literal::Complex(value) => return Ok(Literal::Complex(-value)),
             Literal::Bool(_) => {}
         },
         _ => {}

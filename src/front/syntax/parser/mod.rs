@@ -78,7 +78,7 @@ fn unit(Script { functions, body, .. }: Script, text: &str) -> Result<Unit> {
         _ => {
             let error =
                 error!(Syntax, "the text of a function holds `fn` items, and may end in a closure");
-            return Err(error.help("write `|x| x * x` or `fn square(x) = x * x`"));
+            return Err(error.with_help("write `|x| x * x` or `fn square(x) = x * x`"));
         }
     };
     Ok(Unit { entry, functions, identity: text.into() })
@@ -176,28 +176,28 @@ impl Parser {
         };
         match self.peek() {
             ":" | ".." => {
-                error.help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`; a row is `let row[j] = A[r,j]`")
+                error.with_help("a slice is a shift with a range, as in `x[i+2] for i in 0..3`; a row is `let row[j] = A[r,j]`")
             }
-            "*" if self.previous() == "/" => error.help("comments start with `//`"),
+            "*" if self.previous() == "/" => error.with_help("comments start with `//`"),
             _ if matches!(self.previous(), "rule" | "derivative") => {
-                error.help("a rule belongs in `Jit::define`, not in a kernel")
+                error.with_help("a rule belongs in `Jit::define`, not in a kernel")
             }
             _ if self.previous() == "break" => {
-                error.help("`break` takes no value; assign a variable first")
+                error.with_help("`break` takes no value; assign a variable first")
             }
             _ if self.previous() == "match" => {
-                error.help("write `if a { .. } else if b { .. } else { .. }`")
+                error.with_help("write `if a { .. } else if b { .. } else { .. }`")
             }
             _ if self.previous() == "const" => {
-                error.help("write `let`, or `fn name() = value` for what functions need too")
+                error.with_help("write `let`, or `fn name() = value` for what functions need too")
             }
-            "/" if self.ahead(1) == "*" => error.help("comments start with `//`"),
-            "and" | "or" => error.help("write `&&` or `||`"),
-            "if" => error.help("write `if c { a } else { b }`"),
+            "/" if self.ahead(1) == "*" => error.with_help("comments start with `//`"),
+            "and" | "or" => error.with_help("write `&&` or `||`"),
+            "if" => error.with_help("write `if c { a } else { b }`"),
             "fn" => {
-                error.help("`fn` stands outside all blocks; inside one, write `let f = |x| ..`")
+                error.with_help("`fn` stands outside all blocks; inside one, write `let f = |x| ..`")
             }
-            "." => error.help("numbers start with a digit, and functions are called as `f(x)`"),
+            "." => error.with_help("numbers start with a digit, and functions are called as `f(x)`"),
             _ => error,
         }
         .at(&self.here())

@@ -114,7 +114,7 @@ impl Parser {
             (&value.kind, targets.iter().all(|target| target.subscripts.is_empty()))
         {
             let error = error!(Syntax, "the value that a yield is handed needs its type written");
-            return Err(error.at(&value.place).help("write `let v: f64 = yield ..`"));
+            return Err(error.at(&value.place).with_help("write `let v: f64 = yield ..`"));
         }
         let mut scan = self.scan()?;
         while self.eat_on_line(if ranges.is_empty() { "for" } else { "," }) {
@@ -210,7 +210,7 @@ impl Parser {
         fixed.remove(axis);
         if let Some(second) = fixed.iter().find(|term| is_blank(term)) {
             let error = error!(Syntax, "`entries` goes along one axis").at(&second.place);
-            return Err(error.help("put it in a loop over the other, as in `for i in 0..len(A) { for (j, v) in entries(A[i, _]) { .. } }`"));
+            return Err(error.with_help("put it in a loop over the other, as in `for i in 0..len(A) { for (j, v) in entries(A[i, _]) { .. } }`"));
         }
         self.expect(")")?;
         let is_reversed = self.eat_method("rev")?;
@@ -291,7 +291,7 @@ fn target(term: Term) -> Result<Target> {
         TermKind::Variable(variable) => Ok(Target { variable, subscripts, declares: None }),
         TermKind::Field(..) => Err(error!(Syntax, "a field cannot be assigned")
             .at(&term.place)
-            .help("assign the whole tuple, or take it apart with `let (mut a, mut b) = t`")),
+            .with_help("assign the whole tuple, or take it apart with `let (mut a, mut b) = t`")),
         TermKind::Read(..) => {
             Err(error!(Syntax, "all subscripts go in one pair of brackets, as in `A[i,j]`")
                 .at(&term.place))

@@ -61,7 +61,7 @@ impl Parser {
         while let Some((precedence, name)) = infix(self.peek()).filter(|found| found.0 > floor) {
             if precedence == COMPARISON && previous == COMPARISON {
                 let error = error!(Syntax, "comparisons cannot be chained");
-                return Err(error.help("write `a < b && b < c`").at(&self.here()));
+                return Err(error.with_help("write `a < b && b < c`").at(&self.here()));
             }
             self.check_continues()?;
             let symbol = self.next;
@@ -95,7 +95,7 @@ impl Parser {
                 "end the line before with `;`, or, to continue it, put a space after `{symbol}`"
             );
             return Err(error!(Syntax, "this line may or may not continue the one before")
-                .help(help)
+                .with_help(help)
                 .at(&self.here()));
         }
         Ok(())

@@ -1,9 +1,10 @@
 //! Arrays from data, from placeholders, and from nothing.
 
 use super::elementwise::map;
+use super::extents::with_extents;
 use super::node::{Node, Origin, Written};
 use super::shape::{indices, known};
-use super::{Array, Extent, Operand};
+use super::{Array, Extent, Operand, Shape};
 use crate::error::{error, list};
 use crate::front::trace::{Dyn, Kind};
 use crate::limits::MAX_EXTENT;
@@ -17,7 +18,8 @@ pub(super) fn ranges(ends: impl IntoIterator<Item = (String, String)>) -> String
 
 /// `like(a, b)` is `b` in the type of `a`. A float does not become an integer, nor does an integer wrap.
 pub(super) const LIKE: &str =
-    "fn like<T>(a: T, b) -> T = b; fn like(a: f32, b) = b as f32; fn like(a: bool, b) = b as bool";
+    "fn like<T>(a: T, b) -> T = b; fn like(a: f32, b) = b as f32; fn like(a: bool, b) = b as bool
+fn like(a: f16, b) = b as f16; fn like(a: bf16, b) = b as bf16; fn like(a: c32, b) = b as c32";
 
 /// The cast to `T`, if that is known.
 pub(super) fn cast_to<T: Kind>() -> String {
@@ -57,7 +59,7 @@ impl<T: Kind> Array<T> {
 
     /// An array whose elements are all `value`.
     #[track_caller]
-    pub fn full(shape: &[usize], value: impl Operand<T>) -> Array<T> {
+    pub fn full(shape: impl Shape, value: impl Operand<T>) -> Array<T> {
         Array::<T>::of(value.node()).broadcast_to(shape)
     }
 
@@ -70,28 +72,30 @@ impl<T: Kind> Array<T> {
     }
 
     #[track_caller]
-    fn generated(name: &str, shape: &[usize], element: &str) -> Array<T> {
-        let all = indices(shape.len());
-        let ends = all.iter().cloned().zip(shape.iter().map(usize::to_string));
-        Array::of(Node::apply(
-            name,
-            &[],
+    fn generated(name: &str, shape: impl Shape, element: &str) -> Array<T> {
+        Array::of(with_extents(name, Vec::new(), shape.extents(), |shape, ends| {
+            let all = indices(shape.len());
             Ok(Written::new(
-                format!("let y[{}] = ({element}){}{}", list(&all), cast_to::<T>(), ranges(ends)),
-                known(shape),
-            )),
-        ))
+                format!(
+                    "let y[{}] = ({element}){}{}",
+                    list(&all),
+                    cast_to::<T>(),
+                    ranges(all.iter().cloned().zip(ends))
+                ),
+                shape,
+            ))
+        }))
     }
 
     /// Zeros, which for [`Dyn`] are `f64`.
     #[track_caller]
-    pub fn zeros(shape: &[usize]) -> Array<T> {
+    pub fn zeros(shape: impl Shape) -> Array<T> {
         Array::generated("zeros", shape, "0.0")
     }
 
     /// Ones, which for [`Dyn`] are `f64`.
     #[track_caller]
-    pub fn ones(shape: &[usize]) -> Array<T> {
+    pub fn ones(shape: impl Shape) -> Array<T> {
         Array::generated("ones", shape, "1.0")
     }
 

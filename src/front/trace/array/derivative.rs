@@ -27,7 +27,7 @@ fn bounds<'a>(root: &'a Arc<Node>, points: &[&'a Arc<Node>]) -> Result<Vec<&'a A
                 Derivative,
                 "in a trace, an array does not know what it was made from"
             )
-            .help("call `grad` on a `Callback`, or differentiate the kernel"));
+            .with_help("call `grad` on a `Callback`, or differentiate the kernel"));
         }
         match node.operands.get(next) {
             _ if depends.contains_key(&Arc::as_ptr(node)) => {}
@@ -84,6 +84,82 @@ pub(super) fn derived(
     Ok(Node { origin, operands, shape: Some(shape), place }.made())
 }
 
+/// What [`Array::grad`] takes: an array, or a tuple, an array, a slice or a `Vec` of these, borrowed or not.
+pub trait Points: PointList {}
+
+impl<P: PointList + ?Sized> Points for P {}
+
+pub trait PointList {
+    /// An array, a tuple, an array of those, or a `Vec`.
+    type Gradients;
+
+    #[track_caller]
+    fn gradients(&self, value: &Array) -> Self::Gradients;
+}
+
+impl<U> PointList for Array<U> {
+    type Gradients = Array<U>;
+
+    fn gradients(&self, value: &Array) -> Array<U> {
+        value.derivative(["grad", "grad(f)(x)"], self, None, |value_shape, x| {
+            scalar(&value_shape).map(|()| x)
+        })
+    }
+}
+
+impl<P: PointList + ?Sized> PointList for &P {
+    type Gradients = P::Gradients;
+
+    fn gradients(&self, value: &Array) -> P::Gradients {
+        (**self).gradients(value)
+    }
+}
+
+impl<P: PointList> PointList for [P] {
+    type Gradients = Vec<P::Gradients>;
+
+    fn gradients(&self, value: &Array) -> Self::Gradients {
+        // A closure would hide the caller's line.
+        let mut all = Vec::new();
+        for point in self {
+            all.push(point.gradients(value));
+        }
+        all
+    }
+}
+
+impl<P: PointList> PointList for Vec<P> {
+    type Gradients = Vec<P::Gradients>;
+
+    fn gradients(&self, value: &Array) -> Self::Gradients {
+        self[..].gradients(value)
+    }
+}
+
+impl<P: PointList, const N: usize> PointList for [P; N] {
+    type Gradients = [P::Gradients; N];
+
+    fn gradients(&self, value: &Array) -> Self::Gradients {
+        let mut all = self[..].gradients(value).into_iter();
+        std::array::from_fn(|_| all.next().expect("there is one for each"))
+    }
+}
+
+macro_rules! tuple {
+    ($($type:ident $field:tt),*) => {
+        impl<$($type: PointList),*> PointList for ($($type,)*) {
+            type Gradients = ($($type::Gradients,)*);
+
+            #[allow(clippy::unused_unit)]
+            fn gradients(&self, _value: &Array) -> Self::Gradients {
+                ($(self.$field.gradients(_value),)*)
+            }
+        }
+    };
+}
+
+crate::front::trace::traced::each_tuple!(tuple);
+
 /// Each derivative is in `x`, which may be any array of floats that this one was made from, or a clone of
 /// that. All else is held constant. See [the manual](crate::manual::derivatives).
 impl<T: Kind> Array<T> {
@@ -108,12 +184,11 @@ impl<T: Kind> Array<T> {
         }
     }
 
-    /// The gradient of this scalar, with the shape of `x`.
+    /// The gradient of this scalar, with the shape of `x`. For a tuple or a list of arrays, there is one for each.
+    /// Gradients of one scalar that are computed together share one pass each way.
     #[track_caller]
-    pub fn grad<U>(&self, x: &Array<U>) -> Array<U> {
-        self.derivative(["grad", "grad(f)(x)"], x, None, |value_shape, x| {
-            scalar(&value_shape).map(|()| x)
-        })
+    pub fn grad<P: Points>(&self, x: P) -> P::Gradients {
+        x.gradients(&self.astype())
     }
 
     /// The gradient of the sum of this array's elements, each times that of `weights`.
@@ -175,5 +250,5 @@ fn scalar(shape: &Shape) -> Result<()> {
         "a gradient is of a float scalar, but this has the shape {}",
         shown(shape)
     )
-    .help("sum it, or take a `jacobian` or a `vjp`"))
+    .with_help("sum it, or take a `jacobian` or a `vjp`"))
 }

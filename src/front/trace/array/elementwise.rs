@@ -10,7 +10,7 @@ use super::shape::{aligned, broadcast, indices, misfit};
 use crate::error::{Result, error, list};
 use crate::front::syntax::is_operator_name;
 use crate::front::trace::operators::{each_function, each_number, each_symbol};
-use crate::front::trace::value::Real;
+use crate::front::trace::value::{Inexact, Real};
 use crate::front::trace::{Dyn, Kind, Val};
 
 /// An operand of an operation on arrays: an [`Array<T>`], a reference to one, a [`Val<T>`], or a Rust
@@ -108,10 +108,10 @@ impl<T: Kind> Array<T> {
         Array::of(Node::apply("astype", &[&self.0], Ok(written)))
     }
 
-    /// The result of a reduction, which the language takes in 64 bits, as the `T` that Rust sees.
+    /// The result of a reduction, which the language takes in a wider type, as the `T` that Rust sees.
     #[track_caller]
     pub(super) fn narrowed(self) -> Array<T> {
-        if T::KNOWN.is_some_and(|dtype| dtype.is_integer() && dtype.size() < 8) {
+        if T::KNOWN.is_some_and(|dtype| dtype.is_integer() && dtype.size() < 8 || dtype.is_half()) {
             self.checked()
         } else {
             self
@@ -146,6 +146,14 @@ impl<T: Kind> Array<T> {
     }
 }
 
+impl<T: Real> Array<T> {
+    /// The complex numbers that have these real parts, and those imaginary ones.
+    #[track_caller]
+    pub fn complex(&self, imaginary: impl Operand<T>) -> Array<T::Complex> {
+        self.elementwise("complex", &[&imaginary.node()], "")
+    }
+}
+
 impl Array<bool> {
     /// The standard's `where`: the element of `then` where this holds, and elsewhere that of `otherwise`.
     #[track_caller]
@@ -155,10 +163,9 @@ impl Array<bool> {
 }
 
 macro_rules! methods {
-    ($($bound:path => $($unary:ident)*, $($test:ident)*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
+    ($($bound:path => $([$gives:ty: $($unary:ident)*])*, $($binary:ident $operator:literal $result:ty),*;)*) => {$(
         impl<T: $bound> Array<T> {
-            $(methods!(@unary $unary T);)*
-            $(methods!(@unary $test bool);)*
+            $($(methods!(@unary $unary $gives);)*)*
             $(
                 #[doc = concat!("The operator `", $operator, "` on each pair of elements.")]
                 #[track_caller]
@@ -180,7 +187,7 @@ macro_rules! methods {
 each_function!(methods);
 // These have the names of the array API standard.
 methods! {
-    Kind => , , minimum "min" T, maximum "max" T, equal "eq" bool, not_equal "ne" bool,
+    Kind => , minimum "min" T, maximum "max" T, equal "eq" bool, not_equal "ne" bool,
         less "lt" bool, less_equal "le" bool, greater "gt" bool, greater_equal "ge" bool;
 }
 

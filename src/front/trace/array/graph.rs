@@ -87,6 +87,8 @@ struct Lowering {
     /// The number of each node's value.
     numbers: FxHashMap<*const Node, usize>,
     distinct: FxHashMap<Key, usize>,
+    /// Those of the extents that have names.
+    extents: FxHashMap<Name, usize>,
     /// By number.
     handles: Vec<Handle>,
     /// The number of each text, and its function for each line that has used it.
@@ -125,9 +127,14 @@ impl Lowering {
             Origin::Failed(error) => return Err(error.clone()),
             Origin::Placeholder(name, _) => {
                 return Err(error!(Argument, "the placeholder `{name}` is not among the inputs")
-                    .help("list it among the placeholders of `Jit::compile`"));
+                    .with_help("list it among the placeholders of `Jit::compile`"));
             }
             Origin::Traced(handle) => return Ok(self.push(*handle)),
+            Origin::Extent(name) => {
+                let unbound =
+                    || error!(Argument, "no placeholder among the inputs has an extent `{name}`");
+                return self.extents.get(name).copied().ok_or_else(unbound);
+            }
             Origin::Data(tensor) => Key::Data(tensor.addresses()),
             Origin::Number(literal, dtype) => {
                 Key::Other(format!("{literal:?} {dtype:?}").into(), Vec::new())
@@ -173,7 +180,7 @@ impl Lowering {
             }
             _ => {
                 return Err(error!(Unsupported, "a trace cannot hold data")
-                    .help("pass the tensor to the traced closure as an argument"));
+                    .with_help("pass the tensor to the traced closure as an argument"));
             }
         };
         let number = self.push(handle);
@@ -281,9 +288,10 @@ impl Graph {
                 Extent::Known(extent) => syntax::Extent::Literal(*extent as i64),
                 Extent::Named(name) => extents.get(name).cloned().map_or_else(
                     || {
-                        syntax::Extent::Binds(
-                            extents.entry(name.clone()).or_insert(tape.variable(name).1).clone(),
-                        )
+                        let (handle, local) = tape.variable(name);
+                        let number = lowering.push(handle);
+                        lowering.extents.insert(name.clone(), number);
+                        syntax::Extent::Binds(extents.entry(name.clone()).or_insert(local).clone())
                     },
                     syntax::Extent::Named,
                 ),

@@ -213,7 +213,7 @@ impl<T: Kind> Array<T> {
                 .filter(|_| positions.len() == shapes[0].len())
                 .ok_or_else(|| {
                     misfit("gather", shapes)
-                        .help("it needs positions for each axis; `take` goes along one")
+                        .with_help("it needs positions for each axis; `take` goes along one")
                 })?;
             let all = indices(shape.len());
             let right = (1..shapes.len()).map(|at| {

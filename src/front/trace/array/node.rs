@@ -19,6 +19,8 @@ pub(super) enum Origin {
     Data(Tensor),
     Placeholder(Name, Option<DType>),
     Number(Literal, Option<DType>),
+    /// The value of a name that placeholders give to an extent.
+    Extent(Name),
     Traced(Handle),
     /// The name of an operation, and its text as a function of the node's operands.
     Apply(Name, Arc<str>),
@@ -72,7 +74,7 @@ impl Node {
         self.check()?;
         let unranked = || {
             error!(Type, "the rank of this array is not known while tracing")
-                .help("state it, as in `x.ranked(2)`")
+                .with_help("state it, as in `x.ranked(2)`")
         };
         self.shape.as_deref().ok_or_else(unranked)
     }

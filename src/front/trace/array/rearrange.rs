@@ -1,8 +1,9 @@
 //! Operations that move elements without changing them.
 
 use super::create::ranges;
+use super::extents::{spelt, with_extents};
 use super::node::{Node, Shape, Written};
-use super::shape::{self, ONE, aligned, axis, indices, known, misfit, shown};
+use super::shape::{self, ONE, aligned, axis, indices, misfit, shown};
 use super::{Array, Axes, Extent, Operand};
 use crate::error::{Result, error, list};
 use crate::front::trace::Kind;
@@ -17,36 +18,42 @@ fn product(factors: impl IntoIterator<Item = String>) -> String {
     factors.into_iter().reduce(|a, b| format!("{a} * {b}")).unwrap_or("1".into())
 }
 
-/// The shape that `wanted` stands for, in which one extent may be -1.
-fn new_shape(old: &[Extent], wanted: &[isize]) -> Option<Shape> {
-    let open = wanted.iter().filter(|&&extent| extent < 0).count();
-    let given = wanted
-        .iter()
-        .filter(|&&extent| extent >= 0)
-        .try_fold(1usize, |size, &extent| size.checked_mul(extent as usize))?;
-    let fits = match open {
-        0 => size(old).is_none_or(|size| size == given),
-        _ => {
-            open == 1
-                && wanted.contains(&-1)
-                && given > 0
-                && size(old).is_none_or(|size| size % given == 0)
+/// The shape that `wanted` stands for, in which one extent may be left open.
+fn new_shape(old: &[Extent], wanted: &[Extent]) -> Option<Shape> {
+    // The names that both have cancel out.
+    let (mut old, mut given) = (old.to_vec(), Vec::new());
+    for extent in wanted.iter().filter(|&extent| *extent != Extent::Unknown) {
+        match old.iter().position(|other| other == extent && other.known().is_none()) {
+            Some(at) => _ = old.remove(at),
+            None => given.push(extent.clone()),
         }
-    };
-    let rest = size(old).map_or(Extent::Unknown, |size| Extent::Known(size / given.max(1)));
-    fits.then(|| {
+    }
+    let (size, given) = (size(&old), size(&given));
+    let rest =
+        match (wanted.iter().filter(|&extent| *extent == Extent::Unknown).count(), size.zip(given))
+        {
+            (2.., _) => return None,
+            (1, _) if given == Some(0) => return None,
+            (_, None) => Extent::Unknown,
+            (0, Some((size, given))) => (size == given).then_some(ONE)?,
+            (_, Some((size, given))) => {
+                size.is_multiple_of(given).then_some(Extent::Known(size / given))?
+            }
+        };
+    Some(
         wanted
             .iter()
-            .map(|&extent| usize::try_from(extent).map_or(rest.clone(), Extent::Known))
-            .collect()
-    })
+            .map(|extent| if *extent == Extent::Unknown { &rest } else { extent }.clone())
+            .collect(),
+    )
 }
 
 /// Axes that stay as they are keep their index. The others meet through a position among their elements.
-fn reshaped(old: &[Extent], wanted: &[isize]) -> Option<Written> {
+/// `ends` are the texts of the extents that are `wanted`.
+fn reshaped(old: &[Extent], wanted: &[Extent], ends: &[Option<String>]) -> Option<Written> {
     let (new, all) = (new_shape(old, wanted)?, indices(wanted.len()));
     let is_same =
-        |(a, b): &(&Extent, &Extent)| a == b && a.known().is_some_and(|extent| extent > 0);
+        |(a, b): &(&Extent, &Extent)| a == b && !matches!(a, Extent::Unknown | Extent::Known(0));
     let front = old.iter().zip(&new).take_while(is_same).count();
     let back = old[front..].iter().rev().zip(new[front..].iter().rev()).take_while(is_same).count();
     let (from, to) = (front..old.len() - back, front..new.len() - back);
@@ -57,9 +64,8 @@ fn reshaped(old: &[Extent], wanted: &[isize]) -> Option<Written> {
             .filter(|&extent| extent <= 64 && axis > front)
             .map_or(format!("len(a0, {axis})"), |extent| extent.to_string())
     };
-    let given =
-        product(to.clone().filter(|&axis| wanted[axis] >= 0).map(|axis| wanted[axis].to_string()));
-    let end = |axis: usize| if wanted[axis] < 0 { "rest".into() } else { wanted[axis].to_string() };
+    let given = product(to.clone().filter_map(|axis| ends[axis].clone()));
+    let end = |axis: usize| ends[axis].clone().unwrap_or("rest".into());
     let position = to.clone().fold("0".into(), |outer, axis| {
         if axis == front {
             all[axis].clone()
@@ -103,12 +109,21 @@ impl<T: Kind> Array<T> {
 
     /// The same elements in row-major order, in another shape. One extent may be -1, which takes the rest.
     #[track_caller]
-    pub fn reshape(&self, shape: &[isize]) -> Array<T> {
-        self.rearranged("reshape", |old, _| {
-            reshaped(old, shape).ok_or_else(|| {
-                error!(Extent, "the shape {} cannot be reshaped to {shape:?}", shown(old))
+    pub fn reshape(&self, shape: impl super::Shape<isize>) -> Array<T> {
+        let (wanted, mut operands) = (shape.extents(), vec![self.0.clone()]);
+        let ends = spelt(wanted.as_deref().unwrap_or_default(), &mut operands);
+        let written = self.0.shape().and_then(|old| {
+            let wanted = wanted?;
+            reshaped(old, &wanted, &ends).ok_or_else(|| {
+                error!(
+                    Extent,
+                    "the shape {} cannot be reshaped to {}",
+                    shown(old),
+                    shown(&wanted).replace('_', "-1")
+                )
             })
-        })
+        });
+        Array::of(Node::apply("reshape", &Vec::from_iter(&operands), written))
     }
 
     /// The array whose axis `k` is this one's `axes[k]`.
@@ -117,8 +132,9 @@ impl<T: Kind> Array<T> {
         self.rearranged("permute_dims", |shape, all| {
             let axes =
                 Some(shape::axes(axes, shape.len())?).filter(|axes| axes.len() == shape.len());
-            let axes = axes
-                .ok_or_else(|| misfit("permute_dims", &[shape]).help("it needs each axis once"))?;
+            let axes = axes.ok_or_else(|| {
+                misfit("permute_dims", &[shape]).with_help("it needs each axis once")
+            })?;
             let body = format!(
                 "let y[{}] = a0[{}]",
                 list(axes.iter().map(|&axis| &all[axis])),
@@ -167,7 +183,7 @@ impl<T: Kind> Array<T> {
             let axes = axes.resolve(shape.len())?;
             if axes.iter().any(|&axis| shape[axis] != ONE) {
                 return Err(misfit("squeeze", &[shape])
-                    .help("each axis that it removes must have the extent 1"));
+                    .with_help("each axis that it removes must have the extent 1"));
             }
             let kept: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
             axes.iter().for_each(|&axis| all[axis] = "0".into());
@@ -182,27 +198,33 @@ impl<T: Kind> Array<T> {
 
     /// Stretches the array to a shape.
     #[track_caller]
-    pub fn broadcast_to(&self, shape: &[usize]) -> Array<T> {
-        self.rearranged("broadcast_to", |old, _| {
-            let (new, all) = (known(shape), indices(shape.len()));
-            shape::broadcast(&[old, &new])
-                .filter(|both| *both == new)
-                .ok_or_else(|| misfit("broadcast_to", &[old, &new]))?;
-            let old_axes =
-                old.iter().zip(&shape[shape.len() - old.len()..]).map(|(length, extent)| {
-                    if *length == ONE { "_".into() } else { extent.to_string() }
-                });
-            let ends = ranges(all.iter().cloned().zip(shape.iter().map(usize::to_string)));
-            Ok(Written::new(
-                format!(
-                    "let operand: _[{}] = a0; let y[{}] = a0[{}]{ends}",
-                    list(old_axes),
-                    list(&all),
-                    aligned(old, &new, &all)
-                ),
-                new,
-            ))
-        })
+    pub fn broadcast_to(&self, shape: impl super::Shape) -> Array<T> {
+        Array::of(with_extents(
+            "broadcast_to",
+            vec![self.0.clone()],
+            shape.extents(),
+            |new, ends| {
+                let (old, all) = (self.0.shape()?, indices(new.len()));
+                let stretches =
+                    |(old, new): (&Extent, &Extent)| *old == ONE || old.agree(new).is_some();
+                if old.len() > new.len() || !old.iter().rev().zip(new.iter().rev()).all(stretches) {
+                    return Err(misfit("broadcast_to", &[old, &new]));
+                }
+                let old_axes = old
+                    .iter()
+                    .zip(&ends[new.len() - old.len()..])
+                    .map(|(extent, end)| if *extent == ONE { "_" } else { end });
+                let (old_axes, ends) = (list(old_axes), ranges(all.iter().cloned().zip(ends)));
+                Ok(Written::new(
+                    format!(
+                        "let operand: _[{old_axes}] = a0; let y[{}] = a0[{}]{ends}",
+                        list(&all),
+                        aligned(old, &new, &all)
+                    ),
+                    new,
+                ))
+            },
+        ))
     }
 
     /// Reverses the order along some axes.
@@ -247,7 +269,7 @@ impl<T: Kind> Array<T> {
         Array::of(Node::shaped("pad", &[&self.0, &value.node()], |shapes| {
             let (shape, all) = (shapes[0], indices(widths.len()));
             if shape.len() != widths.len() || !shapes[1].is_empty() {
-                return Err(misfit("pad", shapes).help(format!(
+                return Err(misfit("pad", shapes).with_help(format!(
                     "it is given {} pairs of widths, and pads with a scalar",
                     widths.len()
                 )));

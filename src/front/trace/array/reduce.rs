@@ -6,10 +6,12 @@ use super::shape::{axis, indices, misfit};
 use super::{Array, Axes, Extent};
 use crate::error::{Result, list};
 use crate::front::trace::Kind;
+use crate::front::trace::traced::PartOf;
 use crate::tensor::Literal;
 
-const REAL: &str =
-    "fn real(x) -> f64 = x; fn real(x: f32) = x; fn over<T>(x: T, count) = x / count as T";
+const MOMENTS: &str = "fn inexact(x) -> f64 = x; fn inexact(x: f32) = x; fn inexact(x: c32) = x; fn inexact(x: c64) = x
+fn inexact(x: f16) = x as f32; fn inexact(x: bf16) = x as f32; fn over<T>(x: T, count) = x / count as T
+fn power(x) = square(x); fn power(z: c32) = square(real(z)) + square(imag(z)); fn power(z: c64) = square(real(z)) + square(imag(z))";
 
 /// `scale(x)` is a power of two that brings a magnitude near 1, if its square could overflow or vanish.
 const SCALE: &str = "fn scale(x: f32) = scaled(x, 1e9, 120); fn scale(x: f64) = scaled(x, 1e100, 1000)
@@ -52,7 +54,7 @@ impl<T: Kind> Array<T> {
             if empty == Empty::Refused
                 && reduced.iter().any(|&axis| shape[axis] == Extent::Known(0))
             {
-                return Err(misfit(name, shapes).help("it needs at least one element"));
+                return Err(misfit(name, shapes).with_help("it needs at least one element"));
             }
             let kept: Vec<_> = (0..shape.len()).filter(|axis| !reduced.contains(axis)).collect();
             let parts = Parts {
@@ -97,7 +99,7 @@ impl<T: Kind> Array<T> {
         .checked()
     }
 
-    /// The sum. That of narrower integers has 64 bits.
+    /// The sum. That of narrower integers has 64 bits, and that of half floats is `f32`.
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Array<T::Wide> {
         self.reduction("sum", axes, &[], Empty::Allowed, |Parts { element, kept, .. }| {
@@ -145,17 +147,17 @@ impl<T: Kind> Array<T> {
         })
     }
 
-    /// The mean. That of integers is `f64`.
+    /// The mean. That of integers is `f64`, and that of half floats `f32`.
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Array<T::Float> {
         self.reduction(
             "mean",
             axes,
-            &[REAL],
+            &[MOMENTS],
             Empty::Allowed,
             |Parts { element, kept, count, .. }| {
                 Ok(format!(
-                    "let s[{kept}] += real({element}); let y[{kept}] = over(s[{kept}], {count})"
+                    "let s[{kept}] += inexact({element}); let y[{kept}] = over(s[{kept}], {count})"
                 ))
             },
         )
@@ -163,16 +165,16 @@ impl<T: Kind> Array<T> {
 
     /// The variance: the sum of squared deviations, over the count less `correction`.
     #[track_caller]
-    pub fn var(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
+    pub fn var(&self, axes: impl Axes, correction: f64) -> Array<PartOf<T::Float>> {
         self.reduction(
             "var",
             axes,
-            &[REAL],
+            &[MOMENTS],
             Empty::Allowed,
             |Parts { element, kept, count, .. }| {
                 Ok(format!(
-                    "let s[{kept}] += real({element}); let m[{kept}] = over(s[{kept}], {count})
-                 let q[{kept}] += square(real({element}) - m[{kept}])
+                    "let s[{kept}] += inexact({element}); let m[{kept}] = over(s[{kept}], {count})
+                 let q[{kept}] += power(inexact({element}) - m[{kept}])
                  let y[{kept}] = over(q[{kept}], max({count} - {}, 0))",
                     Literal::Float(correction)
                 ))
@@ -182,12 +184,12 @@ impl<T: Kind> Array<T> {
 
     /// The square root of [`var`](Self::var).
     #[track_caller]
-    pub fn std(&self, axes: impl Axes, correction: f64) -> Array<T::Float> {
-        self.reduction("std", axes, &[REAL, SCALE], Empty::Allowed, |Parts { element, kept, count, .. }| {
+    pub fn std(&self, axes: impl Axes, correction: f64) -> Array<PartOf<T::Float>> {
+        self.reduction("std", axes, &[MOMENTS, SCALE], Empty::Allowed, |Parts { element, kept, count, .. }| {
 Ok(format!(
-"let a[{kept}] max= abs(stop_gradient(real({element}))); let c[{kept}] = scale(a[{kept}])
-                let s[{kept}] += real({element}) * c[{kept}]; let m[{kept}] = over(s[{kept}], {count})
-                let q[{kept}] += square(real({element}) * c[{kept}] - m[{kept}])
+"let a[{kept}] max= abs(stop_gradient(inexact({element}))); let c[{kept}] = scale(a[{kept}])
+                let s[{kept}] += inexact({element}) * c[{kept}]; let m[{kept}] = over(s[{kept}], {count})
+                let q[{kept}] += power(inexact({element}) * c[{kept}] - m[{kept}])
                 let y[{kept}] = sqrt(over(q[{kept}], max({count} - {}, 0))) / c[{kept}]",
 Literal::Float(correction)
 ))

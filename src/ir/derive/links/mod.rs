@@ -51,7 +51,7 @@ impl Deriver<'_> {
         let (input, mut copy) = (region.inputs[0], self.renamed(region));
         self.prepare(&mut copy, false)?;
         self.links.input = Some(input);
-        let output = if self.keeps_shapes(&copy.steps) {
+        let output = if self.has_links(&copy.steps) {
             let link = self.identity(input, None);
             let one = self.masked(input, &link.at, link.value);
             let guard = if one == link.value { link.guard } else { self.ir().graph[one].args[0] };
@@ -78,10 +78,12 @@ impl Deriver<'_> {
         Region { steps, outputs, ..region.clone() }
     }
 
-    /// Whether no active tensor changes its shape in a loop, as a tape does.
-    fn keeps_shapes(&self, steps: &[Step]) -> bool {
+    /// Whether each slope is one number, as it is not through a complex value, and no active tensor changes its shape in a loop, as a tape does.
+    fn has_links(&self, steps: &[Step]) -> bool {
         let mut keeps = true;
         each_step(steps, &mut |step| {
+            let values = self.ir().post_order(self.ir().step_roots(step));
+            keeps &= !values.into_iter().any(|value| self.ir().dtype(value).is_complex());
             let Step::Loop(each) = step else { return };
             for &tensor in each.carried.iter().filter(|tensor| self.active.contains(tensor)) {
                 let operands = self.ir().operands(self.shape_of(tensor));

@@ -21,7 +21,7 @@ impl Deriver<'_> {
         })?;
         let mut defined = Vec::new();
         each_step(&steps, &mut |step| defined.extend(step.defined()));
-        defined.retain(|&tensor| self.dtype_of(tensor).is_float());
+        defined.retain(|&tensor| self.dtype_of(tensor).is_inexact());
         self.active.extend(defined);
         crate::limits::with_stack(|| self.link_steps(steps))
     }

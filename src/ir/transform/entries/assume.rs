@@ -8,9 +8,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::ir::{
-    Base, Block, Callee, Expr, FunctionId, Loop, Op, Program, Statement, Step, TensorId,
-};
+use crate::ir::{Base, Block, Expr, FunctionId, Loop, Op, Program, Statement, Step, TensorId};
 use crate::limits::with_stack;
 use crate::tensor::Scalar;
 use crate::world::Prim;
@@ -157,7 +155,7 @@ impl<'a> Assumption<'a> {
             Op::Call(function) => self.call(function, args),
             Op::Absorbing(function) => self.absorbed(function, &args[1..]).unwrap_or(args[0]),
             Op::Prim(Prim::Div)
-                if node.dtype.is_float()
+                if node.dtype.is_inexact()
                     && matches!(args[0], Known::Gap(gap) if gap.is_zero())
                     && self.is_steady.is_some_and(|is_steady| is_steady(args[1])) =>
             {
@@ -259,7 +257,7 @@ impl<'a> Assumption<'a> {
                     }
                 }
             }
-            Step::Call(call) => matches!(call.callee, Callee::Library(_)).then_some(())?,
+            Step::Call(call) => call.callee.is_foreign().then_some(())?,
             Step::Define(_) | Step::Convert(_) | Step::Require(_) => {}
         }
         Some(())

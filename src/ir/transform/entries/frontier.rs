@@ -70,7 +70,7 @@ fn is_frontier(program: &Program, each: &Loop, at: usize, extents: &Extents) -> 
     // An unstored `false` would win over a NaN, where the stored one does not.
     let absorbs = |&expr: &Expr| {
         matches!(program.graph[expr].op, Op::Absorbing(_))
-            && program.dtype(expr).is_float()
+            && program.dtype(expr).is_inexact()
             && reads(expr).next().is_some()
     };
     gates

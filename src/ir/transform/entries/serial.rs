@@ -4,7 +4,6 @@ use super::{Site, Timing};
 use crate::ir::dependence::{Pairs, Reference, Scalars};
 use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{Base, Expr, Program, Reducer, Statement, Step, Steps, TensorId};
-use crate::tensor::DType;
 use crate::world::Prim;
 
 /// Whether no point of an update reads an element of its base that an earlier one may have written.
@@ -104,14 +103,14 @@ pub(super) fn along_one_fibre(
             let prim = out.program.function_prim(statement.operator()?);
             // A long sum of `f32` must not drift.
             if matches!(site.timing, Timing::Planning)
-                && dtype == DType::F32
+                && let Some(wide) = dtype.undrifting()
                 && prim == Some(Prim::Add)
                 && site.freedom.regroups(dtype)
             {
                 [start, statement.body] =
-                    [start, statement.body].map(|value| out.program.cast(value, DType::F64));
+                    [start, statement.body].map(|value| out.program.cast(value, wide));
                 statement.reducer =
-                    Some(Reducer::Operator(out.program.builtin_reducer(Prim::Add, DType::F64)));
+                    Some(Reducer::Operator(out.program.builtin_reducer(Prim::Add, wide)));
             }
             let total = out.each_point(&statement, &[start], &|out, point, total| {
                 vec![out.store(total[0], &[], point.reducer.clone(), point.body)]

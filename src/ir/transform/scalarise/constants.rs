@@ -31,7 +31,7 @@ impl Constants {
                 let constants: Vec<_> =
                     args.iter().map(|&arg| program.as_const(arg)).collect::<Option<_>>()?;
                 let value = program.as_prim(expr)?.eval(&constants).ok()?;
-                (!value.dtype().is_float()).then(|| program.constant(value))
+                (!value.dtype().is_inexact()).then(|| program.constant(value))
             }
             _ => None,
         })

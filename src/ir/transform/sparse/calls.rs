@@ -118,6 +118,10 @@ impl Planner<'_> {
     pub(super) fn call(&mut self, call: &mut Call) -> Result<()> {
         match call.callee {
             Callee::Library(kind) => self.library(kind, call)?,
+            Callee::TensorFn(function) if self.program.tensor_fns[function].takes_sparse => {}
+            Callee::TensorFn(_) => {
+                call.args.iter_mut().try_for_each(|arg| self.conform(arg, None))?
+            }
             Callee::Routine(routine) => {
                 for (arg, param) in
                     call.args.iter_mut().zip(self.program.routines[routine].params.clone())

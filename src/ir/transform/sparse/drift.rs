@@ -5,7 +5,7 @@ use super::Planner;
 use crate::error::Result;
 use crate::ir::{Base, Block, Branch, Expr, IndexId, IndexSet, Op, Outside, Statement, Step};
 use crate::target::tuning::{DRIFTING_TERMS, ELEMENTS_PER_POINT};
-use crate::tensor::{DType, Format, Scalar};
+use crate::tensor::Format;
 use crate::world::Prim;
 
 impl Planner<'_> {
@@ -13,7 +13,9 @@ impl Planner<'_> {
     pub(super) fn may_drift(&self, statement: &Statement) -> bool {
         let program = &*self.program;
         let points = program.known_points(statement.ranges.iter().copied());
-        self.freedom.regrouping(program, statement).is_some_and(|zero| zero.dtype() == DType::F32)
+        self.freedom
+            .regrouping(program, statement)
+            .is_some_and(|zero| zero.dtype().undrifting().is_some())
             && statement.operator().and_then(|reducer| program.function_prim(reducer))
                 == Some(Prim::Add)
             && !statement.target.is_empty()
@@ -103,7 +105,8 @@ impl Planner<'_> {
 
     pub(super) fn plan_wide(&mut self, statement: Statement) -> Result<()> {
         let (data, rank) = (self.program.tensors[statement.tensor].clone(), statement.target.len());
-        let wide = self.program.temporary(data.name, DType::F64, data.shape);
+        let (dtype, wide_type) = (data.ty.dtype, data.ty.dtype.undrifting().expect("it may drift"));
+        let wide = self.program.temporary(data.name, wide_type, data.shape);
         self.program.tensors[wide].keeps_zeros = data.keeps_zeros;
         let is_update = matches!(statement.base, Base::Tensor(_));
         self.program.tensors[wide].format = match data.format.storage(rank) {
@@ -116,15 +119,15 @@ impl Planner<'_> {
         };
         let program = &mut *self.program;
         // An element that no term reaches keeps the sign of its zero.
-        let start = program.constant(Scalar::F64(if is_update { -0.0 } else { 0.0 }));
-        let (zero, wide_zero) = (program.zero(DType::F32), program.zero(DType::F64));
+        let (zero, wide_zero) = (program.zero(dtype), program.zero(wide_type));
+        let start = if is_update { program.prim(Prim::Neg, &[wide_zero]) } else { wide_zero };
         let test = program.entry_test(statement.body, zero).filter(|_| data.keeps_zeros);
-        let body = program.cast(statement.body, DType::F64);
+        let body = program.cast(statement.body, wide_type);
         let (body, reducer) = (
             test.map_or(body, |test| {
                 program.add(Op::If, &[test, body, wide_zero], &statement.place)
             }),
-            Some(crate::ir::Reducer::Operator(program.builtin_reducer(Prim::Add, DType::F64))),
+            Some(crate::ir::Reducer::Operator(program.builtin_reducer(Prim::Add, wide_type))),
         );
         self.plan(Statement {
             tensor: wide,
@@ -134,7 +137,7 @@ impl Planner<'_> {
             ..statement.clone()
         })?;
         let mut copy = self.copy(wide, &statement);
-        copy.body = self.program.add(Op::Cast(DType::F32), &[copy.body], &statement.place);
+        copy.body = self.program.add(Op::Cast(dtype), &[copy.body], &statement.place);
         copy.base = statement.base;
         if data.keeps_zeros {
             let is_stored =

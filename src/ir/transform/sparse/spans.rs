@@ -31,6 +31,9 @@ impl Domain {
             (false, true) => 1.0 / self.greatest,
             (false, false) => 1.0,
         };
+        if dtype.is_complex() {
+            return None;
+        }
         if dtype == DType::Bool {
             return Some([false, true].map(Scalar::Bool));
         }
@@ -112,7 +115,9 @@ fn span_of(
             Op::Prim(prim) => apply(prim, &operands()?, node.args.first() == node.args.get(1))?,
             _ => return None,
         };
-        span.iter().all(|end| end.to_f64().is_finite()).then(|| spans.insert(expr, span))?;
+        span.iter()
+            .all(|end| end.to_f64().is_finite() && !end.dtype().is_complex())
+            .then(|| spans.insert(expr, span))?;
     }
     spans.get(order.last()?).copied()
 }

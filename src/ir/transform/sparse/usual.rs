@@ -87,5 +87,5 @@ fn sample(program: &mut Program, expr: Expr, value: f64) -> Option<Scalar> {
         }
         _ => Some(on_fills(program, expr, args)),
     });
-    program.as_const(folded).filter(|value| !value.to_f64().is_nan())
+    program.as_const(folded).filter(|value| !value.is_nan())
 }

@@ -67,7 +67,7 @@ fn add(count: &mut u64, each: u32, weight: u64) {
 
 impl Surveyor<'_> {
     fn widen(&mut self, values: &[Value]) {
-        let sizes = values.iter().map(|&value| self.function.ty(value).dtype.size());
+        let sizes = values.iter().map(|&value| self.function.ty(value).dtype.real().size());
         self.survey.widest = sizes.fold(self.survey.widest, usize::max);
     }
 
@@ -105,7 +105,7 @@ impl Surveyor<'_> {
                 match self.shapes.load_reach(value, activity) {
                     Reach::Adjacent => {}
                     Reach::Blended => {
-                        add(&mut survey.blend_cost, if dtype.is_float() { 1 } else { 3 }, weight)
+                        add(&mut survey.blend_cost, if dtype.is_inexact() { 1 } else { 3 }, weight)
                     }
                     Reach::Picked(_) => add(&mut survey.picks, 1, weight),
                     Reach::LaneByLane => add(&mut survey.lane_by_lane, 1, weight),

@@ -172,7 +172,8 @@ impl<'a> Shapes<'a> {
     }
 
     fn can_take(&self, activity: Activity, dtype: DType) -> bool {
-        activity == Activity::All || self.target.has_masked_memory && dtype.size() >= 4
+        activity == Activity::All
+            || self.target.has_masked_memory && dtype.size() >= 4 && !dtype.is_complex()
     }
 
     /// Whether a check is made on each lane's scalars, which a gather needs anyway.
@@ -189,11 +190,15 @@ impl<'a> Shapes<'a> {
         let operand = self.function.ty(args[0]).dtype;
         match op {
             Op::Cast => !matches!(
-                (operand, self.function.ty(value).dtype),
-                (F32 | F64, U32 | I64 | U64) | (U32 | I64 | U64, F32)
+                [operand, self.function.ty(value).dtype].map(|dtype| if dtype.is_inexact() {
+                    dtype.computed()
+                } else {
+                    dtype
+                }),
+                [F32 | F64, U32 | I64 | U64] | [U32 | I64 | U64, F32]
             ),
             Op::Prim(Prim::Rem) | Op::ShiftDown | Op::LowestBit => false,
-            Op::Prim(Prim::Div) => operand.is_float(),
+            Op::Prim(Prim::Div) => operand.is_inexact(),
             Op::Prim(Prim::Mul) => {
                 !matches!(operand, I64 | U64) || self.halves_type(value).is_some()
             }

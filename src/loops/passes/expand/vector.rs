@@ -217,9 +217,10 @@ impl<'a> Expander<'a> {
         let (access, store) = stores.next().filter(|_| stores.next().is_none())?;
         let depth = |value: Value| self.old.depth(value);
         let is_known = |&arg: &Value| arg == body.params[0] || depth(arg) < depth(body.params[0]);
-        let bytes = pace.width() * self.old.ty(store.args[0]).dtype.size();
+        let dtype = self.old.ty(store.args[0]).dtype;
         (self.target.has_masked_memory
-            && bytes == self.target.vector_bytes
+            && !dtype.is_complex()
+            && pace.width() * dtype.size() == self.target.vector_bytes
             && shapes.store_reach(access, &store.args, Activity::All) == Reach::Adjacent
             && store.args[1..].iter().all(is_known))
         .then_some((access, store))

@@ -23,13 +23,12 @@ impl Builder {
         if let Some(folded) = folded {
             (index, offset) = (self.word(0), folded);
         }
-        (
-            Access { offset, bytes: dtype.size() == 1, streams: false },
-            [base, index].into_iter().chain(mask).collect(),
-        )
+        let narrow =
+            (dtype.size() < 4).then_some(if dtype == DType::Bool { DType::U8 } else { dtype });
+        (Access { offset, narrow, streams: false }, [base, index].into_iter().chain(mask).collect())
     }
 
-    /// Loads elements of any type, `u8` and `bool` included. Those cannot be masked.
+    /// Narrow elements and `bool` cannot be masked.
     pub fn load(
         &mut self,
         ty: Type,
@@ -40,7 +39,7 @@ impl Builder {
         let (access, args) = self.memory_operands(address, ty.dtype, mask);
         let value = self.emit(
             Op::Load(access),
-            if access.bytes { ty.with(DType::U32) } else { ty },
+            ty.with(access.narrow.map_or(ty.dtype, DType::computed)),
             &args,
             motion,
         );

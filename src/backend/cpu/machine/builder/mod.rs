@@ -109,7 +109,8 @@ impl Builder {
     }
 
     fn constant_lanes(&mut self, scalar: Scalar, lanes: usize) -> Value {
-        let scalar = if scalar.dtype() == DType::U8 { scalar.cast(DType::U32) } else { scalar };
+        let held = scalar.dtype().computed();
+        let scalar = if scalar.dtype() == held { scalar } else { scalar.cast(held) };
         let data = ValueData { ty: Type { dtype: scalar.dtype(), lanes }, constant: Some(scalar) };
         *self.constants.entry((scalar, lanes)).or_insert_with(|| self.function.values.push(data))
     }
@@ -129,7 +130,7 @@ impl Builder {
 
     /// A constant of the same type as `like`, from its bits.
     pub fn bits(&mut self, like: Value, bits: u64) -> Value {
-        self.constant(Scalar::from_bits(self.ty(like).dtype, bits))
+        self.constant(Scalar::from_bits(self.ty(like).dtype, bits.into()))
     }
 
     pub fn emit(&mut self, op: Op, ty: Type, args: &[Value], motion: Motion) -> Value {
