@@ -245,12 +245,12 @@ fn a_token_stops_a_compile() {
     jit.apply(Batch::new().define_staged("cancel", cancel)).unwrap();
     let kernel = jit.kernel("cancel(x) + 1").unwrap();
     assert_eq!(kernel.eval_within(&limits, 1).unwrap_err().kind(), ErrorKind::Cancelled);
-    let frozen = jit.freeze_within(&limits, &Array::<f64>::ones(&[3]), &Options::new());
+    let frozen = jit.freeze_within(&limits, &Array::<f64>::ones([3]), &Options::new());
     assert_eq!(frozen.unwrap_err().kind(), ErrorKind::Cancelled);
     assert_eq!(jit.cache_stats().compiles, 0);
     assert_eq!(kernel.eval(1).unwrap().as_slice::<i32>().unwrap(), [2]);
     let small = Limits::new().memory(1000);
-    let frozen = jit.freeze_within(&small, &Array::<f64>::ones(&[1000]), &Options::new());
+    let frozen = jit.freeze_within(&small, &Array::<f64>::ones([1000]), &Options::new());
     assert_eq!(frozen.unwrap_err().kind(), ErrorKind::Limit);
 }
 

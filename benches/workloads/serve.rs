@@ -52,7 +52,11 @@ fn export(folder: &Path, name: &str, view: &View<'_>) -> String {
 fn memory(contest: &Contest<'_>) -> usize {
     let (kernel, mut results) = contest.source.prepare(|options| options.parallel(false));
     let copy = |input: &&dyn Input| {
-        if input.as_view().is_sparse() { input.as_view().to_tensor() } else { input.to_tensor() }
+        if input.as_view().is_sparse() {
+            input.as_view().to_format(&input.as_view().format())
+        } else {
+            input.to_tensor()
+        }
     };
     let inputs: Vec<_> = contest.inputs.iter().map(|input| copy(input).unwrap()).collect();
     kernel.compile(&inputs[..], &mut results[..]).unwrap();

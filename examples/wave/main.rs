@@ -51,8 +51,7 @@ fn solve(jit: &Jit, cells: usize) -> Result<(Array<f64>, f64)> {
 /// Colours each cell by its mean pressure, from blue to red.
 fn picture(jit: &Jit, pressure: &Array<f64>, cells: usize) -> Result<Vec<u8>> {
     let side = 512usize.next_multiple_of(cells);
-    let level =
-        pressure.mean(0).reshape(&[cells as isize, cells as isize, 2]).mean(2).flip(0) / 2.0;
+    let level = pressure.mean(0).reshape([cells as isize, cells as isize, 2]).mean(2).flip(0) / 2.0;
     let cell = Array::<i64>::arange(side) / (side / cells) as i64;
     let colours = Array::stack(&[1.0 + &level, 1.0 - level.abs(), 1.0 - &level], -1)
         .take(&cell, 0)

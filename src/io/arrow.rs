@@ -28,6 +28,11 @@ fn decoded<T>(decode: impl FnOnce() -> Result<T, crate::Failure>) -> Result<T> {
     result.map_err(|cause| Error::caused_by(ErrorKind::Malformed, cause))
 }
 
+/// The header of a block, after its marker and its length.
+fn batch(block: &[u8]) -> Option<arrow_ipc::RecordBatch<'_>> {
+    arrow_ipc::root_as_message(block.get(8..)?).ok()?.header_as_record_batch()
+}
+
 impl Table {
     pub fn new(bytes: Vec<u8>) -> Result<Table> {
         let file = Buffer::from_vec(bytes);
@@ -74,6 +79,9 @@ impl Table {
         let mut chunks: Vec<ArrayRef> =
             vec![new_empty_array(self.schema.field(position).data_type())];
         for (block, bytes) in &self.batches {
+            if batch(bytes).is_some_and(|batch| batch.compression().is_some()) {
+                return Err(error!(Unsupported, "the file is compressed").with_help("write it without compression, in `pyarrow` with `compression=\"uncompressed\"`"));
+            }
             chunks.extend(
                 decoded(|| Ok(decoder.read_record_batch(block, bytes)?))?
                     .map(|batch| batch.column(0).clone()),

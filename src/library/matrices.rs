@@ -36,8 +36,12 @@ pub(super) fn functions() -> Vec<TensorFn> {
             stacked!(eigh),
         ),
         TensorFn::new(
-            "fn library::svd<T>(A: T[BEFORE, m, n], most: i64) = ([0 as T; BEFORE, m, min(m, most)], [0.0; BEFORE, min(m, n)], [0 as T; BEFORE, min(n, most), n])",
+            "fn library::svd<T>(A: T[BEFORE, m, n]) = ([0 as T; BEFORE, m, min(m, n)], [0.0; BEFORE, min(m, n)], [0 as T; BEFORE, min(m, n), n])",
             stacked!(svd),
+        ),
+        TensorFn::new(
+            "fn library::complement<T>(U: T[BEFORE, m, _], count: i64) = [0 as T; BEFORE, m, count]",
+            stacked!(complement),
         ),
     ]
 }
@@ -79,7 +83,7 @@ fn each<T: Double>(
     results: &mut [ViewMut<'_>],
     decompose: fn(MatRef<'_, T>, &mut Results<'_, '_>) -> Result<()>,
 ) -> Outcome {
-    /// The library works in at most about so many matrices the size of the largest result.
+    /// The library works in at most about so many matrices the size of the largest that it reads or writes.
     const WORKSPACES: usize = 10;
     let ([rows, columns], elements) = (last_two(stack.shape()), stack.as_slice::<T>()?);
     let count = element_count(&stack.shape()[..stack.shape().len() - 2])?;
@@ -89,7 +93,7 @@ fn each<T: Double>(
         return Ok(());
     }
     // It would panic if it ran out of memory, and knows nothing of the call's limit.
-    reserve(&mut Vec::<T>::new(), WORKSPACES * (largest / count))?;
+    reserve(&mut Vec::<T>::new(), WORKSPACES * (largest / count).max(rows * columns))?;
     for matrix in 0..count {
         let a = MatRef::from_row_major_slice(
             &elements[matrix * rows * columns..][..rows * columns],
@@ -167,10 +171,15 @@ fn eigh<T: Double>(a: MatRef<'_, T>, results: &mut Results<'_, '_>) -> Result<()
 
 fn svd<T: Double>(a: MatRef<'_, T>, results: &mut Results<'_, '_>) -> Result<()> {
     check_finite(a, |_, _| true)?;
-    let is_full = results.matrix::<T>(0)?.ncols() != results.matrix::<T>(2)?.nrows();
-    let found = if is_full { a.svd() } else { a.thin_svd() }
-        .map_err(|_| error!(Matrix, "the singular values do not converge"))?;
+    let found = a.thin_svd().map_err(|_| error!(Matrix, "the singular values do not converge"))?;
     results.matrix::<T>(0)?.copy_from(found.U());
     results.matrix::<T>(2)?.copy_from(found.V().adjoint());
     results.set_values(1, found.S())
+}
+
+/// The columns that complete orthonormal ones to a basis.
+fn complement<T: Double>(a: MatRef<'_, T>, results: &mut Results<'_, '_>) -> Result<()> {
+    let basis = a.qr().compute_Q();
+    results.matrix::<T>(0)?.copy_from(basis.get(.., a.ncols()..));
+    Ok(())
 }

@@ -6,6 +6,8 @@
 mod fourier;
 mod matrices;
 mod order;
+#[allow(unsafe_code)]
+mod pack;
 mod select;
 mod shapes;
 mod template;

@@ -71,8 +71,22 @@ fn sort_rows<K: PrimInt + Pod + num_traits::WrappingAdd + num_traits::WrappingSu
     };
     for row in bytemuck::cast_slice_mut::<u8, K>(bytes).chunks_mut(width) {
         row.iter_mut().for_each(|bits| *bits = (mirrored(*bits) ^ sign).wrapping_sub(&nans));
-        row.sort_unstable();
+        sort_keys(row);
         row.iter_mut().for_each(|key| *key = mirrored(key.wrapping_add(&nans) ^ sign));
+    }
+}
+
+/// Short keys are counted, if there are at least as many of them as there can be different ones.
+fn sort_keys<K: PrimInt>(keys: &mut [K]) {
+    if size_of::<K>() > 2 || keys.len() >> (8 * size_of::<K>().min(2)) == 0 {
+        return keys.sort_unstable();
+    }
+    let (mut counts, mut rest) = (vec![0; 1 << (8 * size_of::<K>().min(2))], keys);
+    rest.iter().filter_map(K::to_usize).for_each(|key| counts[key] += 1);
+    for (key, count) in (0..).map_while(K::from::<u32>).zip(counts) {
+        let equal;
+        (equal, rest) = rest.split_at_mut(count);
+        equal.fill(key);
     }
 }
 

@@ -8,11 +8,14 @@ use crate::world::{Arg, TensorFn};
 
 pub(super) fn functions() -> Vec<TensorFn> {
     let rule =
-        "fn library::compress<T>(mask: bool[n], x: T[n]) { let count += mask[i]; [0 as T; count] }";
+        "fn library::compress<T>(x: T[n], mask: bool[n]) { let count += mask[i]; [0 as T; count] }";
     vec![TensorFn::new(rule, |args, results| {
-        for_dtype!(args[1].dtype(), T => {
-            let values = args[1].as_slice::<T>()?;
-            gather(args[0].as_slice()?, results[0].as_mut_slice()?, |at| values[at]);
+        let mask = args[1].as_slice()?;
+        for_dtype!(args[0].dtype(), T => {
+            let values = args[0].as_slice::<T>()?;
+            let begin = |bytes| super::pack::begin(mask, size_of::<T>(), bytemuck::cast_slice(values), bytes);
+            let [read, written] = results[0].bytes_mut().map_or([0; 2], begin);
+            gather(&mask[read..], &mut results[0].as_mut_slice()?[written..], |at| values[read + at]);
         });
         Ok(())
     })]

@@ -109,8 +109,12 @@ fn expanded(name: &str, template: &str, args: &[Arg]) -> Result<String> {
         .filter_map(|pair| dtype(pair.1))
         .find(|dtype| dtype.is_complex())
     {
-        return Err(error!(Type, "`{name}` takes real numbers, but is given {complex}")
-            .with_help("complex numbers have no order; take `real`, `imag` or `abs` first"));
+        return Err(error!(Type, "`{name}` takes real numbers, but is given {complex}").with_help(
+            match name {
+                "rfft" => "`fft` transforms a complex signal",
+                _ => "complex numbers have no order; take `real`, `imag` or `abs` first",
+            },
+        ));
     }
     let mut text = template.replace("REAL", "_");
     if let Some((param, arg)) = find(|param| param.contains("BEFORE")).next() {

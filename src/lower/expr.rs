@@ -318,12 +318,33 @@ impl<'a> Evaluator<'a> {
             }
             Op::Narrow(dtype) => self.narrow(args[0], dtype, place),
             Op::Cast(dtype) => self.b.cast(args[0], dtype),
+            Op::Prim(_) if let Some(bits) = self.natural_division(expr, args[0]) => bits,
             Op::Prim(prim) => self.primitive(prim, args, place),
             Op::Native(native) => self.native(program.natives[native].clone(), args, place),
             Op::If if args.len() == 3 => self.b.select(args[0], args[1], args[2]),
             Op::If => self.lazy_branch(args[0], [node.args[1], node.args[2]]),
             Op::Call(_) | Op::Absorbing(_) => unreachable!("calls are inlined"),
         }
+    }
+
+    /// A division by a power of two of what the ranges show not to be negative, as a shift or a mask.
+    fn natural_division(&mut self, expr: Expr, dividend: Value) -> Option<Value> {
+        let program = self.cx.program;
+        let (prim, written, divisor) =
+            program.as_division(expr).filter(|division| division.2.count_ones() == 1)?;
+        (program.dtype(expr) == DType::I64
+            && program.is_natural(&program.linear(written), &self.nest?.ranges))
+        .then_some(())?;
+        if prim == Prim::Rem {
+            let mask = self.b.word(divisor - 1);
+            return Some(self.b.and(dividend, mask));
+        }
+        let (bits, count) = (
+            self.b.cast(dividend, DType::U64),
+            self.b.constant(crate::Scalar::U64(divisor.ilog2().into())),
+        );
+        let quotient = self.b.prim(Prim::Shr, &[bits, count]);
+        Some(self.b.cast(quotient, DType::I64))
     }
 
     fn native(&mut self, native: std::sync::Arc<Native>, args: &[Value], place: &Place) -> Value {

@@ -240,3 +240,6 @@ pub(crate) mod sparse_order {
     /// The partial orders of each length that the search keeps.
     pub(crate) const BEAM: usize = 12;
 }
+
+/// The fewest terms for which a block of a sum in 32 bits pays for joining its lanes.
+pub(crate) const SHORTEST_NARROW_BLOCK: i64 = 1024;

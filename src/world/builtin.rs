@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use rustc_hash::FxHashMap;
+
 use super::Property::{self, *};
 use super::polygamma::polygamma;
 use super::prelude::{self, *};
@@ -193,20 +195,24 @@ fn overloads() -> Vec<Overload> {
         }
         rules.append(&mut definitions.derivatives);
     }
+    let (mut named, mut holders) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
+    all.iter().for_each(|overload| named.entry(&*overload.name).or_default().push(overload));
     for rule in rules {
         let params = Overload::from_rule(rule.clone(), Vec::new()).params;
         for name in aliases(&rule.operator.name) {
-            let applies = |overload: &&Overload| {
-                *overload.name == *name && (params.is_untyped() || overload.params == params)
-            };
-            let of = all.iter().filter(applies).map(|overload| overload.id).collect();
-            all.push(Overload {
+            let of = named[name]
+                .iter()
+                .filter(|overload| params.is_untyped() || overload.params == params)
+                .map(|overload| overload.id)
+                .collect();
+            holders.push(Overload {
                 name: derivative_of(name),
                 origin: Origin::Core,
                 ..Overload::from_rule(rule.clone(), of)
             });
         }
     }
+    all.append(&mut holders);
     all
 }
 
@@ -220,12 +226,14 @@ impl World {
     /// World 0.
     pub fn builtin() -> &'static World {
         static BUILTIN: LazyLock<World> = LazyLock::new(|| {
-            let all = overloads();
-            let definitions = |name: &str| -> Vec<_> {
-                all.iter().filter(|other| *other.name == *name).map(|other| other.id).collect()
-            };
-            let mut world = World::empty();
-            for overload in &all {
+            let (all, mut world) = (overloads(), World::empty());
+            let (mut definitions, mut named) =
+                (FxHashMap::<Name, Vec<_>>::default(), FxHashMap::<Name, Vec<_>>::default());
+            all.iter().for_each(|overload| {
+                definitions.entry(overload.name.clone()).or_default().push(overload.id)
+            });
+            let evidence = Arc::new(Log::empty(&world));
+            for overload in all {
                 let properties = match (&overload.body, overload.params.fixed.first()) {
                     (&Body::Prim(prim), Some(&ParamType::Array(ParamElement::Known(dtype), _))) => {
                         prim_properties(prim, dtype)
@@ -233,16 +241,19 @@ impl World {
                     _ => overload.claims().expect("the prelude's properties exist"),
                 };
                 let declare = |property: Property| Declared {
-                    partners: property.partner().map_or(Vec::new(), definitions),
+                    partners: property
+                        .partner()
+                        .map_or(Vec::new(), |partner| definitions[partner].clone()),
                     property,
-                    evidence: Arc::new(Log::empty(&world)),
+                    evidence: evidence.clone(),
                 };
                 let properties = properties.into_iter().map(declare).collect();
-                let name: &Name = &overload.name;
-                let mut overloads = world.overloads(name);
-                overloads.push(Arc::new(Overload { properties, ..overload.clone() }));
-                world.set(name, overloads);
+                named
+                    .entry(overload.name.clone())
+                    .or_default()
+                    .push(Arc::new(Overload { properties, ..overload }));
             }
+            named.into_iter().for_each(|(name, overloads)| world.set(&name, overloads));
             world
         });
         &BUILTIN

@@ -189,7 +189,15 @@ impl Prim {
 
     /// Likewise, given its last operand if that is known.
     pub fn cost_with(self, last: Option<Scalar>) -> u32 {
-        if self == Pow && last.and_then(Prim::halves).is_some() { 18 } else { self.cost() }
+        match (self, last) {
+            (Pow, Some(exponent)) if Prim::halves(exponent).is_some() => 18,
+            (Div | Rem, Some(divisor))
+                if divisor.dtype().is_integer() && divisor.to_i128().count_ones() == 1 =>
+            {
+                2
+            }
+            _ => self.cost(),
+        }
     }
 
     pub fn eval(self, operands: &[Scalar]) -> Result<Scalar, ArithmeticFault> {

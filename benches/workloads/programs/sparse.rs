@@ -111,7 +111,7 @@ fn rearrangements(scale: usize) -> Vec<Program> {
         let a = matrix("A");
         [
             vec![a.clone()],
-            vec![a.reshape(&[data::ROAD_VERTICES as isize / 2, -1]).with_format(Format::csr())],
+            vec![a.reshape([data::ROAD_VERTICES as isize / 2, -1]).with_format(Format::csr())],
         ]
     };
     let joined = || {
@@ -123,7 +123,7 @@ fn rearrangements(scale: usize) -> Vec<Program> {
         let product = &a.expand_dims(1).expand_dims(3) * &b.expand_dims(0).expand_dims(2);
         [
             vec![a, b],
-            vec![product.reshape(&[-1, SIDE as isize * SIDE as isize]).with_format(Format::csr())],
+            vec![product.reshape([-1, SIDE as isize * SIDE as isize]).with_format(Format::csr())],
         ]
     };
     vec![

@@ -161,7 +161,7 @@ fn reshapes(s: usize) -> Vec<Program> {
         [vec![x], vec![y]]
     }
     let heads = || {
-        product(|x| x.reshape(&[-1, 4, 64, 32]).permute_dims(&[0, 2, 1, 3]).reshape(&[-1, 64, 128]))
+        product(|x| x.reshape([-1, 4, 64, 32]).permute_dims([0, 2, 1, 3]).reshape([-1, 64, 128]))
     };
     let both = move |d: &mut Draw| [d.f32(&[s * 16, 64, 128]), d.f32(&[128, 128])];
     let one = move |d: &mut Draw| [d.f32(&[s * 16, 64, 128])];
@@ -171,7 +171,7 @@ fn reshapes(s: usize) -> Vec<Program> {
             Program::new("product", Source::Graph(|| product(Array::clone)), both),
         ),
         against(
-            Program::new("flattened", Source::Graph(|| map(|x| x.reshape(&[-1]))), one),
+            Program::new("flattened", Source::Graph(|| map(|x| x.reshape([-1]))), one),
             Program::new("map", Source::Graph(|| map(Array::clone)), one),
         ),
     ]

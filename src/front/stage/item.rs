@@ -184,9 +184,15 @@ impl Stager<'_> {
     pub(super) fn scalar(&self, item: &Item, role: &str) -> Result<Value> {
         match item {
             Item::Scalar(value) => Ok(*value),
-            Item::Tensor(_) => {
+            Item::Tensor(tensor) => {
+                let help = match self.program.tensors[*tensor].ty.dtype {
+                    DType::Bool if role.contains("subscript") => {
+                        "`compress(mask, x)` selects by a mask"
+                    }
+                    _ => "a tensor needs its subscripts here, as in `x[i]`",
+                };
                 Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))
-                    .with_help("a tensor needs its subscripts here, as in `x[i]`"))
+                    .with_help(help))
             }
             Item::Function(_) => {
                 Err(error!(Type, "{role} must be a scalar, but this is a function")

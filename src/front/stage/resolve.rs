@@ -326,6 +326,11 @@ impl Stager<'_> {
                 Some("a sum is a statement, as in `s += x[i]`, whose reducer is `add`")
             }
             "prod" => Some("a product is a statement, as in `p *= x[i]`"),
+            "cumsum" => Some("a running sum is a scan, as in `y[i] += x[i] scan i`"),
+            "percentile" => Some("write `quantile(x, p / 100.0)`"),
+            "bincount" | "histogram" => {
+                Some("counting is a scatter, as in `h = [0; n]; h[t[i]] += 1`")
+            }
             "int" | "float" => Some("a cast is written `x as i64` or `x as f64`"),
             "entries" => Some(
                 "a loop goes along the axis that has a `_`, as in `for (j, v) in entries(A[i, _]) { .. }`",

@@ -163,7 +163,13 @@ impl Stager<'_> {
             sparsity: None,
             place,
         }));
-        Ok(if is_checked { self.narrowed_tensor(tensor, given, written.place) } else { tensor })
+        Ok(match is_checked {
+            true => self.narrowed_tensor(tensor, given, written.place),
+            false if given.is_half() && has_typed_start && dtype == given.computed() => {
+                self.cast_tensor(tensor, given)
+            }
+            false => tensor,
+        })
     }
 
     /// Whether a reduction of half floats is taken in `f32`. One term for each element needs no more than their own type.

@@ -7,6 +7,7 @@ mod divide;
 mod expand;
 mod forward;
 mod hoist;
+mod narrow;
 mod prune;
 mod split;
 
@@ -34,6 +35,7 @@ pub(crate) fn run(module: &mut Module, target: &Target) -> Result<()> {
         // An interior has fewer branches, so more of it can move.
         (hoist::run, Phase::Marked),
         (forward::run, Phase::Marked),
+        (narrow::run, Phase::Marked),
         (divide::run, Phase::Marked),
         (expand::run, Phase::Expanded),
         (prune::run, Phase::Expanded),

@@ -41,7 +41,7 @@ fn operation(rng: &mut Rng, a: &Array, b: &Array) -> Array {
         8 => a.argmin(axis).astype(),
         9 => a.cumulative_sum(axis),
         10 => a.matrix_transpose(),
-        11 => a.reshape(&[-1, number.abs().max(1)]),
+        11 => a.reshape([-1, number.abs().max(1)]),
         12 => a.slice((
             ..,
             Slice::new(

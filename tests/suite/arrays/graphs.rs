@@ -66,7 +66,7 @@ fn placeholders_take_any_size_and_format() {
         jit.freeze(&next).unwrap_err().message(),
         "the placeholder `A` is not among the inputs"
     );
-    let pairs = jit.compile(&x, &x.reshape(&[-1, 2]).sum(1)).unwrap();
+    let pairs = jit.compile(&x, &x.reshape([-1, 2]).sum(1)).unwrap();
     assert_eq!(pairs.eval(&[1.0, 2.0, 3.0, 4.0]).unwrap().to_vec::<f64>().unwrap(), [3.0, 7.0]);
     assert_eq!(pairs.eval(&[1.0, 2.0, 3.0]).unwrap_err().kind(), ErrorKind::Extent);
 }
@@ -87,7 +87,7 @@ fn sparse_arrays_stay_sparse() {
 
 #[test]
 fn a_mistake_names_both_shapes_and_its_line() {
-    let (jit, a) = (Jit::new().unwrap(), Array::<f64>::zeros(&[3, 4]));
+    let (jit, a) = (Jit::new().unwrap(), Array::<f64>::zeros([3, 4]));
     let (wrong, line) = (a.matmul(&a), line!());
     let error = jit.freeze(&(wrong.exp() + 1.0).sum(0)).unwrap_err();
     assert_eq!(error.message(), "`matmul` does not take the shapes [3, 4] and [3, 4]");
@@ -121,7 +121,7 @@ fn an_array_holds_the_type_that_rust_says() {
 fn traces_use_the_same_arrays() {
     let smooth = Function::trace(|x: Array<f64>, steps: Val<i64>| {
         for_range(..steps, x.ranked(1), |i, x| {
-            (x.roll(1, 0) + x.roll(-1, 0)) * Array::<f64>::full(&[1], 0.5) + i.cast::<f64>()
+            (x.roll(1, 0) + x.roll(-1, 0)) * Array::<f64>::full([1], 0.5) + i.cast::<f64>()
         })
     });
     let result = Jit::new()

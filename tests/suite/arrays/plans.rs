@@ -148,7 +148,7 @@ fn a_hook_rewrites_the_graph() {
         jit.freeze((&graph, &simpler)).unwrap().map(|result| result.to_vec::<f64>().unwrap()[0]);
     assert_eq!((before, after, seen), (f64::INFINITY, 1000.0, 83));
     assert_eq!(
-        graph.rewrite(|_| Some(Array::zeros(&[2]))).shape().unwrap_err().message(),
+        graph.rewrite(|_| Some(Array::zeros([2]))).shape().unwrap_err().message(),
         "the rewrite puts the shape [2] in place of [1]"
     );
 }

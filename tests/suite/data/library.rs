@@ -1,7 +1,7 @@
 //! The operators on whole tensors, on every back end and among the language's other parts.
 
 use fastrand::Rng;
-use redpoll::array::Array;
+use redpoll::array::{Array, KeepDims};
 use redpoll::{Complex, DType, ErrorKind, Format, Jit, Limits, Options, Settings, Tensor};
 
 use super::jit;
@@ -76,6 +76,24 @@ fn in_loops_statements_recursions_and_tasks() {
 }
 
 #[test]
+fn compress_at_every_density_and_length() {
+    let (kernel, mut rng) = (jit().kernel("compress(m, x)").unwrap(), Rng::with_seed(3));
+    for (n, density) in (0..200).flat_map(|n| [0, 1, 8, 15, 16].map(|density| (n, density))) {
+        let (mask, x) =
+            (Vec::from_iter((0..n).map(|_| rng.u8(..16) < density)), Vec::from_iter(0..n));
+        let expected = Vec::from_iter(x.iter().copied().filter(|&at| mask[at as usize]));
+        assert_eq!(kernel.eval((&mask, &x)).unwrap().as_slice::<i32>().unwrap(), expected);
+        let wide = |values: &[i32]| {
+            Vec::from_iter(values.iter().map(|&value| i64::from(value) * 0x1_0000_0003))
+        };
+        assert_eq!(
+            kernel.eval((&mask, &wide(&x))).unwrap().as_slice::<i64>().unwrap(),
+            wide(&expected)
+        );
+    }
+}
+
+#[test]
 fn nonzero_of_a_sparse_tensor_costs_its_entries() {
     let a = Tensor::from_entries(
         &[1 << 30, 1 << 30],
@@ -111,6 +129,28 @@ fn errors_point_at_the_call_and_workspaces_count_as_memory() {
         .eval_within(&Limits::new().memory(100_000), &vec![0u8; 10_000])
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn a_square_factor_that_is_not_used_takes_no_memory() {
+    let (tall, limits) =
+        (small(&mut Rng::with_seed(1), DType::F64, &[20_000, 2]), Limits::new().memory(20_000_000));
+    let factor = |text| jit().kernel(text).unwrap().eval_within(&limits, &tall);
+    assert_eq!(factor("let (U, s, Vh) = svd(A); Vh").unwrap().shape(), [2, 2]);
+    assert_eq!(factor("svd(A).0").unwrap_err().kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn many_short_keys_are_sorted_as_few_are() {
+    let mut rng = Rng::with_seed(5);
+    let sort = jit().kernel("sort(x)").unwrap();
+    let mut bytes = Vec::from_iter((0..300).map(|_| rng.i8(..)));
+    let mut halves =
+        Vec::from_iter((0..70_000).map(|_| redpoll::f16::from_f32(rng.f32() * 200.0 - 99.9)));
+    let found = [sort.eval(&bytes).unwrap(), sort.eval(&halves).unwrap()];
+    bytes.sort();
+    halves.sort_by(redpoll::f16::total_cmp);
+    assert_eq!(found, [bytes.into(), Tensor::from(halves)]);
 }
 
 #[test]
@@ -152,12 +192,22 @@ fn lazy_arrays_mean_what_the_text_does() {
     let (jit, data) = (jit(), small(&mut Rng::with_seed(2), DType::F32, &[4, 3]));
     let a = Array::<f32>::thaw(&data);
     let (z, square) = (a.complex(1f32), a.matrix_transpose().matmul(&a));
-    let cases: [(&str, Array); 24] = [
+    let cases: [(&str, Array); 28] = [
         ("sort(A, 0)", a.sort(0).astype()),
         ("argsort(A)", a.argsort(-1).astype()),
         ("top_k(A, 2, 0).1", a.top_k(2, 0).1.astype()),
         ("quantile(A, [0.1, 0.6], 0)", a.quantile(Array::from(vec![0.1, 0.6]), 0).astype()),
         ("median(A, 1)", a.median(1).astype()),
+        ("median(A)", a.median(..).into()),
+        (
+            "let q = quantile(A, [0.1, 0.6]); y[k, i, j] = q[k] for i in 0..1, j in 0..1",
+            a.quantile(Array::from(vec![0.1, 0.6]), KeepDims([1, 0])).into(),
+        ),
+        ("let m = median(A, 0); y[i, j] = m[j] for i in 0..1", a.median(KeepDims(0)).into()),
+        (
+            "take(A, [2, 2])",
+            Array::call("take", &[&a.clone().into(), &Array::from(vec![2i64, 2]).into()], 1),
+        ),
         ("searchsorted_right(unique(A), A)", a.unique().searchsorted_right(&a).astype()),
         ("searchsorted(unique(A), 1)", a.unique().searchsorted(1f32).astype()),
         ("unique(A, 1)", a.unique_along(1).astype()),

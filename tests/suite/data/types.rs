@@ -72,6 +72,36 @@ fn threads_and_large_products() {
 }
 
 #[test]
+fn sums_of_small_integers_never_wrap_in_their_blocks() {
+    let (jit, n) = (jit(), 300_007);
+    let cases: [(&str, Tensor, i64); 6] = [
+        ("s += x[i]", vec![i16::MIN; n].into(), -32_768),
+        ("s += x[i] as i64", vec![u16::MAX; n].into(), 65_535),
+        ("s += (x[i] - 255) ** 2", vec![0u8; n].into(), 65_025),
+        ("s += x[i] * x[i]", vec![i8::MIN; n].into(), 16_384),
+        ("s += x[i] * x[i]", vec![i16::MIN; n].into(), 1 << 30),
+        (
+            "s += if x[i] < 0 { abs(x[i] as i32) - 70_000 } else { 0 }",
+            vec![i16::MIN; n].into(),
+            -37_232,
+        ),
+    ];
+    for (text, x, term) in cases {
+        for (name, options) in configurations() {
+            let mut sum = 0i64;
+            jit.kernel_with(text, &options.parallel(false)).unwrap().run(&x, &mut sum).unwrap();
+            assert_eq!(sum, term * n as i64, "{name}: {text}");
+        }
+    }
+    let loops = jit
+        .kernel("s += x[i]")
+        .unwrap()
+        .show(redpoll::Stage::Vectorised, &[0i16; 0], &mut 0i64)
+        .unwrap();
+    assert!(loops.contains("i32x") && !loops.contains("i64x"), "{loops}");
+}
+
+#[test]
 fn formulas_closures_and_traces() {
     let (jit, z) = (jit(), Complex::new(3.0, 4.0));
     jit.define_fn("mix", |z: Complex<f64>, h: f16, k: i8, w: Complex<f32>| {
@@ -143,6 +173,13 @@ fn sums_of_halves_are_rounded_once() {
     let mut total = f16::ONE;
     jit.kernel("s += x[i]").unwrap().run(&ones[1..], InOut(&mut total)).unwrap();
     assert_eq!(total.to_f32(), 5000.0);
+    for text in ["s = 0f16; s += x[i]; s", "h = [0f16; 1]; h[(x[i] < 0) as i64] += x[i]; h[0]"] {
+        assert_eq!(
+            jit.kernel(text).unwrap().eval(&ones).unwrap().as_slice::<f16>().unwrap(),
+            [f16::from_f32(5000.0)],
+            "{text}"
+        );
+    }
     let slope =
         jit.kernel("s += w * x[i]").unwrap().grad(["w"]).unwrap().eval((f16::ONE, &ones)).unwrap();
     assert_eq!((slope.dtype(), elements(&slope.view())[0].to_f64()), (DType::F16, 5000.0));

@@ -207,13 +207,13 @@ fn arrays_are_reshaped_joined_and_multiplied_by_their_entries() {
     let (jit, a) = (Jit::new().unwrap(), Array::<f64>::thaw(&vast()));
     let found = |array: Array<f64>| entries(&jit.freeze(&array).unwrap());
     assert_eq!(
-        found(a.reshape(&[-1])),
+        found(a.reshape([-1])),
         at(&[([1], 2.0), ([7 * SIDE + 3], 3.0), ([SIDE * SIDE - 2], 5.0)])
     );
     let wide = at(&[([0, 1], 2.0), ([3, SIDE + 3], 3.0), ([SIDE / 2 - 1, 2 * SIDE - 2], 5.0)]);
-    assert_eq!(found(a.reshape(&[SIDE as isize / 2, -1])), wide);
+    assert_eq!(found(a.reshape([SIDE as isize / 2, -1])), wide);
     assert_eq!(
-        found(a.reshape(&[100, 5000, -1]).reshape(&[-1]).reshape(&[-1, 2 * SIDE as isize])),
+        found(a.reshape([100, 5000, -1]).reshape([-1]).reshape([-1, 2 * SIDE as isize])),
         wide
     );
 
@@ -230,7 +230,7 @@ fn arrays_are_reshaped_joined_and_multiplied_by_their_entries() {
 
     let b = Array::<f64>::thaw(&listed([2, 2], "csr", &[([1, 0], 10.0)]));
     let product = &a.expand_dims(1).expand_dims(3) * &b.expand_dims(0).expand_dims(2);
-    let kronecker = found(product.reshape(&[2 * SIDE as isize, -1]));
+    let kronecker = found(product.reshape([2 * SIDE as isize, -1]));
     assert_eq!(
         kronecker,
         at(&[([1, 2], 20.0), ([15, 6], 30.0), ([2 * SIDE - 1, 2 * SIDE - 4], 50.0)])

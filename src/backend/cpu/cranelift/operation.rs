@@ -224,6 +224,7 @@ impl Translator<'_> {
             }
             Op::Load(_) => unreachable!("handled above"),
             Op::RoundToF16
+            | Op::LaneBits
             | Op::Blend(_)
             | Op::Half(_)
             | Op::Pick { .. }

@@ -122,6 +122,8 @@ pub(crate) enum Op {
     },
     /// Whether a mask has a lane set.
     Any,
+    /// A `u32` with one bit for each lane of a mask of four, for the wide emitter.
+    LaneBits,
     /// The number of the lowest bit that is set in a word that is not 0.
     LowestBit,
     /// An address in the function's frame.

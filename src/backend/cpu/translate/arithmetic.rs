@@ -184,7 +184,10 @@ impl Translator<'_> {
         let (wide, last) =
             (self.b.bitcast(count, unsigned), self.b.bits(value, (dtype.bits() - 1).into()));
         let limit = self.b.bitcast(last, unsigned);
-        let fits = self.compare(Prim::Le, wide, limit);
+        let fits = match self.b.is_at_most(count, (dtype.bits() - 1).into()) {
+            true => self.b.constant(crate::Scalar::Bool(true)),
+            false => self.compare(Prim::Le, wide, limit),
+        };
         let count = self.b.select(fits, count, last);
         if prim == Prim::Shr && dtype == DType::I64 && self.b.lanes(&[value, count]) > 1 {
             // Vectors have no such shift. A negative value is complemented around a logical one.

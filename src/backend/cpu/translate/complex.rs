@@ -1,7 +1,7 @@
 //! Complex numbers, each as two machine values: its real and its imaginary part.
 
 use super::{Parts, Translator};
-use crate::backend::cpu::machine::{Address, Motion, Op, Type, Value};
+use crate::backend::cpu::machine::{Address, Motion, Op, Type};
 use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
@@ -83,10 +83,6 @@ impl Translator<'_> {
         )
     }
 
-    fn swap_middle(&mut self, vector: Value, ty: Type) -> Value {
-        self.b.emit(Op::SwapMiddle, ty, &[vector], Motion::Free)
-    }
-
     pub(super) fn load_complex(&mut self, ty: Type, address: Address) -> Parts {
         let (whole, addresses) = self.interleaved(ty, address);
         let loaded = Vec::from_iter(
@@ -98,14 +94,14 @@ impl Translator<'_> {
         }
         [0, 1].map(|part| {
             let picked = self.b.emit(Op::Alternate(part), whole, &both, Motion::Free);
-            self.swap_middle(picked, ty.with(whole.dtype))
+            self.b.swap_middle(picked, ty.with(whole.dtype))
         })
     }
 
     pub(super) fn store_complex(&mut self, ty: Type, mut parts: Parts, address: Address) {
         let (whole, addresses) = self.interleaved(ty, address);
         if ty.is_vector() {
-            let spread = parts.map(|part| self.swap_middle(part, whole));
+            let spread = parts.map(|part| self.b.swap_middle(part, whole));
             parts =
                 [0, 1].map(|half| self.b.emit(Op::Interleave(half), whole, &spread, Motion::Free));
         }

@@ -261,6 +261,10 @@ impl Emitter<'_> {
                 let condition = self.any_lane(args[0]);
                 self.set(to, condition);
             }
+            Op::LaneBits => {
+                let mask = self.in_register(args[0], YMM14);
+                self.asm.op(VEX_Vmovmskpd_r32_ymm, &[to.into(), mask.into()]);
+            }
             Op::Fence => self.asm.op(Sfence, &[]),
             Op::Prefetch { offset, scale } => {
                 let access = Access { offset, narrow: None, streams: false };

@@ -366,7 +366,13 @@ impl Emitter<'_> {
                 self.asm.op(VEX_Vpshufb_ymm_ymm_ymmm256, &[to.into(), to.into(), pattern.into()]);
             }
             Op::Load(access) => self.load(to, value, access, args),
-            Op::Any | Op::LowestBit | Op::Stack(_) | Op::Call | Op::Fence | Op::Prefetch { .. } => {
+            Op::Any
+            | Op::LaneBits
+            | Op::LowestBit
+            | Op::Stack(_)
+            | Op::Call
+            | Op::Fence
+            | Op::Prefetch { .. } => {
                 unreachable!("{op:?} gives a scalar integer")
             }
         }

@@ -197,7 +197,10 @@ impl Parser {
             "fn" => {
                 error.with_help("`fn` stands outside all blocks; inside one, write `let f = |x| ..`")
             }
-            "." => error.with_help("numbers start with a digit, and functions are called as `f(x)`"),
+            "." if self.ahead(1) == "T" => error.with_help("write `transpose(x)`"),
+"." if self.ahead(1) == "shape" => error.with_help("an extent is `len(x)` or `len(x, 1)`"),
+"." => error.with_help("numbers start with a digit, and functions are called as `f(x)`"),
+"=" if expected.contains(')') => error.with_help("arguments have no names, and go by their position"),
             _ => error,
         }
         .at(&self.here())

@@ -61,7 +61,9 @@ impl Parser {
         while let Some((precedence, name)) = infix(self.peek()).filter(|found| found.0 > floor) {
             if precedence == COMPARISON && previous == COMPARISON {
                 let error = error!(Syntax, "comparisons cannot be chained");
-                return Err(error.with_help("write `a < b && b < c`").at(&self.here()));
+                return Err(error
+                    .with_help("write `a < b && b < c`, or `(a < b) & (b < c)` for tensors")
+                    .at(&self.here()));
             }
             self.check_continues()?;
             let symbol = self.next;

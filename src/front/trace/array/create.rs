@@ -102,13 +102,13 @@ impl<T: Kind> Array<T> {
     /// The identity matrix, which for [`Dyn`] holds `f64`.
     #[track_caller]
     pub fn eye(size: usize) -> Array<T> {
-        Array::generated("eye", &[size, size], "if i0 == i1 { 1.0 } else { 0.0 }")
+        Array::generated("eye", [size, size], "if i0 == i1 { 1.0 } else { 0.0 }")
     }
 
     /// 0, 1 and so on, below `stop`. For [`Dyn`] they are `i64`.
     #[track_caller]
     pub fn arange(stop: usize) -> Array<T> {
-        Array::generated("arange", &[stop], "i0")
+        Array::generated("arange", [stop], "i0")
     }
 
     /// `count` numbers at equal distances, from `start` to `stop`, both included. Integers are rounded down.
@@ -119,7 +119,7 @@ impl<T: Kind> Array<T> {
         let round = if T::KNOWN.is_some_and(|dtype| dtype.is_integer()) { "floor" } else { "" };
         Array::generated(
             "linspace",
-            &[count],
+            [count],
             &format!(
                 "{round}(if i0 == {last} {{ {stop} }} else {{ {start} + i0 * (({stop} - {start}) / {last}) }})"
             ),

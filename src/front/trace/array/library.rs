@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::elementwise::check_operator;
 use super::node::{Node, Shape, Written};
 use super::shape::{axis, misfit};
-use super::{Array, Extent, Operand};
-use crate::error::{Result, list};
+use super::{Array, Axes, Extent, Operand};
+use crate::error::{Result, error, list};
 use crate::front::trace::Kind;
 use crate::front::trace::traced::{ComplexOf, PartOf};
+use crate::limits::MAX_RANK;
 
 /// A call on some arrays, followed by the arguments that `write` gives. That also gives the shape of each of `N` results.
 #[track_caller]
@@ -83,21 +85,69 @@ impl<T: Kind> Array<T> {
         (Array::of(values), Array::of(positions))
     }
 
-    /// The quantiles along an axis, by linear interpolation. `q` is one fraction, or a vector of them, whose axis comes first.
+    /// The quantiles over some axes, by linear interpolation. `q` is one fraction, or a vector of them, whose axis comes first.
     #[track_caller]
-    pub fn quantile(&self, q: impl Operand<f64>, along: isize) -> Array<T::Float> {
-        let [node] = call("quantile", &[&self.astype::<T::Float>().0, &q.node()], |shapes| {
-            let mut rest = shapes[0].to_vec();
-            rest.remove(axis(along, rest.len())?);
-            Ok((vec![along.to_string()], [[shapes[1], &rest].concat()]))
-        });
-        Array::of(node)
+    pub fn quantile<A: Axes>(&self, q: impl Operand<f64>, axes: A) -> Array<T::Float> {
+        let operands = [&self.astype::<T::Float>().0, &q.node()];
+        Array::of(Node::shaped("quantile", &operands, |shapes| {
+            let (axes, all) = (axes.resolve(shapes[0].len())?, 0..shapes[0].len());
+            let count = |axes: &[usize]| {
+                axes.iter().fold("1".to_owned(), |text, axis| format!("{text} * len(a0, {axis})"))
+            };
+            let subscript = |axis| match axes.iter().position(|&other| other == axis) {
+                Some(_) if axes.len() == 1 => "k".into(),
+                Some(at) => format!("k / ({}) % len(a0, {axis})", count(&axes[at + 1..])),
+                None => format!("i{axis}"),
+            };
+            let kept = |with_ones: bool| {
+                all.clone().filter(|axis| with_ones || !axes.contains(axis)).collect::<Vec<_>>()
+            };
+            let indices = |with_ones| kept(with_ones).into_iter().map(|axis| format!("i{axis}"));
+            let side = |name: &str, with_ones| {
+                let fractions = shapes[1].first().map(|_| "q".to_owned());
+                format!("{name}[{}]", list(fractions.into_iter().chain(indices(with_ones))))
+                    .replace("[]", "")
+            };
+            let ones = axes.iter().filter(|_| A::KEEPS).map(|axis| format!("i{axis} in 0..1"));
+            let ranges = Some(list(ones)).filter(|ranges| !ranges.is_empty());
+            let body = format!(
+                "let rows[{}] = {} for k in 0..{}; let found = quantile(rows, a1, -1); let {} = {}{}",
+                list(indices(false).chain(["k".into()])),
+                format!("a0[{}]", list(all.clone().map(subscript))).replace("[]", ""),
+                count(&axes),
+                side("y", A::KEEPS),
+                side("found", false),
+                ranges.map_or(String::new(), |ranges| format!(" for {ranges}")),
+            );
+            let extents = kept(A::KEEPS)
+                .into_iter()
+                .map(|axis| if axes.contains(&axis) { 1.into() } else { shapes[0][axis].clone() });
+            Ok(Written::new(body, shapes[1].iter().cloned().chain(extents).collect()))
+        }))
     }
 
     /// The quantile at one half.
     #[track_caller]
-    pub fn median(&self, axis: isize) -> Array<T::Float> {
-        self.quantile(0.5, axis)
+    pub fn median(&self, axes: impl Axes) -> Array<T::Float> {
+        self.quantile(0.5, axes)
+    }
+
+    /// Calls an operator of the kernel's world on whole arrays, such as a [`TensorFn`](crate::TensorFn). It must give a tensor of `T` with `rank` axes.
+    #[track_caller]
+    pub fn call(operator: &str, operands: &[&Array], rank: usize) -> Array<T> {
+        let operands = Vec::from_iter(operands.iter().map(|operand| &operand.0));
+        let fits = (rank <= MAX_RANK)
+            .then_some(())
+            .ok_or_else(|| error!(Limit, "an array has at most {MAX_RANK} axes, not {rank}"));
+        let written = check_operator(operator).and(fits).map(|()| {
+            let ty = format!("_[{}]", list(vec!["_"; rank])).replace("[]", "");
+            let args = list((0..operands.len()).map(|at| format!("a{at}")));
+            Written::new(
+                format!("let result: {ty} = {operator}({args}); let y = result"),
+                vec![Extent::Unknown; rank],
+            )
+        });
+        Array::of(Node::apply("call", &operands, written)).checked()
     }
 
     #[track_caller]
@@ -198,7 +248,11 @@ impl<T: Kind> Array<T> {
                 None if name == "fft" || name == "ifft" => old.clone(),
                 _ => n.map_or_else(|| old.map(default.1), Extent::Known).map(result),
             };
-            Ok((vec![points, along.to_string()], [resized(shapes[0], along, extent)?]))
+            let is_default = n.is_none() && position + 1 == shapes[0].len();
+            Ok((
+                if is_default { Vec::new() } else { vec![points, along.to_string()] },
+                [resized(shapes[0], along, extent)?],
+            ))
         });
         Array::of(node)
     }

@@ -63,6 +63,13 @@ impl<T: Kind> Array<T> {
     }
 }
 
+/// Rust then no longer knows the element type. Nothing is converted.
+impl<T: crate::Element> From<Array<T>> for Array {
+    fn from(array: Array<T>) -> Array {
+        Array::of(array.0)
+    }
+}
+
 impl<T> Clone for Array<T> {
     fn clone(&self) -> Self {
         Array::of(self.0.clone())

@@ -83,7 +83,7 @@ fn reshaped(old: &[Extent], wanted: &[Extent], ends: &[Option<String>]) -> Optio
     });
     let subscripts = all[..front].iter().cloned().chain(moved).chain(all[to.end..].iter().cloned());
     let body = format!(
-        "let size = {}; let rest = size / max({given}, 1); let all_elements: _[size] = [false; {}]
+        "let size = {}; let rest = size / max({given}, 1); let elements_to_reshape: _[size] = [false; {}]
          let y[{}] = a0[{}]{}",
         product(from.clone().map(length)),
         product(to.clone().map(end)),
@@ -128,7 +128,8 @@ impl<T: Kind> Array<T> {
 
     /// The array whose axis `k` is this one's `axes[k]`.
     #[track_caller]
-    pub fn permute_dims(&self, axes: &[isize]) -> Array<T> {
+    pub fn permute_dims(&self, axes: impl AsRef<[isize]>) -> Array<T> {
+        let axes = axes.as_ref();
         self.rearranged("permute_dims", |shape, all| {
             let axes =
                 Some(shape::axes(axes, shape.len())?).filter(|axes| axes.len() == shape.len());
@@ -148,7 +149,7 @@ impl<T: Kind> Array<T> {
     #[track_caller]
     pub fn matrix_transpose(&self) -> Array<T> {
         let rank = self.0.shape.as_ref().map_or(0, Vec::len) as isize;
-        self.permute_dims(&(0..rank - 2).chain([-1, -2]).collect::<Vec<_>>())
+        self.permute_dims((0..rank - 2).chain([-1, -2]).collect::<Vec<_>>())
     }
 
     /// Adds axes of extent 1, at the positions in the result that `positions` gives for this array's rank.

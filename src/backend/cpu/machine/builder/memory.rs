@@ -57,6 +57,18 @@ impl Builder {
 
     /// Stores a value as elements of `dtype`.
     pub fn store(&mut self, dtype: DType, mut value: Value, address: Address, mask: Option<Value>) {
+        if dtype == DType::Bool
+            && self.ty(value).lanes == 4
+            && self.unit().emitter == crate::backend::cpu::machine::Emitter::Wide
+        {
+            // The product puts each of the four bits at the bottom of a byte. Packing the lanes takes twice the instructions.
+            let [spread, ones] =
+                [0x0020_4081, 0x0101_0101].map(|bits| self.constant(Scalar::U32(bits)));
+            let bits = self.emit(Op::LaneBits, Type::scalar(DType::U32), &[value], Motion::Free);
+            let (bits, base) = (self.mul(bits, spread), self.add(address.base, address.index));
+            let (bytes, index) = (self.and(bits, ones), self.word(0));
+            return self.store(DType::U32, bytes, Address { base, index, ..address }, None);
+        }
         if dtype == DType::Bool {
             let [one, zero] = [1, 0].map(|bit| self.constant(Scalar::U32(bit)));
             value = self.select(value, one, zero);

@@ -51,6 +51,10 @@ pub(crate) struct Builder {
     widened: FxHashMap<Value, Value>,
     /// The operands of each comparison of scalars, and of each `or` of scalar tests.
     tests: FxHashMap<Value, (Prim, [Value; 2])>,
+    /// What each of some vectors is made from, by [`Op::SwapMiddle`]. One whose lanes are all alike is its own.
+    unswapped: FxHashMap<Value, Value>,
+    /// The constant that each of some integers has been masked with.
+    masks: FxHashMap<Value, u64>,
     stack_top: usize,
 }
 
@@ -77,6 +81,8 @@ impl Builder {
             constants: FxHashMap::default(),
             widened: FxHashMap::default(),
             tests: FxHashMap::default(),
+            unswapped: FxHashMap::default(),
+            masks: FxHashMap::default(),
             stack_top: 0,
         }
     }
@@ -160,7 +166,11 @@ impl Builder {
         match self.function.constant(value) {
             _ if ty.lanes >= lanes => value,
             Some(scalar) => self.constant_lanes(scalar, lanes),
-            None => self.emit(Op::Splat, Type { lanes, ..ty }, &[value], Motion::Free),
+            None => {
+                let vector = self.emit(Op::Splat, Type { lanes, ..ty }, &[value], Motion::Free);
+                self.unswapped.insert(vector, vector);
+                vector
+            }
         }
     }
 
@@ -172,7 +182,42 @@ impl Builder {
     pub fn lanewise(&mut self, op: Op, dtype: DType, args: &[Value]) -> Value {
         let lanes = self.lanes(args);
         let args: Values = args.iter().map(|&arg| self.splat(arg, lanes)).collect();
-        self.emit(op, Type { dtype, lanes }, &args, Motion::Free)
+        let ty = Type { dtype, lanes };
+        // Swaps move outwards, so that those of loading complex numbers cancel those of storing them.
+        let inner = |&arg: &Value| {
+            self.unswapped
+                .get(&arg)
+                .copied()
+                .or(self.function.constant(arg).map(|_| arg))
+                .filter(|&inner| self.ty(inner) == ty)
+        };
+        match ty
+            .is_vector()
+            .then(|| args.iter().map(inner).collect::<Option<Values>>())
+            .flatten()
+            .filter(|inner| *inner != args)
+        {
+            Some(inner) => {
+                let result = self.emit(op, ty, &inner, Motion::Free);
+                self.swap_middle(result, ty)
+            }
+            None => self.emit(op, ty, &args, Motion::Free),
+        }
+    }
+
+    pub fn swap_middle(&mut self, vector: Value, ty: Type) -> Value {
+        let keeps_type = self.ty(vector) == ty;
+        if let Some(&inner) = self.unswapped.get(&vector).filter(|_| keeps_type) {
+            return inner;
+        }
+        let swapped = self.emit(Op::SwapMiddle, ty, &[vector], Motion::Free);
+        self.unswapped.extend(keeps_type.then_some((swapped, vector)));
+        swapped
+    }
+
+    /// Whether an integer is known to lie between 0 and `most`.
+    pub fn is_at_most(&self, value: Value, most: u64) -> bool {
+        self.masks.get(&value).is_some_and(|&mask| mask <= most)
     }
 
     pub fn prim(&mut self, prim: Prim, args: &[Value]) -> Value {
@@ -185,6 +230,20 @@ impl Builder {
                 Prim::Div | Prim::Rem => {
                     return self.emit(Op::Prim(prim), ty, args, Motion::Pinned);
                 }
+                // The wide emitter holds a scalar test as 0 or 1, so one bit is a test already.
+                Prim::Eq
+                    if self.unit().emitter == super::Emitter::Wide
+                        && !ty.is_vector()
+                        && self.function.integer(last) == Some(1)
+                        && self.is_at_most(args[0], 1) =>
+                {
+                    return self.emit(
+                        Op::Bitcast,
+                        Type::scalar(DType::Bool),
+                        &args[..1],
+                        Motion::Free,
+                    );
+                }
                 Prim::Shl | Prim::Shr
                     if self.function.constant(last).is_some()
                         && ty.lanes >= self.ty(last).lanes =>
@@ -195,6 +254,13 @@ impl Builder {
             }
         }
         let result = self.lanewise(Op::Prim(prim), prim.result(ty.dtype), args);
+        if prim == Prim::And && ty.dtype.is_integer() {
+            self.masks.extend(
+                args.iter()
+                    .find_map(|&arg| self.function.integer(arg))
+                    .map(|mask| (result, mask as u64)),
+            );
+        }
         if self.ty(result) == Type::scalar(DType::Bool)
             && (prim == Prim::Or || prim.is_comparison())
         {
