@@ -273,9 +273,6 @@ class Run(unittest.TestCase):
             lines = [line.strip() for line in path.read_text().splitlines() if line.strip()]
             banner, body = lines[0].lower().lstrip("%").split()[1:], [line for line in lines if line[0] != "%"]
             with self.subTest(path.name):
-                if "complex" in banner:
-                    self.assertIn("complex values", self.run_example("s += A[i,j]", A=path).stderr)
-                    continue
                 # SciPy is stricter about layout, and reads a vector only as one column.
                 is_vector = banner[0] == "vector"
                 if is_vector:

@@ -27,8 +27,8 @@ import scipy.special
 
 RUN = Path(sys.argv[1]).resolve() / "run"
 rng = np.random.default_rng(18)
-NAMES = "bool u8 i8 u16 i16 u32 i32 u64 i64 f16 f32 f64 c32 c64".split()
-TYPES = dict(zip(NAMES, map(np.dtype, "? u1 i1 u2 i2 u4 i4 u8 i8 f2 f4 f8 c8 c16".split())))
+NAMES = ["bool", "u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "c32", "c64"]
+TYPES = dict(zip(NAMES, map(np.dtype, ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16"])))
 ORDERED = [dtype for dtype in TYPES.values() if dtype.kind != "c"]
 FIELDS = [TYPES[name] for name in ["f32", "f64", "c32", "c64"]]
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan]
@@ -146,7 +146,7 @@ class Types(Case):
             z = np.empty(parts.shape[1], dtype)
             z.real, z.imag = parts
             w, exact = rng.permutation(z), z.astype(np.clongdouble)
-            names = "sqrt exp log log2 log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh sign conj abs angle real imag".split()
+            names = ["sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "sign", "conj", "abs", "angle", "real", "imag"]
             expected = {f"{name}(z)": getattr(np, name)(exact).astype(getattr(np, name)(z).dtype) for name in names} | {"z / w": (exact / w).astype(dtype)}
             for (term, wanted), actual in zip(expected.items(), self.results(expected, z=z, w=w)):
                 with self.subTest(term=term, dtype=dtype):

@@ -8,7 +8,10 @@ use crate::error::Result;
 
 /// Empty space for the descriptors of a list whose length is not fixed. It is lent, because it is
 /// too large to move on a warm call.
-pub type Room = SmallVec<[Descriptor; 32]>;
+pub type Room = SmallVec<[Descriptor; MOST_UNALLOCATED]>;
+
+/// A list of so many arguments takes no allocation.
+const MOST_UNALLOCATED: usize = 32;
 
 /// All inputs of a call: one number or borrowed [`Input`], a tuple of up to 12, or, when their number is known only
 /// at run time, a `&[&dyn Input]` or a `&[Tensor]`.
@@ -131,7 +134,7 @@ lists! {
 
 /// Any inputs, so that what is seldom run is compiled once, and not for each kind of call.
 #[derive(Clone)]
-pub(crate) struct AnyInputs<'a>(pub SmallVec<[&'a dyn Source; 16]>);
+pub(crate) struct AnyInputs<'a>(pub SmallVec<[&'a dyn Source; MOST_UNALLOCATED]>);
 
 impl<'a> AnyInputs<'a> {
     pub fn of(inputs: &'a impl InputList) -> AnyInputs<'a> {

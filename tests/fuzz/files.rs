@@ -16,8 +16,13 @@ type Writer = fn(&mut Vec<u8>, &View<'_>) -> Result<()>;
 /// The first tensor of an archive, after all the others have been tried.
 fn first(archive: io::Archive, format: &Format) -> Result<Tensor> {
     let names = archive.names();
-    for name in names.iter().skip(1).take(8).flat_map(|name| [name.clone(), format!("{name}.values")]) {
-        assert!(archive.load(&name).err().is_none_or(|error| !matches!(error.kind(), ErrorKind::Internal | ErrorKind::OutOfMemory)));
+    for name in
+        names.iter().skip(1).take(8).flat_map(|name| [name.clone(), format!("{name}.values")])
+    {
+        assert!(archive.load(&name).err().is_none_or(|error| !matches!(
+            error.kind(),
+            ErrorKind::Internal | ErrorKind::OutOfMemory
+        )));
     }
     archive.load_as(names.first().map_or("", |name| name), format)
 }
@@ -26,9 +31,9 @@ fn first(archive: io::Archive, format: &Format) -> Result<Tensor> {
 const UNWRITTEN: Writer = |_, _| Err(std::io::Error::other("not written").into());
 
 const KINDS: [(Reader, Writer); 6] = [
-(|bytes, format| first(io::Archive::from_npz(bytes.into())?, format), UNWRITTEN),
-(|bytes, format| first(io::Archive::from_safetensors(bytes.into())?, format), UNWRITTEN),
-(|bytes, format| first(io::Archive::from_arrow(bytes.into())?, format), UNWRITTEN),
+    (|bytes, format| first(io::Archive::from_npz(bytes.into())?, format), UNWRITTEN),
+    (|bytes, format| first(io::Archive::from_safetensors(bytes.into())?, format), UNWRITTEN),
+    (|bytes, format| first(io::Archive::from_arrow(bytes.into())?, format), UNWRITTEN),
     (|bytes, format| io::read_npy(bytes, format), |file, view| io::write_npy(file, view)),
     (|bytes, format| io::read_mtx(bytes, format), |file, view| io::write_mtx(file, view)),
     (|bytes, format| io::read_tns(bytes, format), |file, view| io::write_tns(file, view)),
@@ -84,7 +89,9 @@ fn check(bytes: &[u8], (read, write): (Reader, Writer), format: &Format) {
         let [before, after] = [tensor.clone(), read(&file, &Format::default()).unwrap()]
             .map(|tensor| support::elements(&tensor.view()));
         let is_same = |(a, b): (&redpoll::Scalar, &redpoll::Scalar)| {
-            a == b || a.to_complex() == b.to_complex() || a.to_complex().is_nan() && b.to_complex().is_nan()
+            a == b
+                || a.to_complex() == b.to_complex()
+                || a.to_complex().is_nan() && b.to_complex().is_nan()
         };
         assert!(
             before.len() == after.len() && before.iter().zip(&after).all(is_same),

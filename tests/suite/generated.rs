@@ -234,7 +234,10 @@ pub fn check(jit: &Jit, seed: u64) -> bool {
         }
         Ok(_) => {}
         Err(error) => {
-            assert_eq!(error.kind(), ErrorKind::Type, "{text}\n{error}");
+            // The back ends have agreed on it. A negative number that became unsigned can overflow a narrow sum.
+            let overflows =
+                error.kind() == ErrorKind::Arithmetic && error.message().contains("does not fit");
+            assert!(overflows || error.kind() == ErrorKind::Type, "{text}\n{error}");
             return false;
         }
     }

@@ -40,7 +40,7 @@ fn block() -> [Vec<Array<f32>>; 2] {
     let scores = q.matmul(k.matrix_transpose()) / ((WIDTH / HEADS) as f32).sqrt();
     let shares = (&scores - scores.max(KeepDims(-1))).exp();
     let attended = (&shares / shares.sum(KeepDims(-1))).matmul(v);
-    let middle = &x + attended.permute_dims([0, 2, 1, 3]).reshape(&[-1, length, width]).matmul(mix);
+    let middle = &x + attended.permute_dims([0, 2, 1, 3]).reshape([-1, length, width]).matmul(mix);
 
     let hidden = normalised(&middle, second_gain).matmul(up);
     let gelu = 0.5 * &hidden * (1.0 + (&hidden / std::f32::consts::SQRT_2).map("erf"));

@@ -206,5 +206,6 @@ fn ndarray_views_go_in_and_out_without_a_copy() {
         let back = ArrayViewD::<i32>::try_from(view).unwrap();
         assert!(out == given && back == given.t().into_dyn() && back.as_ptr() == given.as_ptr());
     }
-    assert_eq!(View::try_from(a.slice(s![.., ..;2])).unwrap_err().kind(), ErrorKind::Unsupported);
+    let outer = copy.eval(&View::try_from(a.slice(s![.., ..;2])).unwrap()).unwrap();
+    assert_eq!(outer.to_vec::<i32>().unwrap(), [1, 3, 4, 6]);
 }

@@ -26,10 +26,10 @@ fn nesting() {
     let bracketed = |depth| jit.kernel(format!("{}x{}", "(".repeat(depth), ")".repeat(depth)));
     assert!(bracketed(8).is_ok());
     assert_refused(bracketed(13), "limit of 12");
-    jit.define("fn f0(x) = x + 1").unwrap();
-    (1..20).for_each(|n| _ = jit.define(&format!("fn f{n}(x) = f{}(x)", n - 1)).unwrap());
-    assert_eq!(jit.formula::<f64, f64>("f8(x)").unwrap().call(1.0).unwrap(), 2.0);
-    assert_refused(jit.formula::<f64, f64>("f19(x)"), "limit of 12");
+    jit.define("fn g0(x) = x + 1").unwrap();
+    (1..20).for_each(|n| _ = jit.define(&format!("fn g{n}(x) = g{}(x)", n - 1)).unwrap());
+    assert_eq!(jit.formula::<f64, f64>("g8(x)").unwrap().call(1.0).unwrap(), 2.0);
+    assert_refused(jit.formula::<f64, f64>("g19(x)"), "limit of 12");
 }
 
 #[test]
