@@ -121,6 +121,8 @@ pub(crate) struct TensorData {
     pub tag: Option<Tag>,
     /// Whether it is sparse, and stores an entry wherever its body's test holds, even a zero.
     pub keeps_zeros: bool,
+    /// Whether it counts the writes to a sparse matrix, for a derivative. It is then sparse too, with the fill 0.
+    pub is_pattern: bool,
     /// Whether no element is read before a statement has written it, so that its fill need not be stored.
     pub is_written_first: bool,
     /// Whether it is the counter of a loop that only repeats steps which also run outside it, and so ends if those do.
@@ -170,6 +172,7 @@ impl TensorData {
             format: Format::default(),
             tag: None,
             keeps_zeros: false,
+            is_pattern: false,
             is_written_first: false,
             repeats_others: false,
             why_dense: None,

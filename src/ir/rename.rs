@@ -117,6 +117,20 @@ impl Renamer {
         new
     }
 
+    /// A copy of a recursive routine, which has only the kernel's inputs in common with it.
+    pub fn routine(program: &mut Program, original: &Routine) -> Routine {
+        let (mut copy, mut renamer) = (original.clone(), Renamer::default());
+        for param in &mut copy.params {
+            if let Operand::Value(tensor) = *param
+                && !program.is_input(tensor)
+            {
+                *param = Operand::Value(renamer.fresh(program, tensor));
+            }
+        }
+        copy.body = renamer.block(program, &copy.body);
+        copy
+    }
+
     pub fn block(&mut self, program: &mut Program, block: &Block) -> Block {
         let steps = self.steps(program, &block.steps);
         Block {

@@ -39,7 +39,7 @@ pub(super) fn assign_buffers(
 ) -> Buffers {
     let mut planner =
         Planner { buffers: Buffers::default(), program, scalars: Scalars::default(), freedom };
-    planner.take_over_parameters(routines);
+    planner.take_over_parameters(routines, mains);
     for &routine in routines {
         let data = &mut planner.program.routines[routine];
         let mut body = Block {
@@ -88,9 +88,15 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// A recursive function takes over the arguments that it updates or passes on.
-    fn take_over_parameters(&mut self, routines: &[RoutineId]) {
+    /// A recursive function takes over the arguments that it updates or passes on, but for those that stand for a
+    /// tensor of the kernel: an input, or a copy of one that is made once for all calls.
+    fn take_over_parameters(&mut self, routines: &[RoutineId], mains: &[Main]) {
         let program = &*self.program;
+        let steps = mains.iter().flat_map(|main| &main.block.steps);
+        let shared: Owned = steps
+            .flat_map(Step::defined)
+            .chain(program.inputs.iter().map(|input| input.0))
+            .collect();
         let mut is_growing = true;
         while std::mem::take(&mut is_growing) {
             for routine in routines
@@ -111,8 +117,7 @@ impl Planner<'_> {
                 });
                 consumed.extend(passed.into_iter().filter_map(|value| program.as_whole(value)));
                 for param in routine.params.iter().filter_map(|param| param.value()) {
-                    let is_local = program.tensors[param].ty.rank() > 0
-                        && program.inputs.iter().all(|input| input.0 != param);
+                    let is_local = program.tensors[param].ty.rank() > 0 && !shared.contains(&param);
                     if is_local && consumed.contains(&param) && self.buffers.get(param).is_none() {
                         self.buffers.set(param, Buffer::Passed);
                         is_growing = true;

@@ -6,6 +6,8 @@ use crate::error::{Error, error};
 
 /// Each takes a square matrix, real or complex. The solvers also take a vector or a matrix of its type
 /// with as many rows. The result is like the last argument.
+///
+/// With a sparse first argument, the four derivatives read and give only the elements at its entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Factorisation {
     /// Reads the lower triangle, and gives the lower factor.
@@ -18,14 +20,18 @@ pub(crate) enum Factorisation {
     LogDeterminant,
     /// The pullback of `Cholesky`. It takes the factor and its adjoint, and reads their lower triangles.
     CholeskyAdjoint,
-    /// The derivative of `LogDeterminant`. Of a sparse matrix, this and the last give only the elements at its entries.
+    /// The derivative of `LogDeterminant`.
     TransposedInverse,
+    /// The tangent of `Cholesky`. It takes the factor and the tangent of the matrix, and reads their lower triangles.
+    CholeskyTangent,
+    /// The tangent of `TransposedInverse`. It takes the matrix and its tangent.
+    InverseTangent,
 }
 
 use Factorisation::*;
 
 impl Factorisation {
-    pub const ALL: [Factorisation; 7] = [
+    pub const ALL: [Factorisation; 9] = [
         Cholesky,
         SolveLower,
         SolveUpper,
@@ -33,6 +39,8 @@ impl Factorisation {
         LogDeterminant,
         CholeskyAdjoint,
         TransposedInverse,
+        CholeskyTangent,
+        InverseTangent,
     ];
 
     pub fn name(self) -> &'static str {
@@ -44,6 +52,8 @@ impl Factorisation {
             "slogdet",
             "derivative::cholesky_adjoint",
             "derivative::transposed_inverse",
+            "derivative::cholesky_tangent",
+            "derivative::inverse_tangent",
         ][self as usize]
     }
 
@@ -52,13 +62,18 @@ impl Factorisation {
         match self {
             Cholesky | LogDeterminant | TransposedInverse => &[&[2]],
             SolveLower | SolveUpper | Solve => &[&[2, 1], &[2, 2]],
-            CholeskyAdjoint => &[&[2, 2]],
+            CholeskyAdjoint | CholeskyTangent | InverseTangent => &[&[2, 2]],
         }
     }
 
     /// Whether it gives a sparse matrix for a sparse one.
     pub fn keeps_sparse(self) -> bool {
-        matches!(self, Cholesky | CholeskyAdjoint | TransposedInverse)
+        matches!(self, Cholesky | TransposedInverse) || self.takes_derivative()
+    }
+
+    /// Whether its second argument is a tangent or an adjoint, of the shape of the first.
+    pub fn takes_derivative(self) -> bool {
+        matches!(self, CholeskyAdjoint | CholeskyTangent | InverseTangent)
     }
 
     /// Whether its derivative in a sparse matrix is known only at that one's entries.
@@ -73,7 +88,7 @@ impl Factorisation {
                 Matrix,
                 "the matrix is not positive definite: pivot {pivot} is not a positive number"
             ),
-            SolveLower | SolveUpper => {
+            SolveLower | SolveUpper | CholeskyAdjoint | CholeskyTangent => {
                 error!(Matrix, "the matrix is singular: its diagonal is 0 in row {pivot}")
             }
             _ => error!(Matrix, "the matrix is singular: pivot {pivot} is 0"),

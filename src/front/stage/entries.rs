@@ -5,7 +5,8 @@ use super::{Flow, Stager};
 use crate::error::{Place, Result, error};
 use crate::fault::Fault;
 use crate::front::syntax::{Entries, For, Name, TermKind};
-use crate::ir::{Base, Expr, Op, Outside, Refusal, Statement, Step, Steps, TensorId};
+use crate::ir::transform::may_be_sparse;
+use crate::ir::{Args, Base, Expr, Op, Outside, Refusal, Statement, Step, Steps, TensorId};
 use crate::tensor::Scalar;
 use crate::world::Prim;
 
@@ -19,8 +20,8 @@ impl Stager<'_> {
         }
     }
 
-    /// Whether the element that `item` reads is an entry.
-    pub(super) fn is_stored(&mut self, item: &Item, place: &Place) -> Result<Expr> {
+    /// The read of an element, its tensor and its subscripts.
+    fn as_element(&self, item: &Item) -> Result<(Expr, TensorId, Args)> {
         let read = if let Item::Scalar(Value::Typed(read)) = *item { Some(read) } else { None };
         let element = read
             .map(|read| (read, self.program.graph[read].clone()))
@@ -33,6 +34,21 @@ impl Stager<'_> {
                 "`stored` takes an element of a tensor, as in `stored(A[i,j])`"
             ));
         };
+        Ok((read, tensor, at))
+    }
+
+    /// Whether a factor has a place for the element that `item` reads. Unlike an entry, any element of a dense one does.
+    pub(super) fn is_held(&mut self, item: &Item, place: &Place) -> Result<Expr> {
+        let (_, tensor, at) = self.as_element(item)?;
+        match may_be_sparse(&self.program) {
+            true => self.node(Op::Stored(tensor, Outside::Absent), &at, place),
+            false => Ok(self.program.truth(true)),
+        }
+    }
+
+    /// Whether the element that `item` reads is an entry.
+    pub(super) fn is_stored(&mut self, item: &Item, place: &Place) -> Result<Expr> {
+        let (read, tensor, at) = self.as_element(item)?;
         let pattern = self.lineage.ask(&self.program, tensor);
         let (program, data) = (&self.program, &self.program.tensors[tensor]);
         let fill_of = |tensor: TensorId| program.as_const(program.tensors[tensor].fill?);

@@ -103,10 +103,10 @@ impl Stager<'_> {
             || Fault::Shape(format!("axis 0 of the right side of `{name}`")),
             place,
         );
-        if factorisation == Factorisation::CholeskyAdjoint {
+        if factorisation.takes_derivative() {
             self.require(
                 [last.shape[1], shape[0]],
-                || Fault::Shape(format!("axis 1 of the adjoint of `{name}`")),
+                || Fault::Shape(format!("axis 1 of the second argument of `{name}`")),
                 place,
             );
         }

@@ -103,6 +103,9 @@ impl Stager<'_> {
                     {
                         Item::typed(self.is_stored(element, place)?)
                     }
+                    (_, [element]) if &**name == "derivative::holds" => {
+                        Item::typed(self.is_held(element, place)?)
+                    }
                     _ => self.call(name, &args, place)?,
                 }
             }

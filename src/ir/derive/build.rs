@@ -33,6 +33,11 @@ impl Deriver<'_> {
         self.ir().tensors[tensor].ty.rank()
     }
 
+    /// A parameter for each subscript of a tensor.
+    pub(super) fn params(&mut self, tensor: TensorId) -> Args {
+        (0..self.rank_of(tensor)).map(|axis| self.edit().param(axis, DType::I64)).collect()
+    }
+
     /// What the tangent or the adjoint of a tensor is called.
     pub(super) fn derivative_name(&self, tensor: TensorId) -> Name {
         format!("d{}", self.ir().tensors[tensor].name).into()

@@ -58,7 +58,7 @@ impl Deriver<'_> {
                 outer.iter().map(|&tensor| this.take_adjoint(tensor)).collect()
             });
             *reverse =
-                self.bridge(&mut arm.steps, &[], Renamer::default(), std::mem::take(reverse));
+                self.bridge(&mut arm.steps, &[], Renamer::default(), std::mem::take(reverse))?;
         }
         self.adjoints = others;
         self.adjoints.extend(start);
@@ -123,7 +123,7 @@ impl Deriver<'_> {
             let mirrored = this.scalar(this.ir().tensors[header.counter].name.clone(), mirrored);
             renamer.alias(this.ir(), header.counter, mirrored);
         });
-        let mut reverse = self.bridge(&mut header.body.steps, &header.carried, renamer, reverse);
+        let mut reverse = self.bridge(&mut header.body.steps, &header.carried, renamer, reverse)?;
         body.steps.append(&mut reverse.steps);
         body.results = reverse.results;
         (self.adjoints, self.is_repeated) = (others, was_repeated);
@@ -208,7 +208,7 @@ impl Deriver<'_> {
         let (shared, private): (Vec<_>, Vec<_>) =
             copy.params.iter().partition(|&&param| self.is_shared(param));
         let private: Vec<_> = private.into_iter().map(Operand::tensor).collect();
-        let body = self.bridge(&mut copy.body.steps, &private, Renamer::default(), reverse);
+        let body = self.bridge(&mut copy.body.steps, &private, Renamer::default(), reverse)?;
         (self.adjoints, self.extents, self.is_repeated) = outer;
         let params = slots.into_iter().map(Operand::Value).chain(shared).collect();
         let name = format!("d{}", copy.name).into();
@@ -235,7 +235,11 @@ impl Deriver<'_> {
             all.iter().zip(&call.args).filter(|pair| self.is_shared(*pair.0)).map(|pair| *pair.1),
         );
         let slot = |&at: &usize| match self.as_tensor(call.args[at]) {
-            Some(arg) => self.adjoint_slot(arg),
+            Some(arg) => {
+                let slot = self.adjoint_slot(arg);
+                self.store_like(slot, all[at].tensor());
+                slot
+            }
             None => self.shapeless("unused".into(), all[at].tensor()),
         };
         let results: Vec<_> = params.iter().map(slot).collect();

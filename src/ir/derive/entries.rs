@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Deriver, Region};
+use crate::error::Result;
 use crate::ir::transform::Freedom;
 use crate::ir::transform::entries::{Definitions, Reordered, Site, Timing};
 use crate::ir::{Extents, Program, Step, TensorId};
@@ -13,10 +14,11 @@ struct Walk<'a> {
     freedom: Freedom,
     active: &'a FxHashSet<TensorId>,
     definitions: Definitions,
+    is_in_routine: bool,
 }
 
 impl Deriver<'_> {
-    pub(super) fn go_by_entries(&mut self, region: &mut Region) {
+    pub(super) fn go_by_entries(&mut self, region: &mut Region) -> Result<()> {
         let (program, mut definitions) = (self.rules.program_mut(), Definitions::default());
         for (&tensor, &original) in
             region.inputs.iter().zip(&region.originals).filter(|pair| pair.0 != pair.1)
@@ -24,8 +26,26 @@ impl Deriver<'_> {
             let copy = program.copy(original, program.tensors[original].ty.dtype);
             definitions.learn(&Step::Define(crate::ir::Statement { tensor, ..copy }));
         }
-        Walk { program, freedom: self.freedom, active: &self.active, definitions }
-            .steps(&mut region.steps, &self.extents);
+        Walk {
+            program,
+            freedom: self.freedom,
+            active: &self.active,
+            definitions,
+            is_in_routine: false,
+        }
+        .steps(&mut region.steps, &self.extents);
+        self.each_copy(|this, body| {
+            let (program, definitions) = (this.rules.program_mut(), Definitions::default());
+            Walk {
+                program,
+                freedom: this.freedom,
+                active: &this.active,
+                definitions,
+                is_in_routine: true,
+            }
+            .steps(&mut body.steps, &this.extents);
+            Ok(())
+        })
     }
 }
 
@@ -43,8 +63,8 @@ impl Walk<'_> {
                         extents,
                         definitions,
                         reordered,
-                        is_repeated: false,
-                        is_in_routine: false,
+                        is_repeated: self.is_in_routine,
+                        is_in_routine: self.is_in_routine,
                     };
                     for step in site.in_place(self.program, step) {
                         steps.extend(site.skip_gaps(self.program, step));

@@ -1,7 +1,7 @@
 //! The forward mode: each active tensor gets a tangent, which is computed beside it.
 
 use super::chain::Term;
-use super::{Derived, Deriver, Region, Value};
+use super::{Derived, Deriver, Mode, Region, Value};
 use crate::error::Result;
 use crate::ir::{
     Base, Block, Call, Callee, Expr, Operand, Reducer, Routine, RoutineId, Statement, Step,
@@ -12,7 +12,7 @@ use crate::world::Prim;
 impl Deriver<'_> {
     /// The tangents of the outputs, given one of the same type and shape for each input.
     pub fn forward(mut self, mut region: Region, tangents: &[TensorId]) -> Result<Derived> {
-        self.prepare(&mut region, false)?;
+        self.prepare(&mut region, Mode::Forward)?;
         for (&input, &given) in region.inputs.iter().zip(tangents) {
             let mut tangent = given;
             if self.has_pattern(input) {

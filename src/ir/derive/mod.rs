@@ -6,6 +6,7 @@
 //!
 //! - [`prepare`] brings a region into the few forms that the modes know, with [`serial`] and
 //!   [`checkpoint`]. [`activity`] and [`pattern`] say which tensors and which elements matter.
+//!   [`reached`] and [`carried`] compute the patterns that have no formula, and [`structural`] lets loops go by those.
 //! - [`chain`] is the chain rule within one expression, and [`reducers`] that across a reduction.
 //! - [`forward`] is the forward mode.
 //! - [`reverse`] is the reverse mode of statements and [`control`] that of blocks and calls. They
@@ -16,6 +17,7 @@
 mod accumulate;
 mod activity;
 mod build;
+mod carried;
 mod chain;
 mod checkpoint;
 mod control;
@@ -24,6 +26,7 @@ mod factors;
 mod forward;
 mod jacobian;
 mod links;
+mod listed;
 mod local;
 mod pattern;
 mod prepare;
@@ -34,6 +37,8 @@ mod reverse;
 mod serial;
 mod shared;
 mod split;
+mod stretches;
+mod structural;
 mod tape;
 
 use std::rc::Rc;

@@ -9,7 +9,9 @@ use super::{Deriver, Region};
 use crate::error::Result;
 use crate::ir::interp::evaluate;
 use crate::ir::transform::may_be_sparse;
-use crate::ir::{Base, Call, Callee, Expr, Op, Outside, Statement, Step, TensorId, each_step};
+use crate::ir::{
+    Base, Call, Callee, Expr, IndexId, Op, Outside, RoutineId, Statement, Step, TensorId, each_step,
+};
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::{Factorisation, Prim};
 
@@ -20,7 +22,7 @@ pub(super) struct Support {
     pub fill: Scalar,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Patterns {
     /// Each formula has a parameter for each subscript.
     supports: FxHashMap<TensorId, Support>,
@@ -30,11 +32,19 @@ pub(super) struct Patterns {
     uniform: FxHashMap<TensorId, Scalar>,
     /// The tensors whose writes have been counted.
     counted: FxHashSet<TensorId>,
+    /// The matrices that loops carry with a pattern, and replace as a whole.
+    pub replaced: FxHashSet<TensorId>,
+    /// The routines whose parameters and results have been given patterns.
+    pub extended: FxHashSet<RoutineId>,
 }
 
 impl Patterns {
     pub fn has_any(&self) -> bool {
         !self.sparse.is_empty()
+    }
+
+    pub fn support(&self, tensor: TensorId) -> Option<Support> {
+        self.supports.get(&tensor).copied()
     }
 
     pub fn has_zero_gaps(&self, tensor: TensorId) -> bool {
@@ -47,8 +57,8 @@ impl Patterns {
 }
 
 impl Deriver<'_> {
-    /// If it `counts`, a product of sparse tensors gets a statement that finds its pattern.
-    pub(super) fn find_patterns(&mut self, region: &mut Region, counts: bool) -> Result<()> {
+    /// Finds the patterns that formulas give.
+    pub(super) fn find_patterns(&mut self, region: &Region) -> Result<()> {
         let inputs = self.ir().inputs.iter().map(|input| (input.0, input.0));
         let copies = region.inputs.iter().copied().zip(region.originals.iter().copied());
         for (tensor, original) in inputs.chain(copies).collect::<Vec<_>>() {
@@ -67,29 +77,27 @@ impl Deriver<'_> {
         }
         let extents = self.extents.assuming(&region.steps);
         let outer = std::mem::replace(&mut self.extents, extents);
-        for mut step in std::mem::take(&mut region.steps) {
-            let (mut all, mut after) = (Vec::new(), Vec::new());
-            each_step(std::slice::from_ref(&step), &mut |inner| all.push(inner));
-            for (at, inner) in all.into_iter().enumerate() {
-                self.within(&mut after, |this| this.find_pattern(inner, counts && at == 0))?;
-            }
-            if counts && !step.blocks().is_empty() {
-                self.within(&mut region.steps, |this| this.find_carried_patterns(&mut step))?;
-            }
-            region.steps.extend([step].into_iter().chain(after));
+        let (mut copies, mut all) = (Vec::from_iter(self.copies.clone()), Vec::new());
+        copies.sort_unstable_by_key(|copy| copy.0);
+        self.note_patterns(
+            copies.iter().flat_map(|copy| &copy.1.params).map(|param| param.tensor()),
+        );
+        for steps in copies.iter().map(|copy| &copy.1.body.steps).chain([&region.steps]) {
+            each_step(steps, &mut |step| all.push(step));
         }
+        all.into_iter().try_for_each(|step| self.find_pattern(step, false))?;
         self.extents = outer;
         Ok(())
     }
 
     /// The support of a tensor, also if nothing of it varies.
-    fn support_or_uniform(&mut self, tensor: TensorId) -> Option<Support> {
+    pub(super) fn support_or_uniform(&mut self, tensor: TensorId) -> Option<Support> {
         let (formula, patterns) = (self.edit().truth(false), &self.patterns);
         let uniform = patterns.uniform.get(&tensor).map(|&fill| Support { formula, fill });
         patterns.supports.get(&tensor).copied().or(uniform)
     }
 
-    fn note_support(&mut self, tensor: TensorId, support: Support) {
+    pub(super) fn note_support(&mut self, tensor: TensorId, support: Support) {
         match self.ir().as_const(support.formula) {
             Some(_) => _ = self.patterns.uniform.insert(tensor, support.fill),
             None => _ = self.patterns.supports.insert(tensor, support),
@@ -97,7 +105,53 @@ impl Deriver<'_> {
         self.patterns.sparse.insert(tensor);
     }
 
-    fn find_carried_patterns(&mut self, step: &mut Step) -> Result<()> {
+    /// Notes that a matrix of counts varies where it is not 0, and returns that formula.
+    pub(super) fn note_counts(&mut self, counts: TensorId) -> Expr {
+        let (at, zero) = (self.params(counts), self.zero_of(counts));
+        let count = self.read(counts, &at);
+        let formula = self.prim(Prim::Ne, count, zero);
+        self.note_support(counts, Support { formula, fill: Scalar::zero(self.dtype_of(counts)) });
+        self.edit().tensors[counts].is_pattern = true;
+        formula
+    }
+
+    /// Notes the counts among some tensors, which an earlier derivative may have made.
+    fn note_patterns(&mut self, tensors: impl IntoIterator<Item = TensorId>) {
+        for tensor in tensors {
+            if self.ir().tensors[tensor].is_pattern {
+                self.note_counts(tensor);
+            }
+        }
+    }
+
+    /// Emits a matrix that is 1 where another can vary.
+    pub(super) fn emit_pattern(&mut self, matrix: TensorId, support: Support) -> TensorId {
+        let ((ranges, at), one) = (self.axes(&self.shape_of(matrix)), self.edit().int(1));
+        let varies = self.edit().bind(support.formula, &at);
+        let body = self.only_if(varies, true, one);
+        let pattern = self.map("pattern".into(), &ranges, &at, body);
+        self.edit().tensors[pattern].format = self.pattern_format(matrix).fill(0);
+        self.note_counts(pattern);
+        pattern
+    }
+
+    /// Plain levels for the pattern of a matrix.
+    pub(super) fn pattern_format(&self, matrix: TensorId) -> Format {
+        let (program, rank) = (self.ir(), self.rank_of(matrix));
+        match program.tensors[matrix].format.storage(rank) {
+            Ok(own) if rank == 2 && own.tiers[0].is_full() && !own.is_dense() => {
+                Format::csr().order(own.axes())
+            }
+            _ => program.plain_format(&self.extents, matrix, &Vec::from_iter(0..rank), true),
+        }
+    }
+
+    /// Makes a loop or a branch count its writes to the sparse matrices that it updates, but for those `in_place`.
+    pub(super) fn find_updated_patterns(
+        &mut self,
+        step: &mut Step,
+        in_place: &[TensorId],
+    ) -> Result<()> {
         let results = step.defined();
         let is_open = |&result: &TensorId| {
             self.rank_of(result) > 1
@@ -109,7 +163,9 @@ impl Deriver<'_> {
         }
         self.patterns.counted.extend(results.iter());
         for operand in self.ir().free(std::slice::from_ref(step), &[]) {
-            let Some(matrix) = operand.value().filter(|&matrix| self.is_sparse_matrix(matrix))
+            let Some(matrix) = operand
+                .value()
+                .filter(|&matrix| self.is_sparse_matrix(matrix) && !in_place.contains(&matrix))
             else {
                 continue;
             };
@@ -122,8 +178,21 @@ impl Deriver<'_> {
     }
 
     /// If it `counts`, it may emit steps that must follow.
-    fn find_pattern(&mut self, step: &Step, counts: bool) -> Result<()> {
+    pub(super) fn find_pattern(&mut self, step: &Step, counts: bool) -> Result<()> {
+        self.note_patterns(step.defined());
         let statement = match step {
+            Step::Define(statement)
+                if self.patterns.counted.contains(&statement.tensor)
+                    || self.ir().tensors[statement.tensor].is_pattern =>
+            {
+                return Ok(());
+            }
+            Step::Define(statement) if let Some(fill) = self.structural_fill(statement.tensor) => {
+                let at = self.params(statement.tensor);
+                let formula = self.node(Op::Stored(statement.tensor, Outside::Absent), &at);
+                self.note_support(statement.tensor, Support { formula, fill });
+                return Ok(());
+            }
             Step::Define(statement)
                 if !statement.target.is_empty() && statement.fold().is_none() =>
             {
@@ -165,11 +234,16 @@ impl Deriver<'_> {
             self.patterns.uniform.insert(tensor, fill);
         }
         let mut support = None;
-        if is_plain && let Some(points) = self.points_of(statement)? {
+        if is_plain && let Some([points, start]) = self.points_of(statement)? {
             support = self.projected(statement, points);
             if support.is_none() && counts {
                 support = self.counted(statement, points)?;
+                self.patterns.counted.extend(support.map(|_| tensor));
             }
+            support = support.map(|own| Support {
+                formula: self.edit().either(start.formula, own.formula),
+                ..start
+            });
         }
         let mut matrices = self.ir().tensors_in([statement.body]);
         matrices.retain(|tensor| self.rank_of(*tensor) > 1);
@@ -179,6 +253,12 @@ impl Deriver<'_> {
         self.patterns.supports.extend(support.map(|support| (tensor, support)));
         self.patterns.sparse.extend((inherits || support.is_some()).then_some(tensor));
         Ok(())
+    }
+
+    /// The fill of a tensor that has levels already, which store all that can vary.
+    fn structural_fill(&self, tensor: TensorId) -> Option<Scalar> {
+        let data = &self.ir().tensors[tensor];
+        self.ir().as_const(data.fill.filter(|_| data.keeps_zeros)?)
     }
 
     /// A sparse Cholesky factor stores all that can vary, and a marker passes it on.
@@ -230,24 +310,59 @@ impl Deriver<'_> {
         Ok(known.get(&root).map(|support| (support.formula, support.fill)))
     }
 
-    /// Likewise, if that is only at entries.
+    /// Where an expression may change along an index, and its value elsewhere, which may depend on other indices.
+    pub(super) fn gap_along(&mut self, index: IndexId, root: Expr) -> Result<Option<[Expr; 2]>> {
+        let (root, never) = (self.expand(root, false)?, self.edit().truth(false));
+        let (mut known, mut gaps) = (FxHashMap::default(), FxHashMap::<Expr, [Expr; 2]>::default());
+        for expr in self.ir().post_order([root]) {
+            let (node, support) = (self.ir().graph[expr].clone(), self.support(expr, &known));
+            known.extend(support.map(|support| (expr, support)));
+            let parts: Option<Vec<_>> =
+                node.args.iter().map(|arg| gaps.get(arg).copied()).collect();
+            let gap = match (support, parts) {
+                _ if !node.indices.contains(&index) => [never, expr],
+                (Some(Support { formula, fill }), _) => [formula, self.edit().constant(fill)],
+                (_, Some(parts)) if !parts.is_empty() && node.op.accessed().is_none() => {
+                    let program = self.edit();
+                    let formula =
+                        parts.iter().fold(never, |all, part| program.either(all, part[0]));
+                    [
+                        formula,
+                        program.with_args(expr, &Vec::from_iter(parts.iter().map(|part| part[1]))),
+                    ]
+                }
+                _ => continue,
+            };
+            gaps.insert(expr, gap);
+        }
+        Ok(gaps.get(&root).copied())
+    }
+
+    /// Like [`Self::support_of`], if it varies only at entries.
     pub(super) fn entries_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
         Ok(self.support_of(root)?.filter(|found| !self.ir().stored_atoms(found.0).is_empty()))
     }
 
-    /// The support of a statement's body, unless the other points still give the result a value.
-    fn points_of(&mut self, statement: &Statement) -> Result<Option<Support>> {
+    /// The supports of a statement's body and of what its result starts from, unless the other points change that.
+    fn points_of(&mut self, statement: &Statement) -> Result<Option<[Support; 2]>> {
         let Some((formula, fill)) = self.support_of(statement.body)? else { return Ok(None) };
-        let program = self.edit();
-        if let Some(reducer) = statement.operator() {
-            let identity =
-                program.functions[reducer].laws.identity.filter(|start| start.same_number(fill));
-            if !matches!(statement.base, Base::Fill(start) if identity.is_some() && program.as_const(start) == identity)
+        let never = self.edit().truth(false);
+        let start = match (statement.operator(), statement.base) {
+            (None, _) => Some(Support { formula: never, fill }),
+            (Some(reducer), _)
+                if !self.ir().functions[reducer]
+                    .laws
+                    .identity
+                    .is_some_and(|identity| identity.same_number(fill)) =>
             {
-                return Ok(None);
+                None
             }
-        }
-        Ok(Some(Support { formula, fill }))
+            (_, Base::Fill(start)) => {
+                self.ir().as_const(start).map(|fill| Support { formula: never, fill })
+            }
+            (_, Base::Tensor(base)) => self.patterns.support(base),
+        };
+        Ok(start.map(|start| [Support { formula, fill }, start]))
     }
 
     /// What `points` says of the elements of a statement that writes each at its own coordinates.
@@ -312,15 +427,12 @@ impl Deriver<'_> {
         {
             return Ok(None);
         }
-        let [zero, one] = [0.0, 1.0].map(|value| self.number(DType::F32, value));
+        let one = self.edit().int(1);
         let body = self.only_if(points.formula, true, one);
         let mut count = self.statement(&statement.ranges, &statement.target, body);
-        count.reducer = self.sum_reducer(DType::F32)?;
+        count.reducer = self.sum_reducer(DType::I64)?;
         let count = self.emit("pattern".into(), &self.shape_of(statement.tensor), count);
-        let at: Vec<_> =
-            (0..statement.target.len()).map(|axis| self.edit().param(axis, DType::I64)).collect();
-        let count = self.read(count, &at);
-        Ok(Some(Support { formula: self.prim(Prim::Ne, count, zero), ..points }))
+        Ok(Some(Support { formula: self.note_counts(count), ..points }))
     }
 
     fn support(&mut self, expr: Expr, known: &FxHashMap<Expr, Support>) -> Option<Support> {

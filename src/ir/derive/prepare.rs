@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Deriver, Region};
+use super::{Deriver, Mode, Region};
 use crate::error::{Result, error};
 use crate::ir::transform::entries::with_divisor_ahead;
 use crate::ir::transform::{hoist_invariants, may_be_sparse, order_contractions, raise_loops};
@@ -21,7 +21,7 @@ use crate::world::Prim;
 type Pass<'a> = fn(&mut Deriver<'a>, Step) -> Result<()>;
 
 impl<'a> Deriver<'a> {
-    pub(super) fn prepare(&mut self, region: &mut Region, checkpoints: bool) -> Result<()> {
+    pub(super) fn prepare(&mut self, region: &mut Region, mode: Mode) -> Result<()> {
         // A map or a reduction needs no tape, and its derivative is vectorised.
         let freedom = self.freedom;
         hoist_invariants(self.edit(), &mut region.steps, freedom);
@@ -36,14 +36,18 @@ impl<'a> Deriver<'a> {
             order_contractions(self.edit(), &mut block, extents, freedom)?;
             region.steps = block.steps;
         }
-        self.find_patterns(region, false)?;
+        self.find_patterns(region)?;
+        if may_be_sparse(self.ir()) {
+            self.copy_routines(region)?;
+            self.give_levels(region)?;
+        }
         self.simplify_all(region)?;
         self.patterns = Default::default();
         if may_be_sparse(self.ir()) {
-            self.go_by_entries(region);
+            self.go_by_entries(region)?;
             self.simplify_all(region)?;
         }
-        if checkpoints {
+        if freedom.checkpoints && mode == Mode::Reverse {
             for body in self.copies.values().map(|copy| copy.body.steps.clone()).collect::<Vec<_>>()
             {
                 self.choose_loops(&body, 1);
@@ -52,19 +56,42 @@ impl<'a> Deriver<'a> {
             self.run(region, Self::checkpoint)?;
             self.analyse(region)?;
         }
-        self.find_patterns(region, false)?;
+        self.find_patterns(region)?;
         let factorises = self.ir().meeting(
             &region.steps,
             |callee| matches!(callee, Callee::Library(kind) if kind.reads_pattern()),
         );
         if factorises.is_some() && may_be_sparse(self.ir()) {
-            self.find_patterns(region, true)?;
+            self.count_patterns(region, true)?;
             self.keep_structure(&mut region.steps);
             self.analyse(region)?;
         }
         self.run(region, Self::settle)?;
-        self.find_patterns(region, true)?;
+        if may_be_sparse(self.ir()) {
+            self.count_patterns(region, mode == Mode::Reverse)?;
+        }
         self.analyse(region)
+    }
+
+    /// Copies the recursive routines that active calls reach.
+    fn copy_routines(&mut self, region: &mut Region) -> Result<()> {
+        let copy = |this: &mut Self, step: Step| {
+            if let Step::Call(Call { callee: Callee::Routine(routine), place, .. }) = &step
+                && this.ir().routines[*routine].is_recursive
+            {
+                this.copy(*routine).map_err(|error| error.at(place))?;
+            }
+            this.steps.push(step);
+            Ok(())
+        };
+        loop {
+            self.analyse(region)?;
+            let known = self.copies.len();
+            self.run(region, copy)?;
+            if self.copies.len() == known {
+                return Ok(());
+            }
+        }
     }
 
     fn simplify_all(&mut self, region: &mut Region) -> Result<()> {
@@ -80,18 +107,27 @@ impl<'a> Deriver<'a> {
 
     /// Replaces each active step of the region and of its routines by what `pass` emits.
     fn run(&mut self, region: &mut Region, pass: Pass<'a>) -> Result<()> {
+        self.each_copy(|this, body| this.rebuild(body, pass))?;
+        let mut block = Block { steps: std::mem::take(&mut region.steps), results: Vec::new() };
+        self.rebuild(&mut block, pass)?;
+        region.steps = block.steps;
+        Ok(())
+    }
+
+    /// Lets `edit` change the body of each copied routine.
+    pub(super) fn each_copy(
+        &mut self,
+        mut edit: impl FnMut(&mut Self, &mut Block) -> Result<()>,
+    ) -> Result<()> {
         let mut routines: Vec<_> = self.copies.keys().copied().collect();
         routines.sort_unstable();
         for routine in routines {
             let (mut body, extents) =
                 (self.copies[&routine].body.clone(), std::mem::take(&mut self.extents));
-            self.rebuild(&mut body, pass)?;
+            edit(self, &mut body)?;
             self.extents = extents;
             self.copies.entry(routine).and_modify(|copy| copy.body = body);
         }
-        let mut block = Block { steps: std::mem::take(&mut region.steps), results: Vec::new() };
-        self.rebuild(&mut block, pass)?;
-        region.steps = block.steps;
         Ok(())
     }
 
@@ -195,16 +231,11 @@ impl<'a> Deriver<'a> {
         if self.copies.contains_key(&routine) {
             return Ok(());
         }
-        let (mut copy, mut renamer) = (self.ir().routines[routine].clone(), Renamer::default());
-        if copy.body.results.is_empty() {
-            return Err(error!(Derivative, "`{}` takes a derivative of itself", copy.name));
+        let original = self.ir().routines[routine].clone();
+        if original.body.results.is_empty() {
+            return Err(error!(Derivative, "`{}` takes a derivative of itself", original.name));
         }
-        for param in &mut copy.params {
-            if let (Operand::Value(tensor), false) = (*param, self.is_shared(*param)) {
-                *param = Operand::Value(renamer.fresh(self.edit(), tensor));
-            }
-        }
-        copy.body = renamer.block(self.edit(), &copy.body);
+        let mut copy = Renamer::routine(self.edit(), &original);
         let freedom = self.freedom;
         raise_loops(self.edit(), &mut copy.body.steps, freedom, true);
         self.copies.insert(routine, copy);

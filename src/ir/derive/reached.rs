@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ir::transform::asks_for_levels;
 use crate::ir::{Base, Block, Expr, Op, Statement, Step, TensorId};
 use crate::limits::with_stack;
-use crate::tensor::{DType, Format, Scalar};
+use crate::tensor::{DType, Scalar};
 use crate::world::Prim;
 
 /// The counts for each version of one matrix.
@@ -31,16 +31,10 @@ impl Deriver<'_> {
 
     /// Emits counts of 0 for a matrix.
     fn no_counts(&mut self, matrix: TensorId) -> TensorId {
-        let (shape, zero, extents) =
-            (self.shape_of(matrix), self.edit().int(0), self.extents.clone());
-        let (counts, program) = (self.filled("pattern".into(), &shape, zero), self.edit());
-        let own = program.tensors[matrix].format.storage(shape.len()).ok();
-        program.tensors[counts].format = match own {
-            Some(own) if shape.len() == 2 && own.tiers[0].is_full() && !own.is_dense() => {
-                Format::csr().order(own.axes())
-            }
-            _ => program.plain_format(&extents, counts, &Vec::from_iter(0..shape.len()), true),
-        };
+        let (shape, zero) = (self.shape_of(matrix), self.edit().int(0));
+        let counts = self.filled("pattern".into(), &shape, zero);
+        self.edit().tensors[counts].format = self.pattern_format(matrix);
+        self.note_counts(counts);
         counts
     }
 
@@ -79,15 +73,12 @@ impl Deriver<'_> {
         };
         let after = self.emit("pattern".into(), &self.shape_of(before), count);
         self.edit().tensors[after].format = self.ir().tensors[before].format.clone();
+        self.note_counts(after);
         Ok(after)
     }
 
     fn or_counted(&mut self, base: Support, counts: TensorId) -> Support {
-        let at = Vec::from_iter(
-            (0..self.rank_of(counts)).map(|axis| self.edit().param(axis, DType::I64)),
-        );
-        let (count, zero) = (self.read(counts, &at), self.edit().int(0));
-        let is_reached = self.prim(Prim::Ne, count, zero);
+        let is_reached = self.note_counts(counts);
         Support { formula: self.edit().either(base.formula, is_reached), ..base }
     }
 
@@ -130,6 +121,7 @@ impl Deriver<'_> {
         let shape = self.shape_of(result);
         let own = self.edit().temporary("pattern".into(), DType::I64, shape);
         counts.versions.insert(result, own);
+        self.note_counts(own);
         own
     }
 

@@ -4,11 +4,25 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Deriver, Region};
+use crate::error::Result;
 use crate::ir::{
-    Base, Block, Expr, ListPart, Op, Operand, Renamer, Statement, Step, TensorId, each_step,
+    Args, Base, Block, Expr, ListPart, Op, Operand, Renamer, Statement, Step, TensorId, each_step,
 };
 use crate::target::tuning::RECOMPUTED_COST;
 use crate::world::Prim;
+
+/// How the tensors of a block get to its reverse.
+struct WayBack {
+    renamer: Renamer,
+    /// What each push saves, in the order of the pops.
+    saved: Vec<Vec<Expr>>,
+    /// The steps with which the reverse starts.
+    steps: Vec<Step>,
+    /// The steps that list sparse matrices, at the end of the block.
+    listing: Vec<Step>,
+    /// By formula and shape: the list of a pattern, and its copy in the reverse.
+    lists: FxHashMap<(Expr, Args), [Vec<TensorId>; 2]>,
+}
 
 impl Deriver<'_> {
     /// A tensor is volatile if it exists anew in each iteration or call, or has single elements updated.
@@ -176,7 +190,7 @@ impl Deriver<'_> {
             {
                 let is_there =
                     |operand: &Operand| is_free(&free, operand) || wanted.contains(operand);
-                // The tape would hold a sparse tensor with all its gaps.
+                // To list a sparse tensor and assemble it again costs more.
                 let is_sparse = program.tensors[statement.tensor].ty.is_sparse()
                     || self.patterns.may_be_sparse(statement.tensor)
                         && program.tensors[statement.tensor].tag.is_none();
@@ -205,7 +219,7 @@ impl Deriver<'_> {
         entering: &[TensorId],
         mut renamer: Renamer,
         reverse: Block,
-    ) -> Block {
+    ) -> Result<Block> {
         let locals: FxHashSet<_> =
             primal.iter().flat_map(Step::defined).chain(entering.iter().copied()).collect();
         let mut needed = self.ir().with_shapes(self.ir().free(&reverse.steps, &reverse.results));
@@ -217,7 +231,7 @@ impl Deriver<'_> {
         needed.retain(|operand| !again.contains(&operand.tensor()));
 
         // Scalars and extents come off the tape first, because the shapes of tensors are made of them.
-        let (mut saved, mut steps, mut scalars) = (vec![Vec::new()], Vec::new(), Vec::new());
+        let (mut saved, mut scalars) = (Vec::new(), Vec::new());
         for &operand in &needed {
             match operand {
                 Operand::Value(tensor) if self.rank_of(tensor) > 0 => continue,
@@ -229,24 +243,17 @@ impl Deriver<'_> {
                     scalars.push(scalar);
                 }
             }
-            saved[0].push(self.edit().operand_value(operand));
+            saved.push(self.edit().operand_value(operand));
         }
-        steps.extend(self.pop(scalars));
-        let mut restore = |this: &mut Self,
-                           renamer: &mut Renamer,
-                           steps: &mut Vec<Step>,
-                           tensors: &[TensorId]| {
-            for &tensor in tensors {
-                if wanted.contains(&Operand::Value(tensor)) && this.rank_of(tensor) > 0 {
-                    saved.push(vec![this.edit().value_of(tensor)]);
-                    let copy = renamer.fresh(this.edit(), tensor);
-                    let data = &mut this.edit().tensors[copy];
-                    (data.tag, data.format, data.keeps_zeros) = Default::default();
-                    steps.extend(this.pop(vec![copy]));
-                }
-            }
-        };
-        restore(self, &mut renamer, &mut steps, entering);
+        let steps = Vec::from_iter(self.pop(scalars));
+        let (listing, lists) = Default::default();
+        let mut way = WayBack { renamer, saved: vec![saved], steps, listing, lists };
+        let is_wanted = |tensor: &TensorId| wanted.contains(&Operand::Value(*tensor));
+        entering
+            .iter()
+            .copied()
+            .filter(is_wanted)
+            .try_for_each(|tensor| self.restore_tensor(tensor, &mut way))?;
         for (at, step) in primal.iter().enumerate() {
             // What was required of extents is as useful to know on the way back.
             let is_known =
@@ -254,16 +261,54 @@ impl Deriver<'_> {
             match step {
                 Step::Require(requirement)
                     if !self.ir().operands(requirement.extents).iter().all(is_known) => {}
-                Step::Require(_) => steps.push(renamer.step(self.edit(), step)),
-                _ if recomputed.contains(&at) => steps.push(renamer.step(self.edit(), step)),
-                _ => restore(self, &mut renamer, &mut steps, &step.defined()),
+                _ if matches!(step, Step::Require(_)) || recomputed.contains(&at) => {
+                    way.steps.push(way.renamer.step(self.edit(), step))
+                }
+                _ => step
+                    .defined()
+                    .into_iter()
+                    .filter(is_wanted)
+                    .try_for_each(|tensor| self.restore_tensor(tensor, &mut way))?,
             }
         }
-        for values in saved.into_iter().rev() {
+        primal.append(&mut way.listing);
+        for values in way.saved.into_iter().rev() {
             primal.extend(self.push(values));
         }
-        let mut reverse = renamer.block(self.edit(), &reverse);
-        reverse.steps.splice(0..0, steps);
-        reverse
+        let mut reverse = way.renamer.block(self.edit(), &reverse);
+        reverse.steps.splice(0..0, way.steps);
+        Ok(reverse)
+    }
+
+    /// Saves a tensor as it is, and returns its copy in the reverse.
+    fn by_tape(&mut self, tensor: TensorId, way: &mut WayBack) -> TensorId {
+        way.saved.push(vec![self.edit().value_of(tensor)]);
+        let copy = way.renamer.fresh(self.edit(), tensor);
+        let data = &mut self.edit().tensors[copy];
+        (data.tag, data.format, data.keeps_zeros) = Default::default();
+        way.steps.extend(self.pop(vec![copy]));
+        copy
+    }
+
+    /// Gives the reverse a copy of a tensor, unless that is a scalar and so has one.
+    fn restore_tensor(&mut self, tensor: TensorId, way: &mut WayBack) -> Result<()> {
+        let Some(support) = self.patterns.support(tensor).filter(|_| self.rank_of(tensor) > 1)
+        else {
+            if self.rank_of(tensor) > 0 {
+                self.by_tape(tensor, way);
+            }
+            return Ok(());
+        };
+        let key = (support.formula, self.shape_of(tensor));
+        if !way.lists.contains_key(&key) {
+            let list = self.within(&mut way.listing, |this| this.list_pattern(tensor, support))?;
+            let copies = list.iter().map(|&part| self.by_tape(part, way)).collect();
+            way.lists.insert(key.clone(), [list, copies]);
+        }
+        let [list, copies] = way.lists[&key].clone();
+        let values = self.within(&mut way.listing, |this| this.list_values(tensor, &list));
+        let (values, copy) = (self.by_tape(values, way), way.renamer.fresh(self.edit(), tensor));
+        way.steps.push(self.unlist(copy, support, &copies, values)?);
+        Ok(())
     }
 }

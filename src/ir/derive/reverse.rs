@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::accumulate::Adjoint;
 use super::chain::Term;
-use super::{Derived, Deriver, Region, Value};
+use super::{Derived, Deriver, Mode, Region, Value};
 use crate::error::{Result, error};
 use crate::ir::{Base, Call, Callee, Expr, Op, Statement, Step, TensorId};
 use crate::tensor::Format;
@@ -18,8 +18,7 @@ impl Deriver<'_> {
     /// The adjoints of the inputs, given those of some outputs. A seed that is a constant is taken to
     /// have no gaps.
     pub fn reverse(mut self, mut region: Region, seeds: &[Option<Value>]) -> Result<Derived> {
-        let checkpoints = self.freedom.checkpoints;
-        self.prepare(&mut region, checkpoints)?;
+        self.prepare(&mut region, Mode::Reverse)?;
         self.find_volatile(&region);
         self.extents = self.extents.assuming(&region.steps);
         for (&output, &seed) in region.outputs.iter().zip(seeds) {

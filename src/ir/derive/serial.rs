@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Deriver;
 use super::reducers::Reduction;
+use super::stretches::Stretches;
 use crate::error::Result;
 use crate::ir::{
     Args, Base, Branch, Expr, Op, Output, Range, Reducer, Renamer, RoutineId, Statement, Step,
@@ -84,7 +85,15 @@ impl Deriver<'_> {
         let left = statement.ranges.iter().rposition(is_left).map_or(0, |last| last + 1);
         let has_totals = statement.fold().is_some()
             && (is_plain && self.is_whole(&statement) || statement.scan().is_some());
-        let loops = if has_totals { left } else { depth };
+        let stretches =
+            if depth == statement.ranges.len() { self.stretches_of(&statement)? } else { None };
+        let loops = if stretches.is_some() {
+            depth - 1
+        } else if has_totals {
+            left
+        } else {
+            depth
+        };
         let results =
             self.nest(
                 &statement,
@@ -96,7 +105,7 @@ impl Deriver<'_> {
                         Ok(vec![this.rest(&statement, point, current[0])])
                     }
                     Some(_) => this.scan(&statement, point, current),
-                    None => this.visit(&statement, point, current),
+                    None => this.visit(&statement, stretches.as_ref(), point, current),
                 },
             )?;
         self.rename_results(&results, &Vec::from_iter(statement.tensors()));
@@ -155,7 +164,7 @@ impl Deriver<'_> {
     }
 
     /// An expression of a statement, with its first indices at `point`.
-    fn at_point(&mut self, statement: &Statement, point: &[Expr], root: Expr) -> Expr {
+    pub(super) fn at_point(&mut self, statement: &Statement, point: &[Expr], root: Expr) -> Expr {
         self.edit().substitute(root, |_, op| {
             point
                 .get(statement.ranges.iter().position(|range| op == Op::Index(range.index))?)
@@ -163,7 +172,12 @@ impl Deriver<'_> {
         })
     }
 
-    fn range_at(&mut self, statement: &Statement, point: &[Expr], range: Range) -> [Expr; 2] {
+    pub(super) fn range_at(
+        &mut self,
+        statement: &Statement,
+        point: &[Expr],
+        range: Range,
+    ) -> [Expr; 2] {
         [range.start, range.end].map(|bound| match self.at_point(statement, point, bound) {
             fixed if fixed == bound => bound,
             bound => self.named("bound".into(), bound),
@@ -211,14 +225,19 @@ impl Deriver<'_> {
         statement.outputs().map(target).collect()
     }
 
-    fn bodies_at(&mut self, statement: &Statement, point: &[Expr]) -> Result<Vec<Expr>> {
+    pub(super) fn bodies_at(&mut self, statement: &Statement, point: &[Expr]) -> Result<Vec<Expr>> {
         let bodies: Vec<_> =
             statement.bodies().map(|body| self.at_point(statement, point, body)).collect();
         self.spelt(&bodies)
     }
 
     /// The next totals, before they are spelt out.
-    fn combined(&mut self, reducer: &Reducer, totals: &[Expr], bodies: &[Expr]) -> Vec<Expr> {
+    pub(super) fn combined(
+        &mut self,
+        reducer: &Reducer,
+        totals: &[Expr],
+        bodies: &[Expr],
+    ) -> Vec<Expr> {
         let params = [totals, bodies].concat();
         match reducer {
             Reducer::Operator(function) => vec![self.node(Op::Call(*function), &params)],
@@ -228,7 +247,7 @@ impl Deriver<'_> {
         }
     }
 
-    fn scalars(&mut self, values: &[Expr]) -> Vec<TensorId> {
+    pub(super) fn scalars(&mut self, values: &[Expr]) -> Vec<TensorId> {
         values.iter().map(|&value| self.map("total".into(), &[], &[], value)).collect()
     }
 
@@ -255,6 +274,7 @@ impl Deriver<'_> {
     fn visit(
         &mut self,
         statement: &Statement,
+        stretches: Option<&Stretches>,
         point: &[Expr],
         current: &[TensorId],
     ) -> Result<Vec<TensorId>> {
@@ -269,18 +289,22 @@ impl Deriver<'_> {
             .map(|(&tensor, target)| self.read(tensor, target))
             .collect();
         let totals = self.scalars(&stored);
-        let totals = self.nest(
-            statement,
-            statement.ranges.len(),
-            point,
-            &totals,
-            &mut |this, point, totals| {
-                let (totals, bodies) = (this.values_of(totals), this.bodies_at(statement, point)?);
-                let next = this.combined(reducer, &totals, &bodies);
-                let next = this.spelt(&next)?;
-                Ok(this.scalars(&next))
-            },
-        )?;
+        let totals = match stretches {
+            Some(stretches) => self.by_stretches(statement, stretches, point, &totals)?,
+            None => self.nest(
+                statement,
+                statement.ranges.len(),
+                point,
+                &totals,
+                &mut |this, point, totals| {
+                    let (totals, bodies) =
+                        (this.values_of(totals), this.bodies_at(statement, point)?);
+                    let next = this.combined(reducer, &totals, &bodies);
+                    let next = this.spelt(&next)?;
+                    Ok(this.scalars(&next))
+                },
+            )?,
+        };
         let totals = self.values_of(&totals);
         Ok(self.written(current, &targets, &totals))
     }
@@ -319,7 +343,7 @@ impl Deriver<'_> {
     }
 
     /// Emits the routines that expressions invoke, under their conditions, and then the rest of them.
-    fn spelt(&mut self, roots: &[Expr]) -> Result<Vec<Expr>> {
+    pub(super) fn spelt(&mut self, roots: &[Expr]) -> Result<Vec<Expr>> {
         let roots: Vec<_> =
             roots.iter().map(|&root| self.expand(root, false)).collect::<Result<_>>()?;
         let (mut invoking, mut spelt) = (FxHashSet::default(), Spelt::default());

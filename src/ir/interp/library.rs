@@ -48,22 +48,15 @@ fn run_in<T: Number>(kind: Factorisation, args: &[View<'_>]) -> Result<Vec<Tenso
     match kind {
         Cholesky => b = cholesky(&a)?,
         CholeskyAdjoint => undo_cholesky(&a, &mut b),
+        CholeskyTangent => follow_cholesky(&a, &mut b),
         SolveLower => substitute(&a, &mut b, (0..a.len()).collect())?,
         SolveUpper => substitute(&a, &mut b, (0..a.len()).rev().collect())?,
-        Solve | TransposedInverse => {
-            if kind == TransposedInverse {
-                let all = 0..a.len();
-                a = all.clone().map(|i| a.iter().map(|row| row[i]).collect()).collect();
-                b = all
-                    .clone()
-                    .map(|i| all.clone().map(|j| f64::from(i == j).into()).collect())
-                    .collect();
-            }
-            eliminate(&mut a, &mut b);
-            (0..a.len())
-                .find(|&k| a[k][k] == T::zero())
-                .map_or(Ok(()), |k| Err(kind.failure(k)))?;
-            substitute(&a, &mut b, (0..a.len()).rev().collect())?;
+        Solve => solve(&mut a, &mut b)?,
+        TransposedInverse => b = transposed(&inverse(a)?),
+        InverseTangent => {
+            let inverse = inverse(a)?;
+            b = transposed(&product(&product(&inverse, &b), &inverse));
+            b.iter_mut().flatten().for_each(|element| *element = -*element);
         }
         LogDeterminant => {
             let is_odd = eliminate(&mut a, &mut b);
@@ -113,6 +106,45 @@ fn undo_cholesky<T: Number>(l: &Rows<T>, adjoint: &mut Rows<T>) {
             }
         }
     }
+}
+
+/// Goes through the steps of [`cholesky`], and turns the matrix's tangent into the factor's.
+fn follow_cholesky<T: Number>(l: &Rows<T>, tangent: &mut Rows<T>) {
+    for i in 0..l.len() {
+        tangent[i][i + 1..].fill(T::zero());
+        for j in 0..=i {
+            let part = |k: usize| tangent[i][k] * l[j][k].conj() + l[i][k] * tangent[j][k].conj();
+            let rest = tangent[i][j] - (0..j).map(part).sum::<T>();
+            tangent[i][j] = if i == j {
+                (rest.re() / (2.0 * l[i][i].re())).into()
+            } else {
+                (rest - l[i][j] * tangent[j][j]) / l[j][j]
+            };
+        }
+    }
+}
+
+fn square<T>(n: usize, element: impl Fn(usize, usize) -> T) -> Rows<T> {
+    (0..n).map(|i| (0..n).map(|j| element(i, j)).collect()).collect()
+}
+
+fn transposed<T: Number>(a: &Rows<T>) -> Rows<T> {
+    square(a.len(), |i, j| a[j][i])
+}
+
+fn product<T: Number>(a: &Rows<T>, b: &Rows<T>) -> Rows<T> {
+    square(a.len(), |i, j| (0..a.len()).map(|k| a[i][k] * b[k][j]).sum())
+}
+
+fn inverse<T: Number>(mut a: Rows<T>) -> Result<Rows<T>> {
+    let mut b = square(a.len(), |i, j| f64::from(i == j).into());
+    solve(&mut a, &mut b).map(|()| b)
+}
+
+fn solve<T: Number>(a: &mut Rows<T>, b: &mut Rows<T>) -> Result<()> {
+    eliminate(a, b);
+    (0..a.len()).find(|&k| a[k][k] == T::zero()).map_or(Ok(()), |k| Err(Solve.failure(k)))?;
+    substitute(a, b, (0..a.len()).rev().collect())
 }
 
 /// Solves for the rows in `order`, each from those before it.

@@ -145,8 +145,7 @@ impl<'a> Machine<'a> {
                     self.statement(statement).map_err(|error| error.at(&statement.place))?;
                 // A derivative's loop may go by the positions of a pattern that it has computed.
                 if self.program.tensors[statement.tensor].ty.is_sparse() {
-                    results[0] =
-                        results[0].to_format(&self.program.tensors[statement.tensor].format)?;
+                    results[0] = self.with_levels(statement, &results[0])?;
                 }
                 self.tensors
                     .extend(statement.tensors().zip(results.into_iter().map(Held::Computed)));

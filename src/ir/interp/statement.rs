@@ -8,7 +8,7 @@ use crate::fault::Fault;
 use crate::ir::{Base, Output, Range, Reducer, Statement};
 use crate::limits::MAX_EXTENT;
 use crate::stress::count_steps;
-use crate::tensor::{Scalar, Tensor, ViewMut};
+use crate::tensor::{Coordinates, Scalar, Tensor, ViewMut, for_dtype};
 
 /// A statement in progress.
 struct Run<'s, 'v> {
@@ -37,6 +37,28 @@ impl Machine<'_> {
             )?;
         }
         Ok(tensors)
+    }
+
+    /// The result of a map whose type has levels. If it keeps zeros, its entries are where its body's test holds.
+    pub(super) fn with_levels(&mut self, map: &Statement, dense: &Tensor) -> Result<Tensor> {
+        let (data, view) = (&self.program.tensors[map.tensor], dense.view());
+        let test = data.fill.and_then(|fill| self.program.entry_test(map.body, fill));
+        let Some(test) = test.filter(|_| data.keeps_zeros) else {
+            return dense.to_format(&data.format);
+        };
+        let (mut all, mut entries) = (Coordinates::new(view.shape()), Vec::new());
+        while let Some(at) = all.advance() {
+            for (&subscript, &coordinate) in map.target.iter().zip(at) {
+                let index = self.program.as_index(subscript).expect("it is a map");
+                self.indices[index] = coordinate as i64;
+            }
+            let is_entry = !self.scalar(test, &[])?.is_zero();
+            entries.extend(view.get(at).filter(|_| is_entry).map(|value| (at.to_vec(), value)));
+        }
+        for_dtype!(data.ty.dtype, T => {
+            let entries = entries.into_iter().map(|(at, value)| (at, value.to_element::<T>()));
+            Tensor::from_entries(view.shape(), &data.format, entries)
+        })
     }
 
     fn span(&self, range: Range) -> Result<std::ops::Range<i64>> {

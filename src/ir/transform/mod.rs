@@ -25,6 +25,7 @@ mod subtract;
 mod unroll;
 
 pub(crate) use hoist::hoist_invariants;
+pub(crate) use prune::prune_block;
 pub(crate) use raise::raise_loops;
 pub(crate) use sparse::{asks_for_levels, may_be_sparse};
 

@@ -10,20 +10,25 @@ use crate::ir::{Block, Callee, Expr, Operand, Program, Step, TensorId};
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
     each_body(program, |program, body| {
-        let mut graph =
-            Needs { program, edges: FxHashMap::default(), pending: Vec::new(), repeating: None };
-        graph.block(body, None);
-        graph.pending.extend(program.outputs.iter().copied().map(Node::Tensor));
-        graph.pending.extend(graph.nodes(&body.results));
-        let mut needed = FxHashSet::default();
-        while let Some(node) = graph.pending.pop() {
-            if needed.insert(node) {
-                graph.pending.extend(graph.edges.remove(&node).unwrap_or_default());
-            }
-        }
-        sweep(body, &needed, &mut 0);
+        prune_block(program, body);
         Ok(())
     })
+}
+
+/// Keeps what the block's results and the program's outputs need.
+pub(crate) fn prune_block(program: &Program, body: &mut Block) {
+    let mut graph =
+        Needs { program, edges: FxHashMap::default(), pending: Vec::new(), repeating: None };
+    graph.block(body, None);
+    graph.pending.extend(program.outputs.iter().copied().map(Node::Tensor));
+    graph.pending.extend(graph.nodes(&body.results));
+    let mut needed = FxHashSet::default();
+    while let Some(node) = graph.pending.pop() {
+        if needed.insert(node) {
+            graph.pending.extend(graph.edges.remove(&node).unwrap_or_default());
+        }
+    }
+    sweep(body, &needed, &mut 0);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

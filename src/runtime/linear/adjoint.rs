@@ -1,9 +1,12 @@
-//! The pullback of the Cholesky factorisation, which undoes its recursion on halves. It takes a fifth of
+//! The pullback and the tangent of the Cholesky factorisation, which follow its recursion on halves. The first takes a fifth of
 //! the arithmetic of the closed formula.
 
 use super::Field;
 use faer::linalg::matmul::matmul;
-use faer::linalg::triangular_solve::solve_upper_triangular_in_place;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef, Par};
 
@@ -44,4 +47,61 @@ fn undo<T: Field>(l: MatRef<'_, T>, mut g: MatMut<'_, T>) {
     g12.copy_from(g21.rb().adjoint());
     matmul(g11.rb_mut(), Accum::Add, g12.rb(), l21, -T::one(), Par::Seq);
     undo(l11, g11);
+}
+
+/// The tangent of the factor `l`, from that of the lower triangle that it was made from.
+pub(super) fn cholesky_tangent<T: Field>(
+    l: MatRef<'_, T>,
+    given: MatRef<'_, T>,
+    mut tangent: MatMut<'_, T>,
+) {
+    tangent.copy_from(given);
+    follow(l, tangent.rb_mut());
+    (0..l.nrows()).for_each(|i| tangent.rb_mut().get_mut(i, i + 1..).fill(T::zero()));
+}
+
+fn follow<T: Field>(l: MatRef<'_, T>, mut t: MatMut<'_, T>) {
+    let n = l.nrows();
+    if n <= SMALL {
+        for (i, j) in (0..n).flat_map(|i| (0..=i).map(move |j| (i, j))) {
+            let part = |k| t[(i, k)] * l[(j, k)].conj() + l[(i, k)] * t[(j, k)].conj();
+            let rest = (0..j).fold(t[(i, j)], |rest, k| rest - part(k));
+            t[(i, j)] = match i == j {
+                true => rest.real_part() / (l[(j, j)] + l[(j, j)]),
+                false => (rest - l[(i, j)] * t[(j, j)]) / l[(j, j)],
+            };
+        }
+        return;
+    }
+    let (half, minus, full) = (n / 2, -T::one(), BlockStructure::Rectangular);
+    let (l11, _, l21, l22) = l.split_at(half, half);
+    let (mut t11, _, mut t21, mut t22) = t.split_at_mut(half, half);
+    follow(l11, t11.rb_mut());
+    let (upper, lower) = (BlockStructure::TriangularUpper, BlockStructure::TriangularLower);
+    triangular::matmul(
+        t21.rb_mut(),
+        full,
+        Accum::Add,
+        l21,
+        full,
+        t11.rb().adjoint(),
+        upper,
+        minus,
+        Par::Seq,
+    );
+    solve_lower_triangular_in_place(l11.conjugate(), t21.rb_mut().transpose_mut(), Par::Seq);
+    for (left, right) in [(t21.rb(), l21), (l21, t21.rb())] {
+        triangular::matmul(
+            t22.rb_mut(),
+            lower,
+            Accum::Add,
+            left,
+            full,
+            right.adjoint(),
+            full,
+            minus,
+            Par::Seq,
+        );
+    }
+    follow(l22, t22);
 }

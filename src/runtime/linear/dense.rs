@@ -9,12 +9,12 @@ use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place};
 use faer::linalg::lu::partial_pivoting::factor::lu_in_place;
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
-    solve_upper_triangular_in_place,
+    solve_unit_upper_triangular_in_place, solve_upper_triangular_in_place,
 };
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{MatMut, MatRef, Par};
 
-use super::adjoint::cholesky_adjoint;
+use super::adjoint::{cholesky_adjoint, cholesky_tangent};
 use crate::error::Result;
 use crate::runtime::context::Context;
 use crate::runtime::entering::{HOST_STACK, enter};
@@ -47,7 +47,7 @@ pub(in crate::runtime) unsafe fn run(context: &mut Context, words: *mut usize) -
         let dtype = DType::ALL[job.dtype];
         let factors = matches!(
             Factorisation::ALL[job.kind],
-            Cholesky | Solve | LogDeterminant | TransposedInverse
+            Cholesky | Solve | LogDeterminant | TransposedInverse | InverseTangent
         );
         let square = if factors { element_count(&[job.rows, job.rows])? * dtype.size() } else { 0 };
         // Two permutations, and the library's own vector, each with room to be aligned.
@@ -113,6 +113,10 @@ unsafe fn work<T: Field>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()>
         cholesky_adjoint(a, result);
         return Ok(());
     }
+    if kind == CholeskyTangent {
+        cholesky_tangent(a, b, result);
+        return Ok(());
+    }
     if let SolveLower | SolveUpper = kind {
         regular(a)?;
         result.copy_from(b);
@@ -127,7 +131,7 @@ unsafe fn work<T: Field>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()>
     let mut factors = MatMut::from_column_major_slice_mut(&mut square, n, n);
     copy(
         factors.rb_mut(),
-        if kind == TransposedInverse { a.transpose() } else { a },
+        if matches!(kind, TransposedInverse | InverseTangent) { a.transpose() } else { a },
         kind == Cholesky,
     );
     if kind == Cholesky {
@@ -164,16 +168,30 @@ unsafe fn work<T: Field>(job: Job, memory: &mut [MaybeUninit<u8>]) -> Result<()>
         return Ok(());
     }
     regular(factors.rb())?;
+    let solve = |mut x: MatMut<'_, T>| {
+        solve_unit_lower_triangular_in_place(factors.rb(), x.rb_mut(), Par::Seq);
+        solve_upper_triangular_in_place(factors.rb(), x, Par::Seq);
+    };
+    let right = if kind == InverseTangent { b.transpose() } else { b };
     for (i, &source) in order.iter().enumerate() {
         let mut row = result.rb_mut().row_mut(i);
         if kind == TransposedInverse {
             row.fill(T::default());
             row[source] = T::one();
         } else {
-            row.copy_from(b.row(source));
+            row.copy_from(right.row(source));
         }
     }
-    solve_unit_lower_triangular_in_place(factors.rb(), result.rb_mut(), Par::Seq);
-    solve_upper_triangular_in_place(factors.rb(), result, Par::Seq);
+    solve(result.rb_mut());
+    if kind == InverseTangent {
+        // Then the same from the right, where the permutation comes last.
+        let mut columns = result.rb_mut().transpose_mut();
+        solve_lower_triangular_in_place(factors.rb().transpose(), columns.rb_mut(), Par::Seq);
+        solve_unit_upper_triangular_in_place(factors.rb().transpose(), columns, Par::Seq);
+        factors.copy_from(result.rb());
+        for (j, &target) in order.iter().enumerate() {
+            (0..n).for_each(|i| result[(i, target)] = -factors[(i, j)]);
+        }
+    }
     Ok(())
 }

@@ -106,8 +106,7 @@ impl<T: Field> Cholesky<T> {
 /// The lower factor, with an entry wherever it may fill in. The imaginary part of the diagonal is not read.
 pub(super) fn cholesky<T: Field>(mut matrix: Columns<T>) -> Result<Columns<T>> {
     for column in (0..matrix.order()).filter(|_| T::DTYPE.is_complex()) {
-        let at = matrix.seek(column, column);
-        if matrix.column(column).contains(&at) && matrix.rows[at] == column {
+        if let Some(at) = matrix.find(column, column) {
             matrix.values[at] = matrix.values[at].real_part();
         }
     }
@@ -206,13 +205,26 @@ impl<T: Field> Lu<T> {
         )
     }
 
-    /// The transposed inverse of the matrix, at its entries.
-    pub fn transposed_inverse(&self, matrix: &Columns<T>) -> Result<Vec<T>> {
-        let inverse = self.both.transposed_inverse()?;
-        Ok(matrix
-            .entries()
-            .map(|(row, column, _)| inverse[self.both.seek(self.rows[row], self.columns[column])])
-            .collect())
+    /// The transposed inverse of the matrix, or its tangent if the matrix has one, at the entries.
+    pub fn transposed_inverse(
+        &self,
+        matrix: &Columns<T>,
+        tangent: Option<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let places = || {
+            matrix
+                .entries()
+                .map(|(row, column, _)| self.both.seek(self.rows[row], self.columns[column]))
+        };
+        let inverse = match tangent {
+            Some(tangent) => {
+                let mut moved = try_filled(self.both.values.len())?;
+                places().zip(tangent).for_each(|(at, value)| moved[at] = value);
+                self.both.inverse_tangent(moved)?
+            }
+            None => self.both.transposed_inverse()?,
+        };
+        Ok(places().map(|at| inverse[at]).collect())
     }
 
     fn solve(&self, mut x: MatMut<'_, T>) -> Result<()> {

@@ -4,6 +4,7 @@ mod adjoint;
 mod columns;
 pub(super) mod dense;
 mod factors;
+mod recurrences;
 pub(super) mod sparse;
 mod triangular;
 

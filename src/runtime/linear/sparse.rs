@@ -179,22 +179,26 @@ fn build<T: Field>(
     result: &mut Tensor,
 ) -> Result<()> {
     let columns = by_columns::<T>(matrix)?;
+    let derivative = |columns: &Columns<T>| {
+        let element =
+            |(row, column, _)| last.get(&[row, column]).map_or(T::default(), Scalar::to_element);
+        Vec::from_iter(columns.entries().map(element))
+    };
     let Columns { starts, rows, values } = match kind {
         _ if columns.order() == 0 => columns,
         Cholesky => factors::cholesky(columns)?,
-        CholeskyAdjoint => {
-            let element = |(row, column, _)| {
-                last.get(&[row, column]).map_or(T::default(), Scalar::to_element)
-            };
-            let mut values = Vec::from_iter(columns.entries().map(element));
-            columns.undo_cholesky(&mut values);
+        CholeskyAdjoint | CholeskyTangent => {
+            let mut values = derivative(&columns);
+            match kind {
+                CholeskyAdjoint => columns.undo_cholesky(&mut values)?,
+                _ => columns.follow_cholesky(&mut values)?,
+            }
             Columns { values, ..columns }
         }
         _ => {
-            let values = Lu::of(&columns)?
-                .map_err(|pivot| kind.failure(pivot))?
-                .transposed_inverse(&columns)?;
-            Columns { values, ..columns }
+            let tangent = (kind == InverseTangent).then(|| derivative(&columns));
+            let factors = Lu::of(&columns)?.map_err(|pivot| kind.failure(pivot))?;
+            Columns { values: factors.transposed_inverse(&columns, tangent)?, ..columns }
         }
     };
     let built =

@@ -13,10 +13,10 @@ mod matrix;
 mod rows;
 mod statements;
 
-use super::{Derived, Deriver, Region};
+use super::{Derived, Deriver, Mode, Region};
 use crate::error::Result;
 use crate::ir::{Args, Block, Expr, Renamer, Step, TensorId, each_step};
-use crate::tensor::{DType, Format};
+use crate::tensor::Format;
 use crate::world::Prim;
 
 /// An element's derivative in one element of a source. Its expressions have a parameter for each subscript of the first.
@@ -49,7 +49,7 @@ impl Deriver<'_> {
     /// The Jacobian of a region's one output in its one input. A format of two levels gives a matrix, whatever their ranks.
     pub fn sparse_jacobian(mut self, region: &Region, format: &Format) -> Result<Derived> {
         let (input, mut copy) = (region.inputs[0], self.renamed(region));
-        self.prepare(&mut copy, false)?;
+        self.prepare(&mut copy, Mode::Forward)?;
         self.links.input = Some(input);
         let output = if self.has_links(&copy.steps) {
             let link = self.identity(input, None);
@@ -95,10 +95,6 @@ impl Deriver<'_> {
 
     fn links_of(&self, tensor: TensorId) -> std::rc::Rc<[Link]> {
         self.links.of.get(&tensor).cloned().unwrap_or_default()
-    }
-
-    fn params(&mut self, tensor: TensorId) -> Args {
-        (0..self.rank_of(tensor)).map(|axis| self.edit().param(axis, DType::I64)).collect()
     }
 
     /// The link of each element to itself.

@@ -23,7 +23,7 @@ pub(super) struct Family {
 /// What a step does with tensors.
 pub(super) struct Survey<'a> {
     program: &'a Program,
-    /// All that is known of extents at the end of the step.
+    /// What is known of extents in the block that is being surveyed, and afterwards where the step stands.
     pub extents: Extents,
     /// The statements inside it.
     pub definitions: Definitions,
@@ -114,7 +114,10 @@ impl<'a> Survey<'a> {
     }
 
     fn block(&mut self, block: &Block, receivers: &[TensorId], path: &mut Path) {
+        let inside = self.extents.assuming(&block.steps);
+        let outside = std::mem::replace(&mut self.extents, inside);
         crate::limits::with_stack(|| block.steps.iter().for_each(|step| self.step(step, path)));
+        self.extents = outside;
         self.edge(&block.results, receivers);
     }
 

@@ -1,33 +1,41 @@
 //! Gives formats to what goes into a routine or comes from one, and to what the host hands to a task.
 //!
-//! A recursive function that is called from one place takes tensors as they first come. Its results are tried as sparse
-//! ones, like its operands. The parameters of any other function are dense.
+//! A recursive function is copied for each combination of formats that it is called with from outside. Its results are
+//! tried as sparse ones, like its operands. The parameters of any other routine are dense.
 
 use rustc_hash::FxHashMap;
 
-use super::Planner;
-
+use super::{Planner, asks_for_levels};
 use crate::error::Result;
-use crate::ir::{Block, Call, Callee, Extents, Operand, Program, RoutineId, TensorId, each_step};
-use crate::tensor::Scalar;
+use crate::ir::{
+    Block, Call, Callee, Expr, Extents, Operand, Program, Renamer, Routine, RoutineId, TensorId,
+};
+use crate::tensor::{Format, Scalar};
 
-/// How many calls each routine has outside itself.
-pub(super) fn count_callers(program: &Program) -> FxHashMap<RoutineId, usize> {
-    let mut counts = FxHashMap::default();
-    let routines = program
-        .live_routines()
-        .into_iter()
-        .map(|routine| (Some(routine), &program.routines[routine].body.steps));
-    for (caller, steps) in routines.chain([(None, &program.steps)]) {
-        each_step(steps, &mut |step| {
-            for callee in
-                program.called_by(step).into_iter().filter(|&callee| Some(callee) != caller)
-            {
-                *counts.entry(callee).or_default() += 1;
+/// For each argument and then each result of a call: its levels and fill, if it is sparse or is asked to be.
+type Formats = Vec<Option<(Format, Expr)>>;
+
+/// The copies of recursive routines.
+#[derive(Clone, Default)]
+pub(super) struct Variants {
+    /// Each routine as it was before planning.
+    originals: FxHashMap<RoutineId, Routine>,
+    planned: Vec<(RoutineId, Formats, RoutineId)>,
+    /// The routines that are being planned, each with its copy.
+    open: Vec<[RoutineId; 2]>,
+}
+
+impl Variants {
+    pub fn of(program: &mut Program) -> Variants {
+        let mut originals = FxHashMap::default();
+        for routine in program.live_routines() {
+            let data = program.routines[routine].clone();
+            if data.is_recursive {
+                originals.insert(routine, Renamer::routine(program, &data));
             }
-        });
+        }
+        Variants { originals, ..Variants::default() }
     }
-    counts
 }
 
 impl Planner<'_> {
@@ -65,54 +73,85 @@ impl Planner<'_> {
         Ok(are_sparse)
     }
 
-    /// Plans a recursive routine for the formats of its one call.
-    pub(super) fn recursive_routine(&mut self, call: &Call) -> Result<()> {
-        let Callee::Routine(routine) = call.callee else { return Ok(()) };
-        let data = &self.program.routines[routine];
-        if !data.is_recursive
-            || self.shared.results.contains_key(&routine)
-            || self.shared.callers.get(&routine) != Some(&1)
-        {
-            return Ok(());
+    fn formats(&mut self, call: &Call) -> Result<Formats> {
+        let mut formats = Formats::from_iter(call.args.iter().map(|&arg| self.sparse_format(arg)));
+        for &result in &call.results {
+            let data = self.program.tensors[result].clone();
+            let fill = data.format.fill_as(data.ty.dtype)?;
+            let fill = fill.filter(|_| asks_for_levels(&data.format, data.ty.rank()));
+            formats.push(fill.map(|fill| (data.format, self.program.constant(fill.as_fill()))));
         }
-        let mut operands = Vec::new();
-        for (param, &arg) in data.params.clone().into_iter().zip(&call.args) {
-            let Some(param) = param.value() else { continue };
-            if self.program.as_whole(arg) != Some(param) {
-                self.adopt(param, [arg])?;
+        Ok(formats)
+    }
+
+    /// Makes a call of a recursive routine go to a copy for its formats, which is planned if it is new.
+    pub(super) fn recursive_routine(&mut self, call: &mut Call) -> Result<()> {
+        let Callee::Routine(routine) = call.callee else { return Ok(()) };
+        let Some(original) = self.shared.variants.originals.get(&routine).cloned() else {
+            return Ok(());
+        };
+        let (formats, variants) = (self.formats(call)?, &self.shared.variants);
+        let is_same = |known: &&(_, Formats, _)| (known.0, &known.1) == (routine, &formats);
+        let open = variants.open.iter().find(|open| open[0] == routine).map(|open| open[1]);
+        let copy = match open.or(variants.planned.iter().find(is_same).map(|known| known.2)) {
+            Some(copy) => copy,
+            None if formats.iter().all(Option::is_none) => routine,
+            None => {
+                let copy = Renamer::routine(self.program, &original);
+                let copy = self.program.routines.push(copy);
+                self.shared.variants.open.push([routine, copy]);
+                self.variant(copy, call, &formats)?;
+                self.shared.variants.open.pop();
+                self.shared.variants.planned.push((routine, formats, copy));
+                copy
             }
-            operands.extend(
-                self.program.tensors[param]
-                    .fill
-                    .and_then(|fill| self.program.as_const(fill))
-                    .map(|_| param),
-            );
+        };
+        call.callee = Callee::Routine(copy);
+        Ok(())
+    }
+
+    fn variant(&mut self, routine: RoutineId, call: &Call, formats: &Formats) -> Result<()> {
+        let (given, asked) = formats.split_at(call.args.len());
+        for (param, format) in self.program.routines[routine].params.clone().into_iter().zip(given)
+        {
+            if let Some((format, fill)) =
+                format.as_ref().filter(|_| !self.program.is_input(param.tensor()))
+            {
+                self.make_sparse(param.tensor(), format, *fill, false)?;
+            }
         }
         let mut results = Vec::new();
-        for &result in &call.results {
+        for (&result, asked) in call.results.iter().zip(asked) {
+            let program = &*self.program;
             let kind = |tensor: TensorId| {
-                (self.program.tensors[tensor].ty.dtype, self.program.tensors[tensor].ty.rank())
+                (program.tensors[tensor].ty.dtype, program.tensors[tensor].ty.rank())
             };
-            let like = operands.iter().copied().find(|&operand| kind(operand) == kind(result));
-            let template = like.map(|like| {
-                (
-                    self.program.value_of(like),
-                    self.program.tensors.push(self.program.tensors[result].clone()),
-                )
+            let alike = call.args.iter().zip(given).find_map(|(&arg, format)| {
+                format.as_ref().filter(|_| program.as_whole(arg).map(kind) == Some(kind(result)))
             });
-            template.map_or(Ok(()), |(like, template)| self.adopt(template, [like]))?;
-            results.push(template.map(|pair| pair.1));
+            results.push(match asked.as_ref().or(alike) {
+                Some((format, fill)) => {
+                    let template = self.program.tensors.push(self.program.tensors[result].clone());
+                    self.make_sparse(template, format, *fill, false)?;
+                    Some(template)
+                }
+                None => None,
+            });
         }
-        if results.iter().any(Option::is_some) {
-            let before = (self.program.clone(), self.shared.results.clone());
-            if !self.routine(routine, results)?.contains(&false) {
+        loop {
+            let before =
+                (self.program.clone(), self.shared.results.clone(), self.shared.variants.clone());
+            let mut holds = true;
+            for (at, is_sparse) in self.routine(routine, results.clone())?.into_iter().enumerate() {
+                holds &= results[at].take_if(|_| !is_sparse && asked[at].is_none()).is_none();
+            }
+            if holds {
                 return Ok(());
             }
-            (*self.program, self.shared.results) = before;
+            (*self.program, self.shared.results, self.shared.variants) = before;
             self.shared.definitions = Default::default();
             self.shared.mixed.clear();
         }
-        self.routine(routine, Vec::new()).map(drop)
     }
 
     pub(super) fn call(&mut self, call: &mut Call) -> Result<()> {

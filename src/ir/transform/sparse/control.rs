@@ -5,7 +5,9 @@
 
 use super::{Planner, guard, hoist};
 use crate::error::{Place, Result};
-use crate::ir::{Block, Conversion, Expr, Extents, Loop, Statement, Step, TensorData, TensorId};
+use crate::ir::{
+    Base, Block, Conversion, Expr, Extents, Loop, Statement, Step, TensorData, TensorId,
+};
 use crate::tensor::Format;
 
 impl Planner<'_> {
@@ -48,14 +50,8 @@ impl Planner<'_> {
                             .program
                             .as_whole(*value)
                             .filter(|tensor| !self.program.tensors[*tensor].ty.is_sparse());
-                        let is_uniform = |tensor| {
-                            self.shared
-                                .definitions
-                                .get(tensor)
-                                .is_some_and(|map| self.program.as_const(map.body).is_some())
-                        };
                         self.shared.mixed.contains(value)
-                            || tensor.is_some_and(|tensor| !is_uniform(tensor))
+                            || tensor.is_some_and(|tensor| self.uniform_value(tensor).is_none())
                     };
                     if self.program.tensors[result].ty.is_sparse() && values.iter().any(is_dense) {
                         self.shared.mixed.insert(self.program.value_of(result));
@@ -87,6 +83,15 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// The constant that all elements of a tensor are, if it is defined so.
+    fn uniform_value(&self, tensor: TensorId) -> Option<Expr> {
+        let (map, program) = (self.shared.definitions.get(tensor)?, &*self.program);
+        let is_whole =
+            map.base == Base::Fill(map.body) || program.plain_target(map, &self.extents).is_some();
+        (is_whole && map.reducer.is_none() && program.as_const(map.body).is_some())
+            .then_some(map.body)
+    }
+
     pub(super) fn adopt_carried(&mut self, each: &Loop) -> Result<()> {
         each.carried
             .iter()
@@ -100,15 +105,15 @@ impl Planner<'_> {
         tensor: TensorId,
         values: impl IntoIterator<Item = Expr>,
     ) -> Result<()> {
-        let program = &*self.program;
-        let sparse = values.into_iter().find_map(|value| {
-            let data = &program.tensors[program.as_whole(value)?];
-            Some((
-                data.ty.storage.as_ref()?.outline(),
-                data.fill.filter(|&fill| program.as_const(fill).is_some())?,
-            ))
-        });
+        let sparse = values.into_iter().find_map(|value| self.sparse_format(value));
         sparse.map_or(Ok(()), |(format, fill)| self.make_sparse(tensor, &format, fill, false))
+    }
+
+    /// The levels and the fill of a sparse value, if that is a constant.
+    pub(super) fn sparse_format(&self, value: Expr) -> Option<(Format, Expr)> {
+        let data = &self.program.tensors[self.program.as_whole(value)?];
+        let fill = data.fill.filter(|&fill| self.program.as_const(fill).is_some())?;
+        Some((data.ty.storage.as_ref()?.outline(), fill))
     }
 
     fn conform_all(&mut self, values: &mut [Expr], receivers: &[TensorId]) -> Result<()> {
@@ -126,9 +131,10 @@ impl Planner<'_> {
             .filter(|data| data.ty.is_sparse());
         let fill = wanted.as_ref().and_then(|data| data.fill);
         if self.program.tensors[tensor].fill != fill {
-            let copy: Statement = self.program.copy(tensor, self.program.dtype(*value));
+            let mut copy: Statement = self.program.copy(tensor, self.program.dtype(*value));
+            copy.body = self.uniform_value(tensor).unwrap_or(copy.body);
             let why = format!(
-                "`{}` is needed dense: by a loop that carries it so, by a function that is called from several places, or as a right side",
+                "`{}` is needed dense: by a loop that carries it so, by a recursion that first takes it so, or as a right side",
                 self.program.tensors[tensor].name
             );
             self.program.tensors[copy.tensor].why_dense = Some(why.into());

@@ -17,7 +17,7 @@ impl Planner<'_> {
         }
         let matrix = self.by_lines(matrix, call)?;
         call.args[0] = self.program.value_of(matrix);
-        if kind == Factorisation::CholeskyAdjoint {
+        if kind.takes_derivative() {
             let mut part = self.program.copy(
                 self.program.as_whole(call.args[1]).expect("it takes two"),
                 self.program.dtype(zero),

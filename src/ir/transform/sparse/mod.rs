@@ -66,8 +66,7 @@ struct Planner<'a> {
 struct Shared {
     /// The routines that have been planned, each with the sparse tensors that its results are like.
     results: FxHashMap<RoutineId, Vec<Option<TensorId>>>,
-    /// How many calls each has outside itself.
-    callers: FxHashMap<RoutineId, usize>,
+    variants: calls::Variants,
     /// The sparse results of branches that have a dense arm.
     mixed: FxHashSet<Expr>,
     /// The statements so far, as they were before planning.
@@ -81,8 +80,8 @@ pub(crate) fn may_be_sparse(program: &Program) -> bool {
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
     let is_sparse = may_be_sparse(program);
-    let callers = if is_sparse { calls::count_callers(program) } else { Default::default() };
-    let (shared, in_outs) = (&mut Shared { callers, ..Shared::default() }, kept::divert(program));
+    let variants = if is_sparse { calls::Variants::of(program) } else { Default::default() };
+    let (shared, in_outs) = (&mut Shared { variants, ..Shared::default() }, kept::divert(program));
     let steps = std::mem::take(&mut program.steps);
     let mut planner = Planner::new(program, freedom, is_sparse, Extents::default(), shared);
     planner.steps(&mut Block { steps, results: Vec::new() })?;
@@ -189,7 +188,7 @@ impl<'a> Planner<'a> {
     }
 
     fn step(&mut self, mut step: Step, readers: Option<&[&Step]>) -> Result<()> {
-        if let Step::Call(call) = &step {
+        if let Step::Call(call) = &mut step {
             self.recursive_routine(call)?;
         }
         self.routines(self.program.called_by(&step))?;
