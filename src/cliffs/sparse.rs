@@ -16,8 +16,8 @@ const STATEMENTS: &[&str] = &[
     "for i in 0..n { for k in 0..i { if L[i,k] != 0 { L[i,k] *= 0.5; let f = L[i,k]
         L[i,j] -= if A[i,j] != 0 { f * L[k,j] } else { 0 } for j in k + 1..n } } }",
     "for i in 0..n { L[i,j] *= x[i] }",
-"for i in 0..n { L[i,(7 * i) mod n] += x[i] * L[i,i] }",
-"for i in (0..n).rev() { L[i,j] *= 2 }",
+    "for i in 0..n { L[i,(7 * i) mod n] += x[i] * L[i,i] }",
+    "for i in (0..n).rev() { L[i,j] *= 2 }",
     "for i in 0..n { L[i,j] /= x[i] + L[i,i] }",
     "for i in 0..n { for j in 0..n { if j == i { continue }; y[i] -= 0.1 * %[i,j] * y[j] } }",
     "for i in 0..n { for j in 0..n { if j == i { s += 1 + %[i,j] } else { y[i] -= 0.1 * A[i,j] * y[j] } } }",
@@ -36,9 +36,15 @@ const STATEMENTS: &[&str] = &[
     "{ let t[i] max= %[i,j]; y[i] += t[i] }",
     "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; y = solve_lower(K, y) }",
     "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; y = solve(K, y) }",
-"{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; s += logdet(K) }",
+    "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; s += logdet(K) }",
     "{ let F[k] = %[k / n, k mod n] for k in 0..n * n; s += F[k] * F[k] }",
-    "s += deep(% * 0.5, 2)",
+    "s += deep(% * 0.5, 2) + deep(A, 1)",
+    "{ let mut M = %; for round in 0..2 { let N[i,j] += M[i,k] * A[k,j]; M = N }; s += M[i,j] * x[j] }",
+    "{ let B[i,j] += %[i,k] * A[k,j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
+    "for round in 0..2 { let B[i,j] = %[i,j] * y[j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
+    "for k in 0..n { for i in k + 1..n { if L[i,k] != 0 { let f = L[i,k]; for j in k + 1..n { L[i,j] -= f * L[k,j] } } } }",
+    "{ let (p[i], q[i]) after= (0.999 + %[i,j], A[i,j] * x[i]); y = p * q }",
+    "{ let K[i,j] = (%[i,j] + A[j,i]) * 0.01 + if i == j { x[i] } else { 0 }; y = solve_lower(cholesky(K), y) }",
     "{ let mut front = [false; n]; front[0] = true
        for level in 0..n { let p[j] min= if front[i] && A[i,j] != 0 { i } else { n }; front[j] = p[j] < n && j > level; y[j] += if front[j] { 1 } else { 0 } } }",
 ];
@@ -52,6 +58,7 @@ fn program(rng: &mut Rng, first: &str) -> String {
         }));
     format!(
         "fn deep(M, k: i64) -> f64 = if k == 0 {{ let t += M[i,j]; t }} else {{ deep(M * M, k - 1) }}
+        #[associative, identity(1, 0)] fn after((a, b), (c, d)) = (a * c, b * c + d)
         n = len(x); let mut s = 0.0; let mut y = x; let mut L = A; C[i,j] = A[i,j] * x[j]\n{}
         s += y[i] * y[i]; s += L[i,j] * C[i,j]",
         text.replace(" mod ", " % ")
@@ -94,9 +101,12 @@ fn excess(jit: &Jit, text: &str, format: &Format, derive: Derivation) -> f64 {
         .kernel_with(text, &options)
         .and_then(|kernel| derive(&kernel))
         .unwrap_or_else(|error| panic!("{error}\n{text}"));
-    let [small, large] = [100, 1000]
-        .map(|n| costs(&kernel, format, n).unwrap_or_else(|error| panic!("{error}\n{text}")));
-    (large[0] / small[0]).max(large[1] / small[1].max(1.0)) / 10.0
+    growth(&kernel, format).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+fn growth(kernel: &Kernel, format: &Format) -> crate::Result<f64> {
+    let (small, large) = (costs(kernel, format, 100)?, costs(kernel, format, 1000)?);
+    Ok((large[0] / small[0]).max(large[1] / small[1].max(1.0)) / 10.0)
 }
 
 #[test]
@@ -107,13 +117,7 @@ fn ten_times_the_extents_cost_no_more_than_the_vectors_do() {
         let text = program(&mut rng, STATEMENTS[seed as usize % STATEMENTS.len()]);
         let format =
             rng.choice([Format::csr(), Format::csc(), Format::coo(), Format::dcsr()]).unwrap();
-        // The manual lists these as dense.
-        let is_dense = |name: &str| match name {
-            "gradient" => text.contains("s += deep"),
-            "second derivative" => text.contains("s += deep") || text.contains("logdet"),
-            _ => false,
-        };
-        for (name, derive) in DERIVATIONS.into_iter().filter(|derivation| !is_dense(derivation.0)) {
+        for (name, derive) in DERIVATIONS {
             let excess = excess(&jit, &text, &format, derive);
             if excess > super::TOLERATED {
                 cliffs += &format!("seed {seed}, {name}, {format}, {excess:.1} times\n{text}\n\n");
@@ -129,4 +133,21 @@ fn a_visit_to_every_gap_is_noticed() {
     assert!(
         excess(&Jit::new().unwrap(), text, &Format::csr(), DERIVATIONS[0].1) > super::TOLERATED
     );
+}
+
+#[test]
+fn a_sparse_jacobian_takes_no_pass_for_each_column() {
+    let jit = Jit::new().unwrap();
+    COUNTS.set(true);
+    for text in [
+        "let z[i] = exp(1j * x[i]); let c[i] += A[i,j] * z[j]; y = real(z * conj(c))",
+        "fn relax(v, k: i64) = if k == 0 { v } else { let u[i] = v[i] * pad(v[i - 1], 1); relax(u, k - 1) }; y = relax(x, 2)",
+        "fn energy(x) { let mut v = x; for r in 0..2 { v[i] = v[i] * pad(v[i + 1], 1) }; let e += v[i] * v[i]; e }; y = grad(energy)(x)",
+    ] {
+        let options =
+            Options::new().inputs(["A", "x"]).outputs(["y"]).format("dy/dx", Format::csr());
+        let kernel =
+            jit.kernel_with(text, &options.parallel(false)).unwrap().jacobian(["x"]).unwrap();
+        assert!(growth(&kernel, &Format::csr()).unwrap() < super::TOLERATED, "{text}");
+    }
 }

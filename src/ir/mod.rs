@@ -123,6 +123,8 @@ pub(crate) struct TensorData {
     pub keeps_zeros: bool,
     /// Whether it counts the writes to a sparse matrix, for a derivative. It is then sparse too, with the fill 0.
     pub is_pattern: bool,
+    /// Whether it is a matrix that a loop adds entries to, whose transpose can be held beside it.
+    pub lists_columns: bool,
     /// Whether no element is read before a statement has written it, so that its fill need not be stored.
     pub is_written_first: bool,
     /// Whether it is the counter of a loop that only repeats steps which also run outside it, and so ends if those do.
@@ -172,6 +174,7 @@ impl TensorData {
             format: Format::default(),
             tag: None,
             keeps_zeros: false,
+            lists_columns: false,
             is_pattern: false,
             is_written_first: false,
             repeats_others: false,

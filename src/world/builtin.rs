@@ -176,6 +176,7 @@ fn overloads() -> Vec<Overload> {
     let mut rules = Vec::new();
     let of_rules = [
         (Origin::Core, include_str!("derivatives.rpl").into()),
+        (Origin::Core, include_str!("colouring.rpl").into()),
         (Origin::Library, crate::library::RULES.into()),
     ];
     for (origin, text) in prelude::texts().into_iter().chain(of_rules) {

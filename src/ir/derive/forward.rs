@@ -7,6 +7,7 @@ use crate::ir::{
     Base, Block, Call, Callee, Expr, Operand, Reducer, Routine, RoutineId, Statement, Step,
     TensorId,
 };
+use crate::tensor::DType;
 use crate::world::Prim;
 
 impl Deriver<'_> {
@@ -224,19 +225,24 @@ impl Deriver<'_> {
     /// skips zeros, or iterates until it converges, must take its usual path.
     fn generic(&mut self, like: TensorId) -> TensorId {
         let (ranges, at) = self.axes(&self.shape_of(like));
+        let value = self.generic_element(self.dtype_of(like), &at);
+        self.map(self.derivative_name(like), &ranges, &at, value)
+    }
+
+    pub(super) fn generic_element(&mut self, dtype: DType, at: &[Expr]) -> Expr {
         let [mut hash, factor, mask] = [1, 40_503, 1023].map(|value| self.edit().int(value));
-        for &index in &at {
+        for &index in at {
             hash = self.prim(Prim::Add, hash, index);
             hash = self.prim(Prim::Mul, hash, factor);
         }
-        let (hash, dtype) = (self.prim(Prim::And, hash, mask), self.dtype_of(like));
+        let hash = self.prim(Prim::And, hash, mask);
         let mut value = self.edit().cast(hash, dtype);
         if dtype.is_inexact() {
             let [scale, least] = [1.0 / 2048.0, 0.25].map(|value| self.number(dtype, value));
             value = self.prim(Prim::Mul, value, scale);
             value = self.prim(Prim::Add, value, least);
         }
-        self.map(self.derivative_name(like), &ranges, &at, value)
+        value
     }
 
     /// A value as a tensor of the type and shape of `like`.

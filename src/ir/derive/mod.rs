@@ -48,7 +48,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Place, Result, error};
 use crate::ir::transform::Freedom;
-use crate::ir::{Call, Expr, Extents, FunctionId, Program, Routine, RoutineId, Step, TensorId};
+use crate::ir::{
+    Block, Call, Expr, Extents, FunctionId, Program, Routine, RoutineId, Step, TensorId,
+};
 use crate::tensor::DType;
 
 /// The steps to differentiate.
@@ -85,6 +87,8 @@ pub(crate) enum Arithmetic {
     Neg,
     /// A product that is zero if either factor is, even if the other is NaN or infinite.
     Times,
+    /// Its first operand, or zero where the second is a gap.
+    Reach,
     Conj,
     /// `exp(a - y) / total`, which is an element's weight in a `logaddexp`.
     Share,
@@ -101,6 +105,9 @@ pub(crate) trait Rules {
     fn program_mut(&mut self) -> &mut Program;
 
     fn arithmetic(&mut self, operator: Arithmetic, dtype: DType) -> Result<FunctionId>;
+
+    /// The steps and the results of a call of a built-in function on integers.
+    fn helper(&mut self, name: &str, args: &[Expr]) -> Result<Block>;
 
     /// The rule of a function, if it has one.
     fn partials(&mut self, function: FunctionId) -> Result<Option<Partials>>;
@@ -149,6 +156,8 @@ pub(crate) struct Deriver<'a> {
     links: links::Links,
     /// Whether the block that is being reversed or linked may run many times.
     is_repeated: bool,
+    /// Whether the derivative only has to tell what a seed reaches, and so leaves out the slopes.
+    is_probing: bool,
     tape: Option<tape::Tape>,
 }
 
@@ -173,13 +182,18 @@ impl<'a> Deriver<'a> {
             adjoints: Default::default(),
             links: Default::default(),
             is_repeated: false,
+            is_probing: false,
             tape: None,
         }
     }
 
     /// A builder for another derivative, whose steps will go where this one's do now.
     fn nested(&mut self) -> Deriver<'_> {
-        Deriver::new(self.rules, self.freedom, self.extents.clone(), self.place.clone())
+        let is_probing = self.is_probing;
+        Deriver {
+            is_probing,
+            ..Deriver::new(self.rules, self.freedom, self.extents.clone(), self.place.clone())
+        }
     }
 
     /// The error for an operator on an active path that has no rule.

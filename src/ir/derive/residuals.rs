@@ -6,7 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Deriver, Region};
 use crate::error::Result;
 use crate::ir::{
-    Args, Base, Block, Expr, ListPart, Op, Operand, Renamer, Statement, Step, TensorId, each_step,
+    Args, Base, Block, Callee, Expr, ListPart, Op, Operand, Renamer, Statement, Step, TensorId,
+    each_step,
 };
 use crate::target::tuning::RECOMPUTED_COST;
 use crate::world::Prim;
@@ -253,7 +254,7 @@ impl Deriver<'_> {
             .iter()
             .copied()
             .filter(is_wanted)
-            .try_for_each(|tensor| self.restore_tensor(tensor, &mut way))?;
+            .try_for_each(|tensor| self.restore_tensor(tensor, true, &mut way))?;
         for (at, step) in primal.iter().enumerate() {
             // What was required of extents is as useful to know on the way back.
             let is_known =
@@ -264,11 +265,13 @@ impl Deriver<'_> {
                 _ if matches!(step, Step::Require(_)) || recomputed.contains(&at) => {
                     way.steps.push(way.renamer.step(self.edit(), step))
                 }
-                _ => step
-                    .defined()
-                    .into_iter()
-                    .filter(is_wanted)
-                    .try_for_each(|tensor| self.restore_tensor(tensor, &mut way))?,
+                _ => {
+                    // The values of a factor are read through its marker, without which they have no derivative.
+                    let has_values = !matches!(step, Step::Call(call) if matches!(call.callee, Callee::Library(_)));
+                    for tensor in step.defined().into_iter().filter(is_wanted) {
+                        self.restore_tensor(tensor, has_values, &mut way)?;
+                    }
+                }
             }
         }
         primal.append(&mut way.listing);
@@ -290,8 +293,13 @@ impl Deriver<'_> {
         copy
     }
 
-    /// Gives the reverse a copy of a tensor, unless that is a scalar and so has one.
-    fn restore_tensor(&mut self, tensor: TensorId, way: &mut WayBack) -> Result<()> {
+    /// Gives the reverse a copy of a tensor, unless that is a scalar and so has one. Unless it `has_values`, a sparse one gets only its pattern.
+    fn restore_tensor(
+        &mut self,
+        tensor: TensorId,
+        has_values: bool,
+        way: &mut WayBack,
+    ) -> Result<()> {
         let Some(support) = self.patterns.support(tensor).filter(|_| self.rank_of(tensor) > 1)
         else {
             if self.rank_of(tensor) > 0 {
@@ -306,7 +314,13 @@ impl Deriver<'_> {
             way.lists.insert(key.clone(), [list, copies]);
         }
         let [list, copies] = way.lists[&key].clone();
-        let values = self.within(&mut way.listing, |this| this.list_values(tensor, &list));
+        let values = self.within(&mut way.listing, |this| match has_values {
+            true => this.list_values(tensor, &list),
+            false => {
+                let fill = this.edit().constant(support.fill);
+                this.filled("unused".into(), &this.shape_of(list[1]), fill)
+            }
+        });
         let (values, copy) = (self.by_tape(values, way), way.renamer.fresh(self.edit(), tensor));
         way.steps.push(self.unlist(copy, support, &copies, values)?);
         Ok(())

@@ -245,7 +245,8 @@ impl Deriver<'_> {
         let mut adjoints = Vec::new();
         for &result in &call.results {
             let adjoint = self.take_adjoint(result);
-            adjoints.push(self.scalar(self.derivative_name(result), adjoint));
+            let adjoint = self.scalar(self.derivative_name(result), adjoint);
+            adjoints.push(if self.is_probing { self.finite_seed(adjoint) } else { adjoint });
         }
         let (mut steps, pulled) = self.pulled_back(call, &adjoints)?;
         self.extents = self.extents.assuming(&steps);
@@ -256,8 +257,9 @@ impl Deriver<'_> {
             self.mask_pullback(&mut steps, arg, adjoint, &others);
         }
         self.steps.append(&mut steps);
-        pulled
-            .into_iter()
-            .try_for_each(|(arg, value)| self.add_whole(arg, Adjoint { value, has_gaps: true }))
+        pulled.into_iter().try_for_each(|(arg, value)| {
+            let value = if self.is_probing { self.reached_seed(value, arg) } else { value };
+            self.add_whole(arg, Adjoint { value, has_gaps: true })
+        })
     }
 }

@@ -63,9 +63,8 @@ impl Deriver<'_> {
         }
         // The counts that no copy needs would only hinder the loops that carry them.
         let kept = Vec::from_iter(before.0.iter().flat_map(Step::defined));
-        let mut block =
-            Block { steps: std::mem::take(&mut region.steps), results: self.values_of(&kept) };
-        prune_block(self.ir(), &mut block);
+        let mut block = Block { steps: std::mem::take(&mut region.steps), results: Vec::new() };
+        prune_block(self.ir(), &mut block, &kept);
         (region.steps, self.patterns) = (block.steps, Default::default());
         self.find_patterns(region)
     }
@@ -105,6 +104,7 @@ impl Deriver<'_> {
     fn copy_operands(&mut self, step: &mut Step, renewed: Option<&[TensorId]>) -> Result<()> {
         let is_serial = match step {
             Step::Define(statement) => {
+                self.subtract_as_sum(statement)?;
                 !statement.ranges.is_empty() && self.serial_depth(statement)?.is_some()
             }
             _ => false,
@@ -124,7 +124,12 @@ impl Deriver<'_> {
                         && self.has_pattern(each.carried[at])
                 }));
             }
-            if !is_serial && carried.is_empty() && !picks(program, step, matrix) {
+            let is_read = || {
+                program.accesses(program.step_roots(step)).iter().any(|access| access.1 == matrix)
+            };
+            if carried.is_empty()
+                && !if is_serial { is_read() } else { picks(program, step, matrix) }
+            {
                 continue;
             }
             let key = (support.formula, self.shape_of(matrix));

@@ -10,17 +10,17 @@ use crate::ir::{Block, Callee, Expr, Operand, Program, Step, TensorId};
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
     each_body(program, |program, body| {
-        prune_block(program, body);
+        prune_block(program, body, &program.outputs);
         Ok(())
     })
 }
 
-/// Keeps what the block's results and the program's outputs need.
-pub(crate) fn prune_block(program: &Program, body: &mut Block) {
+/// Keeps what the block's results and the tensors that are `kept` need.
+pub(crate) fn prune_block(program: &Program, body: &mut Block, kept: &[TensorId]) {
     let mut graph =
         Needs { program, edges: FxHashMap::default(), pending: Vec::new(), repeating: None };
     graph.block(body, None);
-    graph.pending.extend(program.outputs.iter().copied().map(Node::Tensor));
+    graph.pending.extend(kept.iter().copied().map(Node::Tensor));
     graph.pending.extend(graph.nodes(&body.results));
     let mut needed = FxHashSet::default();
     while let Some(node) = graph.pending.pop() {

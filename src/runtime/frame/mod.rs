@@ -16,9 +16,13 @@ pub(crate) use self::resume::{Halt, Resumable, Room};
 pub(super) use self::running::opened;
 use super::Executable;
 use super::context::Entry;
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::task_frame::{EXPECTS, FAILED, Form, Layout, Part, RETURNED};
 use crate::tensor::{Assembly, Bits, Conversions, Format, Key, Scalar, Source, Tensor, for_dtype};
+
+/// A sparse value is made dense if that takes at most so many elements, or so many for each of its entries.
+const MAX_DENSIFIED: usize = 1 << 22;
+const ELEMENTS_PER_ENTRY: usize = 16;
 
 /// The key that an input has in a frame. A [`Tensor`] is shared, and any other dense one is copied by rows.
 #[inline]
@@ -42,17 +46,33 @@ fn plain(key: Key) -> Key {
     }
 }
 
+/// A copy by rows. The code has been compiled by now, so a value that should stay sparse can only be refused.
+fn made_dense(source: &dyn Source) -> Result<Tensor> {
+    let view = source.as_view();
+    if !view.is_sparse() {
+        return source.to_tensor();
+    }
+    let (entries, elements) = (
+        view.positions(),
+        view.shape().iter().fold(1usize, |all, &extent| all.saturating_mul(extent)),
+    );
+    let tensor = match elements > MAX_DENSIFIED.max(entries.saturating_mul(ELEMENTS_PER_ENTRY)) {
+        true => {
+            Err(error!(Argument, "it has {entries} entries, and would take {elements} elements"))
+        }
+        false => source.to_tensor(),
+    };
+    tensor.map_err(|error| {
+        error.context("the task takes this sparse value dense").with_help(
+            "give the variable that takes it a sparse format with `Options::format`, or start the task-local value sparse",
+        )
+    })
+}
+
 #[inline(never)]
 fn copied(source: &dyn Source, key: Key) -> Result<Tensor> {
-    let view = source.as_view();
-    let explain = |error: Error| match view.is_sparse() {
-        true => error
-            .context("a sparse value is made dense for the task")
-            .with_help("give the variable that takes it a sparse format, with `Options::format`"),
-        false => error,
-    };
     let tensor =
-        if key == plain(key) { source.to_tensor().map_err(explain)? } else { view.to_tensor()? };
+        if key == plain(key) { made_dense(source)? } else { source.as_view().to_tensor()? };
     if tensor.descriptor().key != key {
         return Err(error!(Internal, "a copy has another type than its original"));
     }

@@ -5,6 +5,7 @@ mod errors;
 mod forms;
 pub mod generated;
 mod language;
+mod patterns;
 mod pitfalls;
 mod rules;
 mod sparse;

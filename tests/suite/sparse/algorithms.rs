@@ -250,6 +250,16 @@ fn a_task_is_handed_sparse_values_and_keeps_a_sparse_local() {
     task.resume().unwrap();
     assert_eq!(task.resume_with(&other.to_format(&format("csc")).unwrap()).unwrap(), Some(0.25));
     assert_eq!(entries(&task.local::<Tensor>().unwrap()), entries(&other));
+
+    let small = listed([2, 2], "csr", &[([0, 1], 3.0)]);
+    let mut task = Jit::new().unwrap().kernel(text).unwrap().task_with::<f64>((), &small).unwrap();
+    task.resume().unwrap();
+    let error = task.resume_with(&listed([3000, 3000], "csr", &[([7, 3], 0.5)])).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Argument && error.help().unwrap().contains("`Options::format`"),
+        "{error}"
+    );
+    assert_eq!(task.resume_with(&small).unwrap(), Some(9.0));
 }
 
 #[test]

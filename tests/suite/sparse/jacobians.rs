@@ -21,6 +21,7 @@ const TERMS: &[&str] = &[
     "M[i, 1] * s",
     "cube(x[i], 2)",
     "(u[i] as f32) as f64",
+    "imag(exp(complex(u[i], v[p[i]])) * conj(complex(s, x[i])))",
 ];
 
 const STATEMENTS: &[&str] = &[
@@ -52,11 +53,14 @@ const STATEMENTS: &[&str] = &[
     "for round in 0..3 { v[i] = u[(i + 1) % n] * 0.5 + $ for i in 0..n; (u, v) = (v, u) }",
     "{ let mut i = 0; while i < n { u[i] += $; i += 2 } }",
     "{ let K[i,j] = A[i,j] * 0.01 + if i == j { 2 + square(v[i]) } else { 0 }; u = solve(K, u) }",
+    "u = relax(u, 2)",
+    "v = sort(v) + solved(u)",
 ];
 
 fn program(rng: &mut Rng) -> String {
     let mut text = String::from(
         "fn cube(a: f64, k: i64) -> f64 = if k == 0 { a } else { a * cube(a, k - 1) }\n\
+         fn relax(a, k: i64) = if k == 0 { a } else { let b[i] = sin(a[i]) * pad(a[i - 1], 1); relax(b, k - 1) }\n\
          let n = len(x); let mut s = 0.6; let mut u = x; let mut v = w * x; let mut M = [0.5; n, 3]\n",
     );
     for _ in 0..rng.usize(1..4) {
@@ -74,6 +78,11 @@ fn program(rng: &mut Rng) -> String {
 #[test]
 fn random_jacobians_and_hessians_are_the_dense_ones() {
     let jit = Jit::new().unwrap();
+    // The rule of this one iterates until it converges.
+    jit.define(
+        "fn solved(b: _[_]) { let mut y = b * 0; loop { let r = b - 2 * y; let e += abs(r[i]); if !(e > 1e-12) { return y }; y += 0.4 * r } }
+         derivative solved(b) -> y, dy = solved(dy)",
+    ).unwrap();
     for seed in seeds(120) {
         let mut rng = Rng::with_seed(seed);
         let (text, n) = (
@@ -160,4 +169,13 @@ fn arrays_take_a_format_too() {
     let hessian =
         Jit::new().unwrap().freeze(&energy.hessian(&x).with_format(Format::csr())).unwrap();
     assert_eq!(hessian.view().data::<f64>().unwrap(), vec![1.0; 200_000]);
+}
+
+#[test]
+fn a_pattern_that_is_found_by_colours_has_the_zeros_too() {
+    let text = "y[i] = real(complex(x[i], 1) * x[(i + 1) % len(x)]) for i in 0..len(x)";
+    let kernel =
+        Jit::new().unwrap().kernel_with(text, &Options::new().format("dy/dx", Format::csr()));
+    let jacobian = kernel.unwrap().jacobian(["x"]).unwrap().eval(&[1.0, 0.0, 3.0]).unwrap();
+    assert_eq!(jacobian.view().data::<f64>().unwrap(), [0.0, 1.0, 3.0, 0.0, 3.0, 1.0]);
 }

@@ -341,6 +341,7 @@ impl Rules for Stager<'_> {
             Arithmetic::Neg => ("neg", 1),
             Arithmetic::Conj => ("conj", 1),
             Arithmetic::Times => ("derivative::times", 2),
+            Arithmetic::Reach => ("derivative::reach", 2),
             Arithmetic::Share => ("derivative::share", 3),
         };
         let args = vec![Item::typed(self.program.param(0, dtype)); arity];
@@ -353,6 +354,22 @@ impl Rules for Stager<'_> {
         let function = flattened.map_err(Stop::into_error)?.1[0];
         self.registry.arithmetic.insert((operator, dtype), function);
         Ok(function)
+    }
+
+    fn helper(&mut self, name: &str, args: &[Expr]) -> Result<Block> {
+        let item =
+            |&value: &Expr| self.program.as_whole(value).map_or(Item::typed(value), Item::Tensor);
+        let (args, mut results) = (Vec::from_iter(args.iter().map(item)), Vec::new());
+        let definition = self
+            .resolve(&name.into(), &Context::builtin(name.into()), &args)?
+            .expect("it is built in");
+        let arm = self.isolated(|stager| {
+            let value = stager.inlined(&definition, args)?;
+            let ty = hardened(Ty::of(&value, &|leaf| stager.shapeless(leaf)));
+            stager.pack(&value, &ty, &mut results)?;
+            Ok(Item::unit())
+        });
+        Ok(Block { steps: arm.map_err(Stop::into_error)?.steps, results })
     }
 
     fn partials(&mut self, function: FunctionId) -> Result<Option<Partials>> {

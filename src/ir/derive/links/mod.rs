@@ -3,12 +3,12 @@
 //! The Jacobian of each active tensor is a list of [`Link`]s, which are expressions. A statement whose writes
 //! can be traced back to its points, such as a stencil, puts the links of its operands into its own, and
 //! computes nothing. Any other gets a sparse [`matrix`], to which its one link then points. Loops carry such
-//! matrices, and update single [`rows`] of them. What has no such form goes [`by_columns`].
+//! matrices, and update single [`rows`] of them. What has no such form goes by [`colours`].
 //!
 //! A matrix has a row for each element of its tensor and a column for each of the input, in row-major order. It
 //! stores every element that the program reaches, even one that is 0.
 
-mod by_columns;
+mod colours;
 mod matrix;
 mod rows;
 mod statements;
@@ -62,7 +62,7 @@ impl Deriver<'_> {
             let mut primal = self.renamed(region);
             self.extents = self.extents.assuming(&primal.steps);
             self.steps.append(&mut primal.steps);
-            let matrix = self.by_columns(region, primal.outputs[0])?;
+            let matrix = self.by_colours(region, primal.outputs[0])?;
             self.hold_matrix(primal.outputs[0], matrix);
             primal.outputs[0]
         };
@@ -78,15 +78,28 @@ impl Deriver<'_> {
         Region { steps, outputs, ..region.clone() }
     }
 
-    /// Whether each slope is one number, as it is not through a complex value, and no active tensor changes its shape in a loop, as a tape does.
+    /// Whether each slope is one number, as it is not through a complex value, and no active tensor changes its shape in a
+    /// loop, as a tape does. A call is taken on its own only if it is made once on vectors, or takes scalars.
     fn has_links(&self, steps: &[Step]) -> bool {
-        let mut keeps = true;
+        let (mut keeps, program) = (true, self.ir());
+        let rank_taken = |step: &Step| match step {
+            Step::Call(call) if self.is_active(step) => {
+                let tensors = call.args.iter().filter_map(|&arg| program.as_whole(arg));
+                tensors
+                    .filter(|tensor| self.active.contains(tensor))
+                    .map(|tensor| self.rank_of(tensor))
+                    .max()
+            }
+            _ => None,
+        };
         each_step(steps, &mut |step| {
-            let values = self.ir().post_order(self.ir().step_roots(step));
-            keeps &= !values.into_iter().any(|value| self.ir().dtype(value).is_complex());
+            let values = program.post_order(program.step_roots(step));
+            keeps &= !values.into_iter().any(|value| program.dtype(value).is_complex());
+            keeps &= rank_taken(step).is_none_or(|rank| rank == 1);
             let Step::Loop(each) = step else { return };
+            each_step(&each.body.steps, &mut |step| keeps &= rank_taken(step).is_none());
             for &tensor in each.carried.iter().filter(|tensor| self.active.contains(tensor)) {
-                let operands = self.ir().operands(self.shape_of(tensor));
+                let operands = program.operands(self.shape_of(tensor));
                 keeps &= operands.iter().all(|operand| !each.carried.contains(&operand.tensor()));
             }
         });

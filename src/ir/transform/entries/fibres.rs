@@ -9,6 +9,9 @@ use crate::target::tuning::TRIED_FIBRES;
 use crate::tensor::{EntryKind, Scalar};
 use crate::world::Prim;
 
+/// The level that stands for the transpose of a matrix that [lists its columns](crate::ir::TensorData::lists_columns).
+pub(super) const COLUMNS: usize = 2;
+
 /// The elements of a sparse tensor that a loop's counter goes along.
 #[derive(Clone, PartialEq)]
 pub(super) struct Fibre {
@@ -37,6 +40,9 @@ impl Fibre {
     pub fn level(&self, program: &Program) -> Option<usize> {
         let tiers = &program.tensors[self.tensor].ty.storage.as_ref()?.tiers;
         let level = self.fixed.iter().flatten().count();
+        if program.tensors[self.tensor].lists_columns && level == 1 && tiers[0].axis == self.axis {
+            return Some(COLUMNS);
+        }
         let can = tiers[level].capabilities();
         let is_below = tiers[..level].iter().all(|tier| self.fixed[tier.axis].is_some());
         (is_below
@@ -225,7 +231,10 @@ fn sufficient(
     // The fibre that an outer loop picks last is usually the shortest, and the others are looked up again and again.
     all.sort_by_cached_key(|Found { fibre, .. }| {
         let newest = program.tensors_in(fibre.fixed.iter().flatten().copied()).into_iter().max();
-        (fibre.level(program).is_none(), std::cmp::Reverse(newest))
+        (
+            fibre.level(program).is_none_or(|level| level == COLUMNS && fibre.fixed.len() == 2),
+            std::cmp::Reverse(newest),
+        )
     });
     let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
     each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));

@@ -4,10 +4,10 @@ mod rows;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::rows::Rows;
+use self::rows::{Rows, is_along_column};
 use super::family::{Family, Survey};
 use super::holder::Holder;
-use super::{Site, Timing, serial};
+use super::{Site, Timing, fibres, serial};
 use crate::ir::dependence::Scalars;
 use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{Base, Extents, FunctionId, Op, Program, Step, Steps, TensorId, each_step};
@@ -63,6 +63,10 @@ fn families(program: &mut Program, step: &Step, site: &Site<'_>) -> Vec<(Family,
         Survey::of(program, step, site.extents).families(),
         matches!(site.timing, Timing::Deriving(_)),
     );
+    let nodes = program.post_order(fibres::roots(program, std::slice::from_ref(step)));
+    let columns =
+        nodes.into_iter().map(|expr| program.graph[expr].op).filter(|&op| is_along_column(op));
+    let by_columns = Vec::from_iter(columns.filter_map(|op| op.operand()?.value()));
     let with_layout = |family: Family| {
         let (like, axis, fill) = layout(program, site.extents, &family)?;
         // Only a sparse input says which of its zeros can vary.
@@ -75,9 +79,11 @@ fn families(program: &mut Program, step: &Step, site: &Site<'_>) -> Vec<(Family,
         (!is_deriving || family.sources.iter().all(is_known)).then_some(())?;
         let keeps_zeros =
             family.versions.iter().any(|&version| program.tensors[version].keeps_zeros);
+        let has_columns = family.versions.iter().any(|version| by_columns.contains(version));
         Some((
             family,
             Rows {
+                has_columns,
                 like,
                 axis,
                 fill: program.constant(fill),
@@ -134,6 +140,7 @@ pub(super) fn hold(site: &mut Site<'_>, program: &mut Program, step: &Step) -> O
             for &version in &family.versions {
                 let data = &mut holder.out.program.tensors[version];
                 (data.ty, data.fill) = (TensorType::row_major(data.ty.dtype, data.ty.rank()), None);
+                data.lists_columns = false;
             }
         }
         let mut steps = holder.finish(step);

@@ -3,7 +3,11 @@
 //! A row that is full moves to the end of the memory, with twice the room. So an insertion costs what
 //! the rest of its row does. The parts are a table of the rows, their keys, and their values. The key
 //! of an entry is its coordinate along the other axes, as one number.
+//!
+//! If a loop goes along a column, the transpose is held too, in three more parts. Nothing reads its values, and it keeps
+//! the entries of a row that is cleared.
 
+use crate::ir::transform::entries::fibres::COLUMNS;
 use crate::ir::transform::entries::holder::{Layout, Parts, padding};
 use crate::ir::transform::entries::lists::checked;
 use crate::ir::{
@@ -17,6 +21,8 @@ use crate::world::Prim;
 const BEGIN: i64 = 0;
 const END: i64 = 1;
 const LIMIT: i64 = 2;
+/// The parts without the transpose.
+const PARTS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Rows {
@@ -29,6 +35,8 @@ pub(super) struct Rows {
     pub keeps_zeros: bool,
     /// Whether the rows do. A value that happens to be the fill may still have a derivative.
     pub inserts_zeros: bool,
+    /// Whether the transpose is held too.
+    pub has_columns: bool,
 }
 
 impl Rows {
@@ -43,6 +51,23 @@ impl Rows {
         let data = &mut program.tensors[version];
         let storage = format.storage(axes.len()).expect("it has a level for each axis");
         (data.ty, data.fill) = (TensorType::sparse(data.ty.dtype, storage), Some(self.fill));
+        data.lists_columns = axes.len() == 2;
+    }
+
+    fn transpose(self) -> Option<Rows> {
+        let axis = self.axis.filter(|_| self.has_columns)?;
+        Some(Rows { axis: Some(1 - axis), has_columns: false, ..self })
+    }
+
+    /// The parts with an entry at `at`, if they have none.
+    fn ensure(self, out: &mut Steps<'_>, at: &[Expr], parts: &[Expr]) -> Vec<Expr> {
+        let tensors = Vec::from_iter(parts.iter().filter_map(|&part| out.program.as_whole(part)));
+        let ([row, key], [entry, is_stored]) = (self.split(out, at), self.find(out, at, &tensors));
+        let (begin, is_new) =
+            (cell(out, tensors[0], row, BEGIN), out.program.prim(Prim::Not, &[is_stored]));
+        let offset = out.prim(Prim::Sub, entry, begin);
+        let offset = out.named("offset", offset);
+        out.when(is_new, parts, |out| self.insert(out, [row, key], offset, parts))
     }
 
     /// Whether an update writes the fill all along one row of a matrix.
@@ -219,8 +244,16 @@ impl Rows {
         let is_needed = out.choose(is_stored, is_stored, changes);
         out.when(is_needed, parts, |out| {
             let is_new = out.program.prim(Prim::Not, &[is_stored]);
-            let mut parts =
-                out.when(is_new, parts, |out| self.insert(out, [row, key], offset, parts));
+            let mut parts = out.when(is_new, parts, |out| {
+                let (own, others) = parts.split_at(PARTS);
+                let mut parts = self.insert(out, [row, key], offset, own);
+                parts.extend(
+                    self.transpose()
+                        .into_iter()
+                        .flat_map(|columns| columns.ensure(out, &at, others)),
+                );
+                parts
+            });
             let begin =
                 cell(out, out.program.as_whole(parts[0]).expect("it is a tensor"), row, BEGIN);
             let entry = out.prim(Prim::Add, begin, offset);
@@ -228,6 +261,11 @@ impl Rows {
             parts
         })
     }
+}
+
+pub(super) fn is_along_column(op: Op) -> bool {
+    use ListPart::{Begin, Coordinate, End, Seek};
+    matches!(op, Op::List(_, Begin(COLUMNS) | End(COLUMNS) | Coordinate(COLUMNS) | Seek(COLUMNS)))
 }
 
 fn cell(out: &mut Steps<'_>, table: TensorId, row: Expr, column: i64) -> Expr {
@@ -263,19 +301,22 @@ impl Layout for Rows {
         let shape = [out.offset(rows, 1), out.program.int(LIMIT + 1)];
         let table = out.program.temporary("rows".into(), DType::I64, shape[..].into());
         let keys = out.program.opaque("keys".into(), TensorType::row_major(DType::I64, 1), &[None]);
-        [
-            table,
-            keys,
-            out.program.opaque(data.name, TensorType::row_major(data.ty.dtype, 1), &[None]),
-        ]
-        .into()
+        let values =
+            out.program.opaque(data.name, TensorType::row_major(data.ty.dtype, 1), &[None]);
+        let others = self.transpose().map(|columns| columns.declare(out, like));
+        [table, keys, values].into_iter().chain(others.into_iter().flatten()).collect()
     }
 
     fn empty(self, out: &mut Steps<'_>, like: TensorId) -> Parts {
-        let (parts, zero) = (self.declare(out, like), out.program.int(0));
-        parts[1..].iter().for_each(|&list| out.program.tensors[list].shape[0] = zero);
-        parts.iter().zip([zero, zero, self.fill]).for_each(|(&part, value)| out.fill(part, value));
-        parts
+        let (all, zero) = (self.declare(out, like), out.program.int(0));
+        for parts in all.chunks(PARTS) {
+            parts[1..].iter().for_each(|&list| out.program.tensors[list].shape[0] = zero);
+            parts
+                .iter()
+                .zip([zero, zero, self.fill])
+                .for_each(|(&part, value)| out.fill(part, value));
+        }
+        all
     }
 
     fn load(self, out: &mut Steps<'_>, source: TensorId) -> Parts {
@@ -347,6 +388,9 @@ impl Layout for Rows {
     ) -> Option<Expr> {
         // A statement with indices has the tensor itself.
         args.iter().all(|&arg| out.program.graph[arg].indices.is_empty()).then_some(())?;
+        if let Some(columns) = self.transpose().filter(|_| is_along_column(op)) {
+            return columns.access(out, op, args, &parts[PARTS..]);
+        }
         let (zero, never) = (out.program.int(0), out.program.truth(false));
         let at = &args[..args.len() - usize::from(matches!(op, Op::Padded(_)))];
         let (missing, beyond) = match op {
@@ -382,7 +426,10 @@ impl Layout for Rows {
 
     fn update(self, out: &mut Steps<'_>, point: Statement, parts: &[TensorId], _: bool) -> Parts {
         if !point.ranges.is_empty() {
-            return [self.clear(out, &point, parts[0]), parts[1], parts[2]].into();
+            return [self.clear(out, &point, parts[0])]
+                .into_iter()
+                .chain(parts[1..].iter().copied())
+                .collect();
         }
         let parts = out.values(parts);
         self.write(out, &point, &parts)

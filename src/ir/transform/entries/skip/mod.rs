@@ -348,6 +348,13 @@ impl<'a, 's> Skipper<'a, 's> {
             ),
         };
         self.copies.extend((tensor != fibre.tensor).then_some((fibre.tensor, tensor)));
+        if program.tensors[tensor].lists_columns && fibre.level(program) == Some(fibres::COLUMNS) {
+            return List {
+                tensor,
+                level: fibres::COLUMNS,
+                above: fibre.fixed.iter().flatten().copied().collect(),
+            };
+        }
         let axes = program.tensors[tensor].ty.storage.iter().flat_map(|storage| storage.axes());
         let above: Args = axes.map_while(|axis| fibre.fixed[axis]).collect();
         List { tensor, level: above.len(), above }
