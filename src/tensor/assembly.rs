@@ -221,7 +221,7 @@ impl Assembly {
             && !blueprint.storage.pattern
             && blueprint.has_levels_of(source)
         {
-            super::for_dtype!(source.dtype(), T => draft.copy_levels(blueprint, source, source.data::<T>()?))?;
+            super::for_dtype!(source.dtype(), T => draft.copy_levels(blueprint, source, source.data::<T>()?, |_| false))?;
             draft.finish(source.positions())
         } else if is_list
             && !storage.pattern

@@ -24,23 +24,25 @@ impl Blueprint {
 }
 
 impl Draft {
-    /// Copies the arrays of a tensor with the same levels.
+    /// Copies the arrays of a tensor with the same levels. Returns whether any of the values `is_marked`.
     pub(super) fn copy_levels<T: Element>(
         &mut self,
         blueprint: &Blueprint,
         source: &View<'_>,
         values: &[T],
-    ) -> Result<()> {
+        is_marked: impl Fn(T) -> bool,
+    ) -> Result<bool> {
         for (at, (array, given)) in self.arrays().iter_mut().zip(source.indices()).enumerate() {
             array.prepare(blueprint.storage.width(at));
             array.resize(given.len())?;
             array.copy_from(0, given, given.len());
         }
         self.values().resize(values.len())?;
-        SliceMut::typed::<T>(self.values().as_slice_mut())
-            .unwrap_or_default()
-            .copy_from_slice(values);
-        Ok(())
+        let copies = SliceMut::typed::<T>(self.values().as_slice_mut()).unwrap_or_default();
+        Ok(copies.iter_mut().zip(values).fold(false, |any, (copy, &value)| {
+            *copy = value;
+            any | is_marked(value)
+        }))
     }
 
     /// Leaves out of a compressed last level the values that `drops`. Returns how many are left.
@@ -81,15 +83,17 @@ impl Assembly {
         let mut draft = Draft::new(take(result), blueprint, source.shape(), fill);
         let gap = fill.to_element::<T>();
         let drops = |value: T| !keeps_zeros && super::workspace::is_like(value, gap);
-        let is_whole = keeps_zeros
-            || !values
-                .chunks(256)
-                .any(|chunk| chunk.iter().fold(false, |any, &value| any | drops(value)));
         let can_drop =
             blueprint.storage.tiers.last().is_some_and(|last| last.level == Level::Compressed);
-        if (is_whole || can_drop) && !blueprint.storage.pattern && blueprint.has_levels_of(source) {
-            draft.copy_levels(blueprint, source, values)?;
-            let count = if is_whole { values.len() } else { draft.compact(drops)? };
+        let is_whole = || !values.iter().any(|&value| drops(value));
+        if !blueprint.storage.pattern && blueprint.has_levels_of(source) && (can_drop || is_whole())
+        {
+            // Without a NaN for its fill, the test is one comparison, which runs in vectors.
+            let has_gaps = match fill.is_nan() {
+                true => draft.copy_levels(blueprint, source, values, drops)?,
+                false => draft.copy_levels(blueprint, source, values, |value| value == gap)?,
+            };
+            let count = if has_gaps && !keeps_zeros { draft.compact(drops)? } else { values.len() };
             *result = draft.finish(count);
             return Ok(());
         }

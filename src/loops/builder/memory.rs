@@ -108,7 +108,23 @@ impl Builder {
         stability: Stability,
     ) -> Value {
         let (access, args) = self.operands(address, ty.dtype.size(), mask);
-        self.emit(Op::Load(access, stability), ty, &args)
+        let stored = self.just_stored(access, &args).filter(|&value| self.ty(value) == ty);
+        // A narrow value is cut to size only as it is stored.
+        stored
+            .filter(|_| !ty.is_vector() && mask.is_none() && ty.dtype.size() >= 4)
+            .unwrap_or_else(|| self.emit(Op::Load(access, stability), ty, &args))
+    }
+
+    /// What the block's last step has stored, if that was at this address, and only a few operations ago.
+    fn just_stored(&self, access: Access, address: &[Value]) -> Option<Value> {
+        const OPERATIONS: usize = 16;
+        let recent = self.scopes.last()?.block.insts.iter().rev().take(OPERATIONS);
+        let step = recent
+            .filter_map(|inst| if let Inst::Step(step) = inst { Some(step) } else { None })
+            .next()?;
+        let is_same = matches!(step.kind, Kind::Store(stored, _) if stored == access)
+            && step.args[1..] == *address;
+        is_same.then(|| step.args[0])
     }
 
     pub fn load(&mut self, dtype: DType, address: Address, stability: Stability) -> Value {

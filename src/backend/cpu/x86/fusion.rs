@@ -30,8 +30,8 @@ impl Fused {
 }
 
 pub(super) fn fuse(function: &Function) -> SecondaryMap<Value, Option<Fused>> {
-    let (fused, stretches, masked) = Default::default();
-    let mut finder = Finder { function, masked, fused, stretches, stretch: 0 };
+    let (fused, stretches, loops, masked) = Default::default();
+    let mut finder = Finder { function, masked, fused, stretches, stretch: 0, loops, innermost: 0 };
     finder.block(&function.body);
     finder.fused
 }
@@ -43,6 +43,10 @@ struct Finder<'a> {
     /// nothing that writes memory.
     stretches: SecondaryMap<Value, usize>,
     stretch: usize,
+    /// For a comparison of integers, the loop in which it may still be used. To repeat one costs less than to keep it.
+    loops: SecondaryMap<Value, Option<usize>>,
+    /// The open loop, by the stretch before it.
+    innermost: usize,
     /// The operands of each `&` of scalar integers.
     masked: FxHashMap<Value, [Value; 2]>,
 }
@@ -57,7 +61,9 @@ impl Finder<'_> {
     }
 
     fn candidate(&self, value: Value) -> Option<Fused> {
-        self.fused[value].filter(|_| self.stretches[value] == self.stretch)
+        self.fused[value].filter(|_| {
+            self.stretches[value] == self.stretch || self.loops[value] == Some(self.innermost)
+        })
     }
 
     /// A use as a condition. A float is selected by a mask, which must be of its own width.
@@ -119,6 +125,8 @@ impl Finder<'_> {
                 fused
             }
             (Op::Prim(prim), &[a, b]) if prim.is_comparison() && !ty.is_vector() => {
+                self.loops[value] =
+                    self.function.ty(a).dtype.is_integer().then_some(self.innermost);
                 Fused::Comparison(prim, [a, b])
             }
             (Op::Any, &[mask]) => Fused::Any(mask),
@@ -142,7 +150,9 @@ impl Finder<'_> {
                 Inst::Store { args, .. } => self.needs(args.iter().copied()),
                 Inst::Return(status) => self.needs([*status]),
                 Inst::Loop { joins, body, .. } => {
+                    let outer = std::mem::replace(&mut self.innermost, self.stretch);
                     self.block(body);
+                    self.innermost = outer;
                     self.needs(joins.iter().flat_map(|join| join.from));
                 }
                 Inst::If { test, arms, joins, .. } => {
