@@ -39,6 +39,7 @@ const STATEMENTS: &[&str] = &[
     "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; s += logdet(K) }",
     "{ let F[k] = %[k / n, k mod n] for k in 0..n * n; s += F[k] * F[k] }",
     "s += deep(% * 0.5, 2) + deep(A, 1)",
+    "{ let (mut P, mut S) = (eye(n), [0.0; n, n]); for round in 0..2 { let N[i,j] += P[i,k] * %[k,j]; P = N; S += P }; s += S[i,j] * x[j] }",
     "{ let mut M = %; for round in 0..2 { let N[i,j] += M[i,k] * A[k,j]; M = N }; s += M[i,j] * x[j] }",
     "{ let B[i,j] += %[i,k] * A[k,j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
     "for round in 0..2 { let B[i,j] = %[i,j] * y[j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",

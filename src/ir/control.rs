@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::{Base, Expr, Op, Program, RoutineId, Statement, Step, TensorData, TensorId};
+use super::{Base, Expr, Extents, Op, Program, RoutineId, Statement, Step, TensorData, TensorId};
 use crate::error::Place;
 use crate::front::syntax::Name;
 use crate::tensor::{DType, TensorType};
@@ -215,6 +215,15 @@ impl Program {
         };
         let shape = shape.iter().enumerate().map(extent).collect();
         self.tensors.push(TensorData::new(name, ty, shape))
+    }
+
+    /// Whether the body of a loop gives a carried tensor by a statement that writes all of it.
+    pub fn is_replaced(&self, each: &Loop, at: usize, extents: &Extents) -> bool {
+        let Some(result) = self.as_whole(each.body.results[at]) else { return false };
+        each.body.steps.iter().any(|step| {
+            matches!(step, Step::Define(last) if last.tensor == result
+                && self.plain_target(last, &extents.assuming(&each.body.steps)).is_some())
+        })
     }
 
     /// What a result starts from, if it has no axes or is filled.

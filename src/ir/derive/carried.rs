@@ -89,6 +89,18 @@ impl Deriver<'_> {
         Some(self.support_or_uniform(tensor)?.fill)
     }
 
+    /// The fill of a matrix of zeros, if a loop may turn it into a sparse one.
+    fn starting_zero(&mut self, each: &Loop, at: usize) -> Option<Scalar> {
+        let first =
+            self.ir().as_whole(each.initial[at]).filter(|&first| self.rank_of(first) > 1)?;
+        let fill = self.support_or_uniform(first)?.fill;
+        let operands = || self.ir().step_operands(&Step::Loop(each.clone()));
+        let is_sparse = fill.is_zero()
+            && self.ir().is_replaced(each, at, &self.extents)
+            && operands().into_iter().any(|operand| self.has_pattern(operand));
+        is_sparse.then_some(fill)
+    }
+
     fn support_with_fill(&mut self, value: Expr, fill: Scalar) -> Option<(TensorId, Support)> {
         let tensor = self.ir().as_whole(value)?;
         let support = self.support_or_uniform(tensor)?;
@@ -165,7 +177,9 @@ impl Deriver<'_> {
             let is_candidate = !self.has_pattern(carried)
                 && !trial.refused.contains(&Crossing::Carried(carried))
                 && first.is_some_and(|first| !trial.in_place[..open].contains(&first));
-            match self.entering_fill(each.initial[at]).filter(|_| is_candidate) {
+            let fill =
+                self.entering_fill(each.initial[at]).or_else(|| self.starting_zero(each, at));
+            match fill.filter(|_| is_candidate) {
                 Some(fill) => patterned.push((at, fill)),
                 None if self.patterns.replaced.contains(&carried) => {}
                 None => trial.in_place.push(carried),

@@ -25,6 +25,7 @@ const TEXTS: &[&str] = &[
     "let mut M = A; for r in 0..3 { if r != 1 { let N[i,j] += M[i,k] * M[j,k]; M = N * 0.2 } else { for i in 0..len(x) { M[i,i] += x[i] } } }; s = total(M)",
     "let (mut M, mut N) = (A, A * 2); for r in 0..3 { (M, N) = (N * M, M + r) }; s = total(M)",
     "s = total(if x[0] > 0 { let N[i,j] += A[i,k] * A[j,k]; N } else { A })",
+    "let n = len(x); let (mut P, mut S, mut D) = (eye(n), [0.0; n, n], [0.0; n, n]); for r in 0..3 { let N[i,j] += P[i,k] * A[k,j]; P = N; S += P; D[i,j] += P[i,j] + x[j] }; s = total(S) + total(D)",
     "s = squares(A * 0.5, 2) + squares(A, 1)",
     "s = total(power(A, 3))",
     "let B[i,j] = A[j,i] * x[j]; s = total(power(B, 2)) + total(power(B + 1, 2))",

@@ -10,7 +10,7 @@ use crate::target::tuning::PATTERN_PROOF_STEPS;
 use crate::tensor::Scalar;
 
 /// The statement of each tensor that has one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Definitions(FxHashMap<TensorId, Statement>);
 
 impl Definitions {

@@ -59,12 +59,8 @@ impl Planner<'_> {
             (planner.is_repeated, planner.is_in_routine) = (true, true);
             crate::limits::with_stack(|| planner.steps(body))?;
             for (at, result) in body.results.iter_mut().enumerate() {
-                let (like, program) = (results.get(at).copied().flatten(), &*planner.program);
-                let fill_of = |tensor: Option<TensorId>| program.tensors[tensor?].fill;
-                are_sparse.push(
-                    fill_of(program.as_whole(*result)) == fill_of(like)
-                        && !planner.shared.mixed.contains(result),
-                );
+                let like = results.get(at).copied().flatten();
+                are_sparse.push(planner.is_like(*result, like));
                 planner.conform(result, like)?;
             }
             Ok(())
@@ -139,8 +135,7 @@ impl Planner<'_> {
             });
         }
         loop {
-            let before =
-                (self.program.clone(), self.shared.results.clone(), self.shared.variants.clone());
+            let before = (self.program.clone(), self.shared.clone());
             let mut holds = true;
             for (at, is_sparse) in self.routine(routine, results.clone())?.into_iter().enumerate() {
                 holds &= results[at].take_if(|_| !is_sparse && asked[at].is_none()).is_none();
@@ -148,9 +143,7 @@ impl Planner<'_> {
             if holds {
                 return Ok(());
             }
-            (*self.program, self.shared.results, self.shared.variants) = before;
-            self.shared.definitions = Default::default();
-            self.shared.mixed.clear();
+            (*self.program, *self.shared) = before;
         }
     }
 

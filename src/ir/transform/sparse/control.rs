@@ -69,6 +69,11 @@ impl Planner<'_> {
                 self.inside(&mut header.body, self.extents.clone(), |planner, body| {
                     planner.is_repeated = true;
                     planner.steps(body)?;
+                    for (&result, &carried) in body.results.iter().zip(&header.carried) {
+                        if !planner.is_like(result, Some(carried)) {
+                            planner.shared.strained.insert(carried);
+                        }
+                    }
                     planner.conform_all(&mut body.results, &header.carried)
                 })?;
                 if self.is_sparse {
@@ -114,6 +119,13 @@ impl Planner<'_> {
         let data = &self.program.tensors[self.program.as_whole(value)?];
         let fill = data.fill.filter(|&fill| self.program.as_const(fill).is_some())?;
         Some((data.ty.storage.as_ref()?.outline(), fill))
+    }
+
+    /// Whether a value has by itself the fill of a sparse tensor, or without one is dense.
+    pub(super) fn is_like(&self, value: Expr, like: Option<TensorId>) -> bool {
+        let fill_of = |tensor: Option<TensorId>| self.program.tensors[tensor?].fill;
+        fill_of(self.program.as_whole(value)) == fill_of(like)
+            && !self.shared.mixed.contains(&value)
     }
 
     fn conform_all(&mut self, values: &mut [Expr], receivers: &[TensorId]) -> Result<()> {

@@ -25,6 +25,7 @@ mod result;
 mod skip;
 mod spans;
 mod spread;
+mod starts;
 mod usual;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -62,13 +63,15 @@ struct Planner<'a> {
 }
 
 /// What the planners of all blocks have in common.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Shared {
     /// The routines that have been planned, each with the sparse tensors that its results are like.
     results: FxHashMap<RoutineId, Vec<Option<TensorId>>>,
     variants: calls::Variants,
     /// The sparse results of branches that have a dense arm.
     mixed: FxHashSet<Expr>,
+    /// What a loop carries sparse, though its body gives that dense or with another fill.
+    strained: FxHashSet<TensorId>,
     /// The statements so far, as they were before planning.
     definitions: Definitions,
 }
@@ -158,6 +161,9 @@ impl<'a> Planner<'a> {
         let has_points = matches!(&step, Step::Define(statement) if !statement.ranges.is_empty() || !statement.target.is_empty());
         if !self.is_sparse || !has_points && !matches!(step, Step::Loop(_)) {
             return self.step(step, readers.as_deref());
+        }
+        if matches!(&step, Step::Loop(each) if self.with_sparse_starts(each)?) {
+            return Ok(());
         }
         let (program, mut site) = self.site();
         let (steps, mut readers) = (site.in_place(program, step), readers);

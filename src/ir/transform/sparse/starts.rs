@@ -1,0 +1,63 @@
+//! Lets a loop carry a matrix sparse that starts as zeros or as an identity, if its body then keeps that so.
+
+use super::Planner;
+use super::gaps::Gaps;
+use crate::error::Result;
+use crate::ir::{Expr, Loop, Statement, Step};
+
+impl Planner<'_> {
+    /// Plans a loop in that way, if it has such a matrix. Returns whether it has.
+    pub(super) fn with_sparse_starts(&mut self, each: &Loop) -> Result<bool> {
+        let mut starts = Vec::new();
+        for at in (0..each.carried.len())
+            .filter(|&at| self.program.is_replaced(each, at, &self.extents))
+            .collect::<Vec<_>>()
+        {
+            let is_open = !self.program.tensors[each.carried[at]].format.has_levels();
+            starts.extend(self.thin_map(each.initial[at]).filter(|_| is_open).map(|map| (at, map)));
+        }
+        let (step, program) = (Step::Loop(each.clone()), &*self.program);
+        let is_sparse_matrix = |&tensor: &_| {
+            let ty = &program.tensors[tensor].ty;
+            ty.is_sparse() && ty.rank() > 1
+        };
+        if starts.is_empty() || !program.step_operands(&step).iter().any(is_sparse_matrix) {
+            return Ok(false);
+        }
+        while !starts.is_empty() {
+            let (before, mut each) = (
+                (self.program.clone(), self.shared.clone(), self.transposes.clone()),
+                each.clone(),
+            );
+            for (at, map) in &starts {
+                let tensor = self.sibling(map.tensor);
+                let axes = Vec::from_iter(0..map.target.len());
+                self.program.tensors[tensor].format =
+                    self.plain_format(tensor, &axes, true).fill(0);
+                self.step(Step::Define(Statement { tensor, ..map.clone() }), None)?;
+                each.initial[*at] = self.program.value_of(tensor);
+            }
+            let (carried, count) = (each.carried.clone(), starts.len());
+            self.by_entries(Step::Loop(each), None)?;
+            starts.retain(|start| !self.shared.strained.contains(&carried[start.0]));
+            if starts.len() == count {
+                return Ok(true);
+            }
+            (*self.program, *self.shared, self.transposes) = before;
+        }
+        Ok(false)
+    }
+
+    /// The map that defines a dense matrix from its indices alone, if that is 0 at most of them.
+    fn thin_map(&mut self, value: Expr) -> Option<Statement> {
+        let map = self.shared.definitions.get(self.program.as_whole(value)?)?.clone();
+        let (program, indices) = (&mut *self.program, map.indices());
+        let data = &program.tensors[map.tensor];
+        let is_open = data.ty.rank() > 1 && !data.ty.is_sparse() && !data.format.has_levels();
+        (is_open && map.reducer.is_none() && !program.graph[map.body].reads).then_some(())?;
+        program.plain_target(&map, &self.extents)?;
+        let zero = program.zero(program.dtype(map.body));
+        let support = Gaps::of(program, &map, &self.extents, &indices, None).support(program, zero);
+        (map.body == zero || program.is_thin(support)).then_some(map)
+    }
+}
