@@ -129,6 +129,8 @@ pub(crate) struct TensorData {
     pub is_written_first: bool,
     /// Whether it is the counter of a loop that only repeats steps which also run outside it, and so ends if those do.
     pub repeats_others: bool,
+    /// Whether it is the counter of a loop over the entries of one fibre.
+    pub counts_entries: bool,
     /// Why it has every element, for the error if that takes too much memory.
     pub why_dense: Option<Name>,
     /// Why it was not inlined, once that is decided.
@@ -178,6 +180,7 @@ impl TensorData {
             is_pattern: false,
             is_written_first: false,
             repeats_others: false,
+            counts_entries: false,
             why_dense: None,
             stays: None,
         }

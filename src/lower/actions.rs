@@ -281,8 +281,9 @@ impl Actions<'_> {
             body_cost: pace.cost,
             written_out_cost: pace.is_plain.then_some(pace.cost as usize),
         };
-        let is_brief = pace.is_plain
-            && self.b.known_length(range).is_some_and(|length| length <= UNPOLLED_POINTS);
+        let is_brief = pace.is_one_fibre
+            || pace.is_plain
+                && self.b.known_length(range).is_some_and(|length| length <= UNPOLLED_POINTS);
         let name = self.cx.program.tensor_label(header.counter);
         self.cx.loop_depth += 1;
         let last = self.region(Kind::Nest(name.into()), &[], &[], |this, _| {

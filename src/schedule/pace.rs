@@ -69,7 +69,12 @@ pub(super) fn of(
     let mut contents = Contents::default();
     if !freedom.optimize || header.is_conditional || contents.add(program, buffers, body).is_none()
     {
-        return Pace { cost: INLINE_BODY_COST, is_plain: false, together: None };
+        return Pace {
+            cost: INLINE_BODY_COST,
+            is_plain: false,
+            is_one_fibre: false,
+            together: None,
+        };
     }
     let cost = program.cost_of_all(&contents.roots) + contents.writes.len() as u32 + 1;
     // What is written in Rust, and a routine, may do anything.
@@ -95,10 +100,15 @@ pub(super) fn of(
             .for_each(|access| access.0 = buffers.root(access.0));
         program.are_iterations_apart(header.counter, &contents.defined, &contents.writes, &reads)
     };
+    let calls = |expr: &Expr| matches!(program.graph[*expr].op, Op::Invoke(..) | Op::Native(_));
+    let is_one_fibre = program.tensors[header.counter].counts_entries
+        && !contents.has_loops
+        && !program.post_order(contents.roots.iter().copied()).iter().any(calls);
     // A short inner loop waits for its own results.
     let copies =
         if contents.has_loops && cost <= 2 * HEAVY_COST { INTERLEAVED_ITERATIONS } else { 1 };
     Pace {
+        is_one_fibre,
         cost,
         is_plain: is_simple && !contents.has_loops,
         together: is_independent.then_some(copies),

@@ -97,6 +97,8 @@ pub(crate) struct Pace {
     pub cost: u32,
     /// Whether the body only computes scalars and writes elements, with no loop or call.
     pub is_plain: bool,
+    /// Whether it is no more than one pass over a sparse fibre, which is often too short to pay for polls.
+    pub is_one_fibre: bool,
     /// If the iterations are independent: how many of them, or of their vectors, go through the body together.
     pub together: Option<usize>,
 }

@@ -31,7 +31,16 @@ impl Fused {
 
 pub(super) fn fuse(function: &Function) -> SecondaryMap<Value, Option<Fused>> {
     let (fused, stretches, loops, masked) = Default::default();
-    let mut finder = Finder { function, masked, fused, stretches, stretch: 0, loops, innermost: 0 };
+    let mut finder = Finder {
+        function,
+        masked,
+        fused,
+        stretches,
+        stretch: 0,
+        loops,
+        innermost: 0,
+        is_rare: false,
+    };
     finder.block(&function.body);
     finder.fused
 }
@@ -45,8 +54,9 @@ struct Finder<'a> {
     stretch: usize,
     /// For a comparison of integers, the loop in which it may still be used. To repeat one costs less than to keep it.
     loops: SecondaryMap<Value, Option<usize>>,
-    /// The open loop, by the stretch before it.
+    /// The open loop, by the stretch before it. Those in a rare arm do not count.
     innermost: usize,
+    is_rare: bool,
     /// The operands of each `&` of scalar integers.
     masked: FxHashMap<Value, [Value; 2]>,
 }
@@ -150,14 +160,19 @@ impl Finder<'_> {
                 Inst::Store { args, .. } => self.needs(args.iter().copied()),
                 Inst::Return(status) => self.needs([*status]),
                 Inst::Loop { joins, body, .. } => {
-                    let outer = std::mem::replace(&mut self.innermost, self.stretch);
+                    let outer = self.innermost;
+                    self.innermost = if self.is_rare { outer } else { self.stretch };
                     self.block(body);
                     self.innermost = outer;
                     self.needs(joins.iter().flat_map(|join| join.from));
                 }
-                Inst::If { test, arms, joins, .. } => {
+                Inst::If { test, rare, arms, joins } => {
                     self.tests(*test, None);
-                    arms.iter().for_each(|arm| self.block(arm));
+                    let was_rare = self.is_rare;
+                    self.is_rare |= rare;
+                    self.block(&arms[0]);
+                    self.is_rare = was_rare;
+                    self.block(&arms[1]);
                     self.needs(joins.iter().flat_map(|join| join.from));
                 }
             }

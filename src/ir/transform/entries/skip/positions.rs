@@ -79,6 +79,13 @@ impl Skipper<'_, '_> {
         let limit = out.program.sum(&past);
         let mut stop = match self.site.extents.equal(out.program, limit, extent) {
             true => self.marks.ends(out, &list, when)[1],
+            // One extent is often the other, as in a square matrix.
+            false if matches!(out.program.graph[limit].op, Op::Extent(..)) => {
+                let (end, is_whole) =
+                    (self.marks.ends(out, &list, when)[1], out.prim(Prim::Le, extent, limit));
+                let entry = self.marks.seek(out, &list, &past, When::Later);
+                out.choose(is_whole, end, entry)
+            }
             false => self.marks.seek(out, &list, &past, when),
         };
         if when == When::Later {
@@ -115,6 +122,7 @@ impl Skipper<'_, '_> {
         let followers = self.followers(&each, fibre, start);
         let (inside, last_entry) = (self.recount(&mut each), self.out.offset(each.range[1], -1));
         let next = each.is_conditional.then(|| self.carry_counter(&mut each, start));
+        self.out.program.tensors[each.counter].counts_entries = true;
         let mut entry = self.out.program.value_of(each.counter);
         let read = self.out.program.value_of(inside);
         let mut reached = Vec::new();
