@@ -43,7 +43,10 @@ const STATEMENTS: &[&str] = &[
     "{ let mut M = %; for round in 0..2 { let N[i,j] += M[i,k] * A[k,j]; M = N }; s += M[i,j] * x[j] }",
     "{ let B[i,j] += %[i,k] * A[k,j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
     "for round in 0..2 { let B[i,j] = %[i,j] * y[j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
-    "for k in 0..n { for i in k + 1..n { if L[i,k] != 0 { let f = L[i,k]; for j in k + 1..n { L[i,j] -= f * L[k,j] } } } }",
+    "for k in 0..n { L[k,k] += 9; for i in k + 1..n { L[i,k] /= L[k,k]; for j in k + 1..n { L[i,j] -= L[i,k] * L[k,j] } } }",
+    "for k in 0..n { let mut p = k; for i in k + 1..n { if abs(A[i,k]) > abs(A[p,k]) { p = i } }; s += x[p] }",
+    "for round in 0..2 { let c[j] += C[i,j]; C[i,j] = C[i,j] / (1 + c[j]); C[i,j] = if C[i,j] > 1e-4 { C[i,j] } else { 0 } }",
+    "s += logdet(% * 0.01 + x[0] * eye(n))",
     "{ let (p[i], q[i]) after= (0.999 + %[i,j], A[i,j] * x[i]); y = p * q }",
     "{ let K[i,j] = (%[i,j] + A[j,i]) * 0.01 + if i == j { x[i] } else { 0 }; y = solve_lower(cholesky(K), y) }",
     "{ let mut front = [false; n]; front[0] = true

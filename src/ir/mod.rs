@@ -148,6 +148,7 @@ pub(crate) enum Stay {
     Branching,
     Repeated,
     Long,
+    Gathered,
 }
 
 impl std::fmt::Display for Stay {
@@ -161,6 +162,7 @@ impl std::fmt::Display for Stay {
             Stay::Branching => "it has deeply nested branches",
             Stay::Repeated => "its elements are read several times, and cost more to compute than to load",
             Stay::Long => "its readers would grow too long",
+ Stay::Gathered => "its subscripts need checks, and a sparse statement may read it many times",
         })
     }
 }

@@ -160,6 +160,8 @@ pub(crate) struct Stager<'w> {
     length: Length,
     /// The number of yields staged so far, and of calls of routines that may yield.
     yields: usize,
+    /// What comes from the host of a task, each with the tensor whose format it has.
+    handed: rustc_hash::FxHashMap<crate::ir::TensorId, crate::ir::TensorId>,
     /// The inputs that hold the task-local value.
     task_locals: Vec<TensorId>,
 }
@@ -192,6 +194,7 @@ impl<'w> Stager<'w> {
             written: Default::default(),
             length: Length::default(),
             yields: 0,
+            handed: Default::default(),
             task_locals: Vec::new(),
         };
         stager.push_frame(Frame::default(), 0);

@@ -47,6 +47,7 @@ impl Stager<'_> {
         })?;
         let taken = self.receive(&"handed".into(), &taken, &mut results);
         self.unnamed.extend(&results);
+        self.handed.extend(results.iter().map(|&result| (result, result)));
         self.yields += 1;
         self.emit(Step::Call(Call { callee: Callee::Yield, args, results, place: place.clone() }));
         Ok(taken)
@@ -67,6 +68,7 @@ impl Stager<'_> {
                 &vec![None; rank],
             ));
         }
+        self.handed.extend(results.iter().copied().zip(self.task_locals.iter().copied()));
         let mut items: Vec<_> = results.iter().map(|&result| self.item(result)).collect();
         self.emit(Step::Call(Call {
             callee: Callee::Local,

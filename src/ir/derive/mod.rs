@@ -51,7 +51,7 @@ use crate::ir::transform::Freedom;
 use crate::ir::{
     Block, Call, Expr, Extents, FunctionId, Program, Routine, RoutineId, Step, TensorId,
 };
-use crate::tensor::DType;
+use crate::tensor::{DType, Format, Scalar};
 
 /// The steps to differentiate.
 #[derive(Clone)]
@@ -108,6 +108,9 @@ pub(crate) trait Rules {
 
     /// The steps and the results of a call of a built-in function on integers.
     fn helper(&mut self, name: &str, args: &[Expr]) -> Result<Block>;
+
+    /// The levels and the fill of a sparse tensor that comes from the host: an input, or what a task is handed.
+    fn given_format(&self, tensor: TensorId) -> Option<(Format, Scalar)>;
 
     /// The rule of a function, if it has one.
     fn partials(&mut self, function: FunctionId) -> Result<Option<Partials>>;

@@ -62,11 +62,8 @@ impl Deriver<'_> {
         let inputs = self.ir().inputs.iter().map(|input| (input.0, input.0));
         let copies = region.inputs.iter().copied().zip(region.originals.iter().copied());
         for (tensor, original) in inputs.chain(copies).collect::<Vec<_>>() {
-            let program = self.edit();
-            let data = &program.tensors[original];
-            if let Some(fill) = data.fill.and_then(|fill| program.as_const(fill)) {
-                let at: Vec<_> =
-                    (0..data.ty.rank()).map(|axis| program.param(axis, DType::I64)).collect();
+            if let Some((_, fill)) = self.rules.given_format(original) {
+                let at = self.params(original);
                 let formula = self.node(Op::Stored(original, Outside::Absent), &at);
                 self.patterns.supports.insert(tensor, Support { formula, fill });
                 self.patterns.sparse.insert(tensor);
@@ -550,9 +547,7 @@ impl Deriver<'_> {
 
     /// A derivative with one entry for each that a sparse `original` stores, even where that is zero.
     pub(super) fn in_pattern(&mut self, original: TensorId, derivative: TensorId) -> TensorId {
-        let Some(format) =
-            self.ir().tensors[original].ty.storage.as_ref().map(|storage| storage.outline())
-        else {
+        let Some((format, _)) = self.rules.given_format(original) else {
             return derivative;
         };
         let is_masked = |statement: &Statement| {

@@ -29,12 +29,22 @@ struct Readers {
 }
 
 pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
+    let is_sparse = super::may_be_sparse(program);
     super::each_block(program, |program, block, extents| {
-        if block.steps.len() < 2 { Ok(()) } else { fuse(program, block, extents.clone()) }
+        if block.steps.len() < 2 {
+            Ok(())
+        } else {
+            fuse(program, block, extents.clone(), is_sparse)
+        }
     })
 }
 
-fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Result<()> {
+fn fuse(
+    program: &mut Program,
+    block: &mut Block,
+    mut extents: Extents,
+    is_sparse: bool,
+) -> Result<()> {
     let readers = readers(program, block, extents.clone());
     let has_updates = readers.values().any(|reading| reading.updated.is_some());
     let readers = |tensor| readers.get(&tensor).copied().unwrap_or_default();
@@ -83,6 +93,9 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         let stays = match &axes {
             _ if statement.reducer.is_some() => Some(Stay::Reduction),
             None => Some(Stay::Partial),
+            _ if is_sparse && reading.broadcast && hides_gaps(program, statement, &extents) => {
+                Some(Stay::Gathered)
+            }
             _ => reason_to_stay(program, statement, reading).or_else(|| {
                 let is_updated =
                     has_updates && program.tensors_in([statement.body]).into_iter().any(is_updated);
@@ -99,6 +112,17 @@ fn fuse(program: &mut Program, block: &mut Block, mut extents: Extents) -> Resul
         );
     }
     Ok(())
+}
+
+/// Whether a vector is read from places that need checks. As a divisor in a sparse statement, that would keep it from skipping.
+fn hides_gaps(program: &Program, map: &Statement, extents: &Extents) -> bool {
+    let is_checked = |(access, tensor): (Expr, TensorId)| {
+        !(0..program.tensors[tensor].ty.rank())
+            .all(|axis| extents.is_proven(program, map, access, axis))
+    };
+    map.target.len() == 1
+        && program.tensors[map.tensor].tag.is_none()
+        && program.accesses([map.body]).into_iter().any(is_checked)
 }
 
 fn not_inlined(name: &str, reason: Stay) -> crate::error::Error {

@@ -36,7 +36,7 @@ const TEXTS: &[&str] = &[
     "let B[i,j] += A[i,k] * A[k,j]; let t[i] *= 1 + B[i,j]; s = norm(t)",
     "let t[i] *= 1 + A[i,j] + 0.1 * x[i]; s = norm(t)",
     "let (p[j], q[j]) after= (0.9 + A[i,j], A[i,j] + x[j]); s = norm(p * q)",
-    "let mut L = A; for k in 0..len(x) { for i in k + 1..len(x) { let f = L[i,k]; for j in k + 1..len(x) { L[i,j] -= 0.3 * f * L[k,j] } } }; s = total(L)",
+    "let mut L = A; for k in 0..len(x) { for i in k + 1..len(x) { L[i,k] /= 3 + L[k,k]; for j in k + 1..len(x) { L[i,j] -= L[i,k] * L[k,j] } } }; s = total(L)",
     "let mut y = x; for r in 0..2 { let K[i,j] = 0.1 * (A[i,j] + A[j,i]) + if i == j { 3 + sin(y[i]) } else { 0 }; y = solve_lower(cholesky(K), y) }; s = norm(y)",
     "let K[i,j] = A[i,j] + if i == j { 9 + x[i] } else { 0 }; s = logdet(K)",
 ];

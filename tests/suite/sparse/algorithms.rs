@@ -263,6 +263,17 @@ fn a_task_is_handed_sparse_values_and_keeps_a_sparse_local() {
 }
 
 #[test]
+fn a_gradient_in_what_a_task_is_handed_keeps_its_pattern() {
+    let text = "fn f(M) { let s += M[i,j] * i; s }; let M: f64[_, _] = yield grad(f)(task_local()); yield grad(f)(M)";
+    let kernel =
+        Jit::new().unwrap().kernel_with(text, &Options::new().format("M", Format::csr())).unwrap();
+    let mut task = kernel.task_with::<Tensor>((), &vast()).unwrap();
+    let expected = at(&[([0, 1], 0.0), ([7, 3], 7.0), ([SIDE - 1, SIDE - 2], SIDE as f64 - 1.0)]);
+    assert_eq!(entries(&task.resume().unwrap().unwrap()), expected);
+    assert_eq!(entries(&task.resume_with(&vast()).unwrap().unwrap()), expected);
+}
+
+#[test]
 fn a_dense_result_that_does_not_fit_says_why_it_is_dense() {
     let (jit, x) = (Jit::new().unwrap(), filled(DType::F64, &[SIDE], || 1.0));
     let cause = |text: &str| {

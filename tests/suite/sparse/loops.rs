@@ -35,6 +35,7 @@ const BODIES: &[&str] = &[
     "if v != 0 && y[j] < 2 { y[j] += 1; s += i }",
     "if v == 0 { continue }; y[j] = v - y[i]",
     "if v > 1 { s += j; break }",
+    "if abs(v) > abs(s) { s = v }",
     "if j == i { continue }; s -= v * x[j]",
     "if j == i { y[i] = v + 1 } else { s -= v * x[j] }",
     "if j == i + 1 { s += 1; break }; s += v",
@@ -62,6 +63,8 @@ const STATEMENTS: &[&str] = &[
     "for j in 0..n { L[i,j] = if i == j { x[i] } else { 0 } }",
     "for j in i + 1..n { for k in j..n { if L[k,j] != 0 { L[k,j] -= sign(L[k,i]) * L[j,i] } } }",
     "let line[j] = %[i,j]; let t += line[j] * y[j]; y[i] = sign(t) + line[i]",
+    "for j in i + 1..n { L[j,i] /= 2 + abs(L[i,i]); for k in i + 1..n { L[j,k] -= L[j,i] * sign(L[i,k]) } }",
+    "for j in i + 1..n { for k in j..n { L[k,j] -= sign(L[k,i]) * L[j,i] } }",
     "L[i,p[i]] = x[i]",
     "L[i,j] *= 2",
     "L[i,j] /= 3 + abs(L[i,i])",
@@ -195,4 +198,14 @@ fn their_derivatives_are_the_dense_ones_at_the_entries() {
             }
         }
     }
+}
+
+#[test]
+fn a_pivot_that_comes_to_zero_reaches_the_gaps_of_its_column() {
+    let text = "let mut L = A; for k in 0..len(A) { for i in k..len(A) { if i == k { L[k,k] -= 1 } else { L[i,k] /= L[k,k] } } }; L";
+    let a =
+        super::listed([3, 3], "csr", &[([0, 0], 3.0), ([1, 0], 4.0), ([1, 1], 1.0), ([2, 2], 2.0)]);
+    let found =
+        Jit::new().unwrap().kernel(text).unwrap().eval(&a).unwrap().to_vec::<f64>().unwrap();
+    assert_eq!(format!("{found:?}"), "[2.0, 0.0, 0.0, 2.0, 0.0, 0.0, 0.0, NaN, 1.0]");
 }

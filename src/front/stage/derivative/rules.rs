@@ -16,7 +16,7 @@ use crate::ir::{
     Block, Call, Callee, Expr, Flattener, FunctionId, Op, Operand, Program, Routine, RoutineId,
     Statement, Step, TensorId,
 };
-use crate::tensor::DType;
+use crate::tensor::{DType, Format, Scalar};
 use crate::world::{Body, ScalarType, World};
 
 /// A rule, as it applies to one call.
@@ -370,6 +370,19 @@ impl Rules for Stager<'_> {
             Ok(Item::unit())
         });
         Ok(Block { steps: arm.map_err(Stop::into_error)?.steps, results })
+    }
+
+    fn given_format(&self, tensor: TensorId) -> Option<(Format, Scalar)> {
+        let origin = self.handed.get(&tensor).copied();
+        let data = &self.program.tensors[origin.unwrap_or(tensor)];
+        if let Some(storage) = &data.ty.storage {
+            return Some((storage.outline(), self.program.as_const(data.fill?)?));
+        }
+        let storage = origin
+            .and(data.format.storage(data.ty.rank()).ok())
+            .filter(|storage| !storage.is_dense())?;
+        let fill = data.format.fill_as(data.ty.dtype).ok()?.unwrap_or(Scalar::zero(data.ty.dtype));
+        Some((storage.outline(), fill.as_fill()))
     }
 
     fn partials(&mut self, function: FunctionId) -> Result<Option<Partials>> {

@@ -13,6 +13,9 @@ use crate::limits::with_stack;
 use crate::tensor::Scalar;
 use crate::world::Prim;
 
+/// How many inner loops may be gone through twice.
+const MOST_INDUCTIONS: usize = 8;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Known {
     Constant(Scalar),
@@ -64,6 +67,7 @@ pub(super) struct Assumption<'a> {
     /// The scalars and tensors that are known. A constant stands for all elements.
     tensors: FxHashMap<TensorId, Known>,
     nodes: FxHashMap<Expr, Known>,
+    inductions: usize,
 }
 
 impl<'a> Assumption<'a> {
@@ -78,6 +82,7 @@ impl<'a> Assumption<'a> {
             apart: None,
             tensors,
             nodes,
+            inductions: 0,
         }
     }
 
@@ -139,6 +144,7 @@ impl<'a> Assumption<'a> {
             {
                 Known::Constant(Scalar::Bool(prim == Prim::Ne))
             }
+            _ if self.is_below_zero(expr, args) => Known::made(Scalar::Bool(false), args),
             Op::Read(tensor) | Op::Whole(tensor) if args.is_empty() => self.tensor(tensor),
             Op::Read(tensor) | Op::Padded(tensor) => match self.tensor(tensor) {
                 Known::Held(tensor) => (self.unstored)(Op::Read(tensor), node.subscripts())
@@ -172,6 +178,19 @@ impl<'a> Assumption<'a> {
             }
             _ => Known::Unknown,
         }
+    }
+
+    /// Whether an expression asks if the magnitude of a float is below a gap of 0, as a search for a pivot does.
+    fn is_below_zero(&self, expr: Expr, args: &[Known]) -> bool {
+        let small = match self.program.as_prim(expr) {
+            Some(Prim::Lt) => 0,
+            Some(Prim::Gt) => 1,
+            _ => return false,
+        };
+        let magnitude = self.program.graph[expr].args[small];
+        matches!(args[1 - small], Known::Gap(gap) if gap.is_zero())
+            && self.program.as_prim(magnitude) == Some(Prim::Abs)
+            && self.program.dtype(magnitude).is_float()
     }
 
     fn choice(&self, test: Known, arms: [Known; 2]) -> Known {
@@ -247,7 +266,7 @@ impl<'a> Assumption<'a> {
                     each.is_conditional && initial[0].value().is_some_and(Scalar::is_zero);
                 (never_runs || self.program.as_int(each.range[1]) != Some(i64::MAX))
                     .then_some(())?;
-                let next = if never_runs { Vec::new() } else { self.block(&each.body)? };
+                let next = if never_runs { Vec::new() } else { self.iteration(each, &initial)? };
                 for (at, (&carried, first)) in each.carried.iter().zip(initial).enumerate() {
                     if next
                         .get(at)
@@ -261,6 +280,28 @@ impl<'a> Assumption<'a> {
             Step::Define(_) | Step::Convert(_) | Step::Require(_) => {}
         }
         Some(())
+    }
+
+    /// The results of an inner loop's body. The tensors that it carries are first taken to stay as they came, which holds if
+    /// the body then gives them so.
+    fn iteration(&mut self, each: &Loop, initial: &[Known]) -> Option<Vec<Known>> {
+        let has_axes = |&at: &usize| {
+            self.program.tensors[each.carried[at]].ty.rank() > 0
+                && matches!(initial[at], Known::Held(_))
+        };
+        let tensors = Vec::from_iter((0..initial.len()).filter(has_axes));
+        if !tensors.is_empty() && self.inductions < MOST_INDUCTIONS {
+            let before = (self.tensors.clone(), self.nodes.clone(), self.divisors.borrow().len());
+            tensors.iter().for_each(|&at| self.bind(each.carried[at], initial[at]));
+            self.inductions += 1;
+            let next = self.block(&each.body)?;
+            if tensors.iter().all(|&at| next[at].is(initial[at])) {
+                return Some(next);
+            }
+            (self.tensors, self.nodes) = (before.0, before.1);
+            self.divisors.borrow_mut().truncate(before.2);
+        }
+        self.block(&each.body)
     }
 
     pub fn statement(&mut self, statement: &Statement) -> Known {
@@ -297,13 +338,19 @@ impl<'a> Assumption<'a> {
                 && (body.value().is_some()
                     || !program.post_order([statement.body]).iter().any(fails))
         };
+        // Only a division is sure to leave a gap alone. A reducer's annihilator does not win over a NaN.
+        let divisor = statement
+            .operator()
+            .filter(|&reducer| program.function_prim(reducer) == Some(Prim::Div));
         let fill = match start {
-            Known::Held(base) if statement.reducer.is_none() => {
+            Known::Held(base) if statement.reducer.is_none() || divisor.is_some() => {
                 (self.unstored)(Op::Read(base), &statement.target)
             }
             _ => None,
         };
-        let is_there = fill.is_some_and(|fill| next.is(Known::Gap(fill)));
+        let is_there = fill.map(Known::Gap).is_some_and(|gap| {
+            divisor.map_or(next, |divides| self.call(divides, &[gap, body])).is(gap)
+        });
         match next {
             _ if statement.ranges.is_empty() && statement.target.is_empty() => next,
             _ if is_there => start,

@@ -1,6 +1,6 @@
 //! Finds the fibres whose entries are all that a loop needs to visit.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::assume::{Assumption, Known};
@@ -79,6 +79,8 @@ pub(super) struct Needed {
     pub found: Vec<Found>,
     /// What that depends on: no divisor is 0 or NaN. It can be evaluated ahead of the loop.
     pub condition: Expr,
+    /// The same for the divisors that the loop carries. It holds from one iteration to the next that does something.
+    pub proviso: Expr,
     /// A value of the counter that must be visited besides.
     pub point: Option<Expr>,
 }
@@ -91,6 +93,24 @@ pub(super) fn roots(program: &Program, steps: &[Step]) -> Vec<Expr> {
         roots.extend(step.blocks().iter().flat_map(|block| &block.results));
     });
     roots
+}
+
+/// What each update among some steps updates, and what each tensor that their loops carry starts as.
+fn earlier_versions(program: &Program, steps: &[Step]) -> FxHashMap<TensorId, TensorId> {
+    let mut earlier = FxHashMap::default();
+    each_step(steps, &mut |step| match step {
+        Step::Define(update) => {
+            earlier.extend(update.base_tensors().map(|base| (update.tensor, base)))
+        }
+        Step::Loop(each) => {
+            let pairs = each.carried.iter().zip(&each.initial);
+            earlier.extend(
+                pairs.filter_map(|(&carried, &first)| Some((carried, program.as_whole(first)?))),
+            )
+        }
+        _ => {}
+    });
+    earlier
 }
 
 fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) -> Vec<Found> {
@@ -115,7 +135,15 @@ fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) 
         );
     let always = always.flat_map(|step| program.step_roots(step)).chain(each.body.results.clone());
     let always: FxHashSet<Expr> = program.unconditional(always).into_iter().collect();
-    for (access, tensor) in accesses.into_iter().filter(|access| !inner.contains(&access.1)) {
+    let earlier = earlier_versions(program, &each.body.steps);
+    for (access, version) in accesses {
+        let versions = std::iter::successors(Some(version), |later| earlier.get(later).copied());
+        let Some(tensor) = versions
+            .last()
+            .filter(|first| !inner.contains(first) && program.tensors[*first].ty.is_sparse())
+        else {
+            continue;
+        };
         let (node, data) = (&program.graph[access], &program.tensors[tensor]);
         let along = |(axis, &subscript): (usize, &Expr)| {
             let mut offset = program.linear(subscript);
@@ -135,7 +163,8 @@ fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) 
             node.subscripts().iter().map(|&at| is_fixed(at).then_some(at)).collect();
         let is_single = fixed.iter().flatten().count() + 1 == fixed.len();
         let certain =
-            (is_single && node.op.is_checked() && always.contains(&access)).then_some(access);
+            (is_single && tensor == version && node.op.is_checked() && always.contains(&access))
+                .then_some(access);
         // What is evaluated ahead of the loop must not fail, unless the first iteration would.
         let is_safe = |&expr: &Expr| {
             certain.is_some() || !program.graph[expr].can_fail && !program.graph[expr].reads
@@ -189,18 +218,26 @@ pub(super) fn needed(
     let mut points = [None].into_iter().chain(special_point(program, each, counter).map(Some));
     let (point, (found, divisors)) = points
         .find_map(|point| Some((point, sufficient(program, each, all.clone(), counter, point)?)))?;
-    let condition = divisors.into_iter().fold(program.truth(true), |all, divisor| {
+    let [mut condition, mut proviso] = [program.truth(true); 2];
+    for divisor in divisors {
         let divisor = match divisor {
             Known::Held(scalar) => program.value_of(scalar),
             Known::Like(value) => program.padded(value),
             _ => unreachable!("it is steady"),
         };
+        let is_carried = program
+            .operands([divisor])
+            .iter()
+            .any(|operand| each.carried.contains(&operand.tensor()));
         let (zero, size) =
             (program.zero(program.dtype(divisor)), program.prim(Prim::Abs, &[divisor]));
-        let is_ordinary = program.prim(Prim::Lt, &[zero, size]);
-        program.both(all, is_ordinary)
-    });
-    Some(Needed { found, condition, point })
+        let (is_ordinary, all) = (
+            program.prim(Prim::Lt, &[zero, size]),
+            if is_carried { &mut proviso } else { &mut condition },
+        );
+        *all = program.both(*all, is_ordinary);
+    }
+    Some(Needed { found, condition, proviso, point })
 }
 
 /// What the body compares its counter with, as for a diagonal, if the loop does not change that.
@@ -236,7 +273,7 @@ fn sufficient(
             std::cmp::Reverse(newest),
         )
     });
-    let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
+    let mut inner = FxHashSet::from_iter([each.counter]);
     each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
     let is_steady = |known: Known| match known {
         Known::Held(scalar) => !inner.contains(&scalar),

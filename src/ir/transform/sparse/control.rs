@@ -5,9 +5,7 @@
 
 use super::{Planner, guard, hoist};
 use crate::error::{Place, Result};
-use crate::ir::{
-    Base, Block, Conversion, Expr, Extents, Loop, Statement, Step, TensorData, TensorId,
-};
+use crate::ir::{Block, Conversion, Expr, Extents, Loop, Statement, Step, TensorData, TensorId};
 use crate::tensor::Format;
 
 impl Planner<'_> {
@@ -45,15 +43,9 @@ impl Planner<'_> {
                 for (at, &result) in branch.results.iter().enumerate() {
                     let values = branch.arms.each_ref().map(|arm| arm.results[at]);
                     self.adopt(result, values)?;
-                    let is_dense = |value: &Expr| {
-                        let tensor = self
-                            .program
-                            .as_whole(*value)
-                            .filter(|tensor| !self.program.tensors[*tensor].ty.is_sparse());
-                        self.shared.mixed.contains(value)
-                            || tensor.is_some_and(|tensor| self.uniform_value(tensor).is_none())
-                    };
-                    if self.program.tensors[result].ty.is_sparse() && values.iter().any(is_dense) {
+                    if self.program.tensors[result].ty.is_sparse()
+                        && values.into_iter().any(|value| self.is_filled(value))
+                    {
                         self.shared.mixed.insert(self.program.value_of(result));
                     }
                 }
@@ -88,13 +80,16 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// The constant that all elements of a tensor are, if it is defined so.
-    fn uniform_value(&self, tensor: TensorId) -> Option<Expr> {
-        let (map, program) = (self.shared.definitions.get(tensor)?, &*self.program);
-        let is_whole =
-            map.base == Base::Fill(map.body) || program.plain_target(map, &self.extents).is_some();
-        (is_whole && map.reducer.is_none() && program.as_const(map.body).is_some())
-            .then_some(map.body)
+    /// Whether a value may have few gaps, even if it were held sparse.
+    fn is_filled(&mut self, value: Expr) -> bool {
+        let is_dense = self
+            .program
+            .as_whole(value)
+            .is_some_and(|tensor| !self.program.tensors[tensor].ty.is_sparse());
+        let is_uniform =
+            self.formula(value).is_some_and(|map| self.program.as_const(map.body).is_some());
+        self.shared.mixed.contains(&value)
+            || is_dense && !is_uniform && self.thin_map(value).is_none()
     }
 
     pub(super) fn adopt_carried(&mut self, each: &Loop) -> Result<()> {
@@ -144,7 +139,9 @@ impl Planner<'_> {
         let fill = wanted.as_ref().and_then(|data| data.fill);
         if self.program.tensors[tensor].fill != fill {
             let mut copy: Statement = self.program.copy(tensor, self.program.dtype(*value));
-            copy.body = self.uniform_value(tensor).unwrap_or(copy.body);
+            copy = self
+                .formula(*value)
+                .map_or(copy.clone(), |map| Statement { tensor: copy.tensor, ..map });
             let why = format!(
                 "`{}` is needed dense: by a loop that carries it so, by a recursion that first takes it so, or as a right side",
                 self.program.tensors[tensor].name

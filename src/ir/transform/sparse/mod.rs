@@ -209,6 +209,7 @@ impl<'a> Planner<'a> {
             for root in statement.expressions_mut() {
                 *root = guard::resolve(self.program, *root);
             }
+            self.name_constant_reads(&mut statement);
             if let Some(readers) = readers
                 && !self.program.outputs.contains(&statement.tensor)
                 && !self.program.graph.is_passed(statement.tensor)
@@ -314,6 +315,11 @@ impl<'a> Planner<'a> {
         }
         if self.may_drift(&statement) && self.program.output_indices(&statement).is_none() {
             return self.plan_scatter(statement);
+        }
+        if self.is_sparse && statement.target.len() > 1 && !self.program.graph[statement.body].reads
+        {
+            let why = "it starts from no sparse tensor, and has not been given a sparse format";
+            self.program.tensors[statement.tensor].why_dense.get_or_insert_with(|| why.into());
         }
         self.program.steps.push(Step::Define(statement));
         Ok(())

@@ -3,7 +3,7 @@
 use super::Planner;
 use super::gaps::Gaps;
 use crate::error::Result;
-use crate::ir::{Expr, Loop, Statement, Step};
+use crate::ir::{Base, Expr, Loop, Statement, Step};
 
 impl Planner<'_> {
     /// Plans a loop in that way, if it has such a matrix. Returns whether it has.
@@ -48,14 +48,21 @@ impl Planner<'_> {
         Ok(false)
     }
 
-    /// The map that defines a dense matrix from its indices alone, if that is 0 at most of them.
-    fn thin_map(&mut self, value: Expr) -> Option<Statement> {
-        let map = self.shared.definitions.get(self.program.as_whole(value)?)?.clone();
+    /// The map that defines a tensor from its indices alone.
+    pub(super) fn formula(&self, value: Expr) -> Option<Statement> {
+        let (map, program) =
+            (self.shared.definitions.get(self.program.as_whole(value)?)?, &*self.program);
+        let is_whole =
+            map.base == Base::Fill(map.body) || program.plain_target(map, &self.extents).is_some();
+        (is_whole && map.reducer.is_none() && !program.graph[map.body].reads).then(|| map.clone())
+    }
+
+    /// That of a dense matrix, if it is 0 at most of them.
+    pub(super) fn thin_map(&mut self, value: Expr) -> Option<Statement> {
+        let map = self.formula(value)?;
         let (program, indices) = (&mut *self.program, map.indices());
         let data = &program.tensors[map.tensor];
-        let is_open = data.ty.rank() > 1 && !data.ty.is_sparse() && !data.format.has_levels();
-        (is_open && map.reducer.is_none() && !program.graph[map.body].reads).then_some(())?;
-        program.plain_target(&map, &self.extents)?;
+        (data.ty.rank() > 1 && !data.ty.is_sparse() && !data.format.has_levels()).then_some(())?;
         let zero = program.zero(program.dtype(map.body));
         let support = Gaps::of(program, &map, &self.extents, &indices, None).support(program, zero);
         (map.body == zero || program.is_thin(support)).then_some(map)

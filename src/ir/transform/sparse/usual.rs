@@ -79,6 +79,40 @@ impl Usual<'_> {
     }
 }
 
+impl super::Planner<'_> {
+    /// Computes ahead the single elements that every point of a sparse matrix statement reads, such as `t[0]`. Their checks
+    /// would keep a gap from having a usual value.
+    pub(super) fn name_constant_reads(&mut self, statement: &mut Statement) {
+        let program = &mut *self.program;
+        let is_sparse = |&(_, tensor): &(Expr, _)| program.tensors[tensor].ty.is_sparse();
+        if statement.target.len() < 2
+            || !program.is_box(statement)
+            || !program.accesses([statement.body]).iter().any(is_sparse)
+        {
+            return;
+        }
+        let mut reads = program.unconditional([statement.body]);
+        reads.retain(|&read| {
+            let node = &program.graph[read];
+            node.reads
+                && node.indices.is_empty()
+                && matches!(node.op, Op::Read(tensor) if !program.tensors[tensor].ty.is_sparse())
+        });
+        let has_points = statement.ranges.iter().fold(program.truth(true), |all, range| {
+            let is_filled = program.prim(Prim::Lt, &[range.start, range.end]);
+            program.both(all, is_filled)
+        });
+        for read in reads.into_iter().rev() {
+            let zero = program.zero(program.dtype(read));
+            let value = program.fold(Op::If, &[has_points, read, zero], &statement.place);
+            let (step, value) = program.named("element".into(), value);
+            program.steps.push(step);
+            statement.body =
+                program.substitute(statement.body, |expr, _| (expr == read).then_some(value));
+        }
+    }
+}
+
 /// The value of an expression if all its data were `value`.
 fn sample(program: &mut Program, expr: Expr, value: f64) -> Option<Scalar> {
     let folded = program.rewrite(expr, |program, expr, args| match program.graph[expr].op {

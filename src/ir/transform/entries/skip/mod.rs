@@ -280,6 +280,11 @@ impl<'a, 's> Skipper<'a, 's> {
     /// Emits a loop, which goes along the fibres that it needs if there are any.
     fn along(&mut self, each: Loop, needed: Option<&Needed>) {
         self.out.place = each.place.clone();
+        if let Some(Needed { found, proviso, point, .. }) =
+            needed.filter(|needed| needed.proviso != self.out.program.truth(true))
+        {
+            return self.by_searching_if(each, found, *point, *proviso);
+        }
         let Some(Needed { found, point: Some(point), .. }) = needed else {
             return self.along_fibres(each, needed.map(|needed| &needed.found[..]));
         };

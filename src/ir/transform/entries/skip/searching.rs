@@ -36,7 +36,19 @@ impl Skipper<'_, '_> {
     }
 
     /// The loop also stops at `point`.
-    pub(super) fn by_searching(&mut self, mut each: Loop, found: &[Found], point: Option<Expr>) {
+    pub(super) fn by_searching(&mut self, each: Loop, found: &[Found], point: Option<Expr>) {
+        let always = self.out.program.truth(true);
+        self.by_searching_if(each, found, point, always)
+    }
+
+    /// It goes step by step while `proviso` does not hold of what it carries.
+    pub(super) fn by_searching_if(
+        &mut self,
+        mut each: Loop,
+        found: &[Found],
+        point: Option<Expr>,
+        proviso: Expr,
+    ) {
         let ([start, end], counter, runs) = (each.range, each.counter, self.runs(&each));
         let (inside, stays) = (self.recount(&mut each), self.out.values(&each.carried));
         let from = self.carry_counter(&mut each, start);
@@ -49,6 +61,7 @@ impl Skipper<'_, '_> {
             let entry = self.next_entry(fibre, from);
             next = self.out.prim(Prim::Min, next, entry);
         }
+        next = self.out.choose(proviso, next, from);
         let visit = self.block(std::mem::take(&mut each.body), |_| ());
         let (goes_on, out) =
             (self.out.program.scalar("goes_on".into(), DType::Bool), &mut self.out);
