@@ -47,6 +47,7 @@ const STATEMENTS: &[&str] = &[
     "for k in 0..n { let mut p = k; for i in k + 1..n { if abs(A[i,k]) > abs(A[p,k]) { p = i } }; s += x[p] }",
     "for round in 0..2 { let c[j] += C[i,j]; C[i,j] = C[i,j] / (1 + c[j]); C[i,j] = if C[i,j] > 1e-4 { C[i,j] } else { 0 } }",
     "s += logdet(% * 0.01 + x[0] * eye(n))",
+    "for round in 0..2 { let G[i,j] = x[i] * x[j] * cos(L[i,j]); L[i,j] -= if stored(A[i,j]) { G[i,j] } else { 0 } }",
     "{ let (p[i], q[i]) after= (0.999 + %[i,j], A[i,j] * x[i]); y = p * q }",
     "{ let K[i,j] = (%[i,j] + A[j,i]) * 0.01 + if i == j { x[i] } else { 0 }; y = solve_lower(cholesky(K), y) }",
     "{ let mut front = [false; n]; front[0] = true

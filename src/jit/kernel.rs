@@ -193,8 +193,7 @@ impl Kernel {
         Callable::run(&self.handle.entries.load(), inputs, outputs, limits, |entry| entry.touch())
     }
 
-    /// A call that must compile, or that of a graph.
-    #[cold]
+    /// A call that must compile, or that of a graph, whose own data joins its arguments here.
     #[inline(never)]
     fn run_otherwise<'a>(
         &'a self,

@@ -134,17 +134,27 @@ impl Planner<'_> {
                 None => None,
             });
         }
-        loop {
-            let before = (self.program.clone(), self.shared.clone());
-            let mut holds = true;
-            for (at, is_sparse) in self.routine(routine, results.clone())?.into_iter().enumerate() {
-                holds &= results[at].take_if(|_| !is_sparse && asked[at].is_none()).is_none();
-            }
-            if holds {
+        // A result that is not asked to be sparse is so only if it comes out that way by itself.
+        let is_guess =
+            |results: &[Option<TensorId>], at: usize| results[at].is_some() && asked[at].is_none();
+        while (0..results.len()).any(|at| is_guess(&results, at))
+            && let Some(before) = self.savepoint()
+        {
+            let holds = self.routine(routine, results.clone())?;
+            let failed = Vec::from_iter(
+                (0..results.len()).filter(|&at| is_guess(&results, at) && !holds[at]),
+            );
+            if failed.is_empty() {
                 return Ok(());
             }
-            (*self.program, *self.shared) = before;
+            failed.into_iter().for_each(|at| results[at] = None);
+            self.retract(before);
         }
+        let asked = results
+            .into_iter()
+            .zip(asked)
+            .map(|(result, asked)| result.filter(|_| asked.is_some()));
+        self.routine(routine, asked.collect()).map(drop)
     }
 
     pub(super) fn call(&mut self, call: &mut Call) -> Result<()> {

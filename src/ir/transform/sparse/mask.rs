@@ -30,7 +30,11 @@ impl Planner<'_> {
 /// Tests, in the indices of `statement`, without which `reader` does not read its result.
 fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<Vec<Expr>> {
     let Step::Define(reader) = reader else { return None };
-    (reader.fold().is_none() && program.is_box(reader)).then_some(())?;
+    let is_passed = |&expr: &Expr| matches!(program.graph[expr].op, Op::Whole(tensor) | Op::List(tensor, _) if tensor == statement.tensor);
+    (reader.fold().is_none()
+        && program.is_box(reader)
+        && !program.post_order(reader.roots()).iter().any(is_passed))
+    .then_some(())?;
     let body = resolve(program, reader.body);
     let reads = |program: &Program, root| -> Vec<Expr> {
         let all = program.accesses(reader.target.iter().copied().chain([root]));
@@ -46,8 +50,9 @@ fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<
     let accesses = program.accesses([body]);
     let mask = |(access, tensor): (Expr, TensorId)| {
         let (node, fill) = (program.graph[access].clone(), program.tensors[tensor].fill?);
-        (node.op == Op::Read(tensor) && program.inputs.iter().any(|input| input.0 == tensor))
-            .then_some(())?;
+        (matches!(node.op, Op::Read(_) | Op::Stored(_, Outside::Fails))
+            && program.is_input(tensor))
+        .then_some(())?;
         let axis = |subscript: &Expr| read.args.iter().position(|at| at == subscript);
         let subscripts: Args = node
             .args
@@ -57,13 +62,16 @@ fn masks(program: &mut Program, statement: &Statement, reader: &Step) -> Option<
         let stored = program.add(Op::Stored(tensor, Outside::Fails), &node.args, &statement.place);
         let without = program.rewrite(body, |program, expr, args| match program.graph[expr].op {
             Op::Prim(Prim::And) if args.contains(&never) => Some(never),
-            _ if expr == access => Some(fill),
-            _ => (expr == stored).then_some(never),
+            _ if expr == stored => Some(never),
+            _ => (expr == access).then_some(fill),
         });
         reads(program, without).is_empty().then(|| {
             program.add(Op::Stored(tensor, Outside::Absent), &subscripts, &statement.place)
         })
     };
 
-    Some(accesses.into_iter().filter_map(mask).collect())
+    let mut all = Vec::from_iter(accesses.into_iter().filter_map(mask));
+    all.sort_unstable();
+    all.dedup();
+    Some(all)
 }

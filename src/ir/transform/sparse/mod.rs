@@ -72,9 +72,15 @@ struct Shared {
     mixed: FxHashSet<Expr>,
     /// What a loop carries sparse, though its body gives that dense or with another fill.
     strained: FxHashSet<TensorId>,
+    /// How often a guess at a format has been taken back.
+    retractions: usize,
     /// The statements so far, as they were before planning.
     definitions: Definitions,
 }
+
+type Savepoint = (Program, Shared, Reordered);
+
+const MOST_RETRACTIONS: usize = 32;
 
 pub(crate) fn may_be_sparse(program: &Program) -> bool {
     let asks = |data: &TensorData| result::asks_for_levels(&data.format, data.ty.rank());
@@ -115,6 +121,18 @@ impl<'a> Planner<'a> {
             is_in_routine: false,
             shared,
         }
+    }
+
+    /// The state to go back to if a guess at a format fails, unless too many have. Guesses nest, so their cost could otherwise double at each level.
+    fn savepoint(&self) -> Option<Savepoint> {
+        (self.shared.retractions < MOST_RETRACTIONS)
+            .then(|| (self.program.clone(), self.shared.clone(), self.transposes.clone()))
+    }
+
+    fn retract(&mut self, (program, shared, transposes): Savepoint) {
+        let retractions = self.shared.retractions + 1;
+        (*self.program, *self.shared, self.transposes) =
+            (program, Shared { retractions, ..shared }, transposes);
     }
 
     /// Moves the steps of a block to the program's, and resolves its results.
@@ -212,7 +230,6 @@ impl<'a> Planner<'a> {
             self.name_constant_reads(&mut statement);
             if let Some(readers) = readers
                 && !self.program.outputs.contains(&statement.tensor)
-                && !self.program.graph.is_passed(statement.tensor)
                 && !statement.target.is_empty()
                 && statement.fold().is_none()
                 && Spread::of(self.program, &statement).is_none()

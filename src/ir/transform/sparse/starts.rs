@@ -9,11 +9,9 @@ impl Planner<'_> {
     /// Plans a loop in that way, if it has such a matrix. Returns whether it has.
     pub(super) fn with_sparse_starts(&mut self, each: &Loop) -> Result<bool> {
         let mut starts = Vec::new();
-        for at in (0..each.carried.len())
-            .filter(|&at| self.program.is_replaced(each, at, &self.extents))
-            .collect::<Vec<_>>()
-        {
-            let is_open = !self.program.tensors[each.carried[at]].format.has_levels();
+        for at in 0..each.carried.len() {
+            let is_open = !self.program.tensors[each.carried[at]].format.has_levels()
+                && self.program.is_replaced(each, at, &self.extents);
             starts.extend(self.thin_map(each.initial[at]).filter(|_| is_open).map(|map| (at, map)));
         }
         let (step, program) = (Step::Loop(each.clone()), &*self.program);
@@ -24,11 +22,10 @@ impl Planner<'_> {
         if starts.is_empty() || !program.step_operands(&step).iter().any(is_sparse_matrix) {
             return Ok(false);
         }
-        while !starts.is_empty() {
-            let (before, mut each) = (
-                (self.program.clone(), self.shared.clone(), self.transposes.clone()),
-                each.clone(),
-            );
+        while !starts.is_empty()
+            && let Some(before) = self.savepoint()
+        {
+            let mut each = each.clone();
             for (at, map) in &starts {
                 let tensor = self.sibling(map.tensor);
                 let axes = Vec::from_iter(0..map.target.len());
@@ -43,7 +40,7 @@ impl Planner<'_> {
             if starts.len() == count {
                 return Ok(true);
             }
-            (*self.program, *self.shared, self.transposes) = before;
+            self.retract(before);
         }
         Ok(false)
     }
