@@ -63,9 +63,7 @@ const TEXTS: &[(Origin, Types, &str)] = &[
     (Core, BOOL, "fn abs(x: T) = x"),
     (Core, ALL, "fn stop_gradient(x: T) = x"),
     (Core, DType::is_inexact, "#[commutative, annihilator(0)]
-              fn derivative::times(a: T, b: T) = if (a == 0) | (b == 0) { 0 } else { a * b }
-              #[annihilator(0)]
-              fn derivative::reach(seed: T, slope: T) = seed"),
+              fn derivative::times(a: T, b: T) = if (a == 0) | (b == 0) { 0 } else { a * b }"),
     (Core, |dtype| dtype.is_integer() && dtype.size() == 8, "
         fn random::bits(key: T, i: i64) = threefry(key as u64, i as u64)
         fn random::bits(key: T, i: u64) = threefry(key as u64, i)

@@ -261,7 +261,7 @@ impl Deriver<'_> {
                 .is_some_and(|constant| constant.to_complex().is_finite() && !constant.is_zero())
         };
         term.value = match [term.value, factor] {
-            both if self.is_probing => self.arithmetic(Arithmetic::Reach, &both)?,
+            [seed, slope] if self.is_probing => self.passed_on(seed, slope)?,
             [other, one] | [one, other] if self.is_number(one, 1.0) => other,
             [other, minus] if self.is_number(minus, -1.0) => {
                 self.arithmetic(Arithmetic::Neg, &[other])?

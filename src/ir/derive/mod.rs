@@ -87,8 +87,7 @@ pub(crate) enum Arithmetic {
     Neg,
     /// A product that is zero if either factor is, even if the other is NaN or infinite.
     Times,
-    /// Its first operand, or zero where the second is a gap.
-    Reach,
+
     Conj,
     /// `exp(a - y) / total`, which is an element's weight in a `logaddexp`.
     Share,

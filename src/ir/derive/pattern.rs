@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::ir::interp::evaluate;
 use crate::ir::transform::may_be_sparse;
 use crate::ir::{
-    Base, Call, Callee, Expr, IndexId, Op, Outside, RoutineId, Statement, Step, TensorId, each_step,
+    Base, Call, Callee, Expr, FunctionId, IndexId, Op, Outside, RoutineId, Statement, Step,
+    TensorId, each_step,
 };
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::{Factorisation, Prim};
@@ -347,10 +348,7 @@ impl Deriver<'_> {
         let start = match (statement.operator(), statement.base) {
             (None, _) => Some(Support { formula: never, fill }),
             (Some(reducer), _)
-                if !self.ir().functions[reducer]
-                    .laws
-                    .identity
-                    .is_some_and(|identity| identity.same_number(fill)) =>
+                if !self.neutral(reducer).is_some_and(|neutral| neutral.same_number(fill)) =>
             {
                 None
             }
@@ -360,6 +358,15 @@ impl Deriver<'_> {
             (_, Base::Tensor(base)) => self.patterns.support(base),
         };
         Ok(start.map(|start| [Support { formula, fill }, start]))
+    }
+
+    /// The element with which a reducer changes nothing.
+    pub(super) fn neutral(&self, reducer: FunctionId) -> Option<Scalar> {
+        let function = &self.ir().functions[reducer];
+        match self.ir().function_prim(reducer) {
+            Some(Prim::Sub) => Some(Scalar::zero(function.params[0])),
+            _ => function.laws.identity,
+        }
     }
 
     /// What `points` says of the elements of a statement that writes each at its own coordinates.

@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::structural::Pickers;
 use super::{Deriver, Mode, Region};
 use crate::error::{Result, error};
 use crate::ir::transform::entries::with_divisor_ahead;
@@ -39,14 +40,18 @@ impl<'a> Deriver<'a> {
         self.find_patterns(region)?;
         if may_be_sparse(self.ir()) {
             self.copy_routines(region)?;
-            self.give_levels(region)?;
+            self.give_levels(region, Pickers::Statements)?;
         }
         self.simplify_all(region)?;
-        self.patterns = Default::default();
         if may_be_sparse(self.ir()) {
-            self.go_by_entries(region)?;
-            self.simplify_all(region)?;
+            // Counts would hinder the loops that the inputs' patterns serve, so those come first.
+            self.skip_gaps(region)?;
+            self.find_patterns(region)?;
+            if self.give_levels(region, Pickers::Loops)? {
+                self.skip_gaps(region)?;
+            }
         }
+        self.patterns = Default::default();
         if freedom.checkpoints && mode == Mode::Reverse {
             for body in self.copies.values().map(|copy| copy.body.steps.clone()).collect::<Vec<_>>()
             {
@@ -71,6 +76,13 @@ impl<'a> Deriver<'a> {
             self.count_patterns(region, mode == Mode::Reverse)?;
         }
         self.analyse(region)
+    }
+
+    fn skip_gaps(&mut self, region: &mut Region) -> Result<()> {
+        self.patterns = Default::default();
+        self.analyse(region)?;
+        self.go_by_entries(region)?;
+        self.simplify_all(region)
     }
 
     /// Copies the recursive routines that active calls reach.

@@ -51,11 +51,7 @@ impl Deriver<'_> {
             if laws.annihilator_like(fill).is_some() || prim == Some(Prim::Div) && fill.is_zero() {
                 return Ok(before);
             }
-            neutral = if prim == Some(Prim::Sub) {
-                Some(Scalar::zero(fill.dtype()))
-            } else {
-                laws.identity
-            };
+            neutral = self.neutral(reducer);
         }
         let points = self.support_of(statement.body)?;
         let points =

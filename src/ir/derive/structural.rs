@@ -9,6 +9,14 @@ use crate::ir::transform::prune_block;
 use crate::ir::{Base, Block, Op, Operand, Outside, Program, Statement, Step, TensorId, each_step};
 use crate::tensor::Tag;
 
+/// The steps that may get copies.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pickers {
+    /// Those that are about to be written out as loops.
+    Statements,
+    Loops,
+}
+
 /// Whether a step reads single elements or fibres of a matrix.
 fn picks(program: &Program, step: &Step, matrix: TensorId) -> bool {
     let mut roots = Vec::new();
@@ -46,33 +54,34 @@ fn read_instead(program: &mut Program, step: &mut Step, [old, new]: [TensorId; 2
 }
 
 impl Deriver<'_> {
-    /// Makes each loop that goes along a computed matrix go along a copy, which stores all that can vary.
-    pub(super) fn give_levels(&mut self, region: &mut Region) -> Result<()> {
+    /// Makes each loop that goes along a computed matrix go along a copy, which stores all that can vary. Returns whether there is one.
+    pub(super) fn give_levels(&mut self, region: &mut Region, pickers: Pickers) -> Result<bool> {
         let before = (region.steps.clone(), self.copies.clone(), self.patterns.clone());
         self.count_patterns(region, true)?;
-        let mut has_copied = self.copy_picked(&mut region.steps, None)?;
+        let mut has_copied = self.copy_picked(&mut region.steps, pickers, None)?;
         self.each_copy(|this, body| {
             let params =
                 this.ir().free(&body.steps, &body.results).into_iter().filter_map(Operand::value);
-            has_copied |= this.copy_picked(&mut body.steps, Some(params.collect()))?;
+            has_copied |= this.copy_picked(&mut body.steps, pickers, Some(params.collect()))?;
             Ok(())
         })?;
         if !has_copied {
             (region.steps, self.copies, self.patterns) = before;
-            return Ok(());
+            return Ok(false);
         }
         // The counts that no copy needs would only hinder the loops that carry them.
         let kept = Vec::from_iter(before.0.iter().flat_map(Step::defined));
         let mut block = Block { steps: std::mem::take(&mut region.steps), results: Vec::new() };
         prune_block(self.ir(), &mut block, &kept);
         (region.steps, self.patterns) = (block.steps, Default::default());
-        self.find_patterns(region)
+        self.find_patterns(region).map(|()| true)
     }
 
     /// Returns whether it has made a copy. In steps that may run many times, only the tensors that are `renewed` each time may be copied.
     fn copy_picked(
         &mut self,
         steps: &mut Vec<Step>,
+        pickers: Pickers,
         mut renewed: Option<Vec<TensorId>>,
     ) -> Result<bool> {
         let (old, mut has_copied) = (std::mem::take(steps), false);
@@ -81,7 +90,7 @@ impl Deriver<'_> {
             for mut step in old {
                 let known = this.steps.len();
                 if this.is_active(&step) {
-                    this.copy_operands(&mut step, renewed.as_deref())?;
+                    this.copy_operands(&mut step, pickers, renewed.as_deref())?;
                     has_copied |= this.steps.len() > known;
                     let is_replaced = |tensor: &TensorId| this.patterns.replaced.contains(tensor);
                     let inside = match &step {
@@ -91,7 +100,8 @@ impl Deriver<'_> {
                         _ => renewed.clone(),
                     };
                     for block in step.blocks_mut() {
-                        has_copied |= this.copy_picked(&mut block.steps, inside.clone())?;
+                        has_copied |=
+                            this.copy_picked(&mut block.steps, pickers, inside.clone())?;
                     }
                 }
                 renewed.iter_mut().for_each(|renewed| renewed.extend(step.defined()));
@@ -101,15 +111,20 @@ impl Deriver<'_> {
         })
     }
 
-    fn copy_operands(&mut self, step: &mut Step, renewed: Option<&[TensorId]>) -> Result<()> {
-        let is_serial = match step {
-            Step::Define(statement) => {
+    fn copy_operands(
+        &mut self,
+        step: &mut Step,
+        pickers: Pickers,
+        renewed: Option<&[TensorId]>,
+    ) -> Result<()> {
+        let may_pick = match (&mut *step, pickers) {
+            (Step::Define(statement), Pickers::Statements) => {
                 self.subtract_as_sum(statement)?;
                 !statement.ranges.is_empty() && self.serial_depth(statement)?.is_some()
             }
-            _ => false,
+            (step, _) => matches!((step, pickers), (Step::Loop(_), Pickers::Loops)),
         };
-        if !is_serial && !matches!(step, Step::Loop(_)) {
+        if !may_pick {
             return Ok(());
         }
         // Each formula, with the first copy that has it.
@@ -124,12 +139,14 @@ impl Deriver<'_> {
                         && self.has_pattern(each.carried[at])
                 }));
             }
-            let is_read = || {
-                program.accesses(program.step_roots(step)).iter().any(|access| access.1 == matrix)
+            let is_picked = match pickers {
+                Pickers::Statements => program
+                    .accesses(program.step_roots(step))
+                    .iter()
+                    .any(|access| access.1 == matrix),
+                Pickers::Loops => !carried.is_empty() || picks(program, step, matrix),
             };
-            if carried.is_empty()
-                && !if is_serial { is_read() } else { picks(program, step, matrix) }
-            {
+            if !is_picked {
                 continue;
             }
             let key = (support.formula, self.shape_of(matrix));

@@ -341,7 +341,7 @@ impl Rules for Stager<'_> {
             Arithmetic::Neg => ("neg", 1),
             Arithmetic::Conj => ("conj", 1),
             Arithmetic::Times => ("derivative::times", 2),
-            Arithmetic::Reach => ("derivative::reach", 2),
+
             Arithmetic::Share => ("derivative::share", 3),
         };
         let args = vec![Item::typed(self.program.param(0, dtype)); arity];

@@ -121,6 +121,19 @@ impl Deriver<'_> {
         Ok(reached[0])
     }
 
+    /// A seed that has met a slope. Only a gap stops it, so that a slope which happens to be 0 keeps its entry.
+    pub(in crate::ir::derive) fn passed_on(&mut self, seed: Expr, slope: Expr) -> Result<Expr> {
+        let is_matrix = |tensor: TensorId| self.rank_of(tensor) > 1;
+        let may_have_gaps =
+            self.ir().inputs.iter().any(|input| self.ir().tensors[input.0].ty.is_sparse())
+                && self.ir().tensors_in([slope]).into_iter().any(is_matrix);
+        match self.support_of(slope)? {
+            Some((formula, fill)) if fill.is_zero() => Ok(self.only_if(formula, true, seed)),
+            None if may_have_gaps => self.arithmetic(Arithmetic::Times, &[seed, slope]),
+            _ => Ok(seed),
+        }
+    }
+
     /// A seed of NaN as one of ordinary numbers. A rule that iterates until it converges would lose the first.
     pub(in crate::ir::derive) fn finite_seed(&mut self, seed: TensorId) -> TensorId {
         let ((ranges, at), dtype) = (self.axes(&self.shape_of(seed)), self.dtype_of(seed));
