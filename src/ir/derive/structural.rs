@@ -130,7 +130,7 @@ impl Deriver<'_> {
         // Each formula, with the first copy that has it.
         let mut copies = FxHashMap::default();
         for matrix in self.ir().step_operands(step) {
-            let Some(support) = self.computed_support(matrix, renewed) else { continue };
+            let Some(support) = self.computed_support(matrix, pickers, renewed) else { continue };
             let (program, mut carried) = (self.ir(), Vec::new());
             if let Step::Loop(each) = &*step {
                 carried.extend((0..each.initial.len()).filter(|&at| {
@@ -160,8 +160,13 @@ impl Deriver<'_> {
         Ok(())
     }
 
-    /// The support of a matrix that needs a copy. One that is computed once, in the pattern of a tensor with levels, is held by that.
-    fn computed_support(&self, matrix: TensorId, renewed: Option<&[TensorId]>) -> Option<Support> {
+    /// The support of a matrix that needs a copy. One in the pattern of a tensor with levels may yet be held by that.
+    fn computed_support(
+        &self,
+        matrix: TensorId,
+        pickers: Pickers,
+        renewed: Option<&[TensorId]>,
+    ) -> Option<Support> {
         let (program, support) = (self.ir(), self.patterns.support(matrix)?);
         let formula = &program.graph[support.formula];
         let is_own_axis = |(axis, &at): (usize, &_)| matches!(program.graph[at].op, Op::Param(position, _) if position == axis);
@@ -171,7 +176,8 @@ impl Deriver<'_> {
         (ty.rank() > 1
             && ty.dtype.is_inexact()
             && !ty.is_sparse()
-            && renewed.map_or(!is_plain, |renewed| renewed.contains(&matrix)))
+            && (!is_plain || pickers == Pickers::Loops)
+            && renewed.is_none_or(|renewed| renewed.contains(&matrix)))
         .then_some(support)
     }
 
