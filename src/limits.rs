@@ -98,3 +98,6 @@ pub(crate) fn too_many_instructions(limit: usize) -> crate::error::Error {
     crate::error::error!(Limit, "the kernel needs more than the limit of {limit} instructions")
         .with_help(SIZE_HELP)
 }
+
+/// The most guesses at formats that may fail in one nest of loops and recursions. Each failure plans its loop again.
+pub(crate) const MAX_RETRACTIONS: usize = 32;

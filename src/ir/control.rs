@@ -247,6 +247,16 @@ impl Program {
         self.operands(roots).into_iter().filter_map(Operand::value).collect()
     }
 
+    /// The expressions of steps, of the steps in them, and of their blocks' results.
+    pub fn all_roots(&self, steps: &[Step]) -> Vec<Expr> {
+        let mut roots = Vec::new();
+        each_step(steps, &mut |step| {
+            roots.extend(self.step_roots(step));
+            roots.extend(step.blocks().iter().flat_map(|block| &block.results));
+        });
+        roots
+    }
+
     /// What steps and their results need, and do not define. Each is listed once.
     pub fn free(&self, steps: &[Step], results: &[Expr]) -> Vec<Operand> {
         let (mut roots, mut sources, mut defined) = (Vec::new(), Vec::new(), FxHashSet::default());

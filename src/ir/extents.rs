@@ -193,11 +193,15 @@ impl Extents {
     /// Whether an expression is cheap and cannot fail, at any point of the statement.
     pub fn is_harmless(&self, program: &Program, statement: &Statement, expr: Expr) -> bool {
         let is_plain = |(access, tensor): (Expr, TensorId)| {
-            let ty = &program.tensors[tensor].ty;
-            !ty.is_sparse()
-                && (0..ty.rank()).all(|axis| self.is_proven(program, statement, access, axis))
+            !program.tensors[tensor].ty.is_sparse() && self.is_inside(program, statement, access)
         };
         !program.graph[expr].can_fail && program.accesses([expr]).into_iter().all(is_plain)
+    }
+
+    /// Whether every subscript of an access is proven to be in range.
+    pub fn is_inside(&self, program: &Program, statement: &Statement, access: Expr) -> bool {
+        (0..program.graph[access].subscripts().len())
+            .all(|axis| self.is_proven(program, statement, access, axis))
     }
 
     /// Whether an extent is that of a dense level, or the product of those of distinct axes of a dense input.

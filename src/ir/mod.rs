@@ -13,6 +13,7 @@ mod control;
 pub(crate) mod dependence;
 pub(crate) mod derive;
 mod dot;
+mod equation;
 mod expr;
 mod extents;
 mod flatten;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 pub(crate) use build::Steps;
 pub(crate) use control::{Block, Branch, Call, Callee, Loop, Operand, Routine, each_step};
 use cranelift_entity::{PrimaryMap, entity_impl};
+pub(crate) use equation::Equation;
 pub(crate) use expr::{Args, Expr, Graph, IndexSet, ListPart, Op, Outside, Refusal};
 pub(crate) use extents::Extents;
 

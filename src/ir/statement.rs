@@ -6,6 +6,7 @@ use super::{Args, Expr, FunctionId, IndexId, IndexSet, Program, Sparsity, Tensor
 use crate::error::Place;
 use crate::front::syntax::Name;
 use crate::tensor::Scalar;
+use crate::world::Prim;
 
 /// Defines `tensor` as `base`, updated once for each point of `ranges` in lexicographic order:
 /// the element at `target` becomes `body`, or is combined with it by `reducer`.
@@ -209,6 +210,16 @@ impl Program {
     /// Whether no range of a statement depends on another.
     pub fn is_box(&self, statement: &Statement) -> bool {
         statement.ranges.iter().all(|&range| !self.is_dependent(range))
+    }
+
+    /// The element with which a reducer changes nothing.
+    pub fn neutral(&self, reducer: FunctionId) -> Option<Scalar> {
+        let function = &self.functions[reducer];
+        match self.function_prim(reducer) {
+            Some(Prim::Sub) => Some(Scalar::zero(function.params[1])),
+            Some(Prim::Div) => Some(Scalar::from_int(function.params[1], 1)),
+            _ => function.laws.identity,
+        }
     }
 
     /// The next totals of a reduction, from the totals and the bodies as parameters.

@@ -36,10 +36,7 @@ impl Traverser<'_> {
             self.statement.bodies().map(|body| self.simplified(&traversal, &order, body)).collect();
         let body = bodies[0];
         let (program, statement) = (&*self.program, self.statement);
-        let is_proven = |(access, tensor): (Expr, TensorId)| {
-            (0..program.tensors[tensor].ty.rank())
-                .all(|axis| self.setting.extents.is_proven(program, statement, access, axis))
-        };
+        let is_proven = |(access, _)| self.setting.extents.is_inside(program, statement, access);
         let reducer = statement.operator().map(|reducer| program.functions[reducer].body);
         traversal.speculates = reducer.is_some_and(|reducer| !program.graph[reducer].can_fail)
             && !program.graph[body].can_fail
@@ -105,9 +102,7 @@ impl Traverser<'_> {
                 }) && conjuncts.iter().any(is_same)
                     && moved(index).last() == Some(&index)
                     && program.is_contiguous(tensor, node.subscripts(), index)
-                    && (0..ty.rank()).all(|axis| {
-                        self.setting.extents.is_proven(program, statement, access, axis)
-                    })
+                    && self.setting.extents.is_inside(program, statement, access)
             };
             let is_stored = |atom: &&Expr| matches!(program.graph[**atom].op, Op::Stored(..));
             let is_writable = !program.tensors[statement.tensor].ty.is_sparse();

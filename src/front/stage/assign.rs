@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::item::SUBSCRIPT;
 use super::points::Access;
 use super::ranges::IndexSpec;
 use super::statement::{IndexStatement, Reducer};
@@ -206,7 +207,7 @@ impl Stager<'_> {
         let subscripts = |target: &Target| {
             rest.by_ref()
                 .take(target.subscripts.len())
-                .map(|at| self.integer(at, "a subscript"))
+                .map(|at| self.integer(at, SUBSCRIPT))
                 .collect()
         };
         let subscripts = text.targets.iter().map(subscripts).collect::<Result<_>>()?;
@@ -265,7 +266,7 @@ impl Stager<'_> {
             for ((target, value), at) in text.targets.iter().zip(&mut values).zip(&mut subscripts) {
                 *value = self.named(&target.variable.name, value);
                 for subscript in at {
-                    *subscript = self.bound(&Item::typed(*subscript), "a subscript")?;
+                    *subscript = self.bound(&Item::typed(*subscript), SUBSCRIPT)?;
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Stages what asks for the entries of a tensor: `stored`, a loop over `entries`, and a fixed pattern.
 
-use super::item::{Item, Value};
+use super::item::{Item, SUBSCRIPT, Value};
 use super::{Flow, Stager};
 use crate::error::{Place, Result, error};
 use crate::fault::Fault;
@@ -97,7 +97,7 @@ impl Stager<'_> {
         };
         let mut fixed = self.subscripts(&source.fixed)?;
         for subscript in &mut fixed {
-            *subscript = self.bound(&Item::typed(*subscript), "a subscript")?;
+            *subscript = self.bound(&Item::typed(*subscript), SUBSCRIPT)?;
         }
         let data = &self.program.tensors[*tensor];
         if data.ty.rank() != rank {
@@ -195,7 +195,10 @@ impl Stager<'_> {
         self.format_within_functions(tensor, name);
         let steps = &mut self.open.last_mut().expect("a block is open").steps;
         let has_neutral = |statement: &Statement| {
-            statement.reducer.is_none() || neutral(&self.program, statement).is_some()
+            statement.reducer.is_none()
+                || statement
+                    .operator()
+                    .is_some_and(|reducer| self.program.neutral(reducer).is_some())
         };
         let is_own = |step: &mut Step| {
             is_written
@@ -231,7 +234,8 @@ impl Stager<'_> {
     }
 
     fn guard_writes(&mut self, statement: &mut Statement, pattern: TensorId, fill: Scalar) {
-        let unwritten = neutral(&self.program, statement).unwrap_or(fill);
+        let unwritten =
+            statement.operator().and_then(|reducer| self.program.neutral(reducer)).unwrap_or(fill);
         let is_absorbed = statement.operator().is_some_and(|reducer| {
             let divides = self.program.function_prim(reducer) == Some(Prim::Div) && fill.is_zero();
             divides || self.program.functions[reducer].laws.annihilator_like(fill).is_some()
@@ -274,15 +278,5 @@ impl Stager<'_> {
         (data.format, data.keeps_zeros) = (format.fill(fill), true);
         self.emit(Step::Define(map));
         Ok(Item::Tensor(output))
-    }
-}
-
-/// The element with which a statement's operator changes nothing.
-fn neutral(program: &crate::ir::Program, statement: &Statement) -> Option<Scalar> {
-    let (reducer, dtype) = (statement.operator()?, program.dtype(statement.body));
-    match program.function_prim(reducer) {
-        Some(Prim::Sub) => Some(Scalar::zero(dtype)),
-        Some(Prim::Div) => Some(Scalar::from_int(dtype, 1)),
-        _ => program.functions[reducer].laws.identity,
     }
 }

@@ -11,6 +11,9 @@ use crate::limits::MAX_PARTS;
 use crate::tensor::{DType, Literal};
 use crate::world::{ArgType, ScalarType};
 
+/// The role of an item that picks an element, as errors name it.
+pub(super) const SUBSCRIPT: &str = "a subscript";
+
 /// A scalar. A literal stays untyped until it meets a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Value {
@@ -186,9 +189,7 @@ impl Stager<'_> {
             Item::Scalar(value) => Ok(*value),
             Item::Tensor(tensor) => {
                 let help = match self.program.tensors[*tensor].ty.dtype {
-                    DType::Bool if role.contains("subscript") => {
-                        "`compress(mask, x)` selects by a mask"
-                    }
+                    DType::Bool if role == SUBSCRIPT => "`compress(mask, x)` selects by a mask",
                     _ => "a tensor needs its subscripts here, as in `x[i]`",
                 };
                 Err(error!(Type, "{role} must be a scalar, but this is {}", self.arg_type(item))

@@ -2,6 +2,7 @@
 
 use super::blocks::Exit;
 use super::chains::Chain;
+use super::item::SUBSCRIPT;
 use super::{Flow, Item, Stager, Stop};
 use crate::error::{Place, Result, error};
 use crate::fault::Fault;
@@ -105,6 +106,11 @@ impl Stager<'_> {
                     }
                     (_, [element]) if &**name == "derivative::holds" => {
                         Item::typed(self.is_held(element, place)?)
+                    }
+                    // The map that has just defined it keeps an entry wherever its test holds.
+                    (_, [item @ Item::Tensor(map)]) if &**name == "derivative::with_zeros" => {
+                        self.program.tensors[*map].keeps_zeros = true;
+                        item.clone()
                     }
                     _ => self.call(name, &args, place)?,
                 }
@@ -219,7 +225,7 @@ impl Stager<'_> {
     pub(super) fn subscripts(&mut self, terms: &[Term]) -> Flow<Args> {
         let subscript = |term| {
             let item = self.term(term)?;
-            Ok(self.integer(&item, "a subscript").map_err(|error| error.at(&term.place))?)
+            Ok(self.integer(&item, SUBSCRIPT).map_err(|error| error.at(&term.place))?)
         };
         terms.iter().map(subscript).collect()
     }

@@ -10,8 +10,7 @@ use crate::error::Result;
 use crate::ir::interp::evaluate;
 use crate::ir::transform::may_be_sparse;
 use crate::ir::{
-    Base, Call, Callee, Expr, FunctionId, IndexId, Op, Outside, RoutineId, Statement, Step,
-    TensorId, each_step,
+    Base, Call, Callee, Expr, IndexId, Op, Outside, RoutineId, Statement, Step, TensorId, each_step,
 };
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::{Factorisation, Prim};
@@ -300,9 +299,24 @@ impl Deriver<'_> {
 
     /// Where an expression can vary, and its value elsewhere.
     pub(super) fn support_of(&mut self, root: Expr) -> Result<Option<(Expr, Scalar)>> {
+        self.support_within(root, None)
+    }
+
+    /// Like [`Self::support_of`]. The ranges of a statement may show that an equation is harmless to evaluate.
+    fn support_within(
+        &mut self,
+        root: Expr,
+        statement: Option<&Statement>,
+    ) -> Result<Option<(Expr, Scalar)>> {
         let (root, mut known) = (self.expand(root, false)?, FxHashMap::default());
         for expr in self.ir().post_order([root]) {
-            let support = self.support(expr, &known);
+            let program = self.rules.program_mut();
+            let is_equation = program.as_prim(expr) == Some(Prim::Eq)
+                && statement.is_some_and(|statement| {
+                    program.equation(statement, &self.extents, expr).is_some()
+                });
+            let support =
+                if is_equation { Some(self.equality(expr)) } else { self.support(expr, &known) };
             known.extend(support.map(|support| (expr, support)));
         }
         Ok(known.get(&root).map(|support| (support.formula, support.fill)))
@@ -343,12 +357,14 @@ impl Deriver<'_> {
 
     /// The supports of a statement's body and of what its result starts from, unless the other points change that.
     fn points_of(&mut self, statement: &Statement) -> Result<Option<[Support; 2]>> {
-        let Some((formula, fill)) = self.support_of(statement.body)? else { return Ok(None) };
+        let Some((formula, fill)) = self.support_within(statement.body, Some(statement))? else {
+            return Ok(None);
+        };
         let never = self.edit().truth(false);
         let start = match (statement.operator(), statement.base) {
             (None, _) => Some(Support { formula: never, fill }),
             (Some(reducer), _)
-                if !self.neutral(reducer).is_some_and(|neutral| neutral.same_number(fill)) =>
+                if !self.ir().neutral(reducer).is_some_and(|neutral| neutral.same_number(fill)) =>
             {
                 None
             }
@@ -358,15 +374,6 @@ impl Deriver<'_> {
             (_, Base::Tensor(base)) => self.patterns.support(base),
         };
         Ok(start.map(|start| [Support { formula, fill }, start]))
-    }
-
-    /// The element with which a reducer changes nothing.
-    pub(super) fn neutral(&self, reducer: FunctionId) -> Option<Scalar> {
-        let function = &self.ir().functions[reducer];
-        match self.ir().function_prim(reducer) {
-            Some(Prim::Sub) => Some(Scalar::zero(function.params[0])),
-            _ => function.laws.identity,
-        }
     }
 
     /// What `points` says of the elements of a statement that writes each at its own coordinates.
@@ -439,6 +446,11 @@ impl Deriver<'_> {
         Ok(Some(Support { formula: self.note_counts(count), ..points }))
     }
 
+    fn equality(&mut self, comparison: Expr) -> Support {
+        let sides = self.ir().graph[comparison].args.clone();
+        Support { formula: self.prim(Prim::Eq, sides[0], sides[1]), fill: Scalar::Bool(false) }
+    }
+
     fn support(&mut self, expr: Expr, known: &FxHashMap<Expr, Support>) -> Option<Support> {
         let node = self.ir().graph[expr].clone();
         let of = |at: usize| known.get(&node.args[at]).copied();
@@ -483,10 +495,7 @@ impl Deriver<'_> {
                         self.ir().dtype(side) == DType::I64 && self.ir().affine(side).is_some()
                     }) =>
             {
-                Some(Support {
-                    formula: self.prim(Prim::Eq, node.args[0], node.args[1]),
-                    fill: Scalar::Bool(false),
-                })
+                Some(self.equality(expr))
             }
             Op::Call(function) => {
                 let (laws, divides) = (

@@ -51,7 +51,7 @@ impl Deriver<'_> {
             if laws.annihilator_like(fill).is_some() || prim == Some(Prim::Div) && fill.is_zero() {
                 return Ok(before);
             }
-            neutral = self.neutral(reducer);
+            neutral = self.ir().neutral(reducer);
         }
         let points = self.support_of(statement.body)?;
         let points =

@@ -22,11 +22,8 @@ impl Deriver<'_> {
         };
         let moves = |expr: Expr| program.graph[expr].indices.contains(&range.index);
         // Nothing would check the subscripts at the gaps.
-        let may_fail = |(access, tensor): (Expr, TensorId)| {
-            let mut axes = 0..program.tensors[tensor].ty.rank();
-            moves(access)
-                && !axes.all(|axis| self.extents.is_proven(program, statement, access, axis))
-        };
+        let may_fail =
+            |(access, _)| moves(access) && !self.extents.is_inside(program, statement, access);
         if statement.outputs().flat_map(|output| output.target).any(moves)
             || program.accesses(statement.bodies()).into_iter().any(may_fail)
         {

@@ -6,7 +6,7 @@ use super::pattern::Support;
 use super::{Deriver, Region};
 use crate::error::Result;
 use crate::ir::transform::prune_block;
-use crate::ir::{Base, Block, Op, Operand, Outside, Program, Statement, Step, TensorId, each_step};
+use crate::ir::{Base, Block, Op, Operand, Outside, Program, Statement, Step, TensorId};
 use crate::tensor::Tag;
 
 /// The steps that may get copies.
@@ -19,15 +19,10 @@ pub(super) enum Pickers {
 
 /// Whether a step reads single elements or fibres of a matrix.
 fn picks(program: &Program, step: &Step, matrix: TensorId) -> bool {
-    let mut roots = Vec::new();
-    each_step(std::slice::from_ref(step), &mut |step| {
-        roots.extend(program.step_roots(step));
-        roots.extend(step.blocks().iter().flat_map(|block| &block.results));
-    });
     let is_narrow = |&(access, tensor): &(_, TensorId)| {
         tensor == matrix && program.graph[access].indices.len() < program.tensors[matrix].ty.rank()
     };
-    program.accesses(roots).iter().any(is_narrow)
+    program.accesses(program.all_roots(std::slice::from_ref(step))).iter().any(is_narrow)
 }
 
 /// Makes a step read the elements of `new` in place of those of `old`.

@@ -116,10 +116,7 @@ fn fuse(
 
 /// Whether a vector is read from places that need checks. As a divisor in a sparse statement, that would keep it from skipping.
 fn hides_gaps(program: &Program, map: &Statement, extents: &Extents) -> bool {
-    let is_checked = |(access, tensor): (Expr, TensorId)| {
-        !(0..program.tensors[tensor].ty.rank())
-            .all(|axis| extents.is_proven(program, map, access, axis))
-    };
+    let is_checked = |(access, _)| !extents.is_inside(program, map, access);
     map.target.len() == 1
         && program.tensors[map.tensor].tag.is_none()
         && program.accesses([map.body]).into_iter().any(is_checked)

@@ -74,8 +74,7 @@ fn in_columns(
             && (accesses.iter().any(is_other_row)
                 || node.args[1..].iter().all(|&at| program.as_int(at).is_some()))
             && accesses.iter().all(|&(other, same)| {
-                same != tensor
-                    || (0..2).all(|axis| extents.is_proven(program, statement, other, axis))
+                same != tensor || extents.is_inside(program, statement, other)
             })
     };
     let is_dense = statement.sparsity.as_ref().is_none_or(|sparsity| {

@@ -194,13 +194,16 @@ impl Parser {
             "/" if self.ahead(1) == "*" => error.with_help("comments start with `//`"),
             "and" | "or" => error.with_help("write `&&` or `||`"),
             "if" => error.with_help("write `if c { a } else { b }`"),
-            "fn" => {
-                error.with_help("`fn` stands outside all blocks; inside one, write `let f = |x| ..`")
-            }
+            "fn" => error
+                .with_help("`fn` stands outside all blocks; inside one, write `let f = |x| ..`"),
             "." if self.ahead(1) == "T" => error.with_help("write `transpose(x)`"),
-"." if self.ahead(1) == "shape" => error.with_help("an extent is `len(x)` or `len(x, 1)`"),
-"." => error.with_help("numbers start with a digit, and functions are called as `f(x)`"),
-"=" if expected.contains(')') => error.with_help("arguments have no names, and go by their position"),
+            "." if self.ahead(1) == "shape" => {
+                error.with_help("an extent is `len(x)` or `len(x, 1)`")
+            }
+            "." => error.with_help("numbers start with a digit, and functions are called as `f(x)`"),
+            "=" if expected.contains(')') => {
+                error.with_help("arguments have no names, and go by their position")
+            }
             _ => error,
         }
         .at(&self.here())

@@ -1,9 +1,12 @@
-//! Finds a Jacobian from forward derivatives alone, where links cannot be followed: through a call, a complex number, or a
+//! Finds a Jacobian from whole derivatives alone, where links cannot be followed: through a call, a complex number, or a
 //! loop whose tensors change their shapes.
 //!
 //! Columns that share no row have one colour, and one pass gives the values of them all. The pattern is found in the same
 //! way, from coarse to fine. At first all columns are one block. Each round colours the blocks and splits them, by passes
 //! that only tell which rows a seed reaches. So there are a few passes for each colour and each digit of the number of columns.
+//!
+//! A full row would give every column a colour of its own. So a few rows that are far longer than the others drop out of
+//! the rounds, and each is found by the reverse mode.
 
 use num_complex::Complex;
 
@@ -33,7 +36,7 @@ impl Deriver<'_> {
     pub(super) fn by_colours(&mut self, region: &Region, output: TensorId) -> Result<TensorId> {
         let input = region.inputs[0];
         let shape = [output, input].map(|end| self.element_count(end));
-        let entries = self.find_entries(region, output)?;
+        let (entries, long_rows) = self.find_entries(region, output)?;
         let (colouring, zero) = (self.colour(entries, shape[1])?, self.zero_of(output));
         let empty = self.filled("values".into(), &self.shape_of(entries[0]), zero);
         let passes = self.spans(&[colouring.count]);
@@ -42,11 +45,19 @@ impl Deriver<'_> {
                 let colour = this.read(colouring.colours, &[column]);
                 this.prim(Prim::Eq, colour, pass[0])
             });
-            let tangent = this.flat_tangent(region, seed)?;
+            let tangent = this.flat_derivative(
+                region,
+                Mode::Forward,
+                seed,
+                this.is_probing,
+                this.dtype_of(output),
+            )?;
             let (range, [entry, value]) = this.of_colour(&colouring, pass[0], entries, tangent);
             Ok(vec![this.update(values[0], &[range], &[entry], value)])
         })?[0];
-        let (ranges, entry) = self.axes(&self.shape_of(values));
+        let ([rows, columns, values], count) =
+            self.with_rows(region, output, [entries[0], entries[1], values], long_rows)?;
+        let ((ranges, entry), entries) = (self.axes(&[count]), [rows, columns]);
         let (at, value) = (entries.map(|list| self.read(list, &entry)), self.read(values, &entry));
         let sum = self.statement(&ranges, &at, value);
         let sum = Statement { reducer: self.sum_reducer(self.dtype_of(output))?, ..sum };
@@ -54,38 +65,79 @@ impl Deriver<'_> {
         Ok(self.mark_matrix(matrix))
     }
 
-    /// The entries of the Jacobian, whose blocks are single columns.
-    fn find_entries(&mut self, region: &Region, output: TensorId) -> Result<Entries> {
+    /// Appends the entries of some rows to lists of rows, columns and values. Also gives their number, since the lists have room to spare.
+    fn with_rows(
+        &mut self,
+        region: &Region,
+        output: TensorId,
+        lists: [TensorId; 3],
+        rows: TensorId,
+    ) -> Result<([TensorId; 3], Expr)> {
+        let (count, dtype) = (self.shape_of(lists[0])[0], self.dtype_of(output));
+        let first = [&lists[..], &[self.map("count".into(), &[], &[], count)]].concat();
+        let last = self.reshaping_loop(self.shape_of(rows)[0], &first, |this, at, lists| {
+            let row = this.read(rows, &[at]);
+            let mut args = this.values_of(lists);
+            let row = this.named("row".into(), row);
+            args.push(row);
+            for (value, is_probing) in [(f64::NAN, true), (1.0, this.is_probing)] {
+                let seed = this.seed(output, value, |this, own| this.prim(Prim::Eq, own, row));
+                let adjoint =
+                    this.flat_derivative(region, Mode::Reverse, seed, is_probing, dtype)?;
+                args.push(this.edit().value_of(adjoint));
+            }
+            this.helper("derivative::append_row", &args)
+        })?;
+        Ok(([last[0], last[1], last[2]], self.edit().value_of(last[3])))
+    }
+
+    /// Emits a loop over `0..end` whose tensors may change their shapes, and returns their last values.
+    fn reshaping_loop(
+        &mut self,
+        end: Expr,
+        first: &[TensorId],
+        body: impl FnOnce(&mut Self, Expr, &[TensorId]) -> Result<Vec<Expr>>,
+    ) -> Result<Vec<TensorId>> {
+        let carried =
+            Vec::from_iter(first.iter().map(|&list| self.shapeless("entries".into(), list)));
+        let counter = self.edit().scalar("round".into(), DType::I64);
+        let at = self.edit().value_of(counter);
+        let body = self.block(|this| body(this, at, &carried))?;
+        let (initial, place, range) =
+            (self.values_of(first), self.place.clone(), self.spans(&[end])[0]);
+        self.steps.push(Step::Loop(Loop {
+            counter,
+            range,
+            is_conditional: false,
+            visits_gaps: false,
+            carried: carried.clone(),
+            initial,
+            body,
+            place,
+        }));
+        Ok(carried)
+    }
+
+    /// The entries of the Jacobian, whose blocks are single columns, and the long rows that those leave out.
+    fn find_entries(&mut self, region: &Region, output: TensorId) -> Result<(Entries, TensorId)> {
         let [height, width] = [output, region.inputs[0]].map(|end| self.element_count(end));
         let [zero, one, bits] = [0, 1, SPLIT_BITS].map(|value| self.edit().int(value));
         let rounds = self.helper("derivative::digits", &[width, bits])?[0];
         let (ranges, row) = self.axes(&[height]);
         let first = [row[0], zero].map(|value| self.map("entries".into(), &ranges, &row, value));
-        let entries = first.map(|list| self.shapeless("entries".into(), list));
-        let counter = self.edit().scalar("round".into(), DType::I64);
-        let body = self.block(|this| {
-            let round = this.edit().value_of(counter);
+        let first = [first[0], first[1], self.filled("long".into(), &[zero], zero)];
+        let last = self.reshaping_loop(rounds, &first, |this, round, lists| {
+            let entries = [lists[0], lists[1]];
             let left = this.prim(Prim::Sub, rounds, round);
             let shift = this.prim(Prim::Mul, left, bits);
             let last = this.prim(Prim::Shr, width, shift);
             let blocks = this.prim(Prim::Add, last, one);
             let colouring = this.colour(entries, blocks)?;
             let reached = this.probe(region, entries, &colouring, shift)?;
-            let lists = this.values_of(&[entries[0], entries[1], reached]);
+            let lists = this.values_of(&[lists, &[reached]].concat());
             this.helper("derivative::split", &lists)
         })?;
-        let (initial, place) = (self.values_of(&first), self.place.clone());
-        self.steps.push(Step::Loop(Loop {
-            counter,
-            range: [zero, rounds],
-            is_conditional: false,
-            visits_gaps: false,
-            carried: entries.into(),
-            initial,
-            body,
-            place,
-        }));
-        Ok(entries)
+        Ok(([last[0], last[1]], last[2]))
     }
 
     /// For each entry and each part of its block, whether that reaches its row. A column is in the block `column >> shift`.
@@ -111,9 +163,8 @@ impl Deriver<'_> {
                     [this.prim(Prim::Eq, colour, pass[0]), this.prim(Prim::Eq, part, pass[1])];
                 this.prim(Prim::And, tests[0], tests[1])
             });
-            let was_probing = std::mem::replace(&mut this.is_probing, true);
-            let tangent = this.flat_tangent(region, seed)?;
-            this.is_probing = was_probing;
+            let dtype = this.dtype_of(region.outputs[0]);
+            let tangent = this.flat_derivative(region, Mode::Forward, seed, true, dtype)?;
             let (range, [entry, value]) = this.of_colour(colouring, pass[0], entries, tangent);
             let is_reached = this.prim(Prim::Ne, value, value);
             Ok(vec![this.update(reached[0], &[range], &[entry, pass[1]], is_reached)])
@@ -190,30 +241,40 @@ impl Deriver<'_> {
         (Range { start, ..ranges[0] }, [entry, self.read(tangent, &[row])])
     }
 
-    /// A tangent of the input that is `value` in the columns that are chosen, and 0 elsewhere.
+    /// A tensor like the input or the output, which is `value` at the flat positions that are chosen, and 0 elsewhere.
     fn seed(
         &mut self,
-        input: TensorId,
+        like: TensorId,
         value: f64,
         is_chosen: impl FnOnce(&mut Self, Expr) -> Expr,
     ) -> TensorId {
-        let (ranges, at) = self.axes(&self.shape_of(input));
-        let (column, value) = (self.flat(input, &at), self.number(self.dtype_of(input), value));
-        let is_chosen = is_chosen(self, column);
+        let (ranges, at) = self.axes(&self.shape_of(like));
+        let (position, value) = (self.flat(like, &at), self.number(self.dtype_of(like), value));
+        let is_chosen = is_chosen(self, position);
         let body = self.only_if(is_chosen, true, value);
         self.map("seed".into(), &ranges, &at, body)
     }
 
-    /// The tangent of the output, as a vector.
-    fn flat_tangent(&mut self, region: &Region, seed: TensorId) -> Result<TensorId> {
-        let mut derived = self.along(region, Mode::Forward, 0, seed)?;
+    /// The tangent of the output or the adjoint of the input, as a vector.
+    fn flat_derivative(
+        &mut self,
+        region: &Region,
+        mode: Mode,
+        seed: TensorId,
+        is_probing: bool,
+        dtype: DType,
+    ) -> Result<TensorId> {
+        let was_probing = std::mem::replace(&mut self.is_probing, is_probing);
+        let mut derived = self.along(region, mode, 0, seed)?;
+        self.is_probing = was_probing;
         self.steps.append(&mut derived.steps);
-        let tangent = derived.results[0];
+        let derivative = derived.results[0];
         let ((ranges, at), count) =
-            (self.axes(&self.shape_of(tangent)), self.element_count(tangent));
-        let (row, element) = (self.flat(tangent, &at), self.read(tangent, &at));
-        let copy = self.statement(&ranges, &[row], element);
-        Ok(self.emit("tangent".into(), &[count], copy))
+            (self.axes(&self.shape_of(derivative)), self.element_count(derivative));
+        let (position, element) = (self.flat(derivative, &at), self.read(derivative, &at));
+        let element = self.edit().cast(element, dtype);
+        let copy = self.statement(&ranges, &[position], element);
+        Ok(self.emit("derivative".into(), &[count], copy))
     }
 
     fn helper(&mut self, name: &str, args: &[Expr]) -> Result<Vec<Expr>> {

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::within::{Definitions, Path, Proof};
-use super::{Site, Timing, defined_in, fibres};
+use super::{Site, Timing, defined_in};
 use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{Base, Block, Expr, Extents, Op, Program, Statement, Step, TensorId};
 use crate::target::tuning::TRIED_PATTERNS;
@@ -63,7 +63,7 @@ pub(super) fn is_local_update(program: &Program, statement: &Statement, extents:
 impl<'a> Survey<'a> {
     pub fn of(program: &'a Program, step: &Step, extents: &Extents) -> Self {
         let (definitions, links, updates, whole, picked) = Default::default();
-        let accessed = program.accesses(fibres::roots(program, std::slice::from_ref(step)));
+        let accessed = program.accesses(program.all_roots(std::slice::from_ref(step)));
         let (extents, inner) = (extents.clone(), defined_in(step));
         let mut survey = Survey {
             program,

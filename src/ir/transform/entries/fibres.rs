@@ -85,16 +85,6 @@ pub(super) struct Needed {
     pub point: Option<Expr>,
 }
 
-/// Every expression that a block evaluates, in nested blocks too.
-pub(super) fn roots(program: &Program, steps: &[Step]) -> Vec<Expr> {
-    let mut roots = Vec::new();
-    each_step(steps, &mut |step| {
-        roots.extend(program.step_roots(step));
-        roots.extend(step.blocks().iter().flat_map(|block| &block.results));
-    });
-    roots
-}
-
 /// What each update among some steps updates, and what each tensor that their loops carry starts as.
 fn earlier_versions(program: &Program, steps: &[Step]) -> FxHashMap<TensorId, TensorId> {
     let mut earlier = FxHashMap::default();
@@ -115,7 +105,7 @@ fn earlier_versions(program: &Program, steps: &[Step]) -> FxHashMap<TensorId, Te
 
 fn candidates(program: &Program, each: &Loop, counter: Expr, extents: &Extents) -> Vec<Found> {
     let mut accesses = program
-        .accesses(roots(program, &each.body.steps).into_iter().chain(each.body.results.clone()));
+        .accesses(program.all_roots(&each.body.steps).into_iter().chain(each.body.results.clone()));
     accesses.retain(|&(_, tensor)| program.tensors[tensor].ty.is_sparse());
     let (mut inner, mut all) = (FxHashSet::default(), Vec::<Found>::new());
     if accesses.is_empty() {
@@ -244,7 +234,7 @@ pub(super) fn needed(
 fn special_point(program: &Program, each: &Loop, counter: Expr) -> Option<Expr> {
     let mut inner = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
     each_step(&each.body.steps, &mut |step| inner.extend(step.defined()));
-    let all = roots(program, &each.body.steps).into_iter().chain(each.body.results.clone());
+    let all = program.all_roots(&each.body.steps).into_iter().chain(each.body.results.clone());
     program.post_order(all).into_iter().find_map(|test| {
         matches!(program.as_prim(test)?, Prim::Eq | Prim::Ne).then_some(())?;
         let sides = &program.graph[test].args;

@@ -75,7 +75,7 @@ fn is_frontier(program: &Program, each: &Loop, at: usize, extents: &Extents) -> 
     };
     gates
         && !is_kept
-        && !program.post_order(super::fibres::roots(program, &each.body.steps)).iter().any(absorbs)
+        && !program.post_order(program.all_roots(&each.body.steps)).iter().any(absorbs)
 }
 
 /// Whether a reduction's body is one value wherever the frontier is false at `row`, which is reduced and picks a fibre.

@@ -3,6 +3,8 @@
 //! A recursive function is copied for each combination of formats that it is called with from outside. Its results are
 //! tried as sparse ones, like its operands. The parameters of any other routine are dense.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::{Planner, asks_for_levels};
@@ -19,7 +21,7 @@ type Formats = Vec<Option<(Format, Expr)>>;
 #[derive(Clone, Default)]
 pub(super) struct Variants {
     /// Each routine as it was before planning.
-    originals: FxHashMap<RoutineId, Routine>,
+    originals: FxHashMap<RoutineId, Rc<Routine>>,
     planned: Vec<(RoutineId, Formats, RoutineId)>,
     /// The routines that are being planned, each with its copy.
     open: Vec<[RoutineId; 2]>,
@@ -29,9 +31,9 @@ impl Variants {
     pub fn of(program: &mut Program) -> Variants {
         let mut originals = FxHashMap::default();
         for routine in program.live_routines() {
-            let data = program.routines[routine].clone();
-            if data.is_recursive {
-                originals.insert(routine, Renamer::routine(program, &data));
+            if program.routines[routine].is_recursive {
+                let data = program.routines[routine].clone();
+                originals.insert(routine, Rc::new(Renamer::routine(program, &data)));
             }
         }
         Variants { originals, ..Variants::default() }
@@ -83,7 +85,7 @@ impl Planner<'_> {
     /// Makes a call of a recursive routine go to a copy for its formats, which is planned if it is new.
     pub(super) fn recursive_routine(&mut self, call: &mut Call) -> Result<()> {
         let Callee::Routine(routine) = call.callee else { return Ok(()) };
-        let Some(original) = self.shared.variants.originals.get(&routine).cloned() else {
+        let Some(original) = self.shared.variants.originals.get(&routine).map(Rc::clone) else {
             return Ok(());
         };
         let (formats, variants) = (self.formats(call)?, &self.shared.variants);
@@ -137,18 +139,20 @@ impl Planner<'_> {
         // A result that is not asked to be sparse is so only if it comes out that way by itself.
         let is_guess =
             |results: &[Option<TensorId>], at: usize| results[at].is_some() && asked[at].is_none();
-        while (0..results.len()).any(|at| is_guess(&results, at))
-            && let Some(before) = self.savepoint()
-        {
-            let holds = self.routine(routine, results.clone())?;
-            let failed = Vec::from_iter(
-                (0..results.len()).filter(|&at| is_guess(&results, at) && !holds[at]),
-            );
-            if failed.is_empty() {
-                return Ok(());
+        while (0..results.len()).any(|at| is_guess(&results, at)) {
+            let outcome = self.guess(|this| {
+                let holds = this.routine(routine, results.clone())?;
+                let failed = Vec::from_iter(
+                    (0..results.len()).filter(|&at| is_guess(&results, at) && !holds[at]),
+                );
+                failed.iter().for_each(|&at| results[at] = None);
+                Ok(failed.is_empty())
+            })?;
+            match outcome {
+                Some(true) => return Ok(()),
+                Some(false) => {}
+                None => break,
             }
-            failed.into_iter().for_each(|at| results[at] = None);
-            self.retract(before);
         }
         let asked = results
             .into_iter()

@@ -244,6 +244,12 @@ impl<'a> Gaps<'a> {
                 gap.filter(|gap| gap.0.is_zero() == truth && !is_thin).map_or(unlike, |gap| gap.1)
             }
             (_, Some((fill, live))) if fill.is_zero() == truth => live,
+            (Op::Prim(prim @ (Prim::Eq | Prim::Ne)), _)
+                if (prim == Prim::Eq) == truth
+                    && program.equation(self.statement, self.extents, expr).is_some() =>
+            {
+                program.prim(Prim::Eq, &args)
+            }
             _ => program
                 .as_inequalities(expr, truth)
                 .unwrap_or_else(|| self.test(program, expr, truth)),

@@ -20,6 +20,7 @@ mod mask;
 mod operands;
 mod order;
 mod overwrite;
+mod pairs;
 mod push;
 mod result;
 mod skip;
@@ -40,6 +41,7 @@ use crate::ir::{
     Argument, Base, Block, Conversion, Expr, Extents, IndexSet, Op, Program, RoutineId, Sparsity,
     Statement, Step, TensorData, TensorId,
 };
+use crate::limits::MAX_RETRACTIONS;
 
 struct Planner<'a> {
     /// Its steps are those of the block being planned, so far.
@@ -72,15 +74,13 @@ struct Shared {
     mixed: FxHashSet<Expr>,
     /// What a loop carries sparse, though its body gives that dense or with another fill.
     strained: FxHashSet<TensorId>,
-    /// How often a guess at a format has been taken back.
+    /// The guesses at formats that are open, one inside another.
+    guesses: usize,
+    /// How many guesses have been taken back since the outermost of those began.
     retractions: usize,
     /// The statements so far, as they were before planning.
     definitions: Definitions,
 }
-
-type Savepoint = (Program, Shared, Reordered);
-
-const MOST_RETRACTIONS: usize = 32;
 
 pub(crate) fn may_be_sparse(program: &Program) -> bool {
     let asks = |data: &TensorData| result::asks_for_levels(&data.format, data.ty.rank());
@@ -123,16 +123,25 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The state to go back to if a guess at a format fails, unless too many have. Guesses nest, so their cost could otherwise double at each level.
-    fn savepoint(&self) -> Option<Savepoint> {
-        (self.shared.retractions < MOST_RETRACTIONS)
-            .then(|| (self.program.clone(), self.shared.clone(), self.transposes.clone()))
-    }
-
-    fn retract(&mut self, (program, shared, transposes): Savepoint) {
-        let retractions = self.shared.retractions + 1;
-        (*self.program, *self.shared, self.transposes) =
-            (program, Shared { retractions, ..shared }, transposes);
+    /// Plans by `attempt`, and takes all of that back unless it says that its guess at formats held. Guesses nest, so their
+    /// cost could double at each level. It gives `None`, and tries nothing, once a nest has had too many failures.
+    fn guess(&mut self, attempt: impl FnOnce(&mut Self) -> Result<bool>) -> Result<Option<bool>> {
+        if self.shared.guesses == 0 {
+            self.shared.retractions = 0;
+        } else if self.shared.retractions >= MAX_RETRACTIONS {
+            return Ok(None);
+        }
+        let (program, shared, transposes) =
+            (self.program.clone(), self.shared.clone(), self.transposes.clone());
+        self.shared.guesses += 1;
+        let holds = attempt(self)?;
+        self.shared.guesses -= 1;
+        if !holds {
+            let retractions = self.shared.retractions + 1;
+            (*self.program, *self.shared, self.transposes) =
+                (program, Shared { retractions, ..shared }, transposes);
+        }
+        Ok(Some(holds))
     }
 
     /// Moves the steps of a block to the program's, and resolves its results.
@@ -474,6 +483,7 @@ impl<'a> Planner<'a> {
                 .is_some_and(|axes| axes.len() == statement.ranges.len());
         let mut stepped = IndexSet::new();
         if gap.is_none() {
+            self.pair_equations(&statement, &mut support)?;
             stepped = self.split_numbers(&mut statement, &mut support, is_free);
             let is_free = |index| !stepped.contains(&index) && is_free(index);
             self.reverse_descents(&mut statement, &mut support, is_free);

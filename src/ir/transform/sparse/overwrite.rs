@@ -28,7 +28,7 @@ impl Planner<'_> {
             let ty = &program.tensors[tensor].ty;
             ty.is_sparse()
                 && program.graph[access].op.is_checked()
-                && !(0..ty.rank()).all(|axis| self.extents.is_proven(program, update, access, axis))
+                && !self.extents.is_inside(program, update, access)
         };
         let (certain, mut doubtful) =
             (program.unconditional([update.body]), program.accesses([update.body]));

@@ -22,27 +22,32 @@ impl Planner<'_> {
         if starts.is_empty() || !program.step_operands(&step).iter().any(is_sparse_matrix) {
             return Ok(false);
         }
-        while !starts.is_empty()
-            && let Some(before) = self.savepoint()
-        {
-            let mut each = each.clone();
-            for (at, map) in &starts {
-                let tensor = self.sibling(map.tensor);
-                let axes = Vec::from_iter(0..map.target.len());
-                self.program.tensors[tensor].format =
-                    self.plain_format(tensor, &axes, true).fill(0);
-                self.step(Step::Define(Statement { tensor, ..map.clone() }), None)?;
-                each.initial[*at] = self.program.value_of(tensor);
+        while !starts.is_empty() {
+            match self.guess(|this| this.start_sparse(each.clone(), &mut starts))? {
+                Some(false) => {}
+                outcome => return Ok(outcome.is_some()),
             }
-            let (carried, count) = (each.carried.clone(), starts.len());
-            self.by_entries(Step::Loop(each), None)?;
-            starts.retain(|start| !self.shared.strained.contains(&carried[start.0]));
-            if starts.len() == count {
-                return Ok(true);
-            }
-            self.retract(before);
         }
         Ok(false)
+    }
+
+    /// Plans a loop with sparse copies of these starting values. Drops those that its body does not keep sparse, and
+    /// returns whether it keeps all.
+    fn start_sparse(
+        &mut self,
+        mut each: Loop,
+        starts: &mut Vec<(usize, Statement)>,
+    ) -> Result<bool> {
+        for (at, map) in &*starts {
+            let (tensor, axes) = (self.sibling(map.tensor), Vec::from_iter(0..map.target.len()));
+            self.program.tensors[tensor].format = self.plain_format(tensor, &axes, true).fill(0);
+            self.step(Step::Define(Statement { tensor, ..map.clone() }), None)?;
+            each.initial[*at] = self.program.value_of(tensor);
+        }
+        let (carried, count) = (each.carried.clone(), starts.len());
+        self.by_entries(Step::Loop(each), None)?;
+        starts.retain(|start| !self.shared.strained.contains(&carried[start.0]));
+        Ok(starts.len() == count)
     }
 
     /// The map that defines a tensor from its indices alone.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::rows::{Rows, is_along_column};
 use super::family::{Family, Survey};
 use super::holder::Holder;
-use super::{Site, Timing, fibres, serial};
+use super::{Site, Timing, serial};
 use crate::ir::dependence::Scalars;
 use crate::ir::transform::sparse::asks_for_levels;
 use crate::ir::{Base, Extents, FunctionId, Op, Program, Step, Steps, TensorId, each_step};
@@ -63,7 +63,7 @@ fn families(program: &mut Program, step: &Step, site: &Site<'_>) -> Vec<(Family,
         Survey::of(program, step, site.extents).families(),
         matches!(site.timing, Timing::Deriving(_)),
     );
-    let nodes = program.post_order(fibres::roots(program, std::slice::from_ref(step)));
+    let nodes = program.post_order(program.all_roots(std::slice::from_ref(step)));
     let columns =
         nodes.into_iter().map(|expr| program.graph[expr].op).filter(|&op| is_along_column(op));
     let by_columns = Vec::from_iter(columns.filter_map(|op| op.operand()?.value()));
