@@ -39,6 +39,10 @@ const STATEMENTS: &[&str] = &[
     "{ let K[i,j] = %[i,j] * 0.01 + if i == j { x[i] } else { 0 }; s += logdet(K) }",
     "{ let F[k] = %[k / n, k mod n] for k in 0..n * n; s += F[k] * F[k] }",
     "s += deep(% * 0.5, 2) + deep(A, 1)",
+    "{ let P = power(%, 2); s += P[i,j] * x[j] }",
+    "{ let M[i,j] = %[i,j] + if j == (i + 1) mod n || i / 3 == j / 3 { x[i] } else { 0 }; s += M[i,j] * M[j,i] }",
+    "y[a] += if a == i / 2 && b == j / 2 { %[i,j] * x[b] } else { 0 }",
+    "{ let K[i,j] = (%[i,j] + A[j,i]) * 0.01 + if i == j { n as f64 } else if i == n - 1 || j == n - 1 { 0.1 } else { 0 }; y = solve_lower(cholesky(K), y) }",
     "{ let (mut P, mut S) = (eye(n), [0.0; n, n]); for round in 0..2 { let N[i,j] += P[i,k] * %[k,j]; P = N; S += P }; s += S[i,j] * x[j] }",
     "{ let mut M = %; for round in 0..2 { let N[i,j] += M[i,k] * A[k,j]; M = N }; s += M[i,j] * x[j] }",
     "{ let B[i,j] += %[i,k] * A[k,j]; for i in 0..n { for j in 0..i { y[i] -= B[i,j] * y[j] } } }",
@@ -63,6 +67,7 @@ fn program(rng: &mut Rng, first: &str) -> String {
         }));
     format!(
         "fn deep(M, k: i64) -> f64 = if k == 0 {{ let t += M[i,j]; t }} else {{ deep(M * M, k - 1) }}
+        fn power(M, k: i64) = if k == 0 {{ eye(len(M)) }} else {{ let H = power(M, k - 1); let P[i,j] += H[i,l] * M[l,j]; P }}
         #[associative, identity(1, 0)] fn after((a, b), (c, d)) = (a * c, b * c + d)
         n = len(x); let mut s = 0.0; let mut y = x; let mut L = A; C[i,j] = A[i,j] * x[j]\n{}
         s += y[i] * y[i]; s += L[i,j] * C[i,j]",
@@ -80,8 +85,9 @@ fn costs(kernel: &Kernel, format: &Format, n: usize) -> crate::Result<[f64; 2]> 
         Tensor::from_entries(&[n, n], format, entries)?,
         filled(DType::F64, &[n], || 0.5 + rng.f64()),
     );
-    // The last is a tangent.
-    let (inputs, limits) = ([matrix.clone(), x, matrix], Limits::new().memory(usize::MAX));
+    // The last two are a tangent and an adjoint.
+    let (inputs, limits) =
+        ([matrix.clone(), x, matrix.clone(), matrix], Limits::new().memory(usize::MAX));
     WORK.set(0);
     kernel.run_within(
         &limits,
@@ -148,6 +154,9 @@ fn a_sparse_jacobian_takes_no_pass_for_each_column() {
         "let z[i] = exp(1j * x[i]); let c[i] += A[i,j] * z[j]; y = real(z * conj(c))",
         "fn relax(v, k: i64) = if k == 0 { v } else { let u[i] = v[i] * pad(v[i - 1], 1); relax(u, k - 1) }; y = relax(x, 2)",
         "fn energy(x) { let mut v = x; for r in 0..2 { v[i] = v[i] * pad(v[i + 1], 1) }; let e += v[i] * v[i]; e }; y = grad(energy)(x)",
+        // These have a full row.
+        "let z[i] = exp(1j * x[i]); let t += z[i]; y[i] = real(if i == 0 { t } else { z[i] * z[0] })",
+        "fn energy(x) { let mut v = x; for r in 0..2 { v[i] = sin(v[i] * x[0]) }; let e += v[i]; e }; y = grad(energy)(x)",
     ] {
         let options =
             Options::new().inputs(["A", "x"]).outputs(["y"]).format("dy/dx", Format::csr());
@@ -155,4 +164,23 @@ fn a_sparse_jacobian_takes_no_pass_for_each_column() {
             jit.kernel_with(text, &options.parallel(false)).unwrap().jacobian(["x"]).unwrap();
         assert!(growth(&kernel, &Format::csr()).unwrap() < super::TOLERATED, "{text}");
     }
+}
+
+#[test]
+fn the_third_derivative_of_a_determinant_stays_sparse() {
+    let text = "let K[i,j] = A[i,j] + if i == j { 9 + x[i] } else { 0 }; s = logdet(K)";
+    let third: Derivation = |kernel| kernel.hvp(["A"])?.vjp(["A"]);
+    assert!(excess(&Jit::new().unwrap(), text, &Format::csr(), third) < super::TOLERATED);
+}
+
+#[test]
+fn failed_guesses_at_formats_do_not_make_later_loops_dense() {
+    let fills_in = "{ let mut S = [0.0; 30, 30]; for r in 0..2 { S[i,j] = S[i,j] + A[i,j] + x[j] for i in 0..30, j in 0..30 }; s += S[3,4] }\n";
+    let text = format!(
+        "n = len(x); let mut s = 0.0\n{}let mut S = [0.0; n, n]; for r in 0..2 {{ S += A }}; s += S[i,j] * x[j]",
+        fills_in.repeat(crate::limits::MAX_RETRACTIONS + 1)
+    );
+    assert!(
+        excess(&Jit::new().unwrap(), &text, &Format::csr(), DERIVATIONS[0].1) < super::TOLERATED
+    );
 }

@@ -201,9 +201,12 @@ impl<'a> Parser<'a> {
             self.list(Self::skip_item);
         }
         let fill = self.eat("with").then(|| self.after("fill", Self::expr));
-        let TensorData { ty, scales, .. } = original.tensors[id].clone();
-        let shape = (0..ty.rank())
-            .map(|axis| self.program.operand_value(Operand::Extent(id, axis)))
+        let TensorData { ty, scales, shape, .. } = original.tensors[id].clone();
+        // A square matrix has one extent.
+        let first = |extent| shape.iter().position(|other| other == extent).unwrap();
+        let shape = shape
+            .iter()
+            .map(|extent| self.program.operand_value(Operand::Extent(id, first(extent))))
             .collect();
         self.program.tensors[id] =
             TensorData { ty, scales, shape, fill, ..self.program.tensors[id].clone() };

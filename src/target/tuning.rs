@@ -112,6 +112,8 @@ pub(crate) const SHORT_LOOP_COST: usize = 32;
 pub(crate) const LIGHT_TAIL_COST: u32 = 40;
 /// An arm up to this cost runs whether or not a lane wants it, since asking would take as long.
 pub(crate) const UNGUARDED_COST: u32 = 12;
+/// A point up to this cost goes to its workspace even where a test of dense data fails, since a mispredicted branch takes longer.
+pub(crate) const BLIND_COST: u32 = 32;
 /// Above this cost, skipping the arms that no lane wants saves more than mispredicting that costs.
 pub(crate) const SELECTED_COST: u32 = 80;
 /// So many of the last tests in a chain of `&&` share their work with the arm that they guard. Each nests it deeper.

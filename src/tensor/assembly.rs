@@ -281,7 +281,8 @@ fn join(
     let mut at: SmallVec<[usize; 8]> = smallvec![0; rank];
     entries.clear(rank, blueprint.dtype);
     let is_direct = blueprint.is_by_rows(order);
-    for part in parts.iter().filter(|_| !is_direct) {
+    let is_one_fibre = rank == 1 && leaf.is_some_and(|leaf| leaf.level == Level::Compressed);
+    for part in parts.iter().filter(|_| !is_direct && !is_one_fibre) {
         for (outer, positions) in part.fibres() {
             order.iter().zip(outer).for_each(|(&axis, &coordinate)| at[axis] = coordinate);
             // Where the entries stay, each fibre is one item for the levels above, with its length as its value.
@@ -311,6 +312,8 @@ fn join(
             starts.resize(rows + 1)?;
             starts.write_bounds(parts.iter().map(|part| (part.row_ends(), part.count())));
         }
+    } else if is_one_fibre {
+        draft.write(blueprint, leaf, 0, &[0, total])?;
     } else {
         pack_fibres(&mut draft, blueprint, leaf, entries)?;
     }

@@ -8,6 +8,9 @@ use super::draft::Draft;
 use super::{Assembly, Blueprint, Element, IndexWidth, Level, Scalar, Tensor, View};
 use crate::error::Result;
 
+/// This many values are still in the first-level cache when they have been copied, and are looked through.
+const COPIED_PIECE: usize = 1024;
+
 impl Blueprint {
     /// Whether the tensor's arrays can be plain copies of those of `source`.
     pub(super) fn has_levels_of(&self, source: &View<'_>) -> bool {
@@ -39,9 +42,10 @@ impl Draft {
         }
         self.values().resize(values.len())?;
         let copies = SliceMut::typed::<T>(self.values().as_slice_mut()).unwrap_or_default();
-        Ok(copies.iter_mut().zip(values).fold(false, |any, (copy, &value)| {
-            *copy = value;
-            any | is_marked(value)
+        let pieces = copies.chunks_mut(COPIED_PIECE).zip(values.chunks(COPIED_PIECE));
+        Ok(pieces.fold(false, |any, (copies, values)| {
+            copies.copy_from_slice(values);
+            values.iter().fold(any, |any, &value| any | is_marked(value))
         }))
     }
 

@@ -23,6 +23,7 @@ impl<'a> Sparse<'a> {
             storage: Storage::default(),
             fill: Scalar::F64(0.0),
             scales: SmallVec::new(),
+            is_square: false,
         };
         Sparse { ty, arrays: Vec::new(), words: Vec::new() }
     }
@@ -44,7 +45,7 @@ impl<'a> Sparse<'a> {
             ));
         }
         let mut sparse = Sparse {
-            ty: SparseType { storage, fill, scales: SmallVec::new() },
+            ty: SparseType { storage, fill, scales: SmallVec::new(), is_square: false },
             arrays,
             words: Vec::new(),
         };
@@ -107,6 +108,7 @@ impl<'a> Sparse<'a> {
         }
         let values = if self.ty.storage.pattern { 0 } else { count };
         let size = values + self.arrays.iter().map(Indices::len).sum::<usize>();
+        self.ty.is_square = matches!(shape, [rows, columns] if rows == columns);
         self.ty.scales.clear();
         self.ty.scales.extend(shape.iter().map(|&extent| Scale::of(extent, size)));
     }

@@ -172,4 +172,6 @@ pub struct SparseType {
     pub(crate) fill: Scalar,
     /// By axis.
     pub(crate) scales: SmallVec<[Scale; 8]>,
+    /// Whether it is a square matrix, in which a loop may take any coordinate for a row without a check.
+    pub(crate) is_square: bool,
 }

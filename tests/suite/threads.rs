@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use redpoll::{DType, Jit, Options};
+use redpoll::{DType, Format, Jit, Options, Tensor};
 
 use crate::support::*;
 
@@ -94,6 +94,13 @@ fn large_loops_use_the_callers_pool_and_small_ones_do_not() {
         pool.install(|| scatter.eval(90_000)).unwrap().to_vec::<i64>().unwrap(),
         [30_000, 30_001, 30_000]
     );
+    assert_eq!(std::mem::take(&mut *names.lock().unwrap()), both);
+    // So does one huge row of a sparse matrix.
+    let (row, ones) = ((0..300_000).map(|at| ([1, at], at as f64)), vec![1.0; 300_000]);
+    let row = Tensor::from_entries(&[3, 300_000], &Format::csr(), row).unwrap();
+    let sum = jit.kernel("y[i] += A[i,j] * note(x[j] * j == 100) as f64").unwrap();
+    let sums = pool.install(|| sum.eval((&row, &ones))).unwrap();
+    assert_eq!(sums.as_slice::<f64>().unwrap(), [0.0, 100.0, 0.0]);
     assert_eq!(*names.lock().unwrap(), both);
 }
 

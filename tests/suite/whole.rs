@@ -221,3 +221,12 @@ fn explain_names_the_costs_that_another_text_may_avoid() {
     };
     insta::assert_snapshot!(Vec::from_iter(cases.iter().map(report)).join("\n"));
 }
+
+#[test]
+fn an_element_that_was_just_stored_is_not_loaded_again() {
+    let text = "let mut y = x; let mut s = 0.0; for i in 0..len(x) { y[i] = x[i] / (s + 9); s = y[i] }; (y, s)";
+    let lowered = shown(text, &Options::new(), Stage::Lowered, &inputs(&[&[50]]));
+    let (_, body) = lowered.split_once("div ").unwrap();
+    assert!(!body.contains("f64 = load"), "{lowered}");
+    agrees_at_every_size(text, &[&[0]]);
+}

@@ -204,6 +204,9 @@ impl Stager<'_> {
                     fill,
                     sparse.scales.clone(),
                 );
+                if sparse.is_square {
+                    data.shape[1] = data.shape[0];
+                }
             }
             match signature.functions.iter().find(|function| Argument::Input(function.0) == from) {
                 Some((_, function)) => Ok((name.clone(), self.unit_value(function.unit())?)),

@@ -310,11 +310,8 @@ impl Deriver<'_> {
     ) -> Result<Option<(Expr, Scalar)>> {
         let (root, mut known) = (self.expand(root, false)?, FxHashMap::default());
         for expr in self.ir().post_order([root]) {
-            let program = self.rules.program_mut();
-            let is_equation = program.as_prim(expr) == Some(Prim::Eq)
-                && statement.is_some_and(|statement| {
-                    program.equation(statement, &self.extents, expr).is_some()
-                });
+            let is_equation =
+                statement.is_some_and(|statement| self.is_thin_equality(statement, expr));
             let support =
                 if is_equation { Some(self.equality(expr)) } else { self.support(expr, &known) };
             known.extend(support.map(|support| (expr, support)));
@@ -444,6 +441,19 @@ impl Deriver<'_> {
         count.reducer = self.sum_reducer(DType::I64)?;
         let count = self.emit("pattern".into(), &self.shape_of(statement.tensor), count);
         Ok(Some(Support { formula: self.note_counts(count), ..points }))
+    }
+
+    /// Whether a test picks few elements of a matrix: by an equation, or as one row or column beside sparse operands.
+    fn is_thin_equality(&mut self, statement: &Statement, test: Expr) -> bool {
+        let (program, node) = (self.ir(), &self.ir().graph[test]);
+        if program.as_prim(test) != Some(Prim::Eq) || program.dtype(node.args[0]) != DType::I64 {
+            return false;
+        }
+        let is_line = node.indices.len() == 1
+            && statement.target.len() > 1
+            && node.args.iter().all(|&side| program.affine(side).is_some());
+        is_line && self.reads_sparse(statement)
+            || self.rules.program_mut().equation(statement, &self.extents, test).is_some()
     }
 
     fn equality(&mut self, comparison: Expr) -> Support {

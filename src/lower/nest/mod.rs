@@ -56,6 +56,8 @@ pub(super) struct Front {
     pub scattered: Option<Scattered>,
     /// The arrays of a sparse result, if room has been made in them for the fibre being written.
     pub room: Option<[Value; 2]>,
+    /// Whether the point counts, if it is visited even where it does not. It then leaves its workspace as it was.
+    pub counts: Option<Value>,
 }
 
 impl Build for NestLowering<'_> {
@@ -250,10 +252,14 @@ impl<'a> NestLowering<'a> {
     /// Computes one element of each result, and stores it. Scalar results are returned.
     fn element(&mut self, front: &Front) -> Vec<Value> {
         let (nest, slot) = (self.nest, self.workspace_slot(front));
-        let values = match &nest.reduction {
+        let mut values = match &nest.reduction {
             Some(reduction) => self.reduce(reduction, front, slot.as_ref()),
             None => self.fold(front, &[]),
         };
+        if let Some(counts) = front.counts {
+            let old = self.load(front, slot.as_ref());
+            values[0] = self.b.select(counts, values[0], old[0]);
+        }
         match (nest.sparse_writes(), slot) {
             _ if nest.target().is_empty() => return values,
             (_, Some(slot)) => self.b.store(values[0], slot.address),

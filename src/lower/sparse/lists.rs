@@ -58,7 +58,11 @@ impl NestLowering<'_> {
     }
 
     fn on_one_thread(&mut self, front: &Front, cursor: &Cursor, entries: [Value; 2]) -> Value {
-        let Some(len) = cursor.level.code.list_len().filter(|_| self.fits_lanes(front, cursor))
+        let Some(len) = cursor
+            .level
+            .code
+            .list_len()
+            .filter(|_| self.may_copy(front) && self.fits_lanes(front, cursor))
         else {
             return self.in_scalars(front, cursor, entries);
         };
@@ -118,6 +122,10 @@ impl NestLowering<'_> {
 
     /// Takes whole groups of entries first, each into its own accumulator.
     fn in_scalars(&mut self, front: &Front, cursor: &Cursor, [first, end]: [Value; 2]) -> Value {
+        if !self.may_copy(front) {
+            let identities = self.identities();
+            return self.entries_of(front, cursor, None, [first, end], &identities)[0];
+        }
         let [step, mut margin, endless] =
             [LIST_COPIES as i64, 1 - LIST_COPIES as i64, i64::MIN / 2]
                 .map(|word| self.b.word(word));

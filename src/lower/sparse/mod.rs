@@ -23,7 +23,8 @@ use super::level::{Position, TensorLevel};
 use super::nest::{Front, NestLowering};
 use crate::ir::{Expr, Op};
 use crate::loops::{Build, Likelihood, Value};
-use crate::schedule::{IteratorId, Loop, LoopKind, Stretch, Traversal};
+use crate::schedule::{Bound, Collection, IteratorId, Loop, LoopKind, Stretch, Traversal, Writes};
+use crate::target::tuning::BLIND_COST;
 use crate::world::Prim;
 
 /// What a sparse nest finds out before its loops.
@@ -112,6 +113,9 @@ impl<'a> NestLowering<'a> {
                 front.set(id, Position { present, ..position });
             }
         }
+        if self.collects_blindly(&front, each, has_searched) && self.b.integer(holds).is_none() {
+            return self.visit(&Front { counts: Some(holds), ..front }, totals);
+        }
         if speculates {
             let next = self.visit(&front, totals);
             return next
@@ -123,6 +127,22 @@ impl<'a> NestLowering<'a> {
         self.branch(holds, Likelihood::Usual, |this, holds| {
             if holds { this.visit(&front, totals) } else { totals.into() }
         })
+    }
+
+    /// Whether a point that goes to a dense workspace costs less than a branch on the dense data that guards it, as in a search.
+    fn collects_blindly(&self, front: &Front, each: &Loop, has_searched: bool) -> bool {
+        let (nest, traversal) = (self.nest, self.traversal());
+        let is_collected = |writes: &Writes| {
+            writes.collection == Collection::Dense && !writes.delivery.keeps_zeros
+        };
+        nest.sparse_writes().is_some_and(is_collected)
+            && nest.writes[0].bounds.iter().all(|bound| *bound == Bound::Proven)
+            && [nest.loops.len(), nest.fold_depth] == [front.depth; 2]
+            && nest.cost <= BLIND_COST
+            && traversal.speculates
+            && traversal.scattered.is_none()
+            && each.gap.is_none()
+            && !has_searched
     }
 
     /// Enters a level that no loop steps through.

@@ -67,7 +67,7 @@ impl NestLowering<'_> {
                 .as_ref()
                 .is_some_and(|reduction| reduction.reorders && reduction.exit.is_none());
         if !(is_chain
-            && self.may_copy(front)
+            && (self.may_copy(front) || self.nest.shares_fibres() && front.depth == 1)
             && cursor.is_plain_list()
             && totals.len() == 1
             && !has_gaps)

@@ -13,7 +13,7 @@ use crate::lower::level::index_type;
 use crate::lower::nest::{Front, NestLowering};
 use crate::schedule::{Bound, Collection, Writes};
 use crate::target::tuning::MAX_LINKS;
-use crate::tensor::{Cursor, DType, DenseWorkspace, Part, Scalar};
+use crate::tensor::{Cursor, DType, DenseWorkspace, Part};
 use crate::world::Prim;
 
 /// The addresses through which one chunk writes.
@@ -137,14 +137,17 @@ impl<'a> NestLowering<'a> {
             let address = Address::field(b.host(Service::Accumulator, &words, &self.nest.place), 0);
             return Some(Slot { address, value: None });
         };
-        let (count, one) = (b.variables[0], b.constant(Scalar::U8(1)));
+        let (count, always) = (b.variables[0], b.truth(true));
+        let counts = b.cast(front.counts.unwrap_or(always), DType::U8);
         let (mark, narrow) = (
             b.load(DType::U8, Address::of(marks, at[0]), Stability::Changing),
             b.cast(at[0], DType::U32),
         );
         b.store(narrow, Address::of(list, count));
-        b.store(one, Address::of(marks, at[0]));
-        let is_new = b.xor(mark, one);
+        // A mark is 0 or 1.
+        let marked = if front.counts.is_some() { b.or(mark, counts) } else { counts };
+        b.store(marked, Address::of(marks, at[0]));
+        let is_new = b.xor(mark, marked);
         let added = b.cast(is_new, DType::I64);
         b.variables[0] = b.advance(count, added);
         Some(Slot { address: Address::of(values, at[0]), value: None })

@@ -155,6 +155,7 @@ fn complex_solvers() {
         "cholesky(x)",
         "slogdet(x).0",
         "logdet(x)",
+        "grad(|A| real(logdet(A) * logdet(A)))(x)",
     ] {
         check(term, &x);
         jit()

@@ -235,3 +235,17 @@ fn code_grows_linearly_with_operands_and_rank() {
         assert!(size(8, 6, operator) < 3 * size(8, 3, operator), "{operator}");
     }
 }
+
+#[test]
+fn a_sweep_of_a_square_matrix_has_one_poll_for_each_row_and_no_check_for_each_entry() {
+    let text = "let mut s = 0.0; for i in 0..len(A) { for j in 0..len(A) { if A[i,j] != 0 { s = 0.5 * s + A[j,j] } } }; s";
+    let kernel = Jit::new().unwrap().kernel(text).unwrap();
+    let counts = |shape| {
+        let a = listed(shape, "csr", &[([0, 1], 2.0), ([1, 1], 3.0)]);
+        assert_eq!(kernel.eval(&a).unwrap().as_slice::<f64>().unwrap(), [4.5]);
+        let lowered = kernel.show(Stage::Lowered, &a, &mut Tensor::default()).unwrap();
+        ["poll", "fail if"].map(|word| lowered.matches(word).count())
+    };
+    assert_eq!(counts([2, 2]), [1, 0]);
+    assert!(counts([2, 3])[1] > 0);
+}

@@ -172,6 +172,18 @@ fn arrays_take_a_format_too() {
 }
 
 #[test]
+fn a_full_row_that_is_found_in_reverse_has_the_zeros_too() {
+    let text =
+        "let t += complex(x[i], 1) * x[i] * x[i]; y[i] = if i == 2 { real(t) } else { x[i] }";
+    let kernel =
+        Jit::new().unwrap().kernel_with(text, &Options::new().format("dy/dx", Format::csr()));
+    let x = Vec::from_iter((0..40).map(f64::from));
+    let jacobian = kernel.unwrap().jacobian(["x"]).unwrap().eval(&x).unwrap();
+    let expected = [&[1.0; 2][..], &Vec::from_iter(x.iter().map(|x| 3.0 * x * x)), &[1.0; 37]];
+    assert_eq!(jacobian.view().data::<f64>().unwrap(), expected.concat());
+}
+
+#[test]
 fn a_pattern_that_is_found_by_colours_has_the_zeros_too() {
     let text = "y[i] = real(complex(x[i], 1) * x[(i + 1) % len(x)]) for i in 0..len(x)";
     let kernel =

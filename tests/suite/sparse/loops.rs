@@ -117,6 +117,10 @@ pub fn program(rng: &mut Rng) -> String {
             _ => format!("for i in {outer} {{ {inner} }}\n"),
         };
     }
+    // A row of NaN must not reach a later product, in which an updated tensor's gap may or may not win over it.
+    let last = text.trim_end().rfind('\n').map_or(0, |at| at + 1);
+    let alone = if text[last..].contains("{ L[i,j] /= x[i]") { last } else { text.len() };
+    let text = text[..alone].replace("/= x[i]; L", "/= 3 + x[i]; L") + &text[alone..];
     let text = text.replace(" % ", " mod ");
     let matrix = |letter| {
         if letter == '%' { *rng.choice(&['A', 'A', 'B', 'C', 'L']).unwrap() } else { letter }

@@ -3,6 +3,7 @@
 mod algorithms;
 mod contractions;
 mod cost;
+mod equations;
 pub mod generated;
 mod jacobians;
 mod loops;

@@ -116,3 +116,26 @@ fn a_zero_or_missing_diagonal_gives_its_row() {
         }
     }
 }
+
+#[test]
+fn the_third_and_fourth_derivatives_of_a_determinant_are_those_of_its_formula() {
+    let (jit, a) = (
+        Jit::new().unwrap(),
+        listed([2, 2], "csr", &[([0, 0], 2.0), ([0, 1], 0.0), ([1, 0], 0.5), ([1, 1], 3.0)]),
+    );
+    let b = listed([2, 2], "csr", &[([0, 1], 4.0), ([1, 0], 2.0), ([1, 1], -1.0)]);
+    let derivatives = |determinant: &str, a: &Tensor, b: &Tensor| {
+        let text = format!(
+            "let f = |t| {{ let K[i,j] = A[i,j] + t * B[i,j]; {determinant} }}
+            let third = grad(grad(grad(f))); [third(x), grad(third)(x)]"
+        );
+        let kernel = jit.kernel_with(&text, &Options::new().inputs(["A", "B", "x"])).unwrap();
+        kernel.eval((a, b, 0.0)).unwrap()
+    };
+    let [dense, dense_b] = [&a, &b].map(|matrix| matrix.to_format(&Format::dense()).unwrap());
+    let expected = derivatives("log(K[0,0] * K[1,1] - K[0,1] * K[1,0])", &dense, &dense_b);
+    for a in [a, dense] {
+        let found = derivatives("logdet(K)", &a, &b);
+        assert_matches(&found.view(), &expected.view(), Match::Within(1e-10), &String::new);
+    }
+}

@@ -17,7 +17,13 @@ impl Skipper<'_, '_> {
         let is_natural = self.marks.bounds.is_natural(out.program, &ends[0]);
         let [low, high] = ends.map(|coordinate| out.program.sum(&coordinate));
         let mut at = fibre.fixed.clone();
-        at[fibre.axis] = Some(high);
+        // A loop that runs ends no lower than it starts.
+        let room = self.site.extents.difference(
+            out.program,
+            out.program.tensors[fibre.tensor].shape[fibre.axis],
+            high,
+        );
+        at[fibre.axis] = Some(high).filter(|_| !is_natural || room.is_none_or(|room| room < 1));
         let doubtful = self.marks.doubtful(out, fibre.tensor, at).into_iter().enumerate();
         let doubtful = doubtful.chain([(fibre.axis, Some(low).filter(|_| !is_natural))]);
         doubtful.filter_map(|(axis, at)| Some((axis, at?))).fold(
