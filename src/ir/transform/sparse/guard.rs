@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::error::Place;
 use crate::ir::{Args, Expr, FunctionId, Op, Outside, Program};
 use crate::tensor::Scalar;
+use crate::world::Prim;
 
 /// Unless `stored` holds, the expression equals `fill`, and stems from no data.
 #[derive(Clone, Copy)]
@@ -37,6 +38,18 @@ fn rewrite(program: &mut Program, root: Expr, keeps_marks: bool) -> Expr {
         Op::Absorbing(function) => {
             let value = if keeps_marks { program.with_args(expr, args) } else { args[0] };
             Some(guards.annihilate(program, function, value, &args[1..]))
+        }
+        // A derivative may ask about a tensor that has turned out to be dense.
+        Op::Stored(tensor, Outside::Absent)
+            if !keeps_marks && !program.tensors[tensor].ty.is_sparse() =>
+        {
+            let (zero, shape) = (program.int(0), program.tensors[tensor].shape.clone());
+            let always = program.truth(true);
+            Some(args.iter().zip(shape).fold(always, |all, (&at, extent)| {
+                let tests =
+                    [program.prim(Prim::Le, &[zero, at]), program.prim(Prim::Lt, &[at, extent])];
+                tests.into_iter().fold(all, |all, test| program.both(all, test))
+            }))
         }
         _ => {
             let result = program.with_args(expr, args);
