@@ -11,7 +11,9 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use clap::{CommandFactory, Parser, ValueEnum};
-use redpoll::{Backend, Format, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io};
+use redpoll::{
+    Backend, Device, Format, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io,
+};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -44,6 +46,9 @@ struct Cli {
     /// The number of threads [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    /// Run on a device: opencl or cuda, or one of several, as in cuda:1
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<Device>,
     /// Print the kernel at a stage of its compilation
     #[arg(long, value_name = "STAGE")]
     show: Vec<Shown>,
@@ -77,6 +82,8 @@ enum Shown {
     Cranelift,
     #[value(alias = "asm")]
     Assembly,
+    Device,
+    Cuda,
 }
 
 impl From<Shown> for Stage {
@@ -93,6 +100,8 @@ impl From<Shown> for Stage {
             Shown::Machine => Stage::Machine,
             Shown::Cranelift => Stage::Cranelift,
             Shown::Assembly => Stage::Assembly,
+            Shown::Device => Stage::Device,
+            Shown::Cuda => Stage::Cuda,
         }
     }
 }
@@ -169,8 +178,11 @@ impl Cli {
     /// a gradient is taken in them.
     fn options(&self, jit: &Jit, text: &str) -> Result<(Options, Vec<(&str, Tensor)>)> {
         let backend = if self.portable { Backend::Portable } else { Backend::Tuned };
-        let mut options =
-            Options::new().backend(backend).strict(self.strict).optimize(!self.no_optimize);
+        let mut options = Options::new()
+            .backend(backend)
+            .strict(self.strict)
+            .optimize(!self.no_optimize)
+            .device(self.device);
         let mut files = Vec::new();
         for (name, value) in &self.arguments {
             match value.parse::<Literal>() {

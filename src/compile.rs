@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::backend::cpu::{self, Backend, Isa, Object};
+use crate::backend::gpu::{self, Dialect};
+use crate::error::error;
 use crate::error::{Error, ErrorKind, Result};
 use crate::front::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::front::trial::try_local_claims;
@@ -11,7 +13,10 @@ use crate::ir::transform::{Freedom, transform};
 use crate::ir::{Program, verify};
 use crate::loops::{self, Module, Phase};
 use crate::lower::lower;
+use crate::runtime::Device;
 use crate::schedule::schedule;
+use crate::target::Target;
+use crate::target::device::DeviceTarget;
 use crate::tensor::Specialising;
 use crate::world::{Log, World};
 
@@ -41,6 +46,10 @@ pub enum Stage {
     Cranelift,
     /// The instructions.
     Assembly,
+    /// The source for the kernel's [device](crate::Options::device), in OpenCL C or CUDA C.
+    Device,
+    /// The source that a GPU under CUDA would get, whatever device the kernel has.
+    Cuda,
 }
 
 /// Everything but the world and the signature that decides a kernel's code.
@@ -56,6 +65,7 @@ pub(crate) struct Spec {
     pub freedom: Freedom,
     pub backend: Backend,
     pub parallel: bool,
+    pub device: Option<Device>,
     pub specialising: Specialising,
 }
 
@@ -106,24 +116,42 @@ impl Spec {
                 }
             };
         }
+        // A formula has nothing to share out, and a task keeps its tensors on the host.
+        let device = if until == Some(Stage::Cuda) {
+            Some(DeviceTarget::GPU)
+        } else {
+            self.device.map(|device| device.target())
+        };
+        let target = &Target {
+            device: device.filter(|_| signature.task.is_none() && !signature.is_formula()),
+            ..isa.target
+        };
+        let freedom = Freedom { is_for_device: target.device.is_some(), ..self.freedom };
         let (mut program, lookups) = self.stage(signature, world)?;
         shown!(Typed, program);
         shown!(TypedGraph, program.graphviz());
-        transform(&mut program, self.freedom)?;
+        transform(&mut program, freedom)?;
         shown!(Transformed, program);
         shown!(TransformedGraph, program.graphviz());
         let machine = signature.task.map(|locals| state_machine(&mut program, locals));
-        let schedule = schedule(program, machine, &signature.outputs, self.freedom, &isa.target);
+        let schedule = schedule(program, machine, &signature.outputs, freedom, target);
         schedule.check_races()?;
         shown!(Loops, schedule);
         shown!(Storage, schedule.explain());
-        let mut module = lower(&schedule, signature, &isa.target)?;
+        let mut module = lower(&schedule, signature, target)?;
         drop(schedule);
         if cfg!(debug_assertions) {
             loops::verify(&module, Phase::Marked)?;
         }
         shown!(Lowered, module);
-        loops::passes::run(&mut module, &isa.target)?;
+        let source = |dialect: Option<Dialect>| match module.grids.as_ref().zip(dialect) {
+            Some((grids, dialect)) => Ok(gpu::print(grids, dialect, &mut Vec::new())?.text),
+            None => Err(error!(Argument, "the code runs on no device")
+                .with_help("give a kernel one with `Options::device`")),
+        };
+        shown!(Device, source(self.device.map(|device| device.dialect()))?);
+        shown!(Cuda, source(Some(Dialect::Cuda))?);
+        loops::passes::run(&mut module, target)?;
         shown!(Vectorised, module);
         shown!(Machine, cpu::machine_text(&module, isa)?);
         shown!(Cranelift, cpu::clif_text(&module, isa)?);
@@ -140,7 +168,16 @@ impl Spec {
         let Product::Module(module, lookups) = self.pipeline(signature, world, isa, None)? else {
             unreachable!("no stage was asked for")
         };
-        Ok((cpu::emit(&module, isa)?, lookups))
+        let mut object = cpu::emit(&module, isa)?;
+        if let Some((grids, device)) = module.grids.zip(self.device) {
+            let source = gpu::print(&grids, device.dialect(), &mut object.sites)?;
+            object.image = Some(gpu::Image {
+                bytes: device.compile(&source)?,
+                launches: source.launches,
+                labels: grids.labels,
+            });
+        }
+        Ok((object, lookups))
     }
 
     pub fn compile(&self, signature: &Signature, world: &World) -> Result<(Object, Log)> {

@@ -56,6 +56,8 @@ pub enum ErrorKind {
     Limit,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// A [`Device`](crate::Device) or its driver is missing, or has failed.
+    Device,
     /// A bug in Redpoll, never the caller's mistake.
     Internal,
 }

@@ -32,6 +32,8 @@ pub(crate) enum Fault {
     Reach { tensor: Name, axis: usize },
     /// The bits of the dividend.
     DivisionByZero(#[serde(with = "crate::tensor::stored")] DType),
+    /// The bits of the exponent.
+    NegativePower(#[serde(with = "crate::tensor::stored")] DType),
     /// A bound of the range.
     HugeRange { index: Name },
     /// The extent, and the one that it should be. The text says whose it is.
@@ -91,6 +93,10 @@ impl Fault {
             }
             Fault::DivisionByZero(dtype) => {
                 ArithmeticFault::DivisionByZero { dividend: Scalar::from_bits(*dtype, a as Bits) }
+                    .into()
+            }
+            Fault::NegativePower(dtype) => {
+                ArithmeticFault::NegativePower { exponent: Scalar::from_bits(*dtype, a as Bits) }
                     .into()
             }
             Fault::HugeRange { index } => {

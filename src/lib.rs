@@ -70,7 +70,7 @@ pub use jit::{
 };
 #[doc(no_inline)]
 pub use num_complex::Complex;
-pub use runtime::{Cancel, Limits};
+pub use runtime::{Api, Cancel, Device, DeviceTensor, Limits};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
@@ -97,6 +97,8 @@ pub mod manual {
     pub mod derivatives {}
     #[doc = include_str!("../docs/tasks.md")]
     pub mod tasks {}
+    #[doc = include_str!("../docs/devices.md")]
+    pub mod devices {}
     #[doc = include_str!("../docs/operators.md")]
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]

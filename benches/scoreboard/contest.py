@@ -14,6 +14,7 @@ from pathlib import Path
 TURN = 0.12
 # The seconds that a batch of calls takes at least.
 BATCH = 200e-6
+DEVICE_BATCH = 10e-3
 
 
 def executable(root):

@@ -3,9 +3,10 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use redpoll::{Backend, Element, Input, Jit, Kernel, Tensor, View};
+use redpoll::{Backend, Device, Element, Input, Jit, Kernel, Stage, Tensor, View};
 
 use crate::data::Csr;
+use crate::device::{self, Queued, Resident};
 use crate::source::Source;
 
 enum Contender<'a> {
@@ -14,6 +15,7 @@ enum Contender<'a> {
     Careful(Kernel, &'a [&'a dyn Input], Vec<Tensor>),
     Dense(Box<dyn FnMut(&mut Tensor) + 'a>),
     Sparse(Box<dyn FnMut(&mut Csr) + 'a>),
+    Queued(Box<dyn Queued>),
 }
 
 pub struct Contest<'a> {
@@ -25,6 +27,8 @@ pub struct Contest<'a> {
     pub flops: Option<usize>,
     /// From the portable back end. A dense one is also compiled without any transform.
     pub expected: Vec<Tensor>,
+    /// With a device: whether all its steps run there.
+    pub is_on_device: bool,
     /// All who write a dense result share this memory, so that none gains from its alignment.
     results: Vec<Tensor>,
     rows: Csr,
@@ -49,6 +53,7 @@ impl<'a> Contest<'a> {
             source,
             inputs,
             flops: None,
+            is_on_device: false,
             expected,
             results,
             rows: Csr { columns, ..Csr::default() },
@@ -85,6 +90,19 @@ impl<'a> Contest<'a> {
         self
     }
 
+    /// Puts those that run on a device in the place of all contenders.
+    fn move_to(&mut self, device: Device) {
+        let mut own = Resident::new(device, &self.source, self.inputs);
+        self.is_on_device = own.is_whole();
+        self.contenders = vec![("redpoll", Contender::Queued(Box::new(own)))];
+        #[cfg(feature = "opencl")]
+        if let Some(peer) =
+            crate::peers::opencl::ByHand::new(device, &self.name, self.inputs, &self.expected[0])
+        {
+            self.contenders.push(("by hand", Contender::Queued(Box::new(peer))));
+        }
+    }
+
     pub fn contenders(&self) -> Vec<&'static str> {
         self.contenders.iter().map(|own| own.0).collect()
     }
@@ -102,16 +120,24 @@ impl<'a> Contest<'a> {
                 }
                 Contender::Dense(peer) => peer(black_box(&mut self.results[0])),
                 Contender::Sparse(peer) => peer(black_box(&mut self.rows)),
+                Contender::Queued(own) => {
+                    own.run(count);
+                    break;
+                }
             }
         }
         start.elapsed()
     }
 
-    /// From text to callable code, with an empty cache.
+    /// From text to callable code, with an empty cache. With a device, it ends at the source for that.
     pub fn compile_time(&self) -> Duration {
-        let (jit, start) = (Jit::new().unwrap(), Instant::now());
-        let (kernel, mut results) = black_box(&self.source).prepare_in(&jit, |options| options);
-        kernel.compile(self.inputs, &mut results[..]).unwrap();
+        let (jit, device, start) = (Jit::new().unwrap(), device::chosen(), Instant::now());
+        let (kernel, mut results) =
+            black_box(&self.source).prepare_in(&jit, |options| options.device(device));
+        match device {
+            Some(_) => _ = kernel.show(Stage::Device, self.inputs, &mut results[..]).unwrap(),
+            None => kernel.compile(self.inputs, &mut results[..]).unwrap(),
+        }
         start.elapsed()
     }
 
@@ -123,6 +149,9 @@ impl<'a> Contest<'a> {
                 }
             }
             self.time(at, 1);
+            if let Contender::Queued(own) = &self.contenders[at].1 {
+                self.results = own.results();
+            }
             let actual = match self.contenders[at].1 {
                 Contender::Careful(..) => continue,
                 Contender::Sparse(_) => vec![self.rows.view(0.0)],
@@ -226,6 +255,7 @@ impl<'a> Series<'a> {
 
     pub fn judge(&mut self, mut contest: Contest<'_>) {
         contest.group = self.group;
+        device::chosen().into_iter().for_each(|device| contest.move_to(device));
         contest.check();
         (self.judge)(&mut contest);
     }

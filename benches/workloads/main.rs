@@ -5,12 +5,14 @@
 //! | variable | meaning |
 //! |---|---|
 //! | `REDPOLL_DATA` | The folder of the public matrices and tensors. Without it, only generated ones are used. |
+//! | `REDPOLL_DEVICE` | A device, as `run --device` takes it. The rows then run there. |
 //! | `REDPOLL_ROWS` | Patterns such as `spmv,add`. A row runs if its name holds one or its group's title starts with one, and none that starts with `-`. |
 //! | `REDPOLL_SCALE` | How many times its usual size each row has. |
 //! | `REDPOLL_SERVE` | The folder through which the scoreboard gets each row's arrays. |
 
 mod contest;
 mod data;
+mod device;
 mod machine;
 mod peers;
 mod programs;

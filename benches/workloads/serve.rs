@@ -6,15 +6,40 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use redpoll::{Input, View, io};
+use redpoll::{Device, Input, View, io};
 
 use crate::contest::Contest;
+use crate::device::{self, Queued, Resident};
 use crate::machine;
+use crate::source::Source;
 
 /// Calls are timed in batches that take at least this long.
 const BATCH: Duration = Duration::from_micros(200);
 
+/// On a device they take longer, beside which the wait at their end counts little.
+const DEVICE_BATCH: Duration = Duration::from_millis(10);
+
+/// The bytes that a plain copy on a device reads and writes in a second.
+fn copy_bandwidth(device: Device) -> f64 {
+    let large = vec![1f32; 1 << 26];
+    let mut copy =
+        Resident::new(device, &Source::Text("y[i] = x[i]".into(), Box::default()), &[&large]);
+    let time = |_| {
+        let start = Instant::now();
+        copy.run(8);
+        start.elapsed() / 8
+    };
+    2.0 * size_of_val(&large[..]) as f64 / (0..4).map(time).min().unwrap().as_secs_f64()
+}
+
 pub fn greet() {
+    if let Some(device) = device::chosen() {
+        return println!(
+            r#"{{"device": {:?}, "bandwidth": {}}}"#,
+            device.to_string(),
+            copy_bandwidth(device)
+        );
+    }
     let ([one, two], bandwidth) = ([1, 2].map(machine::flops), machine::bandwidth());
     println!(r#"{{"flops": {one}, "flops_of_two": {two}, "bandwidth": {bandwidth}}}"#);
 }
@@ -78,7 +103,7 @@ pub fn serve(folder: &Path, contest: &mut Contest<'_>) {
     }
     compiles.sort();
     println!(
-        r#"{{"name": "{}", "group": "{}", "inputs": [{}], "results": [{}], "contenders": {:?}, "flops": {}, "compile": {}, "memory": {}}}"#,
+        r#"{{"name": "{}", "group": "{}", "inputs": [{}], "results": [{}], "contenders": {:?}, "flops": {}, "compile": {}, "memory": {}, "is_on_device": {}}}"#,
         contest.name,
         contest.group,
         inputs.join(", "),
@@ -87,14 +112,16 @@ pub fn serve(folder: &Path, contest: &mut Contest<'_>) {
         contest.flops.unwrap_or(0),
         compiles[compiles.len() / 2].as_nanos(),
         memory(contest),
+        contest.is_on_device
     );
+    let batch = device::chosen().map_or(BATCH, |_| DEVICE_BATCH);
     for line in std::io::stdin().lines().map(Result::unwrap) {
         let Some((contender, seconds)) = line.split_once(' ') else { return };
         let (contender, start) = (contender.parse().unwrap(), Instant::now());
         let (mut count, mut best) = (1, f64::INFINITY);
         while best.is_infinite() || start.elapsed().as_secs_f64() < seconds.parse().unwrap() {
             match contest.time(contender, count) {
-                time if time < BATCH => count *= 2,
+                time if time < batch => count *= 2,
                 time => best = best.min(time.as_nanos() as f64 / count as f64),
             }
         }

@@ -8,7 +8,9 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The square matrix of `f64` in the file that the command line names, if it names one.
 pub fn named(format: &Format) -> Result<Option<Tensor>> {
-    let Some(path) = std::env::args_os().nth(1) else { return Ok(None) };
+    let Some(path) = std::env::args_os().nth(1).filter(|first| first != "--device") else {
+        return Ok(None);
+    };
     let file = io::load(&path)?;
     if !matches!(file.shape(), [rows, columns] if rows == columns && *rows > 0) {
         return Err(

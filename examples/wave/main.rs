@@ -2,12 +2,14 @@
 //! cubics on triangles, and draws the pressure.
 //!
 //! ```text
-//! cargo run --release --example wave [CELLS [PICTURE.ppm]]
+//! cargo run --release --example wave -- [CELLS [PICTURE.ppm]] [--device DEVICE]
 //! ```
 //!
 //! It solves on a grid of `CELLS` by `CELLS`, and on one half as fine. It fails unless the error falls
 //! at about the fourth order.
 
+#[path = "../device/mod.rs"]
+mod device;
 mod mesh;
 mod scheme;
 
@@ -15,28 +17,32 @@ use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 use std::time::Instant;
 
+use device::Held;
 use mesh::Mesh;
 use redpoll::array::Array;
-use redpoll::{InOut, Jit, Options, Tensor};
+use redpoll::{Device, InOut, Jit, Options, Tensor};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const END: f64 = 0.2;
 
 /// The pressure at the end, and its error as a root mean square.
-fn solve(jit: &Jit, cells: usize) -> Result<(Array<f64>, f64)> {
+fn solve(jit: &Jit, device: Option<Device>, cells: usize) -> Result<(Array<f64>, f64)> {
     let (mesh, start) = (Mesh::new(jit, [cells; 2])?, Instant::now());
-    let (step, count) =
-        (scheme::step(jit, &mesh, Options::new())?, (END / mesh.step()).ceil() as usize);
+    let (step, count) = (
+        scheme::step(jit, &mesh, Options::new().device(device))?,
+        (END / mesh.step()).ceil() as usize,
+    );
     let [p, u, v] = scheme::exact(&mesh, 0.0);
-    let [mut p, mut u, mut v] = jit.freeze((&p, &u, &v))?;
+    let [p, u, v] = jit.freeze((&p, &u, &v))?.map(|field| Held::new(device, field));
+    let (mut p, mut u, mut v) = (p?, u?, v?);
     for done in 0..count {
-        step.run(END / count as f64, (InOut(&mut p), InOut(&mut u), InOut(&mut v)))?;
+        step.run(END / count as f64, (InOut(p.output()), InOut(u.output()), InOut(v.output())))?;
         if stderr().is_terminal() {
             eprint!("step {done} of {count}\r");
         }
     }
-    let pressure = Array::<f64>::thaw(&p);
+    let pressure = Array::<f64>::thaw(&p.into_host()?);
     let error = jit
         .freeze(&(&pressure - &scheme::exact(&mesh, END)[0]).square().mean(..).sqrt())?
         .to_vec::<f64>()?[0];
@@ -61,8 +67,9 @@ fn picture(jit: &Jit, pressure: &Array<f64>, cells: usize) -> Result<Vec<u8>> {
 }
 
 fn run(cells: usize, path: &str) -> Result<()> {
-    let jit = Jit::new()?;
-    let ((_, coarse), (pressure, fine)) = (solve(&jit, cells / 2)?, solve(&jit, cells)?);
+    let (jit, device) = (Jit::new()?, device::chosen()?);
+    let ((_, coarse), (pressure, fine)) =
+        (solve(&jit, device, cells / 2)?, solve(&jit, device, cells)?);
     std::fs::write(path, picture(&jit, &pressure, cells)?)
         .map_err(|error| format!("{path}: {error}"))?;
     let order = (coarse / fine).ln() / (cells as f64 / (cells / 2) as f64).ln();
@@ -71,13 +78,18 @@ fn run(cells: usize, path: &str) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let args: Vec<_> = std::env::args().skip(1).collect();
+    let mut args: Vec<_> = std::env::args().skip(1).collect();
+    if let [before @ .., flag, _] = &args[..]
+        && flag == "--device"
+    {
+        args.truncate(before.len());
+    }
     let Some(cells) = args
         .first()
         .map_or(Some(32), |cells| cells.parse().ok())
         .filter(|cells| (8..=1024).contains(cells) && args.len() <= 2)
     else {
-        eprintln!("usage: wave [CELLS [PICTURE.ppm]], with 8 to 1024 cells");
+        eprintln!("usage: wave [CELLS [PICTURE.ppm]] [--device DEVICE], with 8 to 1024 cells");
         return ExitCode::from(2);
     };
     run(cells, args.get(1).map_or("wave.ppm", String::as_str)).map_or_else(

@@ -231,7 +231,14 @@ impl Cache {
         let isa = Isa::get(program.spec.backend)?;
         let (object, lookups) = self.object(program, signature, world, isa)?;
         let (symbol, parallel) = (observe::symbol(&program.label), program.spec.parallel);
-        let executable = Executable::new(object, &symbol, signature.clone(), isa, parallel)?;
+        let executable = Executable::new(
+            object,
+            &symbol,
+            signature.clone(),
+            isa,
+            parallel,
+            program.spec.device,
+        )?;
         self.perf_map.iter().for_each(|map| map.add(&executable, &symbol));
         let entry = Arc::new(Entry {
             bytes: executable.bytes() + lookups.bytes() + 2 * key.0.len() + size_of::<Entry>(),

@@ -7,7 +7,7 @@ use crate::compile::contained;
 use crate::error::{ErrorKind, Result};
 use crate::front::stage::Source as Script;
 use crate::front::trace::array::{Arrays, Graph};
-use crate::runtime::Limits;
+use crate::runtime::{DeviceTensor, Limits};
 use crate::tensor::Tensor;
 
 /// What [`Jit::compile`] makes: a kernel with one input for each placeholder.
@@ -41,6 +41,11 @@ impl Jit {
         if sharing == Sharing::SameLines {
             structure += &places;
         }
+        let placed = |tensor| match options.device {
+            Some(device) => Box::new(DeviceTensor::lazy(device, tensor)) as _,
+            None => Box::new(tensor) as _,
+        };
+        let data = Vec::from_iter(data.into_iter().map(placed));
         let wrapped = Some(Wrapped { placeholders: names.inputs.len() - data.len(), data }.into());
         let program = options.graph_program(Script { script, names }, &structure)?;
         Ok(Kernel { handle: Handle::new(&self.cache, program), wrapped })

@@ -1,11 +1,11 @@
 //! The data that a kernel which was made from a graph of arrays adds to each call.
 
 use crate::error::{Error, ErrorKind, list};
-use crate::tensor::{AnyInputs, InputList, Source, Tensor};
+use crate::tensor::{AnyInputs, InputList, Source};
 
-#[derive(Clone)]
 pub(super) struct Wrapped {
-    pub data: Vec<Tensor>,
+    /// On the kernel's device, if it has one.
+    pub data: Vec<Box<dyn Source + Send + Sync>>,
     /// How many placeholders come before the data.
     pub placeholders: usize,
 }
@@ -17,7 +17,7 @@ pub(super) fn with_shapes(error: Error, inputs: &AnyInputs<'_>) -> Error {
         return error;
     }
     let shape = |source: &dyn Source| {
-        let shape = source.as_view().shape().to_vec();
+        let shape = source.outline().shape;
         format!("{:?}", &shape[usize::from(source.describe().key.packing().is_some())..])
     };
     error.with_help(format!("the shapes passed are {}", list(inputs.sources().map(shape))))

@@ -14,7 +14,7 @@ use crate::front::stage::{Interface, Signature};
 use crate::front::trace::function::Function;
 use crate::ir::Argument;
 use crate::ir::interp;
-use crate::runtime::{Callable, Limits};
+use crate::runtime::{Callable, DeviceTensor, Limits, Traffic};
 use crate::tensor::{
     AnyInputs, AnyOutputs, Input, InputList, Inputs, OutputList, Outputs, Room, Scalar, Source,
     Tensor,
@@ -48,13 +48,13 @@ fn signature(inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<Sig
             .descriptors(&mut Room::new())
             .as_ref()
             .iter()
-            .map(|input| input.key)
+            .map(|input| input.key.anywhere())
             .collect(),
         outputs: outputs
             .descriptors(&mut Room::new())?
             .as_mut()
             .iter()
-            .map(|output| output.key)
+            .map(|output| output.key.anywhere())
             .collect(),
         ..Signature::default()
     };
@@ -104,7 +104,7 @@ impl Kernel {
             Some(missing) => {
                 inputs.0.insert_many(
                     wrapped.placeholders.saturating_sub(missing),
-                    wrapped.data.iter().map(|data| data as _),
+                    wrapped.data.iter().map(|data| &**data as _),
                 );
                 Ok(inputs)
             }
@@ -126,9 +126,9 @@ impl Kernel {
         inputs: &AnyInputs<'_>,
         outputs: &mut AnyOutputs<'_>,
     ) -> Result<Signature> {
-        let views: Vec<_> = inputs.sources().map(Source::as_view).collect();
+        let outlines: Vec<_> = inputs.sources().map(Source::outline).collect();
         let spec = &self.handle.program.spec;
-        let sizes = spec.specialising.sizes(&views, spec.source.has_loops());
+        let sizes = spec.specialising.sizes(&outlines, spec.source.has_loops());
         Ok(Signature { sizes, ..signature(inputs, outputs)? })
     }
 
@@ -206,6 +206,7 @@ impl Kernel {
             if let Some(result) = self.run_warm(limits, inputs, outputs) {
                 return result;
             }
+            self.check_residents(inputs, outputs)?;
             let signature = self.signature(inputs, outputs)?;
             let fetch = || self.handle.fetch(&signature);
             let (entry, _) = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
@@ -220,6 +221,25 @@ impl Kernel {
         };
         run()
             .map_err(|error| if self.wrapped.is_some() { with_shapes(error, given) } else { error })
+    }
+
+    fn check_residents(&self, inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<()> {
+        let input = inputs
+            .sources()
+            .position(|source| source.as_resident().is_some())
+            .map(|position| ("input", position));
+        let mut outputs =
+            (0..).map_while(|position| Some(outputs.sink(position)?.as_resident().is_some()));
+        match input.or_else(|| Some(("output", outputs.position(|is_resident| is_resident)?))) {
+            Some((side, position)) if self.handle.program.spec.device.is_none() => Err(error!(
+                Argument,
+                "{side} {position} is on a device, but the kernel runs on the host"
+            )
+            .with_help(
+                "give the kernel that device with `Options::device`, or `download` the tensor",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Like [`run`](Self::run), with the inputs given by name, in any order.
@@ -321,7 +341,7 @@ impl Kernel {
     }
 
     /// Runs the kernel once, and describes its loops, the tensors that it keeps in memory and why, the costs that another text may avoid, and
-    /// the most memory that the call held, counted as for [`Limits::memory`]. The text is for people.
+    /// the most memory that the call held, counted as for [`Limits::memory`]. With a device, it adds the steps on the host and the transfers. The text is for people.
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
         let plan = self.handle.program.spec.show(
             Stage::Storage,
@@ -329,9 +349,16 @@ impl Kernel {
             &self.handle.world(),
         )?;
         let limits = Limits::new().memory(usize::MAX);
-        self.run_within(&limits, inputs, outputs)?;
+        let (result, traffic) = Traffic::of(|| self.run_within(&limits, inputs, outputs));
+        result?;
+        let traffic = self
+            .handle
+            .program
+            .spec
+            .device
+            .map_or(String::new(), |device| format!("\ndevice: {device}\n{traffic}"));
         Ok(format!(
-            "{plan}\npeak memory: {} bytes\n",
+            "{plan}{traffic}\npeak memory: {} bytes\n",
             limits.peak.load(std::sync::atomic::Ordering::Relaxed)
         ))
     }
@@ -345,6 +372,12 @@ impl Kernel {
     fn interpreted(&self, inputs: AnyInputs<'_>, mut outputs: AnyOutputs<'_>) -> Result<()> {
         let signature = signature(&inputs, &mut outputs)?;
         let missing = || error!(Internal, "an output is missing");
+        for tensor in inputs
+            .sources()
+            .filter_map(|source| source.as_resident()?.downcast_ref::<DeviceTensor>())
+        {
+            tensor.on_host()?;
+        }
         contained(|| {
             let (program, _) = self.handle.program.spec.stage(&signature, &self.handle.world())?;
             let mut starts = vec![Tensor::default(); signature.outputs.len()];

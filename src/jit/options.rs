@@ -9,6 +9,7 @@ use crate::front::stage::{Interface, Pins, Source};
 use crate::front::syntax::{Name, Names};
 use crate::ir::transform::{Freedom, Transform};
 use crate::limits::Caps;
+use crate::runtime::Device;
 use crate::tensor::{Format, Literal, Specialising, Tag};
 
 /// How a kernel meets its caller, and how it is compiled.
@@ -33,6 +34,7 @@ pub struct Options {
     freedom: Freedom,
     backend: Backend,
     parallel: bool,
+    pub(super) device: Option<Device>,
     specialising: Specialising,
 }
 
@@ -46,6 +48,7 @@ impl Default for Options {
             freedom: Freedom::default(),
             backend: Backend::default(),
             parallel: true,
+            device: None,
             specialising: Specialising::default(),
         }
     }
@@ -163,6 +166,11 @@ impl Options {
         Options { parallel, ..self }
     }
 
+    /// Runs the kernel on a device, or with `None` on the host. See [the manual](crate::manual::devices).
+    pub fn device(self, device: impl Into<Option<Device>>) -> Options {
+        Options { device: device.into(), ..self }
+    }
+
     pub(super) fn program(&self, origin: Origin<'_>, caps: Caps) -> Result<Program> {
         let [inputs, outputs] =
             [&self.inputs, &self.outputs].map(|names| names.as_deref().unwrap_or_default());
@@ -210,7 +218,7 @@ impl Options {
         };
         let constants: Vec<_> = self.pins.constants.iter().map(|pin| pin.0.clone()).collect();
         self.check(&interface, &source.names, &constants)?;
-        let Options { freedom, backend, parallel, .. } = *self;
+        let Options { freedom, backend, parallel, device, .. } = *self;
         let has_result = self.outputs.is_some() || source.names.has_value;
         Ok(Program {
             spec: Spec {
@@ -222,6 +230,7 @@ impl Options {
                 freedom,
                 backend,
                 parallel,
+                device,
                 specialising: if freedom.optimize {
                     self.specialising
                 } else {

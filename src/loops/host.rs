@@ -100,6 +100,28 @@ pub(crate) enum Service {
     /// A part, 0 or a dense workspace, the length of its list, a count, and that many outer
     /// coordinates. Empties the workspace into the part.
     Drain,
+    Device(DeviceService),
+}
+
+/// What a call's session with its device does. Each takes the session first.
+///
+/// An *array* is a holder, an address on the host, 0 for the values or one more than the position of an index array, 1 if it is
+/// about to change, a label, an element type, a rank, the extents and the strides on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum DeviceService {
+    /// A holder, whose elements have no values yet on either side.
+    Renew,
+    /// A holder, whose copy on the device is no longer needed.
+    Forget,
+    /// An array. Gives its block on the device.
+    ToDevice,
+    /// An array. Gives its address on the host.
+    ToHost,
+    /// The number of a [`Grid`](super::Grid), three extents, its blocks and its scalars.
+    Launch,
+    /// The blocks of the result and of the two operands, and then the words of [`Service::MatrixProduct`], whose addresses
+    /// count from the starts of those. Gives 0 if the library cannot take the strides.
+    Multiply,
 }
 
 /// What an axis is to a matrix product.

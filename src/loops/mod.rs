@@ -7,6 +7,7 @@
 //! What only the host can do, such as finding memory, is a step of the [`host`] plan.
 
 mod builder;
+mod grid;
 pub(crate) mod host;
 pub(crate) mod passes;
 mod print;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use builder::{Address, Build, Builder, Sum};
 use cranelift_entity::{PrimaryMap, entity_impl};
+pub(crate) use grid::{Grid, Grids, Param};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 pub(crate) use verify::{Phase, verify};
@@ -31,6 +33,8 @@ use crate::world::{Native, Prim};
 pub(crate) struct Module {
     /// The routines, and then the entry.
     pub functions: Vec<Function>,
+    /// What the entry launches, if the kernel has a device.
+    pub grids: Option<Grids>,
     /// That of a task.
     pub frame: Option<Arc<Layout>>,
     /// The most instructions that any later form of it may have.
@@ -47,7 +51,7 @@ pub(crate) struct Function {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
-    /// Takes three words. A kernel's are its arrays of input and output descriptors. A task's are the
+    /// Takes three words. A kernel's are its arrays of input and output descriptors, and its session with a device. A task's are the
     /// addresses of its frame's words, of its slots, and of the room for the scalars that it yields.
     Entry,
     /// An entry that takes scalars and gives one.
@@ -197,6 +201,8 @@ pub(crate) enum Kind {
     Prefetch(Access, u8),
     /// Orders the stores that went around the caches before whatever follows.
     Fence,
+    /// Waits for the other items of a group, and for what they have stored in its memory.
+    Barrier,
     /// Leaves the entry of a task with a status.
     Return(u32),
     /// Calls a function written in Rust.

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Access, Block, Caching, Carry, Function, Inst, Kind, Likelihood, Mark, Module, Op, Step, Test,
-    Type, Value,
+    Access, Block, Caching, Carry, Function, Grid, Inst, Kind, Likelihood, Mark, Module, Op, Step,
+    Test, Type, Value,
 };
 use crate::error::list;
 use crate::limits::with_stack;
@@ -100,6 +100,7 @@ impl Function {
             Kind::Poll(_) => "poll".into(),
             Kind::Prefetch(access, _) => format!("prefetch {}", self.address(*access, args)),
             Kind::Fence => "fence".into(),
+            Kind::Barrier => "barrier".into(),
             Kind::Return(status) => format!("return {status}"),
             Kind::Native(native, _) => format!("native {:?}({all})", native.name),
             Kind::Call(call) => format!("call routine {}({all})", call.routine),
@@ -160,6 +161,13 @@ impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for function in &self.functions {
             write!(f, "{} {:?}", lower_case(function.role), function.name)?;
+            function.print_block(f, &function.body, "")?;
+            writeln!(f)?;
+        }
+        for (number, Grid { function, .. }) in
+            self.grids.iter().flat_map(|grids| &grids.all).enumerate()
+        {
+            write!(f, "grid {number}")?;
             function.print_block(f, &function.body, "")?;
             writeln!(f)?;
         }

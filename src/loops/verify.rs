@@ -34,7 +34,8 @@ macro_rules! ensure {
 }
 
 pub(crate) fn verify(module: &Module, phase: Phase) -> Result<()> {
-    module.functions.iter().try_for_each(|function| {
+    let grids = module.grids.iter().flat_map(|grids| &grids.all).filter(|_| phase == Phase::Marked);
+    module.functions.iter().chain(grids.map(|grid| &grid.function)).try_for_each(|function| {
         let (visible, ever) = Default::default();
         Verifier { function, phase, visible, ever }.block(&function.body, &[])
     })
@@ -197,7 +198,12 @@ impl Verifier<'_> {
             Kind::Native(native, _) => {
                 self.fits(args, &Vec::from_iter(native.params.iter().copied().map(Type::scalar)))
             }
-            Kind::Poll(_) | Kind::Fence | Kind::Return(_) | Kind::Call(_) | Kind::Host(_) => Ok(()),
+            Kind::Poll(_)
+            | Kind::Fence
+            | Kind::Barrier
+            | Kind::Return(_)
+            | Kind::Call(_)
+            | Kind::Host(_) => Ok(()),
         }
     }
 }
@@ -212,7 +218,15 @@ mod tests {
         let mut b = Builder::new("f".into(), Role::Routine(0), usize::MAX);
         let word = b.parameter(DType::I64);
         let result = build(&mut b, word);
-        verify(&Module { functions: vec![b.finish(&[result])], frame: None, size_limit: 0 }, phase)
+        verify(
+            &Module {
+                functions: vec![b.finish(&[result])],
+                grids: None,
+                frame: None,
+                size_limit: 0,
+            },
+            phase,
+        )
     }
 
     #[test]

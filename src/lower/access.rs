@@ -168,6 +168,8 @@ impl Evaluator<'_> {
                 Stability::Guarded
             }
             Site::Host | Site::Formula => Stability::Changing,
+            Site::Queue if program.tensors[tensor].ty.is_sparse() => Stability::Changing,
+            Site::Queue => unreachable!("the elements have not been brought to the host"),
             Site::Nest if is_proven && self.nest.is_some() => Stability::Proven,
             Site::Nest => Stability::Guarded,
         };

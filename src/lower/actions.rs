@@ -4,7 +4,7 @@ use super::expr::Evaluator;
 use super::{Actions, Site, TensorWords};
 use crate::error::Place;
 use crate::fault::Fault;
-use crate::ir::{Expr, Loop, Op, Range, TensorId};
+use crate::ir::{Argument, Expr, Loop, Op, Range, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::loops::host::{Holder, HostCall, Service};
 use crate::loops::{Build, Carry, For, Kind, Likelihood, Mark, Test, Type, Value, Values, Vector};
@@ -38,10 +38,16 @@ impl Actions<'_> {
     }
 
     pub fn actions(&mut self, actions: &[Action]) {
-        actions.iter().for_each(|action| self.action(action));
+        for action in actions {
+            if self.cx.site == Site::Queue {
+                self.queued_action(action)
+            } else {
+                self.action(action)
+            }
+        }
     }
 
-    fn action(&mut self, action: &Action) {
+    pub fn action(&mut self, action: &Action) {
         match action {
             Action::Require(requirement) => {
                 let extents = requirement.extents.map(|extent| self.eval(extent));
@@ -71,7 +77,7 @@ impl Actions<'_> {
             }
             // The lanes of a nest may have different ranges.
             Action::Repeat(header, body, _)
-                if header.is_conditional || self.cx.site == Site::Nest =>
+                if header.is_conditional || matches!(self.cx.site, Site::Nest | Site::Queue) =>
             {
                 self.carry(header, body)
             }
@@ -105,8 +111,8 @@ impl Actions<'_> {
                 }
             }
             Buffer::Output(position) => {
-                let descriptor = self.fit(position, tensor, &shape, place);
-                self.described(tensor, descriptor, Some(shape))
+                self.fit(position, tensor, &shape, place);
+                self.argument(tensor, Argument::Output(position), Some(shape))
             }
             // The group's launch finds the memory. Until then, only the shape counts.
             Buffer::Tile(_) => TensorWords { shape, ..TensorWords::scalar(self.b.word(0)) },

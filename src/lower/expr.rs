@@ -137,7 +137,7 @@ impl<'a> Evaluator<'a> {
         self.known[&root]
     }
 
-    fn remember(&mut self, expr: Expr, value: Value) {
+    pub fn remember(&mut self, expr: Expr, value: Value) {
         self.known.insert(expr, value);
         self.trail.push(expr);
     }

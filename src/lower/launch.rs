@@ -64,7 +64,7 @@ impl Actions<'_> {
 
     /// Evaluates the ranges of a nest that depend on no index. If those are all, it also makes the
     /// hoisted checks. Returns whether they have any point.
-    fn prepare(&mut self, nest: &Nest, ranges: &mut Ranges) -> Value {
+    pub fn prepare(&mut self, nest: &Nest, ranges: &mut Ranges) -> Value {
         let (program, mut evaluator) = (self.cx.program, self.evaluator());
         for range in nest.ranges.iter().filter(|&&range| !program.is_dependent(range)) {
             ranges.insert(range.index, [range.start, range.end].map(|bound| evaluator.eval(bound)));
@@ -80,7 +80,15 @@ impl Actions<'_> {
     pub fn inline(&mut self, nest: &Nest, ranges: Ranges, start: Start) -> Vec<Value> {
         let name = self.cx.program.tensor_label(nest.tensor());
         self.region(Kind::Nest(name.into()), &[], &[], |this, _| {
-            NestLowering::run(this.cx, this.b, this.tensors, nest, ranges, start)
+            NestLowering::run(
+                this.cx,
+                this.b,
+                this.tensors,
+                nest,
+                ranges,
+                start,
+                Default::default(),
+            )
         })
     }
 

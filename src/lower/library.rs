@@ -13,7 +13,7 @@ use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
 use crate::tensor::Bits;
 use crate::world::Factorisation;
 
-impl Actions<'_> {
+impl<'a> Actions<'a> {
     /// The word by which the host finds a sparse tensor, or 0.
     pub fn holder(&mut self, tensor: Option<TensorId>) -> Value {
         tensor.and_then(|tensor| self.tensors[&tensor].holder).unwrap_or_else(|| self.b.word(0))
@@ -83,64 +83,92 @@ impl Actions<'_> {
         has_points: Value,
         loops: impl Fn(&mut Self) -> Value,
     ) {
-        let (program, b) = (self.cx.program, &mut *self.b);
-        let lengths = Vec::from_iter(
-            product.roles.iter().map(|(index, _)| b.sub(ranges[index][1], ranges[index][0])),
-        );
+        let is_large = self.is_large_product(product, ranges, has_points);
+        self.branch(is_large, Likelihood::Usual, |this, is_large| {
+            if is_large {
+                let words = this.product_words(nest, product, ranges);
+                this.b.host(Service::MatrixProduct, &words, &nest.place);
+            } else {
+                loops(this);
+            }
+            Vec::new()
+        });
+    }
+
+    pub fn is_large_product(
+        &mut self,
+        product: &MatrixProduct,
+        ranges: &Ranges,
+        has_points: Value,
+    ) -> Value {
+        let b = &mut *self.b;
         let [one, least_side, least_work] =
             [1, SHORTEST_PRODUCT_SIDE, LEAST_PRODUCT_WORK].map(|value| b.word(value));
         let (mut tests, mut work) = (vec![has_points], one);
         for side in AxisRole::SIDES {
-            let axes = product.roles.iter().zip(&lengths).filter(|(role, _)| role.1 == side);
-            let length = axes.fold(one, |all, (_, &length)| b.mul(all, length));
+            let length =
+                product.roles.iter().filter(|role| role.1 == side).fold(one, |all, (index, _)| {
+                    let length = b.sub(ranges[index][1], ranges[index][0]);
+                    b.mul(all, length)
+                });
             tests.push(b.le(least_side, length));
             work = b.mul(work, length);
         }
         tests.push(b.le(least_work, work));
-        let is_large = b.all(&tests);
-        self.branch(is_large, Likelihood::Usual, |this, is_large| {
-            if !is_large {
-                loops(this);
-                return Vec::new();
-            }
-            let (dtype, adds) = (
-                program.dtype(nest.values[0]),
-                nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none()),
+        b.all(&tests)
+    }
+
+    /// The result and the operands of a product, each with its subscripts.
+    pub fn product_accesses<'n>(
+        &self,
+        nest: &'n Nest,
+        product: &MatrixProduct,
+    ) -> [(TensorId, &'n [Expr]); 3]
+    where
+        'a: 'n,
+    {
+        let graph = &self.cx.program.graph;
+        let [left, right] = product
+            .operands
+            .map(|read| (graph[read].op.accessed().expect("it is a read"), &graph[read].args[..]));
+        [(nest.tensor(), nest.target()), left, right]
+    }
+
+    /// The words of [`Service::MatrixProduct`].
+    pub fn product_words(
+        &mut self,
+        nest: &Nest,
+        product: &MatrixProduct,
+        ranges: &Ranges,
+    ) -> Vec<Value> {
+        let (dtype, accesses) =
+            (self.cx.program.dtype(nest.values[0]), self.product_accesses(nest, product));
+        let adds = nest.reduction.as_ref().is_some_and(|reduction| reduction.start.is_none());
+        let corner = ranges
+            .iter()
+            .fold(Point::default(), |corner, (&index, range)| corner.with(index, range[0]));
+        let mut words = [dtype as usize, adds.into(), product.negates.into()]
+            .map(|word| self.b.word(word as i64))
+            .to_vec();
+        for (tensor, subscripts) in accesses {
+            let mut evaluator = self.evaluator().at(nest, &corner);
+            let coordinates = Vec::from_iter(subscripts.iter().map(|&at| evaluator.subscript(at)));
+            let Address { array, element, .. } = evaluator.element_address(tensor, &coordinates);
+            let element = self.b.total(element);
+            let bytes = self.b.scale(element, dtype.size() as i64);
+            words.push(self.b.add(array, bytes));
+        }
+        words.push(self.b.word(product.roles.len() as i64));
+        for &(index, role) in &product.roles {
+            words.extend([
+                self.b.word(role as i64),
+                self.b.sub(ranges[&index][1], ranges[&index][0]),
+            ]);
+            words.extend(
+                accesses.map(|(tensor, subscripts)| self.stride_along(tensor, subscripts, index)),
             );
-            let [left, right] = product.operands.map(|read| {
-                (
-                    program.graph[read].op.accessed().expect("it is a read"),
-                    &program.graph[read].args[..],
-                )
-            });
-            let accesses = [(nest.tensor(), nest.target()), left, right];
-            let corner = ranges
-                .iter()
-                .fold(Point::default(), |corner, (&index, range)| corner.with(index, range[0]));
-            let mut words = [dtype as usize, adds.into(), product.negates.into()]
-                .map(|word| this.b.word(word as i64))
-                .to_vec();
-            for (tensor, subscripts) in accesses {
-                let mut evaluator = this.evaluator().at(nest, &corner);
-                let coordinates =
-                    Vec::from_iter(subscripts.iter().map(|&at| evaluator.subscript(at)));
-                let Address { array, element, .. } =
-                    evaluator.element_address(tensor, &coordinates);
-                let element = this.b.total(element);
-                let bytes = this.b.scale(element, dtype.size() as i64);
-                words.push(this.b.add(array, bytes));
-            }
-            words.push(this.b.word(lengths.len() as i64));
-            for (&(index, role), &length) in product.roles.iter().zip(&lengths) {
-                words.extend([this.b.word(role as i64), length]);
-                words.extend(
-                    accesses
-                        .map(|(tensor, subscripts)| this.stride_along(tensor, subscripts, index)),
-                );
-            }
-            this.b.host(Service::MatrixProduct, &words, &nest.place);
-            Vec::new()
-        });
+        }
+        words
     }
 
     /// How many elements an access with linear subscripts moves at each step of an index.

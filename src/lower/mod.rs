@@ -9,6 +9,7 @@ mod access;
 mod actions;
 mod arguments;
 mod chunks;
+mod device;
 mod expr;
 mod launch;
 mod level;
@@ -37,16 +38,28 @@ use crate::target::Target;
 pub(crate) fn lower(schedule: &Schedule, signature: &Signature, target: &Target) -> Result<Module> {
     let program = &schedule.program;
     let size_limit = program.caps.instructions;
-    let mut room = size_limit;
+    let (mut room, queue) = (size_limit, device::Queue::new(target));
     let mut add =
         |name: &str, role, body: &dyn Fn(&mut Actions<'_>) -> Vec<Value>| -> Result<Function> {
             let mut b = Builder::new(name.into(), role, room);
-            let site = if role == Role::Formula { Site::Formula } else { Site::Host };
-            let cx = Context { schedule, program, target, site, loop_depth: 0 };
+            let site = match role {
+                Role::Formula => Site::Formula,
+                Role::Entry if queue.is_some() => Site::Queue,
+                _ => Site::Host,
+            };
+            let cx = Context {
+                schedule,
+                program,
+                target,
+                queue: queue.as_ref(),
+                site,
+                is_item: false,
+                loop_depth: 0,
+            };
             let results = body(&mut Actions { cx, b: &mut b, tensors: &mut Tensors::default() });
             crate::watch::poll()?;
-            room = room
-                .checked_sub(b.function.values.len())
+            room = Some(b.room())
+                .filter(|_| !b.is_full())
                 .ok_or_else(|| too_many_instructions(size_limit))?;
             Ok(b.finish(&results))
         };
@@ -69,7 +82,12 @@ pub(crate) fn lower(schedule: &Schedule, signature: &Signature, target: &Target)
         }
     }
     let functions = routines.into_values().chain([entry]).collect();
-    Ok(Module { functions, frame: schedule.task.as_ref().map(|task| task.0.clone()), size_limit })
+    Ok(Module {
+        functions,
+        grids: queue.map(device::Queue::into_grids),
+        frame: schedule.task.as_ref().map(|task| task.0.clone()),
+        size_limit,
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +95,10 @@ struct Context<'a> {
     schedule: &'a Schedule,
     program: &'a Program,
     target: &'a Target,
+    queue: Option<&'a device::Queue>,
     site: Site,
+    /// Whether it runs in a work item, which can ask nothing of the host.
+    is_item: bool,
     /// How many of the user's counted loops are open.
     loop_depth: usize,
 }
@@ -89,6 +110,8 @@ enum Site {
     Host,
     /// Likewise, in a function that has no vectors.
     Formula,
+    /// In an entry that launches grids. The elements of a dense tensor may be on the device alone.
+    Queue,
     /// Inside a nest, whose operands do not change, and which launches nothing.
     Nest,
 }
@@ -98,7 +121,7 @@ enum Site {
 struct TensorWords {
     /// The address of the element whose coordinates are all 0, or a scalar's value.
     data: Value,
-    /// The [`Holder`](crate::loops::host::Holder) of a temporary or a sparse tensor.
+    /// The [`Holder`](crate::loops::host::Holder) of a tensor with axes.
     holder: Option<Value>,
     shape: Values,
     strides: Values,

@@ -63,9 +63,10 @@ impl Actions<'_> {
             if program.as_whole(arg).is_some() { self.words(arg) } else { vec![value] }
         };
         let words: Vec<_> = args.iter().zip(values).flat_map(words).collect();
-        let inlines = self.cx.site == Site::Nest
-            && self.b.function.values.len() < INLINING_FUNCTION_SIZE
-            && self.inline_cost(body).is_some_and(|cost| cost <= INLINE_BODY_COST);
+        let inlines = self.cx.is_item
+            || self.cx.site == Site::Nest
+                && self.b.function.values.len() < INLINING_FUNCTION_SIZE
+                && self.inline_cost(body).is_some_and(|cost| cost <= INLINE_BODY_COST);
         if inlines {
             // Its parameters may be the caller's own tensors, with other values.
             let mut inner = Actions { cx: self.cx, b: self.b, tensors: &mut Default::default() };

@@ -24,6 +24,8 @@ pub(crate) struct Callable {
     keys: [Key; INLINE_KEYS],
     entry: Entry,
     table: usize,
+    /// The address of its program for a device, or 0.
+    program: usize,
     frame_bytes: usize,
     parallel: bool,
     has_details: bool,
@@ -55,6 +57,10 @@ impl Callable {
             keys: std::array::from_fn(|_| keys.next().unwrap_or(Key::NONE)),
             entry: executable.entry,
             table: executable.table.as_ptr().expose_provenance(),
+            program: executable
+                .program
+                .as_deref()
+                .map_or(0, |program| std::ptr::from_ref(program).expose_provenance()),
             frame_bytes: executable.frame_bytes,
             parallel: executable.parallel,
             has_details: !signature.sparse.is_empty()
@@ -78,6 +84,16 @@ impl Callable {
             & (self.counts[1] == outputs.len())
             & matches(inputs, for_inputs)
             & matches(outputs, for_outputs)
+    }
+
+    /// Code for a device takes its arguments from either side.
+    #[inline(never)]
+    fn accepts_residents(&self, inputs: &[Descriptor], outputs: &[Descriptor]) -> bool {
+        let matches = |given: &[Descriptor], keys: &[Key]| {
+            given.iter().map(|given| given.key.anywhere()).eq(keys.iter().copied())
+        };
+        matches(inputs, &self.executable.signature.inputs)
+            && matches(outputs, &self.executable.signature.outputs)
     }
 
     /// A key says only that an argument is sparse, or is a function.
@@ -133,7 +149,8 @@ impl Callable {
         let (sources, targets) = (sources.as_ref(), targets.as_mut());
         let callable = loop {
             let (callable, companion) = candidates.split_off_first()?;
-            if callable.accepts(sources, targets)
+            if (callable.accepts(sources, targets)
+                || callable.program != 0 && callable.accepts_residents(sources, targets))
                 && (!callable.has_details || callable.accepts_details(sources, inputs, outputs))
             {
                 chosen(companion);
@@ -157,10 +174,11 @@ impl Callable {
             (Some(given), Some(sinks), targets.as_mut_ptr());
         let (inputs, outputs) =
             (sources.as_ptr().expose_provenance(), context.descriptors.expose_provenance());
-        let (entry, frame_bytes) = (callable.entry, callable.frame_bytes);
+        let (entry, program, frame_bytes) =
+            (callable.entry, callable.program, callable.frame_bytes);
         let enter = move |context: &mut Context| {
             // SAFETY: the descriptors are of arguments that stay borrowed, and have the keys that the code is for.
-            super::enter(frame_bytes, move || unsafe { entry(context, inputs, outputs, 0) })
+            super::enter(frame_bytes, move || unsafe { entry(context, inputs, outputs, program) })
         };
         let status = match limits.map(|limits| context.limited(limits, enter)) {
             None => enter(context),

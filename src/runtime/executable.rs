@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::context::{Context, Entry};
+use super::device::{self, Device, Program};
 use super::memory::CodeMemory;
 use crate::backend::cpu::machine::abi::{Import, Site};
 use crate::backend::cpu::{Isa, Object};
@@ -19,6 +20,8 @@ pub(crate) struct Executable {
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
     pub(super) parallel: bool,
+    /// Its address is the entry's last word.
+    pub(super) program: Option<Box<Program>>,
     /// See [`Import::FrameBytes`].
     pub(super) frame_bytes: usize,
     /// Keeps the functions in the table alive.
@@ -39,6 +42,7 @@ impl Executable {
         signature: Signature,
         isa: &Isa,
         parallel: bool,
+        device: Option<Device>,
     ) -> Result<Executable> {
         let memory = CodeMemory::new(&object.bytes, name, isa)?;
         let function = |number: usize| memory.address() + object.functions[number].start;
@@ -57,7 +61,12 @@ impl Executable {
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
         // SAFETY: both emitters give every function this signature, in the host's convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
-        let Object { bytes, imports, sites, frame, frame_bytes, .. } = object;
+        let Object { bytes, imports, sites, frame, frame_bytes, image, .. } = object;
+        let program = device
+            .zip(image)
+            .map(|(device, image)| Program::load(device, image, entry).map(Box::new))
+            .transpose()?;
+        let entry = if program.is_some() { device::enter } else { entry };
         Ok(Executable {
             frame_bytes,
             signature,
@@ -65,6 +74,7 @@ impl Executable {
             entry,
             table,
             parallel,
+            program,
             imports,
             sites,
             code_bytes: bytes.len(),
@@ -82,6 +92,7 @@ impl Executable {
             + size_of_val(&self.sites[..])
             + size_of_val(&self.imports[..])
             + size_of::<Self>()
+            + self.program.as_ref().map_or(0, |program| program.bytes)
     }
 
     /// Drops the context of a call, and gives the call's result.

@@ -9,7 +9,7 @@ use super::scratch::Slot;
 use super::sparse;
 use crate::backend::cpu::machine::abi::Host;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::loops::host::Service;
+use crate::loops::host::{DeviceService, Service};
 use crate::tensor::{Bits, DType, element_count, with_allowance};
 use crate::world::Native;
 
@@ -47,6 +47,10 @@ pub(super) fn address(host: Host) -> usize {
             entry!(|context, words| building(context, true, |context| super::tensor_fn::run(
                 context, words
             )))
+        }
+        Host::Service(Service::Device(service)) => {
+            macro_rules! each { ($($name:ident)*) => { match service { $(DeviceService::$name => entry!(|context, words| super::device::serve(DeviceService::$name, context, words)),)* } }; }
+            each!(Renew Forget ToDevice ToHost Launch Multiply)
         }
         Host::Service(Service::Frame) => entry!(operate),
         Host::Service(Service::Fit) => entry!(fit),
@@ -98,7 +102,10 @@ pub(super) fn address(host: Host) -> usize {
 
 /// Turns an error or a panic into a status, since nothing may unwind through generated code.
 #[inline]
-fn guarded(context: &mut Context, body: impl FnOnce(&mut Context) -> Result<u32>) -> u32 {
+pub(super) fn guarded(
+    context: &mut Context,
+    body: impl FnOnce(&mut Context) -> Result<u32>,
+) -> u32 {
     let result = catch_unwind(AssertUnwindSafe(|| body(context)));
     result
         .unwrap_or_else(|payload| {

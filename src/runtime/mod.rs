@@ -7,6 +7,8 @@
 mod arena;
 mod call;
 mod context;
+#[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code))]
+mod device;
 mod entering;
 mod executable;
 
@@ -28,6 +30,8 @@ mod tensor_fn;
 mod timer;
 
 pub(crate) use call::Callable;
+pub(crate) use device::Traffic;
+pub use device::{Api, Device, DeviceTensor};
 pub(crate) use entering::enter;
 pub(crate) use executable::Executable;
 pub(crate) use formula::{WordArray, WordCaller};

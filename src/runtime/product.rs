@@ -79,20 +79,20 @@ impl Matrix {
 /// The first words of [`Service::MatrixProduct`](crate::loops::host::Service::MatrixProduct). Its axes follow.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Header {
-    dtype: usize,
-    adds: usize,
-    negates: usize,
-    addresses: [usize; 3],
-    axes: usize,
+pub(super) struct Header {
+    pub dtype: usize,
+    pub adds: usize,
+    pub negates: usize,
+    pub addresses: [usize; 3],
+    pub axes: usize,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Axis {
-    role: usize,
-    length: usize,
-    strides: [isize; 3],
+pub(super) struct Axis {
+    pub role: usize,
+    pub length: usize,
+    pub strides: [isize; 3],
 }
 
 type Axes = SmallVec<[Axis; 8]>;

@@ -2,8 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::nest::Setting;
 use super::{Bound, Bounds, Nest};
-use crate::ir::{Expr, Extents, Program, Statement, TensorId};
+use crate::ir::{Expr, Program, Statement, TensorId};
 
 /// Whether every point makes an access. Only then can it be blamed before the loops run.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,15 +18,20 @@ enum Certainty {
 pub(super) fn classify(
     program: &Program,
     statement: &Statement,
-    extents: &Extents,
+    setting: Setting<'_>,
     nest: &mut Nest,
 ) {
+    // The host makes the checks ahead, and should not need a device's elements for that.
+    let (extents, hoists_reads) =
+        (setting.extents, setting.target.device.is_none() || nest.traversal.is_some());
     let bounds = |tensor: TensorId, subscripts: &[Expr], certainty| -> Bounds {
         let bound = |(&subscript, &extent)| match (program.affine(subscript), certainty) {
             (Some(affine), _) if extents.in_range(program, statement, &affine, extent) => {
                 Bound::Proven
             }
-            (Some(_), Certainty::Certain) => Bound::Hoisted,
+            (Some(_), Certainty::Certain) if hoists_reads || !program.graph[subscript].reads => {
+                Bound::Hoisted
+            }
             _ => Bound::Each,
         };
         subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()

@@ -6,6 +6,7 @@
 mod border;
 mod bounds;
 mod buffers;
+mod device;
 mod element;
 mod factors;
 mod in_place;
@@ -27,10 +28,13 @@ pub(crate) use plan::*;
 use self::buffers::Buffers;
 use self::nest::Setting;
 use self::storage::Main;
+use crate::error::Place;
+use crate::ir::TensorId;
 use crate::ir::resume::{Machine, Ports, Segment};
 use crate::ir::transform::{Freedom, Transform};
 use crate::ir::{Argument, Base, Block, Extents, Op, Program, Statement, Step};
 use crate::target::Target;
+use crate::target::device::DeviceTarget;
 use crate::tensor::{Key, Passing};
 
 /// `outputs` are the keys of the call's outputs. A task has none, and its steps are in its `machine`.
@@ -41,6 +45,7 @@ pub(crate) fn schedule(
     freedom: Freedom,
     target: &Target,
 ) -> Schedule {
+    let mut placement = target.device.map(|_| device::place(&mut program));
     let task = machine.as_ref().map(|machine| (machine.frame.clone(), machine.stack_words));
     let (mut mains, ports): (Vec<_>, Vec<_>) = match machine {
         Some(machine) => machine.segments.into_iter().map(segment).unzip(),
@@ -66,6 +71,7 @@ pub(crate) fn schedule(
         program: &mut program,
         buffers: &buffers,
         in_outs: Vec::new(),
+        placement: None,
         freedom,
         target,
     };
@@ -77,6 +83,7 @@ pub(crate) fn schedule(
         routines.push((routine, scheduler.block(block, Extents::default())));
     }
     let mut bodies = Vec::new();
+    scheduler.placement = placement.as_mut();
     for main in mains {
         scheduler.in_outs = main.inputs.iter().map(|input| input.1).collect();
         scheduler.program.outputs = main.outputs.iter().map(|output| output.2).collect();
@@ -104,6 +111,7 @@ pub(crate) fn schedule(
         actions,
         routines,
         outputs: outputs.into(),
+        host: placement.map(|placement| placement.host).unwrap_or_default(),
         contracts: freedom.regroups(crate::tensor::DType::F64),
         task,
     }
@@ -122,6 +130,8 @@ struct Scheduler<'a> {
     buffers: &'a Buffers,
     /// The arguments that the steps read, among which are those that they also write.
     in_outs: Vec<Argument>,
+    /// Set while the steps may run on a device.
+    placement: Option<&'a mut device::Placement>,
     freedom: Freedom,
     target: &'a Target,
 }
@@ -144,6 +154,7 @@ impl Scheduler<'_> {
                 }
                 Step::Convert(conversion) => {
                     tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
+                    self.stays(&conversion.place, conversion.tensor, Obstacle::SparseResult);
                     Action::Convert(conversion)
                 }
                 Step::Branch(branch) => {
@@ -151,12 +162,27 @@ impl Scheduler<'_> {
                     Action::Branch { test: branch.test, arms, results: branch.results }
                 }
                 Step::Loop(mut header) => {
+                    let suspended = self
+                        .placement
+                        .take_if(|placement| placement.host.loops.contains(&header.counter));
                     let body = self.block(std::mem::take(&mut header.body), extents.clone());
+                    self.placement = suspended.or(self.placement.take());
                     let pace = pace::of(self.program, self.buffers, &header, &body, self.freedom);
                     Action::Repeat(header, body, pace)
                 }
                 Step::Call(call) => {
-                    let needs_memory = |result: &&crate::ir::TensorId| {
+                    if let Some(&result) = call.results.first() {
+                        self.stays(
+                            &call.place,
+                            result,
+                            if call.callee.is_foreign() {
+                                Obstacle::Library
+                            } else {
+                                Obstacle::Recursion
+                            },
+                        );
+                    }
+                    let needs_memory = |result: &&TensorId| {
                         call.callee.is_foreign() && self.program.tensors[**result].ty.rank() > 0
                     };
                     for &result in call.results.iter().filter(needs_memory) {
@@ -170,7 +196,31 @@ impl Scheduler<'_> {
         Body { actions: tiler.finish(self.program), results: block.results }
     }
 
+    /// Notes why the step that gives a tensor is not on the device, if there is one.
+    fn stays(&mut self, place: &Place, tensor: TensorId, obstacle: Obstacle) {
+        let subject = || format!("`{}`", self.program.tensors[tensor].name);
+        self.placement.iter_mut().for_each(|placement| {
+            placement.host.reasons.push((place.clone(), subject(), obstacle.clone()))
+        });
+    }
+
+    /// The device, if a statement runs on one.
+    fn device_for(&mut self, statement: &Statement) -> Option<DeviceTarget> {
+        let placement = self
+            .placement
+            .as_ref()
+            .filter(|placement| !placement.is_host_made(statement.tensor))?;
+        let Some(obstacle) = placement.obstacle(self.program, statement) else {
+            return self.target.device.filter(|_| !statement.target.is_empty());
+        };
+        if !statement.ranges.is_empty() || self.program.graph[statement.body].reads {
+            self.stays(&statement.place, statement.tensor, obstacle);
+        }
+        None
+    }
+
     fn statement(&mut self, statement: &Statement, extents: &Extents, tiler: &mut tile::Tiler) {
+        let target = &Target { device: self.device_for(statement), ..*self.target };
         let (program, tensor, place) = (&mut *self.program, statement.tensor, &statement.place);
         if statement.ranges.is_empty() && statement.target.is_empty() {
             let value = element::scalar_value(program, statement);
@@ -183,15 +233,15 @@ impl Scheduler<'_> {
                 tiler.push_early(Action::Limit(range, place.clone()));
             }
         }
-        let setting =
-            Setting { extents, buffers: self.buffers, freedom: self.freedom, target: self.target };
+        let setting = Setting { extents, buffers: self.buffers, freedom: self.freedom, target };
         let (buffer, replaces) = (self.buffers.get(tensor), setting.replaced(tensor));
         let body = &program.graph[statement.body];
         let is_renaming = replaces
             .is_some_and(|old| body.op == Op::Read(old) && body.args == statement.target)
             && statement.reducer.is_none()
             && matches!(statement.base, Base::Fill(_));
-        let is_element = statement.ranges.is_empty() && statement.sparsity.is_none();
+        let is_element =
+            statement.ranges.is_empty() && statement.sparsity.is_none() && target.device.is_none();
         // Whatever still reads an in-out argument must finish before its result replaces it.
         if is_renaming
             || is_element

@@ -21,6 +21,7 @@ pub(super) struct Setting<'a> {
     pub extents: &'a Extents,
     pub buffers: &'a Buffers,
     pub freedom: Freedom,
+    /// It has a device only if the statement runs there.
     pub target: &'a Target,
 }
 
@@ -125,9 +126,12 @@ impl<'a> Draft<'a> {
             }
         };
         let is_tagged = matches!(program.tensors[statement.tensor].tag, Some(Tag::Parallel(_)));
-        let product = (traversal.is_none() && may.reorders && !is_tagged)
-            .then(|| program.matrix_product(statement))
-            .flatten();
+        let product = (traversal.is_none()
+            && may.reorders
+            && !is_tagged
+            && setting.target.device.is_none_or(|device| device.has_products))
+        .then(|| program.matrix_product(statement))
+        .flatten();
         Draft { statement, may, loops, traversal, bodies, is_plain, flat, product }
     }
 
@@ -180,11 +184,13 @@ impl<'a> Draft<'a> {
 
     fn finish(mut self, program: &mut Program, origin: Origin, setting: Setting<'_>) -> Nest {
         let (statement, freedom) = (self.statement, setting.freedom);
-        let (sharing, product) = (sharing(program, &self, origin), self.product.take());
+        let (device, product) = (setting.target.device, self.product.take());
+        let sharing =
+            if device.is_some() { Sharing::None } else { sharing(program, &self, origin) };
         let chunk_totals = matches!(sharing, Sharing::Scanned(_))
             .then(|| Box::new(chunk_totals(program, statement, setting)));
         let scan = statement.scan().map(|_| Scan { elements: self.bodies.clone(), chunk_totals });
-        let factor = if product.is_none() && freedom.allows(Transform::Factor) {
+        let factor = if product.is_none() && device.is_none() && freedom.allows(Transform::Factor) {
             self.take_factor(program)
         } else {
             None
@@ -217,11 +223,21 @@ impl<'a> Draft<'a> {
             split: sharing.index().filter(|_| freedom.optimize),
             has_copies: matches!(sharing, Sharing::IntoCopies(_)),
             flat: 0,
+            grid: None,
             product,
             has_operators: statement.has_operators(),
             place: statement.place.clone(),
         };
-        bounds::classify(program, statement, setting.extents, &mut nest);
+        bounds::classify(program, statement, setting, &mut nest);
+        if let Some(device) = device {
+            // The lanes of a device are its work items.
+            nest.loops
+                .iter_mut()
+                .filter(|each| matches!(each.kind, LoopKind::Vector(_)))
+                .for_each(|each| each.kind = LoopKind::Serial);
+            nest.grid = Some(super::device::grid(program, statement, &nest, self.bodies, device));
+            return nest;
+        }
         if freedom.optimize {
             picks::shorten_step(program, statement, &mut nest);
         }

@@ -101,7 +101,9 @@ pub(super) fn order(
 ) -> (Vec<Loop>, usize) {
     let (fit, written) = (Fit { program, statement, target }, statement.indices());
     let Some(outputs) = &may.outputs else { return (serial(&written), 0) };
-    if let Some(indices) = may.optimize.then(|| flat_indices(fit, may)).flatten() {
+    if let Some(indices) =
+        (may.optimize && target.device.is_none()).then(|| flat_indices(fit, may)).flatten()
+    {
         let mut loops = serial(&indices);
         loops[indices.len() - 1].kind = LoopKind::Vector(fit.unrolling());
         return (loops, indices.len() - 1);
@@ -115,6 +117,7 @@ pub(super) fn order(
     let mut order = Order { fit, reads, write, outer, inner };
     let vector =
         (may.optimize && !order.is_small_copy()).then(|| order.sort(may.reorders)).flatten();
+    let vector = vector.filter(|_| target.device.is_none());
     if vector.is_some() && pinned.is_empty() && order.is_interleaved() {
         let mut loops = serial(&[&order.outer[..], &order.inner].concat());
         loops[order.outer.len() - 1].kind = LoopKind::Vector(fit.unrolling());

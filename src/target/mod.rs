@@ -1,5 +1,6 @@
 //! All that scheduling knows of a machine. A back end describes its own, and makes no choice itself.
 
+pub(crate) mod device;
 pub(crate) mod tuning;
 
 use crate::stress::threshold;
@@ -21,6 +22,8 @@ pub(crate) struct Target {
     /// Whether sums, minima and maxima share pipes that fused multiplications leave alone, as on AMD's Zen.
     pub adds_apart: bool,
     pub caches: Caches,
+    /// What runs the nests that it can, if not the processor itself.
+    pub device: Option<device::DeviceTarget>,
 }
 
 /// Typical sizes in bytes. They are not asked of the CPU, so that like machines get the same code.

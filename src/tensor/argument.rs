@@ -6,10 +6,10 @@ use std::ptr;
 
 use super::layout::Layout;
 use super::values::try_resize;
-use super::{DType, Descriptor, Element, Key, Passing, SparseType, Tensor, View, ViewMut};
+use super::{DType, Descriptor, Element, Key, Outline, Passing, SparseType, Tensor, View, ViewMut};
 use crate::error::{Result, error};
 
-/// One input of a kernel: a [`Tensor`], a [`View`], a slice, array or `Vec` of an [`Element`]
+/// One input of a kernel: a [`Tensor`], a [`DeviceTensor`](crate::DeviceTensor), a [`View`], a slice, array or `Vec` of an [`Element`]
 /// type, a single element, a [`Function`](crate::Function), or a reference to any of these.
 pub trait Input: Source {}
 
@@ -30,6 +30,16 @@ pub trait Source {
 
     /// The argument, if it owns its elements, which can then be shared.
     fn as_owned(&self) -> Option<&Tensor> {
+        None
+    }
+
+    /// Its sizes, for which no element is needed.
+    fn outline(&self) -> Outline {
+        self.as_view().outline()
+    }
+
+    /// The argument, if it lives on a device.
+    fn as_resident(&self) -> Option<&dyn Any> {
         None
     }
 
@@ -62,6 +72,14 @@ impl<T: Source + ?Sized> Source for &T {
         (**self).as_owned()
     }
 
+    fn outline(&self) -> Outline {
+        (**self).outline()
+    }
+
+    fn as_resident(&self) -> Option<&dyn Any> {
+        (**self).as_resident()
+    }
+
     fn as_function(&self) -> Option<&dyn Any> {
         (**self).as_function()
     }
@@ -72,6 +90,11 @@ impl Source for View<'_> {
     fn describe(&self) -> Descriptor {
         let words = self.sparse.as_ref().map_or(&[][..], |sparse| &sparse.words);
         Descriptor::new(self.key, self.values.as_ptr(), &self.layout, words)
+    }
+
+    fn outline(&self) -> Outline {
+        let stored = self.sparse.as_ref().map_or(self.values.len(), |sparse| sparse.words[0]);
+        Outline { shape: self.shape().into(), strides: self.strides().map(Into::into), stored }
     }
 
     fn sparse_type(&self) -> Option<&SparseType> {
@@ -133,7 +156,12 @@ pub trait Sink {
     /// The elements of an argument that was fitted or described as in-out.
     fn as_view_mut(&mut self) -> ViewMut<'_>;
 
-    /// The output, if it is of the one kind that can be sparse.
+    /// The output, if it lives on a device.
+    fn as_resident(&self) -> Option<&dyn Any> {
+        None
+    }
+
+    /// The output, if it is of a kind that can be sparse.
     fn as_tensor(&mut self) -> Option<&mut Tensor> {
         None
     }
@@ -173,6 +201,10 @@ impl<T: Sink + ?Sized> Sink for InOut<'_, T> {
     fn as_tensor(&mut self) -> Option<&mut Tensor> {
         self.0.as_tensor()
     }
+
+    fn as_resident(&self) -> Option<&dyn Any> {
+        Sink::as_resident(self.0)
+    }
 }
 
 impl<T: Sink + ?Sized> Sink for &mut T {
@@ -196,6 +228,10 @@ impl<T: Sink + ?Sized> Sink for &mut T {
 
     fn as_tensor(&mut self) -> Option<&mut Tensor> {
         (**self).as_tensor()
+    }
+
+    fn as_resident(&self) -> Option<&dyn Any> {
+        Sink::as_resident(&**self)
     }
 }
 

@@ -66,7 +66,7 @@ pub use owned::Tensor;
 pub(crate) use part::{Cursor, Part};
 pub use scalar::Scalar;
 pub(crate) use signature::{Key, Packing, Passing, TensorType};
-pub(crate) use sizes::{Measure, Size, Specialising};
+pub(crate) use sizes::{Measure, Outline, Size, Specialising};
 pub(crate) use storage::{Scale, SparseType, Storage, Tier};
 pub use tag::Tag;
 pub use values::Element;

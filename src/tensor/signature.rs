@@ -93,7 +93,7 @@ pub(crate) enum Packing {
 /// word for each argument.
 ///
 /// From the low end: 4 bits of element type, 6 of rank, 6 of unit axis plus one, 2 of
-/// [`Passing`], 1 for in-out, 1 for a sparse tensor, 1 for a function, and 4 of [`Packing`]. The rest of the type of
+/// [`Passing`], 1 for in-out, 1 for a sparse tensor, 1 for a function, 4 of [`Packing`], and 1 for a tensor on a device. The rest of the type of
 /// a sparse tensor or a function does not fit in a word, and is compared apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -108,6 +108,7 @@ impl Key {
     const IN_OUT: u32 = 18;
     const SPARSE: u32 = 19;
     const PACKING: u32 = 21;
+    const RESIDENT: u32 = 25;
 
     /// An output that takes the type of the result.
     pub const ANY_OWNED: Key = Key(0).passed(Passing::Owned);
@@ -134,6 +135,15 @@ impl Key {
 
     pub const fn passed(self, passing: Passing) -> Key {
         Key(self.0 | (passing as u64) << Self::PASSING)
+    }
+
+    /// No signature has such a key, so code that would look for the elements on the host takes none.
+    pub const fn resident(self) -> Key {
+        Key(self.0 | 1 << Self::RESIDENT)
+    }
+
+    pub const fn anywhere(self) -> Key {
+        Key(self.0 & !(1 << Self::RESIDENT))
     }
 
     pub const fn in_out(self) -> Key {

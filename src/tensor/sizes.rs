@@ -1,6 +1,7 @@
 //! The extents and strides that a kernel is specialised on.
 
-use super::View;
+use smallvec::SmallVec;
+
 use crate::target::tuning::FEW_ELEMENTS;
 
 /// An axis up to this long gains from loops that are unrolled to fit it.
@@ -34,13 +35,19 @@ pub(crate) struct Size {
     pub value: usize,
 }
 
+/// The sizes of an argument.
+pub struct Outline {
+    pub(crate) shape: SmallVec<[usize; 4]>,
+    /// Those of a dense one.
+    pub(crate) strides: Option<SmallVec<[isize; 4]>>,
+    /// The elements that it holds.
+    pub(crate) stored: usize,
+}
+
 impl Specialising {
     /// A program that `has_loops` may run for long on few elements, which it can keep in registers.
-    pub fn sizes(self, inputs: &[View<'_>], has_loops: bool) -> Vec<Size> {
-        let stored = |view: &View<'_>| {
-            view.sparse.as_ref().map_or(view.values.len(), |parts| parts.words[0])
-        };
-        let most = inputs.iter().map(stored).max().unwrap_or(0);
+    pub fn sizes(self, inputs: &[Outline], has_loops: bool) -> Vec<Size> {
+        let most = inputs.iter().map(|input| input.stored).max().unwrap_or(0);
         let extents = match self {
             Specialising::Once if most >= LARGE => 1..=SMALL,
             Specialising::Once if has_loops || most >= PAIRED => 1..=FEW_ELEMENTS,
@@ -48,13 +55,13 @@ impl Specialising {
             _ => return Vec::new(),
         };
         let mut sizes = Vec::new();
-        for (input, view) in inputs.iter().enumerate().filter(|pair| !pair.1.is_sparse()) {
+        for (input, Outline { shape, strides, .. }) in inputs.iter().enumerate() {
+            let Some(strides) = strides else { continue };
             // A stride is fixed only where the extents after it would fix that of a row-major tensor.
             let mut packed = Some(1usize);
-            for (axis, &extent) in view.shape().iter().enumerate().rev() {
-                let stride = packed.filter(|&stride| {
-                    axis + 1 < view.shape().len() && view.layout.strides[axis] == stride as isize
-                });
+            for (axis, &extent) in shape.iter().enumerate().rev() {
+                let stride = packed
+                    .filter(|&stride| axis + 1 < shape.len() && strides[axis] == stride as isize);
                 let extent = Some(extent).filter(|extent| extents.contains(extent));
                 for (measure, value) in
                     [(Measure::Stride(axis), stride), (Measure::Extent(axis), extent)]

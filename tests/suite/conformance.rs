@@ -1,8 +1,10 @@
 //! Every back end against the interpreter, on the cases where compilers of this kind go wrong.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use redpoll::Property::*;
-use redpoll::{DType, ErrorKind, Jit, Tensor, View};
+use redpoll::{DType, ErrorKind, Jit, Options, Tensor, View};
 
 use crate::support::*;
 
@@ -32,6 +34,12 @@ fn edge_pairs(dtype: DType) -> [Tensor; 2] {
     })
 }
 
+/// Two correct roundings of a function may be a whole unit of a half float apart.
+fn comparable_dtypes(how: Match) -> impl Iterator<Item = DType> {
+    all_dtypes()
+        .filter(move |dtype| matches!(how, Match::Exact) || dtype.size() > 2 || !dtype.is_float())
+}
+
 /// Runs `expression` of `a` and `b` on the edge values of each type for which it is defined: alone,
 /// and in a loop that has 64-bit lanes and enough other work to be vectorised whatever it holds.
 fn check_on_edges(expression: &str, how: Match) {
@@ -41,10 +49,8 @@ fn check_on_edges(expression: &str, how: Match) {
         [format!("y[i] = {body}"), format!("y[i] = where(tanh(tanh(tanh(i))) < 2, {body}, false)")]
     {
         let suite = Suite::with(&jit(), &text, how, |options| options.inputs(["a", "b"]));
-        // Two correct roundings of a function may be a whole unit of a half float apart.
-        for dtype in all_dtypes()
-            .filter(|dtype| matches!(how, Match::Exact) || dtype.size() > 2 || !dtype.is_float())
-        {
+
+        for dtype in comparable_dtypes(how) {
             let [a, b] = edge_pairs(dtype);
             match suite.run(&[&a, &b]) {
                 Ok(_) => defined += 1,
@@ -55,80 +61,94 @@ fn check_on_edges(expression: &str, how: Match) {
     assert!(defined >= 4, "{expression} is defined for too few types");
 }
 
+const ARITHMETIC_AND_BITS: &[&str] = &[
+    "A + B",
+    "A - B",
+    "A * B",
+    "-A",
+    "abs(real(A))",
+    "conj(A)",
+    "min(A, B)",
+    "max(A, B)",
+    "max(A, 1)",
+    "min(2, A)",
+    "relu(A)",
+    "sign(real(A))",
+    "A & B",
+    "A | B",
+    "A ^ B",
+    "!A",
+    "A << B",
+    "A >> B",
+    "A << 3",
+    "A >> 3",
+    "A >> 70",
+    "A << 64",
+    "A / (B + (B == 0))",
+    "A % (B + (B == 0))",
+    "A / 7",
+    "A % 7",
+    "pow(A, B & 7)",
+];
+const COMPARISONS_AND_ROUNDING: &[&str] = &[
+    "A == B",
+    "A != B",
+    "A < B",
+    "A <= B",
+    "A > B",
+    "A >= B",
+    "where(A < B, A, B)",
+    "isnan(A)",
+    "isfinite(A)",
+    "floor(A)",
+    "ceil(A)",
+    "trunc(A)",
+    "round(A)",
+    "sqrt(real(A))",
+    "copysign(abs(A), B)",
+];
+const MATHS: &[&str] = &[
+    "abs(A)",
+    "sqrt(A)",
+    "sign(A)",
+    "exp(A)",
+    "log(A)",
+    "log1p(A)",
+    "sin(A)",
+    "cos(A)",
+    "tanh(A)",
+    "sigmoid(A)",
+    "softplus(A)",
+    "atan(A)",
+    "pow(A * 1.0, B)",
+    "pow(A, 2)",
+    "pow(A, 3)",
+    "xlogy(A, B)",
+    "logaddexp(A, B)",
+];
+
+fn casts() -> Vec<String> {
+    all_dtypes().map(|dtype| format!("A as {dtype}")).collect()
+}
+
 #[test]
 fn arithmetic_and_bits_on_edge_values() {
-    let safe = "(B + (B == 0))";
-    for expression in [
-        "A + B",
-        "A - B",
-        "A * B",
-        "-A",
-        "abs(real(A))",
-        "conj(A)",
-        "min(A, B)",
-        "max(A, B)",
-        "max(A, 1)",
-        "min(2, A)",
-        "relu(A)",
-        "sign(real(A))",
-    ] {
-        check_on_edges(expression, Match::Exact);
-    }
-    for expression in [
-        "A & B", "A | B", "A ^ B", "!A", "A << B", "A >> B", "A << 3", "A >> 3", "A >> 70",
-        "A << 64",
-    ] {
-        check_on_edges(expression, Match::Exact);
-    }
-    for expression in
-        [&format!("A / {safe}"), &format!("A % {safe}"), "A / 7", "A % 7", "pow(A, B & 7)"]
-    {
-        check_on_edges(expression, Match::Exact);
-    }
+    ARITHMETIC_AND_BITS.iter().for_each(|expression| check_on_edges(expression, Match::Exact));
 }
 
 #[test]
 fn comparisons_and_rounding_on_edge_values() {
-    for expression in [
-        "A == B",
-        "A != B",
-        "A < B",
-        "A <= B",
-        "A > B",
-        "A >= B",
-        "where(A < B, A, B)",
-        "isnan(A)",
-        "isfinite(A)",
-    ] {
-        check_on_edges(expression, Match::Exact);
-    }
-    for expression in
-        ["floor(A)", "ceil(A)", "trunc(A)", "round(A)", "sqrt(real(A))", "copysign(abs(A), B)"]
-    {
-        check_on_edges(expression, Match::Exact);
-    }
+    COMPARISONS_AND_ROUNDING.iter().for_each(|expression| check_on_edges(expression, Match::Exact));
 }
 
 #[test]
 fn casts_on_edge_values() {
-    for dtype in all_dtypes() {
-        check_on_edges(&format!("A as {dtype}"), Match::Exact);
-    }
+    casts().iter().for_each(|expression| check_on_edges(expression, Match::Exact));
 }
 
 #[test]
 fn maths_on_edge_values() {
-    for name in [
-        "abs", "sqrt", "sign", "exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "softplus",
-        "atan",
-    ] {
-        check_on_edges(&format!("{name}(A)"), Match::Within(1e-6));
-    }
-    for expression in
-        ["pow(A * 1.0, B)", "pow(A, 2)", "pow(A, 3)", "xlogy(A, B)", "logaddexp(A, B)"]
-    {
-        check_on_edges(expression, Match::Within(1e-6));
-    }
+    MATHS.iter().for_each(|expression| check_on_edges(expression, Match::Within(1e-6)));
 }
 
 #[test]
@@ -484,5 +504,92 @@ fn vectors_that_are_not_aligned_are_compared() {
         let [x, y] =
             [shift, shift / 2].map(|start| View::new(&numbers[start..start + 32], &[32]).unwrap());
         suite.check(&[x, y]).unwrap();
+    }
+}
+
+/// A driver compiles slowly, so all expressions on one type share a kernel: a row for each, in the widest type of its class.
+fn check_on_edges_at_once(expressions: &[&str], how: Match) {
+    let (jit, options) = (jit(), Options::new().inputs(["a", "b"]));
+    for dtype in comparable_dtypes(how) {
+        let ([a, b], mut classes) = (edge_pairs(dtype), BTreeMap::<_, Vec<_>>::new());
+        for body in expressions
+            .iter()
+            .map(|expression| expression.replace('A', "a[i]").replace('B', "b[i]"))
+        {
+            if let Ok(types) =
+                jit.kernel_with(format!("y[i] = {body}"), &options).unwrap().output_types((&a, &b))
+            {
+                let wide = match types[0].dtype {
+                    own if own.is_complex() => "c64",
+                    own if own.is_float() => "f64",
+                    _ => "i64",
+                };
+                classes.entry(wide).or_default().push(format!("({body}) as {wide}"));
+            }
+        }
+        let statement = |(wide, bodies): (&&str, &Vec<String>)| {
+            let arms = String::from_iter(
+                bodies
+                    .iter()
+                    .enumerate()
+                    .map(|(row, body)| format!("if k == {row} {{ {body} }} else ")),
+            );
+            format!("y_{wide}[k,i] = {arms}{{ 0 }} for k in 0..{}, i in 0..len(a)\n", bodies.len())
+        };
+        let outputs = || classes.keys().map(|wide| format!("y_{wide}"));
+        let suite =
+            Suite::with(&jit, &String::from_iter(classes.iter().map(statement)), how, |own| {
+                own.inputs(["a", "b"]).outputs(outputs())
+            });
+        suite.run(&[&a, &b]).unwrap();
+    }
+}
+
+mod on_a_device {
+    use super::*;
+
+    #[test]
+    fn exact_operations_on_edge_values() {
+        let casts = casts();
+        let all = [
+            ARITHMETIC_AND_BITS,
+            COMPARISONS_AND_ROUNDING,
+            &Vec::from_iter(casts.iter().map(String::as_str)),
+        ]
+        .concat();
+        on_device(|| check_on_edges_at_once(&all, Match::Exact));
+    }
+
+    #[test]
+    fn maths_on_edge_values() {
+        on_device(|| check_on_edges_at_once(MATHS, Match::Within(1e-6)));
+    }
+
+    macro_rules! again {
+        ($($name:ident)*) => {$(
+            #[test]
+            fn $name() {
+                on_device(super::$name);
+            }
+        )*};
+    }
+
+    again! {
+        every_length_across_vector_and_unroll_boundaries
+        nan_in_any_lane_reaches_min_and_max
+        float_identities_never_rewrite_arithmetic
+        contractions_in_any_layout
+        a_reducer_that_does_not_commute_sees_its_elements_in_order
+        fused_statements_in_any_layout
+        tiles_and_blocks_larger_than_one
+        zero_strides_broadcast
+        updates_in_place_read_the_old_values
+        gathers_and_scatters
+        the_side_not_taken_raises_no_error
+        csr_means_its_dense_equivalent
+        an_unstored_annihilator_wins_over_nan_but_a_stored_one_does_not
+        large_products_in_any_layout
+        a_map_is_right_at_every_alignment
+        vectors_that_are_not_aligned_are_compared
     }
 }

@@ -6,6 +6,7 @@ mod conformance;
 mod data;
 mod defaults;
 mod derivatives;
+mod devices;
 mod embedding;
 mod errors;
 mod files;

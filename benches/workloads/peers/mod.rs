@@ -4,4 +4,6 @@
 pub mod assorted;
 pub mod data;
 pub mod dense;
+#[cfg(feature = "opencl")]
+pub mod opencl;
 pub mod sparse;

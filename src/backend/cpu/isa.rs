@@ -106,6 +106,7 @@ impl Isa {
             has_rounding: scalar.rounding,
             adds_apart: is_x86 && scalar.fma && is_amd(),
             caches: Caches::TYPICAL,
+            device: None,
         };
         let description =
             format!("{} {} {target:?}", cranelift.triple(), list(cranelift.isa_flags()));

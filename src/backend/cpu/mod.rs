@@ -38,6 +38,8 @@ pub(crate) struct Object {
     pub frame_bytes: usize,
     pub imports: Vec<Import>,
     pub sites: Vec<Site>,
+    /// Its code for a device, if it has one.
+    pub image: Option<super::gpu::Image>,
     /// That of a task.
     pub frame: Option<Arc<Layout>>,
 }
@@ -67,6 +69,7 @@ pub(crate) fn emit(source: &loops::Module, isa: &Isa) -> Result<Object> {
         imports,
         sites,
         frame,
+        image: None,
     };
     for (_, function) in &functions {
         object.bytes.resize(object.bytes.len().next_multiple_of(ALIGNMENT), 0);

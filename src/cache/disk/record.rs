@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::places::Places;
 use crate::backend::cpu::Object;
 use crate::backend::cpu::machine::abi::{Import, Site};
+use crate::backend::gpu::Image;
 use crate::task_frame::Layout;
 use crate::tensor::DType;
 use crate::world::{Answers, Foreign, Log, Native, Prim, Question, World};
@@ -35,6 +36,7 @@ pub(super) struct Record<'a> {
     imports: Vec<Import<Callee>>,
     sites: Cow<'a, [Site]>,
     frame: Option<Arc<Layout>>,
+    image: Option<Cow<'a, Image>>,
     /// Those of the sites, and then those of the frame's yields.
     places: Places,
 }
@@ -76,6 +78,7 @@ impl<'a> Record<'a> {
                 .collect::<Option<_>>()?,
             sites: Cow::Borrowed(&object.sites),
             frame: object.frame.clone(),
+            image: object.image.as_ref().map(Cow::Borrowed),
             places: Places::new(object.sites.iter().map(|site| &site.place).chain(yields)),
         })
     }
@@ -107,6 +110,7 @@ impl<'a> Record<'a> {
                 .collect::<Option<_>>()?,
             sites: self.sites.into_owned(),
             frame: self.frame,
+            image: self.image.map(Cow::into_owned),
         };
         Some((object, log))
     }

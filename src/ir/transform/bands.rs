@@ -8,8 +8,8 @@ use crate::target::tuning::{BAND_BYTES, ROW_GRAIN};
 use crate::tensor::DType;
 use crate::world::Prim;
 
-pub(super) fn run(program: &mut Program, _: Freedom) -> Result<()> {
-    if may_be_sparse(program) {
+pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
+    if freedom.is_for_device || may_be_sparse(program) {
         return Ok(());
     }
     each_block(program, |program, block, extents| {

@@ -81,17 +81,28 @@ pub(crate) struct Freedom {
     pub withheld: u16,
     /// Derivatives run loops again, in place of saving what every iteration computed.
     pub checkpoints: bool,
+    /// The program is for a device, whose caches and threads are not those that some transforms serve.
+    pub is_for_device: bool,
 }
 
 impl Default for Freedom {
     fn default() -> Self {
-        Freedom { optimize: true, strict: false, withheld: 0, checkpoints: false }
+        Freedom {
+            optimize: true,
+            strict: false,
+            withheld: 0,
+            checkpoints: false,
+            is_for_device: false,
+        }
     }
 }
 
 impl Freedom {
     pub fn allows(self, transform: Transform) -> bool {
-        self.optimize && self.withheld >> transform as u16 & 1 == 0
+        let is_for_caches = matches!(transform, Transform::Pack | Transform::Tile);
+        self.optimize
+            && self.withheld >> transform as u16 & 1 == 0
+            && !(is_for_caches && self.is_for_device)
     }
 
     /// Whether operations on this type may be regrouped as far as their properties allow.

@@ -110,6 +110,16 @@ impl Builder {
         self.function.values.len() > self.room || crate::watch::poll().is_err()
     }
 
+    /// How many more values it may have.
+    pub fn room(&self) -> usize {
+        self.room.saturating_sub(self.function.values.len())
+    }
+
+    /// Gives up room for the values of another function.
+    pub fn spend(&mut self, values: usize) {
+        self.room = self.room.saturating_sub(values);
+    }
+
     pub fn ty(&self, value: Value) -> Type {
         self.function.ty(value)
     }

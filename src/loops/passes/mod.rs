@@ -24,6 +24,8 @@ struct Setting<'a> {
     room: usize,
 }
 
+pub(crate) use prune::prune;
+
 /// Leaves a module without marked loops, which any back end for the target can translate.
 pub(crate) fn run(module: &mut Module, target: &Target) -> Result<()> {
     type Pass = fn(&mut Function, Setting<'_>);

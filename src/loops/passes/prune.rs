@@ -8,6 +8,10 @@ use crate::limits::with_stack;
 use crate::loops::{Block, Carry, For, Function, Inst, Kind, Mark, Step, Value, Values};
 
 pub(super) fn run(function: &mut Function, _: Setting<'_>) {
+    prune(function);
+}
+
+pub(crate) fn prune(function: &mut Function) {
     let mut graph =
         Graph { sources: SecondaryMap::with_capacity(function.values.len()), steps: Vec::new() };
     graph.block(&function.body, None);

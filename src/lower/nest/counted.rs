@@ -14,6 +14,12 @@ impl NestLowering<'_> {
         let range = self.ranges[&each.index];
         match each.kind {
             LoopKind::Merge(_) => self.merge(front, totals),
+            _ if self.share.fixed.contains(&each.index) && !each.skips => {
+                self.inside(&self.enter(front, range[0]), totals)
+            }
+            _ if let Some((_, lanes)) = self.share.lanes.filter(|lanes| lanes.0 == each.index) => {
+                self.in_turns(front, range, lanes, totals)
+            }
             LoopKind::Block(size) => self.blocks(front, range, size),
             LoopKind::Serial
                 if self.inserts_few(front)

@@ -10,6 +10,9 @@ mod flat;
 mod picks;
 mod poll;
 mod scan;
+mod share;
+
+pub(super) use share::{Duty, Share};
 
 use super::expr::{Evaluator, Point};
 use super::sparse::{Scattered, Slot, SparseState};
@@ -33,6 +36,8 @@ pub(super) struct NestLowering<'a> {
     pub nest: &'a Nest,
     pub ranges: Ranges,
     pub sparse: SparseState,
+    pub share: Share,
+    duty: Option<&'a Duty<'a>>,
     start: Start,
     /// That of the loops that are being lowered.
     reduction: Option<&'a Reduction>,
@@ -75,9 +80,13 @@ impl<'a> NestLowering<'a> {
         nest: &'a Nest,
         ranges: Ranges,
         start: Start,
+        (share, duty): (Share, Option<&'a Duty<'a>>),
     ) -> Vec<Value> {
-        let (has_vectors, cx, sparse) =
-            (cx.site != Site::Formula, Context { site: Site::Nest, ..cx }, SparseState::default());
+        let (has_vectors, cx, sparse) = (
+            cx.site != Site::Formula && !cx.is_item,
+            Context { site: Site::Nest, ..cx },
+            SparseState::default(),
+        );
         let mut this = NestLowering {
             cx,
             b,
@@ -86,6 +95,8 @@ impl<'a> NestLowering<'a> {
             ranges,
             sparse,
             start,
+            share,
+            duty,
             reduction: nest.reduction.as_ref(),
             has_vectors,
             streams: None,
@@ -224,6 +235,10 @@ impl<'a> NestLowering<'a> {
     pub fn proceed(&mut self, front: &Front, totals: &[Value]) -> Vec<Value> {
         match front.depth.cmp(&self.nest.fold_depth) {
             std::cmp::Ordering::Less => self.iterate(front, &[]),
+            std::cmp::Ordering::Equal if let Some(duty) = self.duty => {
+                duty(self, front);
+                Vec::new()
+            }
             std::cmp::Ordering::Equal if self.nest.scan.is_some() => self.scan(front),
             std::cmp::Ordering::Equal => self.element(front),
             std::cmp::Ordering::Greater => self.fold(front, totals),
@@ -270,7 +285,7 @@ impl<'a> NestLowering<'a> {
     }
 
     /// Each value is cast to the type of its result.
-    fn store(&mut self, front: &Front, values: &[Value]) {
+    pub fn store(&mut self, front: &Front, values: &[Value]) {
         let (nest, mut evaluator) = (self.nest, self.at(front));
         let addresses: Vec<_> =
             nest.writes.iter().map(|write| evaluator.target_address(write, &nest.place)).collect();
@@ -300,29 +315,32 @@ impl<'a> NestLowering<'a> {
         nest.writes.iter().map(load).collect()
     }
 
+    /// What the totals of an element start from.
+    pub fn starts(&mut self, front: &Front, slot: Option<&Slot>) -> Vec<Value> {
+        let start = self.reduction().start.as_ref();
+        let is_fresh = front
+            .is_first_block
+            .filter(|_| start.is_some())
+            .unwrap_or_else(|| self.b.truth(start.is_some()));
+        self.branch(is_fresh, Likelihood::Usual, |this, is_fresh| match start {
+            Some(start) if is_fresh => this.at(front).all(start),
+            _ => this.load(front, slot),
+        })
+    }
+
     fn reduce(
         &mut self,
         reduction: &'a Reduction,
         front: &Front,
         slot: Option<&Slot>,
     ) -> Vec<Value> {
-        let starts = |this: &mut Self| {
-            let is_fresh = match (&reduction.start, front.is_first_block) {
-                (Some(_), Some(is_first)) => is_first,
-                (start, _) => this.b.truth(start.is_some()),
-            };
-            this.branch(is_fresh, Likelihood::Usual, |this, is_fresh| match &reduction.start {
-                Some(start) if is_fresh => this.at(front).all(start),
-                _ => this.load(front, slot),
-            })
-        };
         let is_partial = matches!(self.start, Start::Identity);
         if !(is_partial
             || reduction.factor.is_some()
             || reduction.ascending.is_some()
             || reduction.is_blocked && front.is_first_block.is_some())
         {
-            let starts = starts(self);
+            let starts = self.starts(front, slot);
             return self.fold(front, &starts);
         }
         let identities = self.identities();
@@ -337,7 +355,7 @@ impl<'a> NestLowering<'a> {
             let factor = self.at(front).eval(factor);
             partials[0] = self.b.mul(partials[0], factor);
         }
-        let starts = starts(self);
+        let starts = self.starts(front, slot);
         if starts == identities && reduction.ascending.is_some() {
             partials
         } else {

@@ -56,13 +56,13 @@ impl NestLowering<'_> {
 
     /// Begins the nest. The host looks before each chunk of one that has them.
     pub(super) fn poll_start(&mut self) {
-        if self.nest.split.is_none() && !self.has_few_points(0) {
+        if self.nest.split.is_none() && !self.cx.is_item && !self.has_few_points(0) {
             self.b.poll(&self.nest.place);
         }
     }
 
     /// Begins a step of the counted loop at `front`.
-    pub(super) fn poll_step(&mut self, front: &Front) {
+    pub fn poll_step(&mut self, front: &Front) {
         let (nest, depth) = (self.nest, front.depth);
         let is_free = depth == 0 && nest.traversal.is_none() && nest.cost >= POLLED_COST;
         let may_spin = || !self.is_backed(nest.loops[depth].index);

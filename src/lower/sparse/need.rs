@@ -125,7 +125,7 @@ impl NestLowering<'_> {
         let lacks_first = self.nest.scan.is_some()
             && self.reduction().start.is_none()
             && front.depth == self.nest.fold_depth;
-        let is_cut = self.nest.split == Some(each.index)
+        let is_cut = self.is_cut(each.index)
             || lacks_first
             || conjuncts.iter().any(|&atom| self.closing(front, atom).is_some());
         let stepping = traversal

@@ -61,7 +61,7 @@ impl NestLowering<'_> {
 
     /// The address of the values of the workspace for the fibre that the nest scatters.
     pub(super) fn operand_workspace(&mut self) -> Option<Value> {
-        let id = self.nest.traversal.as_ref()?.scattered?;
+        let id = self.nest.traversal.as_ref()?.scattered.filter(|_| !self.cx.is_item)?;
         let workspace = self.workspace(
             Purpose::Operand,
             self.traversal().iterators[id].tensor,

@@ -60,7 +60,8 @@ impl NestLowering<'_> {
         let reserved = cursor.is_plain_list().then(|| self.with_room(front, &[entries]));
         let (front, has_gaps) =
             (reserved.as_ref().unwrap_or(front), self.next_loop(front).gap.is_some());
-        let is_chain = self.nest.scan.is_none()
+        let is_chain = !self.cx.is_item
+            && self.nest.scan.is_none()
             && self
                 .nest
                 .reduction

@@ -29,7 +29,7 @@ const ELEMENTS_PER_ENTRY: usize = 16;
 pub(crate) fn kept_key(source: &dyn Source) -> Key {
     match source.as_owned() {
         Some(tensor) => tensor.descriptor().key,
-        None => match source.describe().key {
+        None => match source.describe().key.anywhere() {
             key if key == Key::FUNCTION || source.sparse_type().is_some() => key,
             key => plain(key),
         },

@@ -97,8 +97,10 @@ impl Schedule {
                 "`{name}` is called for one element at a time, because it is written in Rust"
             ));
         }
-        let is_scalar =
-            nest.vector_index().is_none() && nest.product.is_none() && nest.traversal.is_none();
+        let is_scalar = nest.vector_index().is_none()
+            && nest.grid.is_none()
+            && nest.product.is_none()
+            && nest.traversal.is_none();
         (is_scalar && nest.ranges.iter().any(|&range| program.known_length(range).is_none()))
             .then_some(())?;
         let reason = match &nest.reduction {

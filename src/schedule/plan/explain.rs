@@ -39,6 +39,16 @@ impl Schedule {
             .iter()
             .for_each(|routine| self.explain_actions(&routine.1.actions, &mut text));
         self.explain_actions(&self.actions, &mut text);
+        if !self.host.reasons.is_empty() {
+            text += "\nsteps on the host:\n";
+        }
+        for (place, subject, obstacle) in &self.host.reasons {
+            let _ = writeln!(
+                text,
+                "  {}{subject}, because {obstacle}",
+                place.line().map_or(String::new(), |line| line + ": ")
+            );
+        }
         let costs = self.avoidable_costs();
         if !costs.is_empty() {
             let _ =

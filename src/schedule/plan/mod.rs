@@ -4,11 +4,14 @@
 
 mod advice;
 mod explain;
+mod grid;
 mod nest;
+mod operands;
 mod print;
 mod races;
 mod traversal;
 
+pub(crate) use grid::{Cut, Grid, HostSteps, Method, Obstacle, Tiles};
 pub(crate) use nest::{
     Ascending, Bound, Bounds, Gap, Loop, LoopKind, Nest, Reduction, Scan, Stretch, Write,
 };
@@ -28,6 +31,8 @@ pub(crate) struct Schedule {
     pub actions: Vec<Action>,
     /// In order of their numbers.
     pub routines: Vec<(RoutineId, Body)>,
+    /// It is empty unless the target has a device.
+    pub host: HostSteps,
     /// Whether a product may be fused with the addition that takes it into a sum.
     pub contracts: bool,
     /// The keys of the call's outputs.

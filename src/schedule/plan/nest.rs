@@ -44,6 +44,8 @@ pub(crate) struct Nest {
     pub flat: usize,
     /// Set if the library's matrix product can stand in for the loops.
     pub product: Option<MatrixProduct>,
+    /// Set if it runs on the device.
+    pub grid: Option<super::Grid>,
     /// Whether each result is reduced by an operator, apart from any others.
     pub has_operators: bool,
     /// Roughly the instructions for one point.

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Action, Body, Bound, Buffer, Collection, LevelIterator, LoopKind, Nest, Schedule, Stretch,
-    Write,
+    Action, Body, Bound, Buffer, Collection, Grid, LevelIterator, LoopKind, Method, Nest, Schedule,
+    Stretch, Write,
 };
 use crate::error::list;
 use crate::ir::{Callee, Expr, Requirement, TensorId};
@@ -49,6 +49,23 @@ impl Schedule {
         list(["merge".into()].into_iter().chain(levels))
     }
 
+    fn grid_text(&self, grid: &Grid) -> String {
+        let method = match &grid.method {
+            Method::Whole { lanes: None } => "",
+            Method::Whole { lanes: Some(_) } => ", in lanes",
+            Method::Parts(_) | Method::Scan => ", in parts if long",
+            Method::Rows(_) => ", long rows in windows",
+            Method::Scatter { sorted: None, .. } => ", into copies",
+            Method::Scatter { copies: None, .. } => ", sorted",
+            Method::Scatter { .. } => ", into copies or sorted",
+        };
+        let tiles = grid
+            .tiles
+            .as_ref()
+            .map(|tiles| list(tiles.sides.map(|side| &self.program.indices[side])));
+        tiles.map_or(method.into(), |sides| format!("{method}, in tiles of ({sides}) if large"))
+    }
+
     fn print_nest(
         &self,
         f: &mut Formatter<'_>,
@@ -70,6 +87,9 @@ impl Schedule {
             list((0..nest.writes.len()).map(|at| format!("${at}"))),
         );
         f.write_str(&lines)?;
+        if let Some(grid) = &nest.grid {
+            writeln!(f, "{indent}on the device{}", self.grid_text(grid))?;
+        }
         if nest.product.is_some() {
             writeln!(f, "{indent}matrix product if large, else")?;
         }
@@ -119,6 +139,9 @@ impl Schedule {
                 _ => format!("{} in tile", program.indices[each.index]),
             };
             let parallel = match !tiled && nest.split == Some(each.index) {
+                _ if nest.grid.as_ref().is_some_and(|grid| grid.items.contains(&each.index)) => {
+                    "items, "
+                }
                 true if nest.has_copies => "parallel into copies, ",
                 true => "parallel, ",
                 false => "",

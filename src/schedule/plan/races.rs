@@ -5,10 +5,10 @@
 //! enough that no write meets any access to its memory at another value of that index. A nest whose
 //! chunks each have a copy of the target must not read what it writes at all.
 
-use super::{Action, Buffer, Nest, Schedule};
+use super::{Action, Grid, Method, Nest, Schedule};
 use crate::error::{Error, Result, error};
 use crate::ir::dependence::{Pairs, Reference, Scalars};
-use crate::ir::{Expr, TensorId};
+use crate::ir::{Expr, IndexId, TensorId};
 use crate::limits::with_stack;
 use crate::tensor::Tag;
 
@@ -61,28 +61,17 @@ impl Schedule {
         Ok(())
     }
 
-    /// The first tensor in the same memory.
-    fn memory(&self, mut tensor: TensorId) -> TensorId {
-        while let Some(&Buffer::InPlace(old)) = self.buffers.get(&tensor) {
-            tensor = old;
-        }
-        tensor
-    }
-
     fn check_run(&self, run: &[Nest], scalars: &Scalars) -> Result<()> {
         // Each chunk of a scalar has a result of its own.
+        if let Some(grid) = &run[0].grid {
+            return self.check_grid(&run[0], grid, scalars);
+        }
         if run[0].split.is_none() || run[0].target().is_empty() {
             return Ok(());
         }
         let (program, mut touches) = (&self.program, Vec::new());
         for nest in run {
-            let read = |(read, tensor): (Expr, _)| Touch {
-                nest,
-                tensor,
-                subscripts: program.graph[read].subscripts(),
-                verb: "read",
-            };
-            touches.extend(program.accesses(nest.roots()).into_iter().map(read));
+            touches.extend(self.reads(nest));
             touches.extend(writes(nest).filter(|_| !nest.has_copies));
         }
         let memories: Vec<_> = touches.iter().map(|touch| self.memory(touch.tensor)).collect();
@@ -94,11 +83,44 @@ impl Schedule {
                     write.nest.split.zip(other.nest.split).filter(|_| !write.nest.has_copies);
                 let pairs = splits.map_or(Pairs::All, |splits| Pairs::Differing(splits.into()));
                 if program.may_meet(scalars, [write.reference(), other.reference()], pairs) {
-                    return Err(self.race(&write, other));
+                    return Err(self.race(&write, other, write.nest.split));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Work items differ in their indices. Those that share a scatter write elsewhere first, but must still read nothing that it writes.
+    fn check_grid(&self, nest: &Nest, grid: &Grid, scalars: &Scalars) -> Result<()> {
+        let lanes = if let Method::Whole { lanes } = grid.method { lanes } else { None };
+        let is_scatter = matches!(grid.method, Method::Scatter { .. });
+        for write in writes(nest) {
+            for other in self
+                .reads(nest)
+                .chain(writes(nest))
+                .filter(|other| self.memory(other.tensor) == self.memory(write.tensor))
+            {
+                let apart = grid.items.iter().copied().chain(lanes).map(Some);
+                for index in apart.chain((is_scatter && other.verb == "read").then_some(None)) {
+                    let pairs = index.map_or(Pairs::All, |index| Pairs::Differing([index; 2]));
+                    if self.program.may_meet(scalars, [write.reference(), other.reference()], pairs)
+                    {
+                        return Err(self.race(&write, &other, index));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reads<'a>(&'a self, nest: &'a Nest) -> impl Iterator<Item = Touch<'a>> {
+        let read = move |(read, tensor): (Expr, _)| Touch {
+            nest,
+            tensor,
+            subscripts: self.program.graph[read].subscripts(),
+            verb: "read",
+        };
+        self.program.accesses(nest.roots()).into_iter().map(read)
     }
 
     /// Refuses a parallel tag that the schedule could not follow.
@@ -127,13 +149,12 @@ impl Schedule {
     }
 
     #[cold]
-    fn race(&self, write: &Touch<'_>, other: &Touch<'_>) -> Error {
+    fn race(&self, write: &Touch<'_>, other: &Touch<'_>, index: Option<IndexId>) -> Error {
         let program = &self.program;
         let [first, second] = [write, other].map(|touch| {
             format!("{}[{}]", program.tensor_label(touch.tensor), program.texts(touch.subscripts))
         });
-        let (index, verb) =
-            (write.nest.split.map_or("", |index| &program.indices[index]), other.verb);
+        let (index, verb) = (index.map_or("", |index| &program.indices[index]), other.verb);
         let message = format!(
             "threads cannot share out `{index}`: the write of `{first}` at one value of it may meet the {verb} of `{second}` at another"
         );

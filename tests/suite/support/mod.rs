@@ -2,11 +2,13 @@
 
 mod compare;
 mod data;
+mod devices;
 mod fence;
 mod suite;
 
 pub use compare::*;
 pub(crate) use data::*;
+pub use devices::*;
 pub use fence::*;
 pub use suite::*;
 

@@ -47,9 +47,9 @@ impl Suite {
 
     #[track_caller]
     pub fn with(jit: &Jit, text: &str, how: Match, adjust: impl Fn(Options) -> Options) -> Suite {
-        let kernels = configurations()
-            .map(|(name, options)| (name, jit.kernel_with(text, &adjust(options)).unwrap()));
-        Suite { text: text.into(), kernels: kernels.into(), how }
+        let all = super::device_configurations().unwrap_or_else(|| configurations().into());
+        let kernel = |(name, options)| (name, jit.kernel_with(text, &adjust(options)).unwrap());
+        Suite { text: text.into(), kernels: all.into_iter().map(kernel).collect(), how }
     }
 
     /// The same derivative of the kernel in every configuration.
@@ -74,6 +74,7 @@ impl Suite {
         let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
         let mut expected = vec![Tensor::default(); self.kernel().outputs().len()];
         let verdict = self.kernel().interpret(&arguments[..], &mut expected[..]);
+        super::check_cuda_text(self.kernel(), &arguments, expected.len());
         for (name, kernel) in &self.kernels {
             let context = || format!("{name}: {}\ninputs: {}", self.text, described(inputs));
             let mut actual = vec![Tensor::default(); expected.len()];

@@ -259,6 +259,7 @@ impl Translator<'_> {
                 });
                 return failure.map(|()| results);
             }
+            Kind::Barrier => unreachable!("only a grid has groups"),
             Kind::For(_) | Kind::Accumulate => unreachable!("the passes leave no marked loop"),
         }
         Ok(Vec::new())

@@ -82,6 +82,7 @@ impl Planner<'_> {
             last,
             vast: IndexSet::new(),
             is_sparse: false,
+            is_for_device: self.freedom.is_for_device,
             is_repeated: self.is_repeated,
             storage: None,
         };

@@ -510,6 +510,7 @@ impl<'a> Planner<'a> {
             last,
             vast,
             is_sparse,
+            is_for_device: self.freedom.is_for_device,
             is_repeated: self.is_repeated,
             storage: storage.as_ref(),
         };

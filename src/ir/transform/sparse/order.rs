@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 use crate::ir::{Args, Expr, IndexId, IndexSet, Op, Program, Statement};
 use crate::target::tuning::sparse_order::{
-    BEAM, FIBRE, HASHED, HOISTED, LONG, ROOT, SCATTER, SHORT, STRIDED, TRANSPOSE, VAST, WORKSPACE,
+    BEAM, DEVICE_SCATTER, FIBRE, HASHED, HOISTED, LONG, ROOT, SCATTER, SHORT, STRIDED, TRANSPOSE,
+    VAST, WORKSPACE,
 };
 use crate::tensor::{Level, Storage};
 use crate::world::Prim;
@@ -29,6 +30,7 @@ pub(super) struct Problem<'a> {
     pub storage: Option<&'a Storage>,
     /// Whether the statement may run many times, so that a copy of an input serves them all.
     pub is_repeated: bool,
+    pub is_for_device: bool,
 }
 
 /// One access to a sparse tensor.
@@ -240,6 +242,7 @@ impl Problem<'_> {
         let ordered = ordered_axes(program, statement, order);
         let writing = match statement.target.len() - ordered.len() {
             0 => 0.0,
+            _ if !self.is_sparse && self.is_for_device && ordered.is_empty() => DEVICE_SCATTER,
             _ if !self.is_sparse && *strides => STRIDED,
             _ if !self.is_sparse => SCATTER,
             1 => WORKSPACE,
