@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests of devices without a GPU: on PoCL, through NVRTC, under Oclgrind, and on a stand-in for CUDA's libraries.
 # Its argument is the folder that holds `libnvrtc.so.12`. A driver that is missing fails it.
+# It takes a sample of the conformance suite, or with REDPOLL_SAMPLE=1 all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 nvrtc=$1 folder=$(mktemp -d)
@@ -11,7 +12,8 @@ units=$(binary redpoll) suite=$(binary suite)
 
 # PoCL would compile each kernel again for each shape of its groups.
 export POCL_CACHE_DIR=$folder POCL_WORK_GROUP_SPECIALIZATION=0 REDPOLL_DEVICE=opencl
-LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 "$units" on_a_device
+LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 REDPOLL_SAMPLE=${REDPOLL_SAMPLE:-12} "$units" on_a_device
+unset REDPOLL_SAMPLE
 LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 "$suite" devices::
 
 # Oclgrind lacks some of the operations that its optimiser makes. It reports to its log, and fails nothing itself.

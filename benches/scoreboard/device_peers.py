@@ -23,7 +23,7 @@ ROWS: dict[str, Callable[..., Any]] = {
     "stencil": lambda xp, a: 0.25 * (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:]),
     "matmul": lambda xp, a, b: a @ b,
     "min_plus": lambda xp, a, b: xp.amin(a[:, :, None] + b[None], 1),
-    "element_gradient": lambda xp, j, d, u: xp.einsum("xre,rei->xei", j, xp.einsum("rij,ej->rei", d, u)),
+    "element_gradient": lambda xp, r, d, u: xp.einsum("xre,rei->xei", r, xp.einsum("rij,ej->rei", d, u)),
     "nearest": lambda xp, x, c: xp.amin(((x[:, None] - c[None]) ** 2).sum(2), 1),
     "spmv": lambda xp, a, x: a @ x,
     "spmm": lambda xp, a, x: a @ x,

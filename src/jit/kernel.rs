@@ -340,7 +340,7 @@ impl Kernel {
         )
     }
 
-    /// Runs the kernel once, and describes its loops, the tensors that it keeps in memory and why, the costs that another text may avoid, and
+    /// Runs the kernel once, which updates any in-out argument, and describes its loops, the tensors that it keeps in memory and why, the costs that another text may avoid, and
     /// the most memory that the call held, counted as for [`Limits::memory`]. With a device, it adds the steps on the host and the transfers. The text is for people.
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
         let plan = self.handle.program.spec.show(

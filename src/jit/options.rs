@@ -227,7 +227,7 @@ impl Options {
                 interface,
                 has_result,
                 pins: self.pins.clone(),
-                freedom,
+                freedom: Freedom { is_for_device: device.is_some(), ..freedom },
                 backend,
                 parallel,
                 device,

@@ -236,7 +236,7 @@ impl Actions<'_> {
         words
     }
 
-    fn receive_all(&mut self, receivers: &[TensorId], mut words: &[Value]) {
+    pub fn receive_all(&mut self, receivers: &[TensorId], mut words: &[Value]) {
         for &tensor in receivers {
             match self.staying(tensor) {
                 Some(old) => self.hold(tensor, self.tensors[&old].clone()),

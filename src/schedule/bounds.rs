@@ -21,17 +21,21 @@ pub(super) fn classify(
     setting: Setting<'_>,
     nest: &mut Nest,
 ) {
-    // The host makes the checks ahead, and should not need a device's elements for that.
-    let (extents, hoists_reads) =
+    let (extents, is_on_host) =
         (setting.extents, setting.target.device.is_none() || nest.traversal.is_some());
+    // The host makes the checks ahead, and should not need a device's elements for that. But they alone bound the number of work items.
+    let may_hoist = |tensor, subscript: Expr| {
+        let node = &program.graph[subscript];
+        is_on_host
+            || !node.reads
+            || !node.indices.is_empty() && statement.tensors().any(|own| own == tensor)
+    };
     let bounds = |tensor: TensorId, subscripts: &[Expr], certainty| -> Bounds {
         let bound = |(&subscript, &extent)| match (program.affine(subscript), certainty) {
             (Some(affine), _) if extents.in_range(program, statement, &affine, extent) => {
                 Bound::Proven
             }
-            (Some(_), Certainty::Certain) if hoists_reads || !program.graph[subscript].reads => {
-                Bound::Hoisted
-            }
+            (Some(_), Certainty::Certain) if may_hoist(tensor, subscript) => Bound::Hoisted,
             _ => Bound::Each,
         };
         subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()

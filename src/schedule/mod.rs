@@ -154,7 +154,15 @@ impl Scheduler<'_> {
                 }
                 Step::Convert(conversion) => {
                     tiler.push_early(Action::Acquire(conversion.tensor, conversion.place.clone()));
-                    self.stays(&conversion.place, conversion.tensor, Obstacle::SparseResult);
+                    self.stays(
+                        &conversion.place,
+                        conversion.tensor,
+                        if conversion.values.is_some() {
+                            Obstacle::SparseResult
+                        } else {
+                            Obstacle::Conversion
+                        },
+                    );
                     Action::Convert(conversion)
                 }
                 Step::Branch(branch) => {

@@ -37,6 +37,8 @@ pub(crate) const LANES: [(i64, i64); 2] =
     [(threshold(64, 4), threshold(8, 2)), (threshold(512, 16), threshold(32, 4))];
 /// The length that a loop is taken to have for that, if it depends on another.
 pub(crate) const DEPENDENT_LENGTH: i64 = 64;
+/// The totals that an item on a processor keeps side by side, which fill a vector or two. It is a power of two.
+pub(crate) const ACCUMULATORS: usize = 8;
 /// The partial results that one item combines in a stage. It is a power of two.
 pub(crate) const STAGE: i64 = threshold(64, 4);
 /// The entries of a long sparse row that one item takes. It is a power of two.
@@ -70,6 +72,8 @@ pub(crate) const SORTED_RUN: i64 = threshold(256, 4);
 pub(crate) const HOST_MADE_ELEMENTS: i64 = 1 << 16;
 /// ...by statements of up to this many points. One so small keeps no loop on the device either.
 pub(crate) const HOST_MADE_POINTS: usize = threshold(64, 2) as usize;
+/// One step of a single work item takes about as long as so many elements take to cross both ways.
+pub(crate) const ELEMENTS_PER_BRIEF_STEP: i64 = threshold(256, 1);
 /// A scalar up to this cost is computed by each item that reads it, which spares a launch.
 pub(crate) const REPEATED_SCALAR_COST: u32 = 24;
 /// A kernel calls nothing, so its routines are written out, up to this cost.

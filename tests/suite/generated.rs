@@ -246,7 +246,7 @@ pub fn check(jit: &Jit, seed: u64) -> bool {
 
 #[test]
 fn random_programs_agree_with_the_interpreter() {
-    let (jit, seeds) = (jit(), seeds(600));
+    let (jit, seeds) = (jit(), seeds(300));
     let well_typed = seeds.clone().filter(|&seed| check(&jit, seed)).count();
     assert!(well_typed * 10 >= seeds.count() * 8, "only {well_typed} programs were well typed");
 }

@@ -26,7 +26,7 @@ fn launches(row: &str, [m, n]: [usize; 2]) -> Option<Vec<Launch<&'static str>>> 
         "stencil" if row == "stencil" => vec![("stencil", [n, m], [256, 1])],
         "distance" => vec![("distance_parts", [16, 1], [1, 1]), ("distance_total", [1, 1], [1, 1])],
         "matmul" if row == "matmul" => vec![("matmul", [n.div_ceil(4), m.div_ceil(4)], [16, 16])],
-        "spmv" => vec![("spmv", [m, 1], [64, 1])],
+        "spmv" if row != "spmv" => vec![("spmv", [m, 1], [64, 1])],
         _ => return None,
     })
 }

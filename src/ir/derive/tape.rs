@@ -289,6 +289,23 @@ impl Deriver<'_> {
         Ok(last[0])
     }
 
+    /// A device would take a launch for each row. It divides to find the subscripts instead.
+    fn saved_at_once(
+        &mut self,
+        tensor: TensorId,
+        stack: TensorId,
+        [start, size]: [Expr; 2],
+    ) -> TensorId {
+        let (shape, (ranges, number)) = (self.shape_of(tensor), self.axes(&[size]));
+        let mut at = vec![number[0]];
+        for &extent in shape[1..].iter().rev() {
+            let digits = [Prim::Div, Prim::Rem].map(|prim| self.prim(prim, at[0], extent));
+            at.splice(..1, digits);
+        }
+        let (element, position) = (self.read(tensor, &at), self.prim(Prim::Add, start, number[0]));
+        self.update(stack, &ranges, &[position], element)
+    }
+
     fn save(&mut self, values: &[Expr], stacks: &mut Stacks) -> Result<()> {
         for (&dtype, stack) in stacks {
             let of_type: Vec<_> =
@@ -298,6 +315,10 @@ impl Deriver<'_> {
                 let shape = self.shape_of(tensor);
                 let size = self.size_of(&shape);
                 let start = self.reserve(stack, size)?;
+                if self.freedom.is_for_device {
+                    stack.elements = self.saved_at_once(tensor, stack.elements, [start, size]);
+                    continue;
+                }
                 stack.elements = self.by_rows(
                     &shape,
                     start,
@@ -338,6 +359,15 @@ impl Deriver<'_> {
                     [] | [_] => {
                         let at = subscripts.first().copied().unwrap_or_else(|| self.edit().int(at));
                         let position = self.prim(Prim::Add, start, at);
+                        self.read(elements, &[position])
+                    }
+                    [first, ref rest @ ..] if self.freedom.is_for_device => {
+                        let number =
+                            rest.iter().zip(&shape[1..]).fold(first, |rows, (&at, &extent)| {
+                                let before = self.prim(Prim::Mul, rows, extent);
+                                self.prim(Prim::Add, before, at)
+                            });
+                        let position = self.prim(Prim::Add, start, number);
                         self.read(elements, &[position])
                     }
                     _ => {

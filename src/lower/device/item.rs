@@ -92,13 +92,14 @@ impl Item<'_> {
         })
     }
 
-    /// Takes from the host what some expressions need.
+    /// Takes from the host what some expressions need, but for what the item defines itself.
     pub fn capture(&mut self, roots: impl IntoIterator<Item = Expr>) {
         let (values, extents): (Vec<_>, Vec<_>) = self
             .cx
             .program
             .operands(roots)
             .into_iter()
+            .filter(|operand| self.host.tensors.contains_key(&operand.tensor()))
             .partition(|operand| operand.value().is_some());
         values.into_iter().for_each(|operand| self.capture_tensor(operand.tensor()));
         for tensor in extents.into_iter().map(Operand::tensor) {

@@ -2,6 +2,7 @@
 //!
 //! A work item runs the nest's own loops, cut down to its [`Share`](super::nest::Share).
 
+mod brief;
 mod item;
 mod partials;
 mod product;

@@ -6,7 +6,7 @@
 use super::Job;
 use super::item::{Item, Own, Part};
 use super::transfer::Array;
-use crate::ir::Expr;
+use crate::ir::{Expr, TensorId};
 use crate::loops::host::DeviceService;
 use crate::loops::{Address, Build, Builder, Likelihood, Stability, Test, Value};
 use crate::lower::Actions;
@@ -17,13 +17,20 @@ use crate::tensor::DType;
 
 impl Actions<'_> {
     /// The elements that a tensor stores.
-    fn size_of(&mut self, tensor: crate::ir::TensorId) -> Value {
+    fn size_of(&mut self, tensor: TensorId) -> Value {
         let (words, one) = (&self.tensors[&tensor], self.b.word(1));
         words
             .arrays
             .first()
             .copied()
             .unwrap_or_else(|| words.shape.iter().fold(one, |all, &extent| self.b.mul(all, extent)))
+    }
+
+    pub(super) fn size_of_all(&mut self, tensors: impl Iterator<Item = TensorId>) -> Value {
+        tensors.fold(self.b.word(0), |sum, tensor| {
+            let size = self.size_of(tensor);
+            self.b.add(sum, size)
+        })
     }
 
     pub(super) fn scatter_on_device(
@@ -42,14 +49,10 @@ impl Actions<'_> {
             let lanes = self.b.select(has_lanes, lanes, one);
             self.cut(job, cut, lanes, Some(most))
         });
-        let operands =
-            job.nest.accesses(self.cx.program).map(|access| access.0).collect::<Vec<_>>();
-        let operands =
-            [operands, self.cx.program.tensors_in(job.nest.target().iter().copied())].concat();
-        let bulk = operands.into_iter().fold(self.b.word(0), |sum, tensor| {
-            let size = self.size_of(tensor);
-            self.b.add(sum, size)
-        });
+        let operands = job.nest.accesses(self.cx.program).map(|access| access.0);
+        let bulk = self.size_of_all(
+            operands.chain(self.cx.program.tensors_in(job.nest.target().iter().copied())),
+        );
         let (elements, b) = (self.combinations(job, &job.grid.items), &mut *self.b);
         let (items, least, most) = (
             b.mul(count, elements),

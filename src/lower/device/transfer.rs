@@ -172,6 +172,9 @@ impl Actions<'_> {
                 self.ask_device(DeviceService::Forget, &[holder], &Place::Unknown);
                 self.action(action);
             }
+            Action::Repeat(header, ..) if schedule.host.brief_loops.contains(&header.counter) => {
+                self.brief_loop(action, header)
+            }
             Action::Repeat(header, ..) if !schedule.host.loops.contains(&header.counter) => {
                 self.action(action)
             }

@@ -20,6 +20,9 @@ impl NestLowering<'_> {
             _ if let Some((_, lanes)) = self.share.lanes.filter(|lanes| lanes.0 == each.index) => {
                 self.in_turns(front, range, lanes, totals)
             }
+            LoopKind::Serial if self.has_accumulators(front, totals) => {
+                self.in_accumulators(front, range, totals)
+            }
             LoopKind::Block(size) => self.blocks(front, range, size),
             LoopKind::Serial
                 if self.inserts_few(front)

@@ -2,8 +2,9 @@
 
 use super::{Front, NestLowering};
 use crate::ir::{IndexId, IndexSet};
-use crate::loops::{Build, Value};
-use crate::target::tuning::SERIAL_BLOCK;
+use crate::loops::{Build, Mark, Value};
+use crate::target::device::ACCUMULATORS;
+use crate::target::tuning::{HEAVY_COST, SERIAL_BLOCK, VECTOR_BLOCK};
 
 #[derive(Clone, Default)]
 pub(in crate::lower) struct Share {
@@ -37,6 +38,56 @@ impl NestLowering<'_> {
         let starts = self.starts(front, None);
         let totals = self.combine(&starts, totals);
         self.store(front, &totals);
+    }
+
+    /// Whether an item on a processor gains by keeping several sets of totals in the loop at `front`. No compiler may regroup them itself.
+    pub(super) fn has_accumulators(&self, front: &Front, totals: &[Value]) -> bool {
+        let (nest, is_processor) =
+            (self.nest, self.cx.target.device.is_some_and(|device| !device.is_gpu));
+        let is_light = nest.traversal.is_none()
+            && nest.scan.is_none()
+            && nest.cost <= HEAVY_COST
+            && front.depth + 1 == nest.loops.len();
+        let is_long = self
+            .known_length(self.next_loop(front).index)
+            .is_none_or(|length| length > 2 * ACCUMULATORS);
+        self.cx.is_item
+            && is_processor
+            && is_light
+            && is_long
+            && totals.len() == 1
+            && self.reduction().reorders
+    }
+
+    pub(super) fn in_accumulators(
+        &mut self,
+        front: &Front,
+        range: [Value; 2],
+        totals: &[Value],
+    ) -> Vec<Value> {
+        self.in_blocks(front, range, VECTOR_BLOCK, totals, |this, [start, end], totals| {
+            let (step, limit) =
+                (this.b.word(ACCUMULATORS as i64), this.b.offset(end, 1 - ACCUMULATORS as i64));
+            let initial = [totals, &this.identities().repeat(ACCUMULATORS - 1)].concat();
+            let (rest, mut partials) =
+                this.count([start, limit], step, &initial, |this, first, partials| {
+                    this.poll_step(front);
+                    let take = |(steps, &partial): (i64, &Value)| {
+                        let at = this.b.offset(first, steps);
+                        this.inside(&this.enter(front, at), &[partial])[0]
+                    };
+                    (0..).zip(partials).map(take).collect()
+                });
+            while partials.len() > 1 {
+                let (low, high) = partials.split_at(partials.len() / 2);
+                partials = low
+                    .iter()
+                    .zip(high)
+                    .flat_map(|(&low, &high)| this.combine(&[low], &[high]))
+                    .collect();
+            }
+            this.counted(front, Mark::Serial, [rest, end], &partials)
+        })
     }
 
     /// The item's steps of the loop at `front`.

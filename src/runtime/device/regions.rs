@@ -132,10 +132,8 @@ impl Session<'_> {
     }
 
     fn wait_for(&mut self, array: &Array) -> Result<()> {
-        let is_waiting = self.is_busy();
-        self.count(|traffic| traffic.waits += usize::from(is_waiting));
         self.count_transfer("host", array);
-        if is_waiting { self.wait() } else { Ok(()) }
+        self.before_download()
     }
 
     fn download(&mut self, array: &Array, block: &Block) -> Result<()> {

@@ -38,6 +38,8 @@ pub(super) struct Session<'a> {
     turn: u64,
     /// The launches since it last waited.
     queued: usize,
+    /// Whether anything may have been launched, by an earlier call too, since the host last needed a result.
+    has_news: bool,
     failure: Option<(usize, [i64; FAULT_VALUES])>,
     pub traffic: Option<Traffic>,
 }
@@ -63,6 +65,7 @@ pub(in crate::runtime) unsafe extern "C" fn enter(
         status: None,
         turn: 0,
         queued: 0,
+        has_news: true,
         failure: None,
         traffic: Traffic::take(),
     };
@@ -204,7 +207,7 @@ impl Session<'_> {
 
     fn launched(&mut self) -> Result<()> {
         self.count(|traffic| traffic.launches += 1);
-        self.queued += 1;
+        (self.queued, self.has_news) = (self.queued + 1, true);
         let is_full = self.hardware.queued.fetch_add(1, Relaxed) >= QUEUE_DEPTH;
         if is_full || self.watch.is_some() && self.queued >= WATCHED_QUEUE_DEPTH {
             self.wait()
@@ -213,9 +216,16 @@ impl Session<'_> {
         }
     }
 
-    /// Whether some of its launches may not have ended.
-    pub fn is_busy(&self) -> bool {
-        self.queued > 0
+    /// Counts a wait, and finds any failure, before a copy that waits for the queue.
+    pub fn before_download(&mut self) -> Result<()> {
+        let has_news = std::mem::take(&mut self.has_news);
+        self.count(|traffic| traffic.waits += usize::from(has_news));
+        if self.queued > 0 && self.status.is_some() {
+            self.wait()
+        } else {
+            self.queued = 0;
+            Ok(())
+        }
     }
 
     /// A copy waits for the queue, and would not notice the call's limits meanwhile.
@@ -252,12 +262,10 @@ impl Session<'_> {
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
         self.deliver(context)?;
-        if self.status.is_none() || self.queued == 0 {
-            return Ok(());
-        }
+
         // Without checks, it waits only because of its limits.
-        let has_checks = self.program.has_checks;
+        let has_checks = self.program.has_checks && self.status.is_some() && self.has_news;
         self.count(|traffic| traffic.waits += usize::from(has_checks));
-        self.wait()
+        if self.status.is_some() && self.queued > 0 { self.wait() } else { Ok(()) }
     }
 }

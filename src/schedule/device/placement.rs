@@ -12,7 +12,7 @@ use crate::target::device::{HOST_MADE_ELEMENTS, HOST_MADE_POINTS, MAX_ARRAYS, MA
 #[derive(Default)]
 pub(crate) struct Placement {
     pub host: HostSteps,
-    /// The small tensors that the host makes from scalars alone.
+    /// The small tensors that the host makes from the call's scalars alone.
     host_made: FxHashSet<TensorId>,
     /// What each routine costs when it is written out in a kernel.
     routines: FxHashMap<RoutineId, Result<u32, Obstacle>>,
@@ -87,10 +87,7 @@ impl Placement {
         let tensors = FxHashSet::from_iter(
             program.tensors_in(roots.iter().copied()).into_iter().chain(statement.tensors()),
         );
-        let arrays = |&tensor: &TensorId| {
-            let ty = &program.tensors[tensor].ty;
-            usize::from(ty.rank() > 0) + ty.array_words() / 2
-        };
+        let arrays = |&tensor: &TensorId| arrays_of(program, tensor);
         match self.cost(program, &roots) {
             Err(obstacle) => Some(obstacle),
             _ if tensors.iter().map(arrays).sum::<usize>() + statement.tensors().count()
@@ -125,7 +122,13 @@ impl Placement {
                 }
                 Step::Loop(each) if let Some(obstacle) = self.loop_obstacle(program, each) => {
                     self.host.loops.insert(each.counter);
-                    self.host.reasons.push((each.place.clone(), "the loop".into(), obstacle));
+                    let is_brief = is_repeated && self.may_be_brief(program, each);
+                    self.host.brief_loops.extend(is_brief.then_some(each.counter));
+                    self.host.reasons.push((
+                        each.place.clone(),
+                        "the loop".into(),
+                        if is_brief { Obstacle::Brief } else { obstacle },
+                    ));
                 }
                 _ => {
                     let is_repeated = is_repeated || matches!(step, Step::Loop(_));
@@ -147,10 +150,11 @@ impl Placement {
             .shape
             .iter()
             .try_fold(1i64, |size, &extent| size.checked_mul(program.as_int(extent)?));
-        let is_here =
-            |tensor: TensorId| program.tensors[tensor].ty.rank() == 0 || self.is_host_made(tensor);
-        !statement.target.is_empty()
-            && has_few_points(program, statement)
+        let is_here = |tensor: TensorId| {
+            program.tensors[tensor].ty.rank() == 0 && program.is_input(tensor)
+                || self.is_host_made(tensor)
+        };
+        has_few_points(program, statement)
             && size.is_some_and(|size| size <= HOST_MADE_ELEMENTS)
             && program
                 .tensors_in(statement.roots())
@@ -166,6 +170,28 @@ impl Placement {
                 || matches!(step, Step::Define(statement) if is_whole(program, statement) && self.obstacle(program, statement).is_none());
         });
         found
+    }
+
+    /// Whether a loop only updates single elements, and gives the host no scalar.
+    fn may_be_brief(&self, program: &Program, each: &Loop) -> bool {
+        let mut fits = !each.is_conditional
+            && each.carried.iter().all(|&own| {
+                program.tensors[own].ty.rank() > 0 && !program.tensors[own].ty.is_sparse()
+            });
+        each_step(&each.body.steps, &mut |step| {
+            fits &= match step {
+                Step::Define(statement) => {
+                    statement.ranges.is_empty() && self.obstacle(program, statement).is_none()
+                }
+                _ => matches!(step, Step::Require(_) | Step::Branch(_)),
+            };
+        });
+        let roots = [program.all_roots(&each.body.steps), each.body.results.clone()].concat();
+        let arrays = FxHashSet::from_iter(program.tensors_in(roots.iter().copied()))
+            .into_iter()
+            .map(|tensor| arrays_of(program, tensor));
+        fits && self.cost(program, &roots).is_ok()
+            && arrays.sum::<usize>() + each.carried.len() <= MAX_ARRAYS
     }
 
     /// A loop stays on the host unless the device has whole tensors to work on. It also does if both sides need a tensor of
@@ -194,7 +220,9 @@ impl Placement {
         for step in steps {
             let is_on_host = match step {
                 Step::Define(statement) => self.obstacle(program, statement).is_some(),
-                Step::Loop(inner) => !self.has_whole_statement(program, inner),
+                Step::Loop(inner) => {
+                    !self.has_whole_statement(program, inner) && !self.may_be_brief(program, inner)
+                }
                 _ => matches!(step, Step::Call(_) | Step::Convert(_)),
             };
             if is_on_host {
@@ -232,6 +260,11 @@ impl Placement {
         }
         None
     }
+}
+
+fn arrays_of(program: &Program, tensor: TensorId) -> usize {
+    let ty = &program.tensors[tensor].ty;
+    usize::from(ty.rank() > 0) + ty.array_words() / 2
 }
 
 fn combination(program: &Program, statement: &Statement) -> impl Iterator<Item = Expr> {

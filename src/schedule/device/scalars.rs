@@ -119,10 +119,19 @@ impl Keeper<'_> {
         scalars.into_iter().for_each(|scalar| self.fetch(scalar, steps));
     }
 
-    /// An expression as the device computes it. Subscripts stay, so that all that is known of them still holds.
-    fn on_device(&mut self, root: Expr) -> Expr {
-        self.program.rewrite(root, |program, expr, _| match program.graph[expr].op {
+    /// An expression as the device computes it. Subscripts stay, so that all that is known of them still holds, unless they `may_change`
+    /// and nothing is.
+    fn on_device(&mut self, root: Expr, may_change: bool) -> Expr {
+        self.program.rewrite(root, |program, expr, args| match program.graph[expr].op {
             Op::Read(scalar) if let Some(sides) = self.values.get(&scalar) => Some(sides.device),
+            Op::Read(_) if may_change => {
+                let pick = |(&old, &new): (&Expr, &Expr)| {
+                    if program.affine(old).is_some() { old } else { new }
+                };
+                let subscripts =
+                    Vec::from_iter(program.graph[expr].args.iter().zip(args).map(pick));
+                Some(program.with_args(expr, &subscripts))
+            }
             op => op.accessed().map(|_| expr),
         })
     }
@@ -155,7 +164,7 @@ impl Keeper<'_> {
             return vector;
         }
         let (body, tensor, zero) =
-            (self.on_device(value), self.vector(scalar), self.program.int(0));
+            (self.on_device(value, false), self.vector(scalar), self.program.int(0));
         let statement = self.program.define("value".into(), &[], Vec::new(), None, body);
         self.push(
             Step::Define(Statement {
@@ -200,7 +209,7 @@ impl Keeper<'_> {
         }
         if is_scalar && statement.ranges.is_empty() {
             let host = scalar_value(self.program, &statement);
-            let (device, node) = (self.on_device(host), &self.program.graph[host]);
+            let (device, node) = (self.on_device(host, false), &self.program.graph[host]);
             if !node.reads && !node.can_fail && self.program.cost(device) <= REPEATED_SCALAR_COST {
                 self.values.insert(scalar, Sides { device, host });
             } else {
@@ -211,7 +220,13 @@ impl Keeper<'_> {
         }
         let (mut outputs, mut vectors) = (Vec::from_iter(statement.outputs()), Vec::new());
         for output in &mut outputs {
-            output.body = self.on_device(output.body);
+            let is_dense = statement.sparsity.is_none() && !statement.ranges.is_empty();
+            output.body = self.on_device(output.body, is_dense);
+            for at in output.target.iter_mut().filter(|_| is_dense) {
+                if self.program.affine(*at).is_none() {
+                    *at = self.on_device(*at, true);
+                }
+            }
             if is_scalar {
                 let start = self.program.scalar_start(output.base);
                 output.base = match self.has_remote(self.program.tensors_in([start])) {
@@ -230,13 +245,13 @@ impl Keeper<'_> {
             .fold_mut()
             .into_iter()
             .flat_map(|fold| &mut fold.combine)
-            .for_each(|next| *next = self.on_device(*next));
+            .for_each(|next| *next = self.on_device(*next, false));
         if let Some(sparsity) = &mut statement.sparsity {
             sparsity
                 .gaps
                 .iter_mut()
                 .chain([&mut sparsity.support])
-                .for_each(|root| *root = self.on_device(*root));
+                .for_each(|root| *root = self.on_device(*root, false));
         }
         self.push(Step::Define(statement), steps);
         vectors.into_iter().for_each(|(scalar, vector)| self.note(scalar, vector));

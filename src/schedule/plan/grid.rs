@@ -59,6 +59,8 @@ pub(crate) struct Tiles {
 pub(crate) struct HostSteps {
     /// The loops that run there whole, by their counters.
     pub loops: FxHashSet<TensorId>,
+    /// Those among them that one work item runs, if they turn out to be short.
+    pub brief_loops: FxHashSet<TensorId>,
     /// What each step is, and why it is there.
     pub reasons: Vec<(Place, String, Obstacle)>,
 }
@@ -69,6 +71,8 @@ pub(crate) enum Obstacle {
     Native(Name),
     Library,
     SparseResult,
+    Conversion,
+    Brief,
     Recursion,
     /// A function that cannot be written out in a kernel.
     Routine,
@@ -84,7 +88,9 @@ impl fmt::Display for Obstacle {
             Obstacle::Native(name) => write!(f, "`{name}` is written in Rust"),
             Obstacle::Library => f.write_str("it is written in Rust"),
             Obstacle::SparseResult => f.write_str("the host assembles sparse results"),
-            Obstacle::Recursion => f.write_str("it is recursive"),
+            Obstacle::Conversion => f.write_str("it is converted to another format; an input that has that format already needs no such step"),
+Obstacle::Brief => f.write_str("it goes by single elements, unless it is short beside its tensors"),
+Obstacle::Recursion => f.write_str("it is recursive"),
             Obstacle::Routine => f.write_str(
                 "it has a loop or a function that is too long, or needs tensors of its own",
             ),

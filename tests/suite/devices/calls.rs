@@ -42,7 +42,7 @@ fn a_loop_of_small_steps_waits_only_for_what_the_host_needs() {
     let Some((device, options)) = device().zip(options()) else { return };
     let (jit, x) = (Jit::new().unwrap(), device.upload(&[3.0; 100]).unwrap());
     let step = "let s += y[i] * y[i]; y[i] = y[i] / sqrt(s) + 1; total += s";
-    for (head, waits) in [("for _ in 0..20", 1), ("while total < 2000", 12)] {
+    for (head, waits) in [("for _ in 0..20", 1), ("while total < 2000", 11)] {
         let text = format!("let mut y = x; let mut total = 0.0; {head} {{ {step} }}; (y, total)");
         let (kernel, mut y, mut total) =
             (jit.kernel_with(&text, &options).unwrap(), DeviceTensor::new(device), 0.0);
@@ -99,6 +99,35 @@ fn a_table_that_both_sides_need_does_not_cross_in_each_iteration() {
     assert!(
         transfers(&kernel, &[&step], InOut(&mut table)).iter().all(|line| line.ends_with(" in 1"))
     );
+}
+
+#[test]
+fn a_time_loop_with_sources_and_the_gradient_of_one_stay_there() {
+    let Some((device, options)) = device().zip(options()) else { return };
+    let (jit, start) = (Jit::new().unwrap(), filled(redpoll::DType::F64, &[40, 50], || 0.5));
+    let sources = "for k in 0..len(at) { u[at[k], 2] += 1; u[at[k], 2] *= 2 }";
+    for (extra, chosen) in [(sources, None), ("", Some("start"))] {
+        let text = format!(
+            "let mut u = start; for _ in 0..9 {{ u[i,j] = sin(u[i,j]); {extra} }}; y[i] += u[i,j] * u[i,j]; loss += y[i]"
+        );
+        let [on_host, kernel] = [Options::new(), options.clone()].map(|options| {
+            let kernel = jit.kernel_with(&text, &options.inputs(["start", "at"])).unwrap();
+            chosen.map_or(kernel.clone(), |name| kernel.grad([name]).unwrap())
+        });
+        let (inputs, mut found) = (
+            [&start, &vector(&[3, 7, 3])].map(|input| device.upload(input).unwrap()),
+            DeviceTensor::new(device),
+        );
+        let crossed = transfers(&kernel, &[&inputs[0], &inputs[1]], &mut found);
+        assert!(crossed.iter().all(|line| line.starts_with("`loss` to the host")), "{crossed:?}");
+        let expected = on_host.eval((&start, &[3, 7, 3])).unwrap();
+        assert_matches(
+            &found.download().unwrap().view(),
+            &expected.view(),
+            Match::Within(1e-12),
+            &String::new,
+        );
+    }
 }
 
 #[test]

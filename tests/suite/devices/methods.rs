@@ -43,7 +43,11 @@ fn reductions_go_in_stages_and_keep_their_order() {
         assert_eq!(check("(m, at) argmax= (x[i], i)", &[&x]).1, 3);
         assert!(check("y[i] += A[i,j]", &[&a]).1 > 1);
         assert!(check("y[j] max= A[i,j]", &[&small(rng, DType::I64, &[701, 7])]).1 > 1);
-        assert_eq!(check("y[i] horner= A[i,j]", &[&a]).1, 1, "it cannot be regrouped");
+        assert_eq!(
+            check("y[i] = A[i,0]; y[i] horner= A[i,j]", &[&a]).1,
+            2,
+            "it cannot be regrouped"
+        );
     });
 }
 
@@ -51,7 +55,7 @@ fn reductions_go_in_stages_and_keep_their_order() {
 fn scans_go_in_parts() {
     on_device(|| {
         let rng = &mut Rng::with_seed(2);
-        assert_eq!(check("cumsum(x)", &[&small(rng, DType::F64, &[5003])]).1, 3);
+        assert_eq!(check("c[i] += x[i] scan i", &[&small(rng, DType::F64, &[5003])]).1, 3);
     });
 }
 
@@ -62,7 +66,7 @@ fn contractions_and_transposes_go_in_tiles_for_any_semiring() {
         let [a, b] = [[67, 19], [19, 70]].map(|shape| small(rng, DType::F32, &shape));
         for (text, inputs) in [
             ("C[i,j] += A[i,k] * B[k,j]", &[&a, &b][..]),
-            ("C[i,j] horner= min(abs(A[i,k]) as i32, B[k,j] as i32)", &[&a, &b]),
+            ("C[i,j] last= min(abs(A[i,k]) as i32, B[k,j] as i32)", &[&a, &b]),
             ("B[j,i] = A[i,j] + j", &[&small(rng, DType::F64, &[67, 70])]),
         ] {
             let (report, launches) = check(text, inputs);
@@ -77,7 +81,7 @@ fn scatters_go_into_copies_or_are_sorted() {
         let rng = &mut Rng::with_seed(4);
         let (x, few, many) =
             (small(rng, DType::F64, &[1500]), positions(rng, 1500, 3), positions(rng, 1500, 1500));
-        let histogram = "let mut h = zeros(3); h[p[i]] += x[i] for i in 0..600; h";
+        let histogram = "let mut h = [0.0; 3]; h[p[i]] += x[i] for i in 0..600; h";
         assert!((4..10).contains(&check(histogram, &[&few, &x]).1));
         // The last write wins, as on the host.
         for reducer in ["", "+"] {
@@ -137,7 +141,7 @@ fn large_products_in_either_order_of_each_matrix() {
     for (text, shapes) in [
         ("C[i,j] += A[i,k] * B[k,j]", [&[70, 60][..], &[60, 80]]),
         ("C[i,j] += A[k,i] * B[j,k+1] for k in 0..60", [&[60, 70], &[80, 62]]),
-        ("C[b,j,i] -= A[b,i,k] * B[b,k,j]", [&[2, 70, 60], &[2, 60, 80]]),
+        ("C[b,j,i] += -A[b,i,k] * B[b,k,j]", [&[2, 70, 60], &[2, 60, 80]]),
     ] {
         let [a, b] = shapes
             .map(|shape| small(rng, if shape.len() == 2 { DType::F32 } else { DType::F64 }, shape));

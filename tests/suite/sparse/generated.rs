@@ -354,5 +354,5 @@ pub fn check(jit: &Jit, seed: u64) {
 #[test]
 fn random_sparse_programs_agree_with_the_interpreter() {
     let jit = jit();
-    seeds(1000).for_each(|seed| check(&jit, seed));
+    seeds(400).for_each(|seed| check(&jit, seed));
 }

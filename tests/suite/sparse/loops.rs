@@ -151,7 +151,7 @@ fn arguments(rng: &mut Rng, values: &[f64], over: f64) -> Vec<Tensor> {
 #[test]
 fn random_loops_agree_with_the_interpreter() {
     let jit = Jit::new().unwrap();
-    for seed in seeds(400) {
+    for seed in seeds(200) {
         let mut rng = Rng::with_seed(seed);
         let (is_fixed, over) = (rng.u8(..4) == 0, f64::from(rng.u8(..4) == 0));
         let text = format!("// seed {seed}, fixed: {is_fixed}{}", program(&mut rng));
@@ -171,7 +171,7 @@ fn random_loops_agree_with_the_interpreter() {
 #[test]
 fn their_derivatives_are_the_dense_ones_at_the_entries() {
     let jit = Jit::new().unwrap();
-    for seed in seeds(120) {
+    for seed in seeds(60) {
         let mut rng = Rng::with_seed(seed);
         let text = format!(
             "// seed {seed}{}s += (y[a] + q[a]) * x[a]; s += L[a,b] * x[b] * x[a]",

@@ -1,10 +1,12 @@
 //! Puts the comparisons with the interpreter on a device.
 //!
 //! `REDPOLL_DEVICE` names the device, as `run --device` does. With `REDPOLL_ALL_ON_DEVICE`, every comparison runs there.
+//! A driver takes half a second for each variant of a kernel, so `REDPOLL_SAMPLE=N` leaves out all but about one in N.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use redpoll::{Device, Input, Kernel, Options, Stage, Tensor};
+use redpoll::{Device, Input, Kernel, Options, Outputs, Stage, View};
 
 thread_local! {
     static IS_ON_DEVICE: Cell<bool> = Cell::new(std::env::var_os("REDPOLL_ALL_ON_DEVICE").is_some());
@@ -23,7 +25,6 @@ pub fn on_device(body: impl FnOnce()) {
     }
 }
 
-/// A processor has a schedule of its own, whose code is nearly all that of a GPU too. So it gets that only when asked.
 pub(super) fn device_configurations() -> Option<Vec<(&'static str, Options)>> {
     let device = device().filter(|_| IS_ON_DEVICE.get())?;
     let mut all = vec![("as a GPU", Options::new().device(device.as_gpu()))];
@@ -34,11 +35,27 @@ pub(super) fn device_configurations() -> Option<Vec<(&'static str, Options)>> {
     Some(all)
 }
 
+/// Whether to run the variant of a text that these tensors call for.
+pub(super) fn is_sampled(text: &str, tensors: &[View<'_>]) -> bool {
+    let Some(count) = std::env::var("REDPOLL_SAMPLE").ok().filter(|_| IS_ON_DEVICE.get()) else {
+        return true;
+    };
+    let ty = |view: &View<'_>| {
+        (
+            view.dtype(),
+            view.format().to_string(),
+            view.strides().map(|all| all.iter().rposition(|&stride| stride == 1)),
+        )
+    };
+    let hash = BuildHasherDefault::<DefaultHasher>::new()
+        .hash_one((text, Vec::from_iter(tensors.iter().map(ty))));
+    hash.is_multiple_of(count.parse().unwrap())
+}
+
 /// With `REDPOLL_NVRTC`, NVIDIA's compiler must take the CUDA text of each kernel that runs on the device.
-pub(super) fn check_cuda_text(kernel: &Kernel, inputs: &[&dyn Input], outputs: usize) {
+pub(super) fn check_cuda_text(kernel: &Kernel, inputs: &[&dyn Input], outputs: impl Outputs) {
     let is_asked = IS_ON_DEVICE.get() && std::env::var_os("REDPOLL_NVRTC").is_some();
-    let show = || kernel.show(Stage::Cuda, inputs, &mut vec![Tensor::default(); outputs][..]).ok();
-    if let Some(text) = is_asked.then(show).flatten() {
+    if is_asked && let Ok(text) = kernel.show(Stage::Cuda, inputs, outputs) {
         compile_cuda(text);
     }
 }

@@ -67,6 +67,10 @@ impl Suite {
         &self.kernels[0].1
     }
 
+    fn sampled(&self, tensors: &[View<'_>]) -> &[(&'static str, Kernel)] {
+        if super::is_sampled(&self.text, tensors) { &self.kernels } else { &[] }
+    }
+
     /// Checks each configuration against the interpreter, and returns its first result. Each runs twice into the same
     /// outputs, and then between guard pages and on other numbers of threads, which must change no bit.
     #[track_caller]
@@ -74,10 +78,10 @@ impl Suite {
         let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
         let mut expected = vec![Tensor::default(); self.kernel().outputs().len()];
         let verdict = self.kernel().interpret(&arguments[..], &mut expected[..]);
-        super::check_cuda_text(self.kernel(), &arguments, expected.len());
-        for (name, kernel) in &self.kernels {
+        for (name, kernel) in self.sampled(inputs) {
             let context = || format!("{name}: {}\ninputs: {}", self.text, described(inputs));
             let mut actual = vec![Tensor::default(); expected.len()];
+            super::check_cuda_text(kernel, &arguments, &mut actual[..]);
             for _ in 0..2 {
                 match (kernel.run(&arguments[..], &mut actual[..]), &verdict) {
                     (Ok(()), Ok(())) => actual.iter().zip(&expected).for_each(|(a, b)| {
@@ -119,7 +123,8 @@ impl Suite {
         let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
         let mut expected = start.clone();
         self.kernel().interpret(&arguments[..], InOut(&mut expected))?;
-        for (name, kernel) in &self.kernels {
+        for (name, kernel) in self.sampled(inputs) {
+            super::check_cuda_text(kernel, &arguments, InOut(&mut start.clone()));
             let context = || {
                 format!(
                     "{name}: {}\nfrom: {}\ninputs: {}",
@@ -161,7 +166,7 @@ impl Suite {
             rng,
             start.unwrap_or(&filled(expected.dtype(), expected.shape(), || 55.0)),
         );
-        for (name, kernel) in &self.kernels {
+        for (name, kernel) in self.sampled(&[inputs, &[blank.view()]].concat()) {
             let context = || {
                 format!(
                     "{name}, into strides {:?} from {start:?}: {}\ninputs: {inputs:#?}",
@@ -169,6 +174,7 @@ impl Suite {
                 )
             };
             let mut buffer = blank.clone();
+            super::check_cuda_text(kernel, &arguments, &mut buffer.view_mut());
             match start {
                 Some(_) => kernel.run(&arguments[..], InOut(&mut buffer.view_mut())),
                 None => kernel.run(&arguments[..], &mut buffer.view_mut()),
