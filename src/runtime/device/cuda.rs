@@ -209,11 +209,11 @@ impl Driver for Cuda {
     }
 
     fn wait(&self) -> Result<()> {
-        // SAFETY: the streams are never destroyed.
         self.with(|| {
-            [&self.stream, &self.signals]
-                .iter()
-                .try_for_each(|own| unsafe { cu::stream::synchronize(own.0) })
+            [&self.stream, &self.signals].iter().try_for_each(|stream| {
+                // SAFETY: the streams are never destroyed.
+                unsafe { cu::stream::synchronize(stream.0) }
+            })
         })
     }
 

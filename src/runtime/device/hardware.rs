@@ -73,8 +73,8 @@ impl Hardware {
                 pool.empty(driver);
                 driver.wait()?;
             }
-            // SAFETY: it is given none of the host's memory.
             if pool.bytes + bytes <= self.facts.memory
+            // SAFETY: it is given none of the host's memory.
                 && let Some(memory) = unsafe { driver.allocate(bytes, None) }?
             {
                 pool.bytes += bytes;

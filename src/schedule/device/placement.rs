@@ -303,8 +303,7 @@ fn is_whole(program: &Program, statement: &Statement) -> bool {
     let has_data_bounds = statement
         .bounds()
         .any(|bound| program.tensors_in([bound]).iter().any(|&scalar| !program.is_input(scalar)));
-    !has_few_points(program, statement)
-        && parts.is_empty()
-        && !has_matrix_part(statement.tensor, &statement.target)
-        && !(statement.ranges.len() == 1 && has_data_bounds && wholes.iter().any(is_list))
+    let is_fibre = statement.ranges.len() == 1 && has_data_bounds && wholes.iter().any(is_list);
+    let is_row = !parts.is_empty() || has_matrix_part(statement.tensor, &statement.target);
+    !(has_few_points(program, statement) || is_row || is_fibre)
 }
