@@ -1,20 +1,24 @@
 //! The whole pipeline, from a kernel's source to its native code.
 
+use std::hash::Hasher;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::backend::cpu::{self, Backend, Isa, Object};
 use crate::backend::gpu::{self, Dialect};
+use crate::digest::Digest;
 use crate::error::error;
 use crate::error::{Error, ErrorKind, Result};
+use crate::exchange::Manifest;
 use crate::front::stage::{Derivation, Interface, Pins, Signature, Source, Stager};
 use crate::front::trial::try_local_claims;
 use crate::ir::resume::state_machine;
-use crate::ir::transform::{Freedom, transform};
+use crate::ir::transform::{Freedom, arrange, simplify};
 use crate::ir::{Program, verify};
 use crate::loops::{self, Module, Phase};
 use crate::lower::lower;
-use crate::runtime::Device;
+use crate::runtime::{Device, Ranks};
 use crate::schedule::schedule;
+use crate::shard::shard;
 use crate::target::Target;
 use crate::target::device::DeviceTarget;
 use crate::tensor::Specialising;
@@ -66,13 +70,14 @@ pub(crate) struct Spec {
     pub backend: Backend,
     pub parallel: bool,
     pub device: Option<Device>,
+    pub ranks: Option<Ranks>,
     pub specialising: Specialising,
 }
 
 /// How far [`Spec::pipeline`] got.
 enum Product {
     Text(String),
-    Module(Module, Log),
+    Module(Module, Log, Option<Manifest>),
 }
 
 /// Runs a part of the compiler, whatever the thread's stack and floating-point mode. A bug in it must
@@ -93,13 +98,38 @@ impl Spec {
         let mut stager = Stager::new(world, self.pins.clone(), self.freedom);
         let mut interface = self.interface.clone();
         interface.outputs.retain(|_| self.has_result || signature.task.is_none());
-        stager.kernel(&self.source, &self.derivations, &interface, signature)?;
+        stager.kernel(&self.source, &self.derivations, &interface, &signature.common())?;
         try_local_claims(&mut stager)?;
         let (program, lookups) = stager.finish();
         if cfg!(debug_assertions) {
             verify(&program)?;
         }
         Ok((program, lookups))
+    }
+
+    fn sharded(
+        &self,
+        program: &mut Program,
+        signature: &Signature,
+        lookups: &Log,
+    ) -> Result<Manifest> {
+        if signature.blocks.is_none() {
+            return Err(error!(Unsupported, "a formula or a task does not run on ranks"));
+        }
+        let mut digest = Digest::default();
+        digest.add((
+            env!("REDPOLL_BUILD"),
+            program.to_string(),
+            &signature.blocks,
+            &self.pins,
+            self.freedom,
+        ));
+        lookups.add_closures(&mut digest);
+        let manifest = shard(program, signature, &self.pins.placements, self.freedom)?;
+        if cfg!(debug_assertions) {
+            verify(program)?;
+        }
+        Ok(Manifest { digest: digest.finish(), ..manifest })
     }
 
     fn pipeline(
@@ -130,7 +160,13 @@ impl Spec {
         let (mut program, lookups) = self.stage(signature, world)?;
         shown!(Typed, program);
         shown!(TypedGraph, program.graphviz());
-        transform(&mut program, freedom)?;
+        simplify(&mut program, freedom)?;
+        let manifest = self
+            .ranks
+            .as_ref()
+            .map(|_| self.sharded(&mut program, signature, &lookups))
+            .transpose()?;
+        arrange(&mut program, freedom)?;
         shown!(Transformed, program);
         shown!(TransformedGraph, program.graphviz());
         let machine = signature.task.map(|locals| state_machine(&mut program, locals));
@@ -156,7 +192,7 @@ impl Spec {
         shown!(Machine, cpu::machine_text(&module, isa)?);
         shown!(Cranelift, cpu::clif_text(&module, isa)?);
         shown!(Assembly, cpu::assembly_text(&module, isa)?);
-        Ok(Product::Module(module, lookups))
+        Ok(Product::Module(module, lookups, manifest))
     }
 
     fn compile_for(
@@ -165,10 +201,12 @@ impl Spec {
         world: &World,
         isa: &Isa,
     ) -> Result<(Object, Log)> {
-        let Product::Module(module, lookups) = self.pipeline(signature, world, isa, None)? else {
+        let Product::Module(module, lookups, manifest) =
+            self.pipeline(signature, world, isa, None)?
+        else {
             unreachable!("no stage was asked for")
         };
-        let mut object = cpu::emit(&module, isa)?;
+        let mut object = Object { manifest: manifest.map(Into::into), ..cpu::emit(&module, isa)? };
         if let Some((grids, device)) = module.grids.zip(self.device) {
             let source = gpu::print(&grids, device.dialect(), &mut object.sites)?;
             object.image = Some(gpu::Image {

@@ -62,6 +62,37 @@ pub enum ErrorKind {
     Internal,
 }
 
+impl ErrorKind {
+    pub(crate) const ALL: [ErrorKind; ErrorKind::Internal as usize + 1] = {
+        use ErrorKind::*;
+        [
+            Syntax,
+            Type,
+            UnknownOperator,
+            Definition,
+            Property,
+            Extent,
+            OutOfRange,
+            Arithmetic,
+            Matrix,
+            Cancelled,
+            TimedOut,
+            Derivative,
+            Finished,
+            Operator,
+            Panic,
+            Argument,
+            Malformed,
+            Unsupported,
+            Io,
+            Limit,
+            OutOfMemory,
+            Device,
+            Internal,
+        ]
+    };
+}
+
 /// A failure, with its cause and its place.
 ///
 /// `Display` quotes the offending line and underlines the place. So does `Debug`, because
@@ -86,6 +117,7 @@ struct Report {
     callers: Vec<(Place, String)>,
     help: Option<String>,
     source: Option<Cause>,
+    rank: Option<usize>,
 }
 
 /// Unlike an `Arc`, it is no error itself, so callers can downcast what it holds.
@@ -115,7 +147,7 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
         let (place, callers, help) = (Place::Unknown, Vec::new(), None);
-        Self(Box::new(Report { kind, message, place, callers, help, source: None }))
+        Self(Box::new(Report { kind, message, place, callers, help, source: None, rank: None }))
     }
 
     /// An error that repeats another, which becomes its source.
@@ -142,6 +174,25 @@ impl Error {
     /// Advice on how to mend it.
     pub fn help(&self) -> Option<&str> {
         self.0.help.as_deref()
+    }
+
+    /// In a call on [ranks](crate::manual::ranks), the one that failed, or the first that differs from rank 0.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    pub(crate) fn with_rank(mut self, rank: usize) -> Self {
+        self.0.rank = Some(rank);
+        self
+    }
+
+    /// The error of one among `count` ranks.
+    pub(crate) fn on_rank(self, rank: usize, count: usize) -> Self {
+        if count > 1 { self.context(format_args!("rank {rank}")) } else { self }.with_rank(rank)
+    }
+
+    pub(crate) fn place(&self) -> &Place {
+        &self.0.place
     }
 
     /// The place of the error, and then each call through which that was reached. An error inside an operator

@@ -5,6 +5,7 @@
 // What every stage speaks of.
 mod digest;
 mod error;
+mod exchange;
 mod fault;
 mod limits;
 mod stress;
@@ -22,6 +23,8 @@ mod library;
 mod world;
 
 mod ir;
+
+mod shard;
 
 mod schedule;
 
@@ -68,9 +71,12 @@ pub use jit::{
     Arguments, ArrayFunction, Batch, Code, Formula, Jit, Kernel, Operator, Options, OutputType,
     Parts, Progress, Settings, Task, Variant,
 };
+#[cfg(feature = "mpi")]
+#[doc(no_inline)]
+pub use mpi;
 #[doc(no_inline)]
 pub use num_complex::Complex;
-pub use runtime::{Api, Cancel, Device, DeviceTensor, Limits};
+pub use runtime::{Api, Cancel, Device, DeviceTensor, Limits, Ranks, Sent};
 pub use tensor::{
     DType, Element, Entry, Format, InOut, IndexWidth, Indices, Input, Inputs, Level, Literal,
     Output, Outputs, Scalar, SparseIndex, Tag, Tensor, View, ViewMut,
@@ -99,6 +105,8 @@ pub mod manual {
     pub mod tasks {}
     #[doc = include_str!("../docs/devices.md")]
     pub mod devices {}
+    #[doc = include_str!("../docs/ranks.md")]
+    pub mod ranks {}
     #[doc = include_str!("../docs/operators.md")]
     pub mod operators {}
     #[doc = include_str!("../docs/worlds.md")]

@@ -57,18 +57,21 @@ impl Handle {
         self.world.lock().clone()
     }
 
+    /// The code that it has for a signature.
+    pub fn held(&self, signature: &Signature) -> Option<Arc<Entry>> {
+        self.entries
+            .load()
+            .iter()
+            .map(|held| &held.1)
+            .find(|entry| entry.serves(signature))
+            .cloned()
+    }
+
     /// Code for a signature, valid in the world that the handle was in when this began. The
     /// handle keeps it, unless a refresh or an eviction came between, which `false` then says.
     #[cold]
     pub fn fetch(self: &Arc<Self>, signature: &Signature) -> Result<(Arc<Entry>, bool)> {
-        let find = || {
-            self.entries
-                .load()
-                .iter()
-                .map(|held| &held.1)
-                .find(|entry| entry.serves(signature))
-                .cloned()
-        };
+        let find = || self.held(signature);
         if let Some(entry) = find() {
             return Ok((entry, true));
         }

@@ -61,12 +61,19 @@ pub(crate) enum Callee {
     Yield,
     /// Its results are the task-local value.
     Local,
+    /// A step that all ranks take together, so no pass drops or moves it.
+    Exchange(crate::exchange::Exchange),
 }
 
 impl Callee {
     /// Whether Rust computes its results, from its arguments alone and into memory that the caller finds.
     pub fn is_foreign(self) -> bool {
         matches!(self, Callee::Library(_) | Callee::TensorFn(_))
+    }
+
+    /// Whether the caller finds the memory of its results.
+    pub fn fills_results(self) -> bool {
+        self.is_foreign() || matches!(self, Callee::Exchange(exchange) if !exchange.lends())
     }
 
     pub fn meets_host(self) -> bool {

@@ -258,7 +258,9 @@ impl Extents {
         let inputs = program
             .inputs
             .iter()
-            .map(|input| &program.tensors[input.0])
+            .map(|input| input.0)
+            .chain(program.wholes.iter().copied())
+            .map(|input| &program.tensors[input])
             .filter(|data| counts_dense || data.ty.is_sparse());
         let axes = inputs.flat_map(|data| {
             data.shape

@@ -90,6 +90,8 @@ pub(crate) struct Program {
     pub tensor_fns: PrimaryMap<TensorFnId, Arc<crate::world::TensorBody>>,
     pub routines: PrimaryMap<RoutineId, Routine>,
     pub inputs: Vec<(TensorId, Argument)>,
+    /// The inputs as they were before sharding, if a rank gathers anything. It can then afford what they could.
+    pub wholes: Vec<TensorId>,
     /// The measures of inputs that every call has. They change no meaning, so only the loops use them.
     pub sizes: rustc_hash::FxHashMap<(TensorId, crate::tensor::Measure), i64>,
     pub steps: Vec<Step>,

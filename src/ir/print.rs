@@ -41,6 +41,7 @@ impl Program {
             }
             Callee::Yield => "yield".into(),
             Callee::Local => "task_local".into(),
+            Callee::Exchange(exchange) => format!("ranks::{exchange:?}").to_lowercase(),
         }
     }
 

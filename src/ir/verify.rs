@@ -18,10 +18,11 @@
 use rustc_hash::FxHashSet;
 
 use super::{
-    Base, Block, Callee, Conversion, Expr, Function, ListPart, Op, Operand, Output, Program,
+    Base, Block, Call, Callee, Conversion, Expr, Function, ListPart, Op, Operand, Output, Program,
     Statement, Step, TensorId,
 };
 use crate::error::{Result, error};
+use crate::exchange::Exchange;
 use crate::tensor::{DType, Storage};
 
 macro_rules! ensure {
@@ -205,6 +206,11 @@ impl Verifier<'_> {
             }
         }
         step.defined().into_iter().try_for_each(|tensor| self.define(tensor))?;
+        if let Step::Call(Call { callee: Callee::Exchange(Exchange::Shape), results, .. }) = step {
+            let axes = 0..program.tensors[results[0]].ty.rank();
+            self.visible.extend(axes.map(|axis| Operand::Extent(results[0], axis)));
+            self.visible.remove(&Operand::Value(results[0]));
+        }
         self.roots(
             step.defined().into_iter().flat_map(|tensor| program.tensors[tensor].shape.clone()),
         )?;

@@ -36,7 +36,7 @@ impl Jit {
         options: &Options,
         sharing: Sharing,
     ) -> Result<ArrayFunction> {
-        let Graph { script, names, data, mut structure, places } =
+        let Graph { script, names, data, blocks, mut structure, places } =
             contained(|| Graph::new(inputs, outputs, options.output_names()))?;
         if sharing == Sharing::SameLines {
             structure += &places;
@@ -47,8 +47,11 @@ impl Jit {
         };
         let data = Vec::from_iter(data.into_iter().map(placed));
         let wrapped = Some(Wrapped { placeholders: names.inputs.len() - data.len(), data }.into());
+        let options = blocks
+            .iter()
+            .fold(options.clone(), |options, (name, axis)| options.with_block(name, *axis));
         let program = options.graph_program(Script { script, names }, &structure)?;
-        Ok(Kernel { handle: Handle::new(&self.cache, program), wrapped })
+        Ok(Kernel { wrapped, ..Kernel::new(Handle::new(&self.cache, program)) })
     }
 
     /// Computes arrays, all together, in the latest world. See [the manual](crate::array).

@@ -6,6 +6,7 @@ use crate::compile::Spec;
 use crate::error::{Result, list};
 use crate::front::stage::Derivation;
 use crate::front::syntax::Name;
+use crate::shard::Placement;
 use crate::world::Derivative;
 
 /// Each of these is a kernel in the same world and with the same options, which is compiled at its first
@@ -22,12 +23,12 @@ impl Kernel {
         let prefix = format!("{} in ({}) of", kind.name(), list(&chosen));
         let (derivation, interface) = Derivation::new(kind, chosen, &spec.interface)?;
         let mut spec = Spec { interface, has_result: true, ..spec.clone() };
+        let counterparts = derivation.counterparts(&spec.interface).into_iter();
+        spec.pins.placements.extend(counterparts.map(|(new, old)| (new, Placement::Like(old))));
         spec.derivations.push(derivation);
         let [label, identity] = [label, identity].map(|text| format!("{prefix} {text}").into());
-        Ok(Kernel {
-            handle: self.handle.sibling(Program { spec, label, identity }),
-            ..self.clone()
-        })
+        let kernel = Kernel::new(self.handle.sibling(Program { spec, label, identity }));
+        Ok(Kernel { wrapped: self.wrapped.clone(), ..kernel })
     }
 
     /// The gradient of the one output, which must be a float scalar: one output for each of `inputs`.

@@ -177,6 +177,8 @@ impl Editor {
             Place::Unknown
         };
         let (mut overloads, params) = (self.world.overloads(&key), &overload.params);
+        let generation =
+            overloads.iter().map(|other| other.generation.saturating_add(1)).max().unwrap_or(0);
         if !replaces && overloads.iter().all(|other| other.origin == Origin::Library) {
             overloads.clear();
         }
@@ -207,7 +209,7 @@ impl Editor {
             place: place.clone(),
         };
         self.claims.extend(overload.claims()?.into_iter().map(claim));
-        overloads.push(Arc::new(overload));
+        overloads.push(Arc::new(Overload { generation, ..overload }));
         self.world.set(&key, overloads);
         Ok(())
     }

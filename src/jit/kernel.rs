@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Variant;
+use super::agreement::Agreement;
 use super::graph::{Wrapped, with_shapes};
-use crate::cache::Handle;
+use crate::cache::{Entry, Handle};
 use crate::compile::{Stage, contained};
 use crate::error::{Result, error, list};
 use crate::front::stage::{Interface, Signature};
@@ -40,9 +42,11 @@ pub struct Kernel {
     pub(super) handle: Arc<Handle>,
     /// If it was made from a graph of arrays.
     pub(super) wrapped: Option<Arc<Wrapped>>,
+    /// If it has ranks.
+    pub(super) agreement: Option<Arc<Mutex<Option<Agreement>>>>,
 }
 
-fn signature(inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<Signature> {
+pub(super) fn signature(inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<Signature> {
     let mut signature = Signature {
         inputs: inputs
             .descriptors(&mut Room::new())
@@ -73,9 +77,24 @@ fn signature(inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<Sig
     Ok(signature)
 }
 
+/// Runs code that was compiled for these arguments.
+pub(super) fn run_entry(
+    entry: &Entry,
+    inputs: &AnyInputs<'_>,
+    outputs: &mut AnyOutputs<'_>,
+    limits: Option<&Limits>,
+) -> Result<()> {
+    Callable::run(&[(Callable::new(entry.executable.clone()), ())], inputs, outputs, limits, |_| ())
+        .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+}
+
 impl Kernel {
     pub(super) fn new(handle: Arc<Handle>) -> Kernel {
-        Kernel { handle, wrapped: None }
+        Kernel {
+            agreement: handle.program.spec.ranks.as_ref().map(|_| Arc::default()),
+            handle,
+            wrapped: None,
+        }
     }
 
     /// The positions of the inputs that the kernel passes itself.
@@ -126,6 +145,9 @@ impl Kernel {
         inputs: &AnyInputs<'_>,
         outputs: &mut AnyOutputs<'_>,
     ) -> Result<Signature> {
+        if self.agreement.is_some() {
+            return self.likely_signature(inputs, outputs);
+        }
         let outlines: Vec<_> = inputs.sources().map(Source::outline).collect();
         let spec = &self.handle.program.spec;
         let sizes = spec.specialising.sizes(&outlines, spec.source.has_loops());
@@ -176,6 +198,7 @@ impl Kernel {
         mut outputs: impl Outputs,
     ) -> Result<()> {
         if self.wrapped.is_none()
+            && self.agreement.is_none()
             && let Some(result) = self.run_warm(limits, &inputs, &mut outputs)
         {
             return result;
@@ -201,6 +224,9 @@ impl Kernel {
         given: &AnyInputs<'a>,
         outputs: &mut AnyOutputs<'_>,
     ) -> Result<()> {
+        if let Some(ranks) = &self.handle.program.spec.ranks {
+            return self.run_on(ranks, limits, self.completed(given.clone()), outputs);
+        }
         let inputs = &self.completed(given.clone())?;
         let mut run = || {
             if let Some(result) = self.run_warm(limits, inputs, outputs) {
@@ -210,20 +236,17 @@ impl Kernel {
             let signature = self.signature(inputs, outputs)?;
             let fetch = || self.handle.fetch(&signature);
             let (entry, _) = limits.map_or_else(fetch, |limits| limits.compiling(fetch))?;
-            Callable::run(
-                &[(Callable::new(entry.executable.clone()), ())],
-                inputs,
-                outputs,
-                limits,
-                |_| (),
-            )
-            .unwrap_or_else(|| Err(error!(Internal, "the code was compiled for other arguments")))
+            run_entry(&entry, inputs, outputs, limits)
         };
         run()
             .map_err(|error| if self.wrapped.is_some() { with_shapes(error, given) } else { error })
     }
 
-    fn check_residents(&self, inputs: &AnyInputs<'_>, outputs: &mut AnyOutputs<'_>) -> Result<()> {
+    pub(super) fn check_residents(
+        &self,
+        inputs: &AnyInputs<'_>,
+        outputs: &mut AnyOutputs<'_>,
+    ) -> Result<()> {
         let input = inputs
             .sources()
             .position(|source| source.as_resident().is_some())
@@ -341,16 +364,25 @@ impl Kernel {
     }
 
     /// Runs the kernel once, which updates any in-out argument, and describes its loops, the tensors that it keeps in memory and why, the costs that another text may avoid, and
-    /// the most memory that the call held, counted as for [`Limits::memory`]. With a device, it adds the steps on the host and the transfers. The text is for people.
+    /// the most memory that the call held, counted as for [`Limits::memory`]. With a device, it adds the steps on the host and the transfers, and with ranks the exchanges. The text is for people.
     pub fn explain(&self, inputs: impl Inputs, mut outputs: impl Outputs) -> Result<String> {
-        let plan = self.handle.program.spec.show(
-            Stage::Storage,
-            &self.signature(&self.with_data(&inputs)?, &mut AnyOutputs::of(&mut outputs))?,
-            &self.handle.world(),
-        )?;
+        self.explained(&AnyInputs::of(&inputs), &mut AnyOutputs::of(&mut outputs))
+    }
+
+    fn explained<'a>(
+        &'a self,
+        inputs: &AnyInputs<'a>,
+        outputs: &mut AnyOutputs<'_>,
+    ) -> Result<String> {
         let limits = Limits::new().memory(usize::MAX);
-        let (result, traffic) = Traffic::of(|| self.run_within(&limits, inputs, outputs));
+        let own =
+            self.completed(inputs.clone()).and_then(|inputs| self.signature(&inputs, outputs));
+        let (result, traffic) = Traffic::of(|| self.run_otherwise(Some(&limits), inputs, outputs));
         result?;
+        let signature = self.agreed_signature().map_or(own, Ok)?;
+        let plan =
+            self.handle.program.spec.show(Stage::Storage, &signature, &self.handle.world())?;
+        let exchanges = self.exchanges().unwrap_or_default();
         let traffic = self
             .handle
             .program
@@ -358,7 +390,7 @@ impl Kernel {
             .device
             .map_or(String::new(), |device| format!("\ndevice: {device}\n{traffic}"));
         Ok(format!(
-            "{plan}{traffic}\npeak memory: {} bytes\n",
+            "{plan}{exchanges}{traffic}\npeak memory: {} bytes\n",
             limits.peak.load(std::sync::atomic::Ordering::Relaxed)
         ))
     }
@@ -371,6 +403,10 @@ impl Kernel {
 
     fn interpreted(&self, inputs: AnyInputs<'_>, mut outputs: AnyOutputs<'_>) -> Result<()> {
         let signature = signature(&inputs, &mut outputs)?;
+        if self.handle.program.spec.ranks.as_ref().is_some_and(|ranks| ranks.count() > 1) {
+            return Err(error!(Unsupported, "the interpreter runs on one rank")
+                .with_help("interpret a kernel without ranks, on the whole tensors"));
+        }
         let missing = || error!(Internal, "an output is missing");
         for tensor in inputs
             .sources()

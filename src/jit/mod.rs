@@ -1,5 +1,6 @@
 //! The entry point: a [`Jit`], and the handles that it makes.
 
+mod agreement;
 mod arrays;
 mod batch;
 mod check;

@@ -9,7 +9,8 @@ use crate::front::stage::{Interface, Pins, Source};
 use crate::front::syntax::{Name, Names};
 use crate::ir::transform::{Freedom, Transform};
 use crate::limits::Caps;
-use crate::runtime::Device;
+use crate::runtime::{Device, Ranks};
+use crate::shard::Placement;
 use crate::tensor::{Format, Literal, Specialising, Tag};
 
 /// How a kernel meets its caller, and how it is compiled.
@@ -35,6 +36,7 @@ pub struct Options {
     backend: Backend,
     parallel: bool,
     pub(super) device: Option<Device>,
+    ranks: Option<Ranks>,
     specialising: Specialising,
 }
 
@@ -49,6 +51,7 @@ impl Default for Options {
             backend: Backend::default(),
             parallel: true,
             device: None,
+            ranks: None,
             specialising: Specialising::default(),
         }
     }
@@ -171,6 +174,28 @@ impl Options {
         Options { device: device.into(), ..self }
     }
 
+    /// Runs the kernel on all these ranks together. See [the manual](crate::manual::ranks).
+    pub fn ranks(self, ranks: &Ranks) -> Options {
+        Options { ranks: Some(ranks.clone()), ..self }
+    }
+
+    /// Each rank has a block of the input, the output or the temporary of this name, along `axis`.
+    pub fn shard(mut self, name: &str, axis: usize) -> Options {
+        pin(&mut self.pins.placements, name, Placement::Along(axis));
+        self
+    }
+
+    /// Every rank gets all of the output of this name.
+    pub fn whole(mut self, name: &str) -> Options {
+        pin(&mut self.pins.placements, name, Placement::Whole);
+        self
+    }
+
+    /// Without ranks, a block is the whole.
+    pub(super) fn with_block(self, name: &str, axis: usize) -> Options {
+        if self.ranks.is_some() { self.shard(name, axis) } else { self }
+    }
+
     pub(super) fn program(&self, origin: Origin<'_>, caps: Caps) -> Result<Program> {
         let [inputs, outputs] =
             [&self.inputs, &self.outputs].map(|names| names.as_deref().unwrap_or_default());
@@ -227,7 +252,12 @@ impl Options {
                 interface,
                 has_result,
                 pins: self.pins.clone(),
-                freedom: Freedom { is_for_device: device.is_some(), ..freedom },
+                freedom: Freedom {
+                    is_for_device: device.is_some(),
+                    is_for_ranks: self.ranks.is_some(),
+                    ..freedom
+                },
+                ranks: self.ranks.clone(),
                 backend,
                 parallel,
                 device,
@@ -240,6 +270,33 @@ impl Options {
             label: self.name.clone().unwrap_or(label),
             identity: format!("{self:?}{identity}").into(),
         })
+    }
+
+    fn check_placements(&self, interface: &Interface, names: &Names) -> Result<()> {
+        if self.ranks.is_some() && self.device.is_some() {
+            return Err(error!(
+                Unsupported,
+                "a kernel runs on ranks or on a device, but not on both"
+            ));
+        }
+        for (name, placement) in &self.pins.placements {
+            if self.ranks.is_none() {
+                return Err(error!(
+                    Argument,
+                    "`{name}` is given a place on ranks, but the kernel has none"
+                )
+                .with_help("give it those with `Options::ranks`"));
+            }
+            let is_argument = interface.inputs.contains(name) || interface.outputs.contains(name);
+            if !(is_argument || *placement != Placement::Whole && names.variables.contains(name)) {
+                let (inputs, outputs) = (list(&interface.inputs), list(&interface.outputs));
+                return Err(error!(
+                    Argument,
+                    "`{name}` is given a place on ranks, but the inputs are ({inputs}) and the outputs ({outputs})"
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check(&self, interface: &Interface, names: &Names, constants: &[Name]) -> Result<()> {
@@ -333,6 +390,7 @@ impl Options {
                 list(&names.variables)
             ));
         }
+        self.check_placements(interface, names)?;
         match self.pins.extents.iter().find(|pin| !names.indices.contains(&pin.0)) {
             Some((name, _)) => Err(error!(
                 Argument,

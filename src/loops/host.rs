@@ -75,6 +75,8 @@ pub(crate) enum Service {
     /// A [`TensorBody`](crate::world::TensorBody), the number of arguments, and that of arguments and results. Then for each its element type, its rank,
     /// 0 or the holder of a sparse one, its address, its extents and its strides.
     TensorFn,
+    /// 0 or the [`Blueprint`] of a sparse result, an [`Exchange`](crate::exchange::Exchange), and then operands as for `TensorFn`. Gives the address of a sparse result's descriptor.
+    Exchange,
     /// Element type, 1 to add to the result, 1 to negate the product, the addresses of the result and of the left and the
     /// right operand, and the number of axes. Then for each axis its [`AxisRole`], its length, and its strides in those three.
     MatrixProduct,

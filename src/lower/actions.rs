@@ -154,16 +154,21 @@ impl Actions<'_> {
             .map(|word| self.b.word(word as i64));
         let holder =
             self.find_memory(Service::Acquire, &[&words[..], &shape].concat(), tensor, place);
-        let mut strides: Values = shape.iter().map(|_| self.b.word(1)).collect();
-        for axis in (1..shape.len()).rev() {
-            strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
-        }
+        let strides = self.row_major_strides(&shape);
         TensorWords {
             holder: Some(holder),
             shape,
             strides,
             ..TensorWords::scalar(self.b.field(holder, 0))
         }
+    }
+
+    pub fn row_major_strides(&mut self, shape: &[Value]) -> Values {
+        let mut strides: Values = shape.iter().map(|_| self.b.word(1)).collect();
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = self.b.mul(strides[axis], shape[axis]);
+        }
+        strides
     }
 
     pub fn release(&mut self, holder: Value) {

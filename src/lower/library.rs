@@ -10,7 +10,7 @@ use crate::loops::host::{AxisRole, Description, Service};
 use crate::loops::{Address, Build, Likelihood, Stability, Value};
 use crate::schedule::{Buffer, Nest, Writes};
 use crate::target::tuning::{LEAST_PRODUCT_WORK, SHORTEST_PRODUCT_SIDE};
-use crate::tensor::Bits;
+use crate::tensor::{Bits, DType};
 use crate::world::Factorisation;
 
 impl<'a> Actions<'a> {
@@ -20,7 +20,7 @@ impl<'a> Actions<'a> {
     }
 
     /// Holds a sparse tensor that the host has just built.
-    fn receive(&mut self, tensor: TensorId, descriptor: Value) {
+    pub fn receive(&mut self, tensor: TensorId, descriptor: Value) {
         if self.cx.schedule.buffers[&tensor] == Buffer::Scratch {
             let TensorWords { holder, shape, .. } = self.tensors[&tensor].clone();
             let words =
@@ -184,22 +184,33 @@ impl<'a> Actions<'a> {
         stride
     }
 
-    /// Scalars pass through the stack, each in a place that holds any type.
     pub fn call_tensor_fn(&mut self, function: TensorFnId, call: &Call) {
+        let body = Description::TensorFn(self.cx.program.tensor_fns[function].clone());
+        self.call_with_operands(Service::TensorFn, Some(body), &[], call);
+    }
+
+    /// Scalars pass through the stack, each in a place that holds any type. So does the address of a result that has no memory yet.
+    pub fn call_with_operands(
+        &mut self,
+        service: Service,
+        description: Option<Description>,
+        head: &[Value],
+        call: &Call,
+    ) -> Value {
         const PLACE: usize = size_of::<Bits>();
         let (program, count) = (self.cx.program, call.args.len() + call.results.len());
+        let is_held =
+            |result: TensorId| program.tensors[result].ty.rank() > 0 && call.callee.fills_results();
         let scalars = Vec::from_iter(
-            (call.args.len()..)
-                .zip(&call.results)
-                .filter(|result| program.tensors[*result.1].ty.rank() == 0),
+            (call.args.len()..).zip(&call.results).filter(|result| !is_held(*result.1)),
         );
-        let values = self.with_local(PLACE * count, |this, places| {
-            let mut words = [call.args.len(), count].map(|word| this.b.word(word as i64)).to_vec();
+        let mut values = self.with_local(PLACE * count.max(1), |this, places| {
+            let mut words = head.to_vec();
+            words.extend([call.args.len(), count].map(|word| this.b.word(word as i64)));
             let args =
                 call.args.iter().map(|&arg| (program.dtype(arg), program.as_whole(arg), Some(arg)));
             let results = call.results.iter().map(|&result| {
-                let ty = &program.tensors[result].ty;
-                (ty.dtype, (ty.rank() > 0).then_some(result), None)
+                (program.tensors[result].ty.dtype, is_held(result).then_some(result), None)
             });
             for (at, (dtype, tensor, arg)) in args.chain(results).enumerate() {
                 let TensorWords { data, shape, strides, .. } = match tensor {
@@ -222,20 +233,19 @@ impl<'a> Actions<'a> {
                 ]);
                 words.extend(shape[..rank].iter().chain(&strides[..rank]));
             }
-            let body = Description::TensorFn(program.tensor_fns[function].clone());
-            this.b.described_host(Service::TensorFn, Some(body), &words, &call.place);
+            let word = this.b.described_host(service, description.clone(), &words, &call.place);
             let load = |&(at, &result): &(usize, &TensorId)| {
-                this.b.load(
-                    program.tensors[result].ty.dtype,
-                    Address::field(places, PLACE * at),
-                    Stability::Changing,
-                )
+                let ty = &program.tensors[result].ty;
+                let dtype = if ty.rank() == 0 { ty.dtype } else { DType::I64 };
+                this.b.load(dtype, Address::field(places, PLACE * at), Stability::Changing)
             };
-            scalars.iter().map(load).collect()
+            scalars.iter().map(load).chain([word]).collect()
         });
+        let word = values.pop().expect("the host gives it");
         self.tensors.extend(
             scalars.iter().map(|result| *result.1).zip(values.into_iter().map(TensorWords::scalar)),
         );
+        word
     }
 
     pub fn factorise(&mut self, kind: Factorisation, call: &Call) {

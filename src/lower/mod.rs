@@ -10,6 +10,7 @@ mod actions;
 mod arguments;
 mod chunks;
 mod device;
+mod exchange;
 mod expr;
 mod launch;
 mod level;

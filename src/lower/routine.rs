@@ -132,6 +132,7 @@ impl Actions<'_> {
             Callee::Routine(routine) => routine,
             Callee::TensorFn(function) => return self.call_tensor_fn(function, call),
             Callee::Library(kind) => return self.factorise(kind, call),
+            Callee::Exchange(exchange) => return self.exchange(exchange, call),
             Callee::Yield | Callee::Local => unreachable!("segments end at these"),
         };
         let args: Vec<_> = call.args.iter().flat_map(|&arg| self.words(arg)).collect();

@@ -16,6 +16,7 @@ const PAGE: usize = 4096;
 
 pub(crate) struct Executable {
     pub signature: Signature,
+    pub manifest: Option<Arc<crate::exchange::Manifest>>,
     pub(super) frame: Option<Arc<crate::task_frame::Layout>>,
     pub(super) entry: Entry,
     pub(super) table: Box<[usize]>,
@@ -61,13 +62,14 @@ impl Executable {
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
         // SAFETY: both emitters give every function this signature, in the host's convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
-        let Object { bytes, imports, sites, frame, frame_bytes, image, .. } = object;
+        let Object { bytes, imports, sites, frame, frame_bytes, image, manifest, .. } = object;
         let program = device
             .zip(image)
             .map(|(device, image)| Program::load(device, image, entry).map(Box::new))
             .transpose()?;
         let entry = if program.is_some() { device::enter } else { entry };
         Ok(Executable {
+            manifest,
             frame_bytes,
             signature,
             frame,

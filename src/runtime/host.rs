@@ -52,6 +52,9 @@ pub(super) fn address(host: Host) -> usize {
             macro_rules! each { ($($name:ident)*) => { match service { $(DeviceService::$name => entry!(|context, words| super::device::serve(DeviceService::$name, context, words)),)* } }; }
             each!(Renew Forget ToDevice ToHost Launch Multiply)
         }
+        Host::Service(Service::Exchange) => {
+            entry!(|context, words| super::ranks::serve(context, words))
+        }
         Host::Service(Service::Frame) => entry!(operate),
         Host::Service(Service::Fit) => entry!(fit),
         Host::Parallel => entry!(super::parallel::run),

@@ -36,6 +36,7 @@ pub struct Limits {
     /// The most that a call has held, if there is a limit on that.
     pub(crate) peak: AtomicUsize,
     deadline: Option<Instant>,
+    tokens: Vec<Cancel>,
     /// The value of [`forks`] at which the timer took the deadline, or else [`UNSET`].
     set_in: AtomicUsize,
 }
@@ -49,6 +50,7 @@ impl Default for Limits {
             memory: None,
             peak: AtomicUsize::new(0),
             deadline: None,
+            tokens: Vec::new(),
             set_in: AtomicUsize::new(UNSET),
         }
     }
@@ -61,7 +63,8 @@ impl Limits {
     }
 
     /// Stops calls once the token is cancelled.
-    pub fn token(self, token: &Cancel) -> Limits {
+    pub fn token(mut self, token: &Cancel) -> Limits {
+        self.tokens.push(token.clone());
         match &mut *token.0.lock() {
             Some(watches) => crate::weak::enlist(watches, &self.watch),
             None => self.watch.interrupt(Interrupt::Cancelled),
@@ -108,6 +111,18 @@ impl Limits {
     pub fn compiling<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         watching(std::slice::from_ref(&self.watch), body)
+    }
+
+    /// The deadline.
+    pub(crate) fn time(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// The same limits, which another deadline can be added to without changing these.
+    pub(crate) fn copy(&self) -> Limits {
+        let mut copy = self.tokens.iter().fold(Limits::new(), Limits::token);
+        (copy.memory, copy.deadline) = (self.memory, self.deadline);
+        copy.depth(self.watch.depth.load(Relaxed))
     }
 
     /// Whether a call may start. The first in each process hands the deadline to the timer.

@@ -22,6 +22,8 @@ mod memory;
 mod parallel;
 mod process;
 mod product;
+#[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+mod ranks;
 mod routine;
 mod scratch;
 mod shelf;
@@ -40,3 +42,5 @@ pub(crate) use helpers::{pool_threads, share_out};
 pub use limits::{Cancel, Limits};
 #[cfg(unix)]
 pub(crate) use process::effective_user;
+pub(crate) use ranks::{Plans, Turn};
+pub use ranks::{Ranks, Sent};

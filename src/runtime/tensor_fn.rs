@@ -11,22 +11,22 @@ use crate::tensor::{DType, Tensor, View, ViewMut};
 use crate::world::TensorBody;
 
 /// One tensor among the words of a call.
-struct Operand<'a> {
-    dtype: DType,
-    holder: usize,
-    data: *mut u8,
-    shape: &'a [usize],
-    strides: &'a [isize],
+pub(super) struct Operand<'a> {
+    pub dtype: DType,
+    pub holder: usize,
+    pub data: *mut u8,
+    pub shape: &'a [usize],
+    pub strides: &'a [isize],
 }
 
+/// The arguments and the results of a call, and the number of arguments.
+///
 /// # Safety
-/// `words` is as [`Service::TensorFn`](crate::loops::host::Service::TensorFn) says. No result overlaps another tensor.
-pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
-    context.limits().0.check()?;
-    // SAFETY: as the caller promises. The executable owns the function.
-    let (body, operands, arg_count) = unsafe {
-        let [body, arg_count, count] = *words.cast::<[usize; 3]>();
-        let mut next = words.add(3);
+/// `words` is as the end of [`Service::TensorFn`](crate::loops::host::Service::TensorFn) says, and outlives `'a`.
+pub(super) unsafe fn operands<'a>(words: *mut usize) -> (SmallVec<[Operand<'a>; 8]>, usize) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let ([arg_count, count], mut next) = (*words.cast::<[usize; 2]>(), words.add(2));
         let operand = |_| {
             let [dtype, rank, holder, data] = *next.cast::<[usize; 4]>();
             let (shape, strides) = (next.add(4), next.add(4 + rank));
@@ -39,24 +39,29 @@ pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32
                 strides: slice::from_raw_parts(strides.cast(), rank),
             }
         };
-        (
-            &*ptr::with_exposed_provenance::<TensorBody>(body),
-            (0..count).map(operand).collect::<SmallVec<[_; 4]>>(),
-            arg_count,
-        )
-    };
+        ((0..count).map(operand).collect(), arg_count)
+    }
+}
+
+/// # Safety
+/// `words` is as [`Service::TensorFn`](crate::loops::host::Service::TensorFn) says. No result overlaps another tensor.
+pub(super) unsafe fn run(context: &mut Context, words: *mut usize) -> Result<u32> {
+    context.limits().0.check()?;
+    // SAFETY: as the caller promises. The executable owns the function.
+    let (body, (operands, arg_count)) =
+        unsafe { (&*ptr::with_exposed_provenance::<TensorBody>(*words), operands(words.add(1))) };
     let (args, results) = operands.split_at(arg_count);
     // SAFETY: as the caller promises.
-    with_args(context, args, &[], &|args| unsafe { compute(body, args, results) })?;
+    with_args(context, args, &[], &mut |args| unsafe { compute(body, args, results) })?;
     Ok(0)
 }
 
 /// Gives `body` the `views`, and then one of each of the `args`.
-fn with_args(
+pub(super) fn with_args(
     context: &mut Context,
     args: &[Operand<'_>],
     views: &[View<'_>],
-    body: &dyn Fn(&[View<'_>]) -> Result<()>,
+    body: &mut dyn FnMut(&[View<'_>]) -> Result<()>,
 ) -> Result<()> {
     let mut views: SmallVec<[View<'_>; 4]> = views.iter().cloned().collect();
     for (at, arg) in args.iter().enumerate() {

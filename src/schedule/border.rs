@@ -11,7 +11,7 @@ use crate::target::tuning::{BORDERED_ELEMENTS, MAX_BORDERED_AXES, THIN_BORDER};
 use crate::world::Prim;
 
 /// The steps that take the statement's place, if it gains by them.
-pub(super) fn write_apart(
+pub(crate) fn write_apart(
     program: &mut Program,
     statement: &Statement,
     extents: &Extents,

@@ -23,6 +23,7 @@ mod threads;
 mod tile;
 mod traversal;
 
+pub(crate) use border::write_apart;
 pub(crate) use plan::*;
 
 use self::buffers::Buffers;
@@ -191,7 +192,7 @@ impl Scheduler<'_> {
                         );
                     }
                     let needs_memory = |result: &&TensorId| {
-                        call.callee.is_foreign() && self.program.tensors[**result].ty.rank() > 0
+                        call.callee.fills_results() && self.program.tensors[**result].ty.rank() > 0
                     };
                     for &result in call.results.iter().filter(needs_memory) {
                         tiler.push_early(Action::Acquire(result, call.place.clone()));

@@ -417,7 +417,11 @@ impl Planner<'_> {
             dying.remove(&lent);
         }
         given.into_iter().for_each(|at| self.pass(&mut call.args[at], &mut dying, steps));
-        let buffer = if call.callee.is_foreign() { Buffer::Scratch } else { Buffer::Passed };
+        let buffer = match call.callee {
+            callee if callee.fills_results() => Buffer::Scratch,
+            Callee::Exchange(_) => return,
+            _ => Buffer::Passed,
+        };
         for &result in
             call.results.iter().filter(|&&result| self.program.tensors[result].ty.rank() > 0)
         {

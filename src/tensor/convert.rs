@@ -1,5 +1,6 @@
 //! Makes tensors from entries, and from tensors in other formats.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::draft::Draft;
@@ -114,6 +115,11 @@ impl Tensor {
         })
     }
 
+    /// See [`View::block`].
+    pub fn block(&self, axis: usize, coordinates: Range<usize>) -> Result<Tensor> {
+        self.view().block(axis, coordinates)
+    }
+
     /// See [`View::to_format`].
     pub fn to_format(&self, format: &Format) -> Result<Tensor> {
         self.view().to_format(format)
@@ -125,10 +131,51 @@ impl View<'_> {
     pub(crate) fn to_tensor(&self) -> Result<Tensor> {
         let Some(sparse) = &self.sparse else { return self.to_dense() };
         let arrays = sparse.arrays.iter().map(Indices::copied).collect::<Result<_>>()?;
-        let mut copy = Sparse { ty: sparse.ty.clone(), arrays, words: Vec::new() };
+        let mut copy = Sparse { ty: sparse.ty.clone(), arrays, words: Vec::new(), stamp: 0 };
         copy.seal(self.shape(), sparse.words[0]);
         let values = super::for_dtype!(self.dtype(), T => T::wrap(try_copied(self.data::<T>()?)?));
         Ok(Tensor::assemble(Arc::new(self.layout.clone()), Arc::new(values), Some(Arc::new(copy))))
+    }
+
+    /// Copies the part that has some coordinates along an axis, as a [rank](crate::manual::ranks) takes it. A sparse tensor keeps its format.
+    pub fn block(&self, axis: usize, coordinates: Range<usize>) -> Result<Tensor> {
+        let mut part = self.clone();
+        let fits = |extent: &&mut usize| {
+            coordinates.start <= coordinates.end && coordinates.end <= **extent
+        };
+        let extent = part.layout.shape.get_mut(axis).filter(fits).ok_or_else(|| {
+            error!(
+                OutOfRange,
+                "the shape {:?} has no coordinates {coordinates:?} along axis {axis}",
+                self.shape()
+            )
+        })?;
+        *extent = coordinates.len();
+        let Some(fill) = self.fill() else {
+            if part.shape().contains(&0) {
+                return Tensor::zeros(self.dtype(), part.shape());
+            }
+            part.layout.offset = part
+                .layout
+                .offset
+                .wrapping_add_signed(part.layout.strides[axis] * coordinates.start as isize);
+            return part.to_dense();
+        };
+        let (mut entries, mut walk, mut moved) =
+            (Entries::default(), self.walk(), self.shape().to_vec());
+        entries.clear(moved.len(), self.dtype());
+        while let Some((at, value)) = walk.advance() {
+            if coordinates.contains(&at[axis]) {
+                moved.copy_from_slice(at);
+                moved[axis] -= coordinates.start;
+                entries.push(&moved, value.to_bits())?;
+            }
+        }
+        entries.summed(
+            &Blueprint::new(self.dtype(), &self.format(), moved.len())?,
+            part.shape(),
+            fill,
+        )
     }
 
     /// Copies the tensor into another format, leaving out the elements that equal the fill.

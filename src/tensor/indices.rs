@@ -54,7 +54,7 @@ macro_rules! index_types {
 
             /// Shows a stretch of a validated array to `visit`.
             #[inline]
-            pub(super) fn for_each(&self, stretch: Range<usize>, mut visit: impl FnMut(usize)) {
+            pub(crate) fn for_each(&self, stretch: Range<usize>, mut visit: impl FnMut(usize)) {
                 match &self.0 { $(Array::$variant(array) => array[stretch].iter().for_each(|&at| visit(at as usize))),* }
             }
 
@@ -120,7 +120,7 @@ impl Indices<'_> {
 
     /// An entry of a validated array.
     #[inline]
-    pub(super) fn get(&self, position: usize) -> usize {
+    pub(crate) fn get(&self, position: usize) -> usize {
         self.raw(position) as usize
     }
 

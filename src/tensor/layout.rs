@@ -29,7 +29,7 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
         })
 }
 
-pub(super) fn check_shape(shape: &[usize]) -> Result<()> {
+pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
     if shape.len() > MAX_RANK {
         return Err(error!(Limit, "rank {} is above the limit of {MAX_RANK}", shape.len()));
     }

@@ -54,23 +54,44 @@ impl Specialising {
             Specialising::Always => 0..=usize::MAX,
             _ => return Vec::new(),
         };
-        let mut sizes = Vec::new();
-        for (input, Outline { shape, strides, .. }) in inputs.iter().enumerate() {
-            let Some(strides) = strides else { continue };
-            // A stride is fixed only where the extents after it would fix that of a row-major tensor.
-            let mut packed = Some(1usize);
-            for (axis, &extent) in shape.iter().enumerate().rev() {
-                let stride = packed
-                    .filter(|&stride| axis + 1 < shape.len() && strides[axis] == stride as isize);
-                let extent = Some(extent).filter(|extent| extents.contains(extent));
-                for (measure, value) in
-                    [(Measure::Stride(axis), stride), (Measure::Extent(axis), extent)]
-                {
-                    sizes.extend(value.map(|value| Size { input, measure, value }));
-                }
-                packed = packed.zip(extent).and_then(|(packed, extent)| packed.checked_mul(extent));
-            }
-        }
-        sizes
+        measures(inputs, |_, _, extent| extents.contains(&extent))
     }
+
+    /// The sizes for a call on ranks, which must all choose the same extents, whatever their blocks and their caches hold.
+    pub fn common_sizes(
+        self,
+        inputs: &[Outline],
+        sharded: impl Fn(usize) -> Option<usize>,
+    ) -> Vec<Size> {
+        let extents = match self {
+            Specialising::Never => return Vec::new(),
+            Specialising::Once => 1..=FEW_ELEMENTS,
+            Specialising::Always => 0..=usize::MAX,
+        };
+        measures(inputs, |input, axis, extent| {
+            sharded(input) != Some(axis) && extents.contains(&extent)
+        })
+    }
+}
+
+/// The extents that are `fixed`, by input, axis and value, and the strides that follow from them.
+fn measures(inputs: &[Outline], fixed: impl Fn(usize, usize, usize) -> bool) -> Vec<Size> {
+    let mut sizes = Vec::new();
+    for (input, Outline { shape, strides, .. }) in inputs.iter().enumerate() {
+        let Some(strides) = strides else { continue };
+        // A stride is fixed only where the extents after it would fix that of a row-major tensor.
+        let mut packed = Some(1usize);
+        for (axis, &extent) in shape.iter().enumerate().rev() {
+            let stride =
+                packed.filter(|&stride| axis + 1 < shape.len() && strides[axis] == stride as isize);
+            let extent = Some(extent).filter(|&extent| fixed(input, axis, extent));
+            for (measure, value) in
+                [(Measure::Stride(axis), stride), (Measure::Extent(axis), extent)]
+            {
+                sizes.extend(value.map(|value| Size { input, measure, value }));
+            }
+            packed = packed.zip(extent).and_then(|(packed, extent)| packed.checked_mul(extent));
+        }
+    }
+    sizes
 }

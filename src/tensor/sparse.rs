@@ -1,5 +1,7 @@
 //! The structure of a sparse tensor: its levels, over validated index arrays.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::slice::Slice;
 use smallvec::SmallVec;
 
@@ -15,6 +17,8 @@ pub(super) struct Sparse<'a> {
     /// What generated code reads: the number of positions in the last level, and then the address
     /// and the length of each array.
     pub words: Vec<usize>,
+    /// Two that have the same stamp have the same arrays.
+    pub stamp: u64,
 }
 
 impl<'a> Sparse<'a> {
@@ -25,7 +29,7 @@ impl<'a> Sparse<'a> {
             scales: SmallVec::new(),
             is_square: false,
         };
-        Sparse { ty, arrays: Vec::new(), words: Vec::new() }
+        Sparse { ty, arrays: Vec::new(), words: Vec::new(), stamp: 0 }
     }
 
     /// Validates a user's arrays. `values` is the length of the array of values.
@@ -48,6 +52,7 @@ impl<'a> Sparse<'a> {
             ty: SparseType { storage, fill, scales: SmallVec::new(), is_square: false },
             arrays,
             words: Vec::new(),
+            stamp: 0,
         };
         let mut counts = vec![1];
         for depth in 0..shape.len() {
@@ -100,6 +105,8 @@ impl<'a> Sparse<'a> {
 
     /// Brings the type and the words up to date with the arrays.
     pub fn seal(&mut self, shape: &[usize], count: usize) {
+        static STAMPS: AtomicU64 = AtomicU64::new(1);
+        self.stamp = STAMPS.fetch_add(1, Ordering::Relaxed);
         self.words.clear();
         self.words.push(count);
         for (at, array) in self.arrays.iter().enumerate() {

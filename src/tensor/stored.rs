@@ -39,6 +39,7 @@ macro_rules! forms {
 }
 
 forms! {
+    [] crate::ErrorKind as usize: |&kind| kind as usize, |at| crate::ErrorKind::ALL.get(at).copied();
     [] DType as usize: |&dtype| dtype as usize, |at| DType::ALL.get(at).copied();
     [] Level as String: Level::to_string, |name: String| name.parse().ok();
     [] IndexWidth as usize: |&width| width as usize, |at| [Self::Bits32, Self::Bits64].get(at).copied();

@@ -261,6 +261,11 @@ impl<'a> View<'a> {
         self.sparse.as_ref()?.locate(self.shape(), coordinates)
     }
 
+    /// A number that only sparse tensors with the very same index arrays share.
+    pub(crate) fn stamp(&self) -> Option<u64> {
+        Some(self.sparse.as_ref()?.stamp)
+    }
+
     /// The axis of a sparse tensor's first level.
     pub(crate) fn outermost_axis(&self) -> usize {
         self.sparse.as_ref().map_or(0, |sparse| sparse.ty.storage.tiers[0].axis)

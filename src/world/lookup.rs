@@ -82,6 +82,24 @@ impl Log {
             .collect()
     }
 
+    /// Adds what can be known of the Rust functions that were found: their versions, and how often their names had been defined.
+    pub fn add_closures(&self, digest: &mut crate::digest::Digest) {
+        let found = self
+            .lookups
+            .iter()
+            .flat_map(|lookup| &lookup.found)
+            .filter_map(|found| found.1.upgrade());
+        for overload in
+            found.filter(|overload| !overload.is_builtin() && overload.foreign().is_some())
+        {
+            digest.add((
+                &overload.name,
+                &overload.version,
+                overload.version.is_none().then_some(overload.generation),
+            ));
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&self.lookups[..])
     }

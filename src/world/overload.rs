@@ -43,6 +43,8 @@ pub(crate) struct Overload {
     pub computed_by: Option<Arc<TensorBody>>,
     /// What the user calls the meaning of a Rust closure.
     pub version: Option<Name>,
+    /// One more than the greatest among those that its name had when it was defined.
+    pub generation: u32,
 }
 
 /// Who defined an operator.
@@ -82,6 +84,7 @@ impl Overload {
             origin: Origin::User,
             computed_by: None,
             version: None,
+            generation: 0,
         }
     }
 

@@ -14,6 +14,7 @@ mod found;
 mod generated;
 mod language;
 mod programs;
+mod ranks;
 mod shapes;
 mod sparse;
 mod statements;

@@ -40,6 +40,8 @@ pub(crate) struct Object {
     pub sites: Vec<Site>,
     /// Its code for a device, if it has one.
     pub image: Option<super::gpu::Image>,
+    /// That of a sharded program.
+    pub manifest: Option<Arc<crate::exchange::Manifest>>,
     /// That of a task.
     pub frame: Option<Arc<Layout>>,
 }
@@ -70,6 +72,7 @@ pub(crate) fn emit(source: &loops::Module, isa: &Isa) -> Result<Object> {
         sites,
         frame,
         image: None,
+        manifest: None,
     };
     for (_, function) in &functions {
         object.bytes.resize(object.bytes.len().next_multiple_of(ALIGNMENT), 0);

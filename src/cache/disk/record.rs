@@ -37,6 +37,7 @@ pub(super) struct Record<'a> {
     sites: Cow<'a, [Site]>,
     frame: Option<Arc<Layout>>,
     image: Option<Cow<'a, Image>>,
+    manifest: Option<Arc<crate::exchange::Manifest>>,
     /// Those of the sites, and then those of the frame's yields.
     places: Places,
 }
@@ -78,6 +79,7 @@ impl<'a> Record<'a> {
                 .collect::<Option<_>>()?,
             sites: Cow::Borrowed(&object.sites),
             frame: object.frame.clone(),
+            manifest: object.manifest.clone(),
             image: object.image.as_ref().map(Cow::Borrowed),
             places: Places::new(object.sites.iter().map(|site| &site.place).chain(yields)),
         })
@@ -110,6 +112,7 @@ impl<'a> Record<'a> {
                 .collect::<Option<_>>()?,
             sites: self.sites.into_owned(),
             frame: self.frame,
+            manifest: self.manifest,
             image: self.image.map(Cow::into_owned),
         };
         Some((object, log))

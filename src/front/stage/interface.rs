@@ -33,6 +33,8 @@ pub(crate) struct Signature {
     pub task: Option<usize>,
     /// Whether there are as many outputs as the kernel gives, each of which takes any type.
     pub takes_any_outputs: bool,
+    /// For a call on ranks.
+    pub blocks: Option<crate::shard::Blocks>,
 }
 
 impl Signature {

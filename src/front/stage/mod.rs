@@ -79,6 +79,8 @@ pub(crate) struct Pins {
     /// Each with the input whose pattern it keeps to.
     pub patterns: Vec<(Name, Name)>,
     pub tags: Vec<(Name, Tag)>,
+    /// The last one for a name wins.
+    pub placements: Vec<(Name, crate::shard::Placement)>,
     /// The last one wins.
     pub overlays: Vec<Name>,
 }

@@ -1,16 +1,18 @@
 //! The tape: one stack for each element type, which is an ordinary vector that doubles when it is full.
 //!
+//! On ranks, large tensors have a stack for each shape instead, with one more axis. That can be sharded as they are.
+//!
 //! While a derivative is built, a push or a pop is a call of a routine that stands for it. At the
 //! end those become statements, and the blocks and calls around them carry the stacks.
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Deriver;
 use crate::error::Result;
 use crate::ir::{
-    Block, Branch, Call, Callee, Expr, Loop, Operand, Routine, RoutineId, Statement, Step,
+    Args, Block, Branch, Call, Callee, Expr, Loop, Operand, Routine, RoutineId, Statement, Step,
     TensorId, each_step,
 };
 use crate::target::tuning::SCALARISED_ELEMENTS;
@@ -35,10 +37,13 @@ struct Stack {
     top: Expr,
 }
 
-type Stacks = BTreeMap<DType, Stack>;
+/// What a stack holds: elements of a type, or with a shape whole tensors of those.
+type Kind = (DType, Args);
+
+type Stacks = BTreeMap<Kind, Stack>;
 
 /// The stacks that some steps use, and whether they write to each.
-type Uses = BTreeMap<DType, bool>;
+type Uses = BTreeMap<Kind, bool>;
 
 impl Deriver<'_> {
     fn tape(&mut self) -> Tape {
@@ -111,12 +116,20 @@ impl Deriver<'_> {
         let Some(tape) = self.tape else { return Ok(steps) };
         let mut routines: Vec<_> = self.derived.values().flatten().copied().collect();
         routines.sort_unstable();
-        let mut threader = Threader { tape, routines: Vec::new(), passed: Uses::new() };
+        let mut threader = Threader {
+            tape,
+            routines: Vec::new(),
+            passed: Uses::new(),
+            shapes: FxHashMap::default(),
+        };
         for &routine in &routines {
             let uses = threader.uses(self, &self.ir().routines[routine].body.steps);
-            threader.passed.extend(uses.into_keys().map(|dtype| (dtype, true)));
+            threader.passed.extend(uses.into_keys().map(|kind| (kind, true)));
         }
         threader.routines = routines.clone();
+        if self.freedom.is_for_ranks && threader.passed.is_empty() {
+            threader.shapes = self.lasting_shapes(&steps, tape);
+        }
         for routine in routines {
             let (mut data, mut stacks) = (self.ir().routines[routine].clone(), Stacks::new());
             data.params.extend(
@@ -126,26 +139,66 @@ impl Deriver<'_> {
             self.edit().routines[routine] = data;
         }
         let block = self.block(|this| {
-            let (mut stacks, top, length) =
-                (Stacks::new(), this.edit().int(0), this.edit().int(FIRST_LENGTH));
-            for dtype in threader.uses(this, &steps).into_keys() {
-                let zero = this.edit().zero(dtype);
-                stacks.insert(
-                    dtype,
-                    Stack { elements: this.filled("tape".into(), &[length], zero), top },
+            let (mut stacks, top) = (Stacks::new(), this.edit().int(0));
+            for (dtype, shape) in threader.uses(this, &steps).into_keys() {
+                let (zero, length) = (
+                    this.edit().zero(dtype),
+                    this.edit().int(if shape.is_empty() { FIRST_LENGTH } else { 0 }),
                 );
+                let elements = this.filled("tape".into(), &[&[length], &shape[..]].concat(), zero);
+                stacks.insert((dtype, shape), Stack { elements, top });
             }
             threader.steps(this, steps, &mut stacks).map(|()| Vec::new())
         })?;
         Ok(block.steps)
     }
 
+    /// The shape of each large tensor that is saved or restored, if it is known ahead of the steps.
+    fn lasting_shapes(&mut self, steps: &[Step], tape: Tape) -> FxHashMap<TensorId, Args> {
+        let (mut inner, mut tensors) = (FxHashSet::default(), Vec::new());
+        each_step(steps, &mut |step| {
+            inner.extend(step.defined());
+            match step {
+                Step::Call(call) if call.callee == Callee::Routine(tape.push) => {
+                    tensors.extend(call.args.iter().filter_map(|&arg| self.ir().as_whole(arg)))
+                }
+                Step::Call(call) if call.callee == Callee::Routine(tape.pop) => {
+                    tensors.extend(&call.results)
+                }
+                _ => {}
+            }
+        });
+        tensors.retain(|&tensor| !self.is_small(tensor));
+        let (program, mut known) = (self.edit(), FxHashMap::default());
+        for scalar in
+            steps.iter().filter_map(Step::as_scalar).filter(|scalar| scalar.reducer.is_none())
+        {
+            let node = &program.graph[scalar.body];
+            if node.dtype == DType::I64 && !node.reads && !node.can_fail {
+                let value = program.substitute(scalar.body, |expr, _| known.get(&expr).copied());
+                known.insert(program.value_of(scalar.tensor), value);
+            }
+        }
+        let lasting = |tensor: TensorId| {
+            let mut shape = program.tensors[tensor].shape.clone();
+            shape.iter_mut().for_each(|extent| {
+                *extent = program.substitute(*extent, |expr, _| known.get(&expr).copied())
+            });
+            let is_known = program
+                .operands(shape.clone())
+                .iter()
+                .all(|operand| !inner.contains(&operand.tensor()));
+            is_known.then_some((tensor, shape))
+        };
+        tensors.into_iter().filter_map(lasting).collect()
+    }
+
     /// What crosses an edge for the stacks that are used.
     fn send(&mut self, uses: &Uses, stacks: &Stacks) -> Vec<Expr> {
         let mut values = Vec::new();
-        for (dtype, &writes) in uses {
-            values.push(stacks[dtype].top);
-            values.extend(writes.then(|| self.edit().value_of(stacks[dtype].elements)));
+        for (kind, &writes) in uses {
+            values.push(stacks[kind].top);
+            values.extend(writes.then(|| self.edit().value_of(stacks[kind].elements)));
         }
         values
     }
@@ -153,17 +206,18 @@ impl Deriver<'_> {
     /// New tensors for what [`Self::send`] gives, which are the stacks from now on.
     fn receive(&mut self, uses: &Uses, stacks: &mut Stacks) -> Vec<TensorId> {
         let mut tensors = Vec::new();
-        for (&dtype, &writes) in uses {
+        for (kind, &writes) in uses {
             let program = self.edit();
             let top = program.scalar("top".into(), DType::I64);
-            let ty = crate::tensor::TensorType::row_major(dtype, 1);
+            let shape = Vec::from_iter([None].into_iter().chain(kind.1.iter().copied().map(Some)));
+            let ty = crate::tensor::TensorType::row_major(kind.0, shape.len());
             let elements = if writes {
-                program.opaque("tape".into(), ty, &[None])
+                program.opaque("tape".into(), ty, &shape)
             } else {
-                stacks[&dtype].elements
+                stacks[kind].elements
             };
             tensors.extend([top].into_iter().chain(writes.then_some(elements)));
-            stacks.insert(dtype, Stack { elements, top: program.value_of(top) });
+            stacks.insert(kind.clone(), Stack { elements, top: program.value_of(top) });
         }
         tensors
     }
@@ -180,7 +234,7 @@ impl Deriver<'_> {
     fn make_room_ahead(
         &mut self,
         header: &Loop,
-        push: RoutineId,
+        threader: &Threader,
         stacks: &mut Stacks,
     ) -> Result<()> {
         let inner: FxHashSet<_> = header
@@ -194,8 +248,11 @@ impl Deriver<'_> {
         let mut sizes = BTreeMap::new();
         for step in &header.body.steps {
             let Step::Call(Call { callee, args, .. }) = step else { continue };
-            let saved = args.first().filter(|_| *callee == Callee::Routine(push));
+            let saved = args.first().filter(|_| *callee == Callee::Routine(threader.tape.push));
             let Some(tensor) = saved.and_then(|&value| self.ir().as_whole(value)) else { continue };
+            if threader.shapes.contains_key(&tensor) {
+                continue;
+            }
             let (program, shape) = (self.ir(), self.shape_of(tensor));
             let mut operands = program
                 .post_order(shape.iter().copied())
@@ -220,14 +277,18 @@ impl Deriver<'_> {
             });
             let count = self.prim(Prim::Mul, steps, size);
             let count = self.prim(Prim::Min, count, most);
-            self.make_room(stacks.get_mut(&dtype).expect("what is saved has a stack"), count)?;
+            self.make_room(
+                stacks.get_mut(&(dtype, Args::new())).expect("what is saved has a stack"),
+                count,
+            )?;
         }
         Ok(())
     }
 
     /// Makes a stack hold `count` more elements, and returns where its top would then be.
     fn make_room(&mut self, stack: &mut Stack, count: Expr) -> Result<Expr> {
-        let (old, start, room) = (stack.elements, stack.top, self.shape_of(stack.elements)[0]);
+        let (old, start, shape) = (stack.elements, stack.top, self.shape_of(stack.elements));
+        let (room, each) = (shape[0], &shape[1..]);
         let top = self.prim(Prim::Add, start, count);
         let top = self.named("top".into(), top);
         let test = self.prim(Prim::Lt, room, top);
@@ -235,15 +296,16 @@ impl Deriver<'_> {
             let twice = this.prim(Prim::Add, room, room);
             let length = this.prim(Prim::Max, top, twice);
             let length = this.edit().at_least_zero(length);
-            let (ranges, at) = this.axes(&[start]);
+            let (ranges, at) = this.axes(&[&[start], each].concat());
             let element = this.read(old, &at);
             let used = this.statement(&ranges, &at, element);
-            let new = this.emit("tape".into(), &[length], used);
+            let new = this.emit("tape".into(), &[&[length], each].concat(), used);
             this.edit().tensors[new].is_written_first = true;
             Ok(this.values_of(&[new]))
         })?;
         let (same, elements) =
             (self.block(|this| Ok(this.values_of(&[old])))?, self.shapeless("tape".into(), old));
+        self.edit().tensors[elements].shape[1..].copy_from_slice(each);
         self.steps.push(Step::Branch(Branch {
             test,
             arms: [grown, same],
@@ -306,8 +368,24 @@ impl Deriver<'_> {
         self.update(stack, &ranges, &[position], element)
     }
 
+    fn save_whole(&mut self, tensor: TensorId, stack: &mut Stack) -> Result<()> {
+        let (one, (ranges, at)) = (self.edit().int(1), self.axes(&self.shape_of(tensor)));
+        let (start, element) = (self.reserve(stack, one)?, self.read(tensor, &at));
+        stack.elements =
+            self.update(stack.elements, &ranges, &[&[start], &at[..]].concat(), element);
+        Ok(())
+    }
+
+    fn restore_whole(&mut self, tensor: TensorId, stack: &mut Stack) {
+        let (one, (ranges, at)) = (self.edit().int(1), self.axes(&self.shape_of(tensor)));
+        let start = self.release(stack, one);
+        let element = self.read(stack.elements, &[&[start], &at[..]].concat());
+        let statement = self.statement(&ranges, &at, element);
+        self.steps.push(Step::Define(Statement { tensor, ..statement }));
+    }
+
     fn save(&mut self, values: &[Expr], stacks: &mut Stacks) -> Result<()> {
-        for (&dtype, stack) in stacks {
+        for (&(dtype, _), stack) in stacks.iter_mut().filter(|(kind, _)| kind.1.is_empty()) {
             let of_type: Vec<_> =
                 values.iter().copied().filter(|&value| self.ir().dtype(value) == dtype).collect();
             let Some(&first) = of_type.first() else { continue };
@@ -342,7 +420,7 @@ impl Deriver<'_> {
     }
 
     fn restore(&mut self, results: &[TensorId], stacks: &mut Stacks) -> Result<()> {
-        for (&dtype, stack) in stacks {
+        for (&(dtype, _), stack) in stacks.iter_mut().filter(|(kind, _)| kind.1.is_empty()) {
             let of_type: Vec<_> =
                 results.iter().copied().filter(|&result| self.dtype_of(result) == dtype).collect();
             let Some(&first) = of_type.first() else { continue };
@@ -399,9 +477,26 @@ struct Threader {
     /// The derived routines, which all take and give the stacks that are `passed`.
     routines: Vec<RoutineId>,
     passed: Uses,
+    /// The tensors that go on the stack for a shape.
+    shapes: FxHashMap<TensorId, Args>,
 }
 
 impl Threader {
+    fn kind(&self, dtype: DType, tensor: Option<TensorId>) -> Kind {
+        (dtype, tensor.and_then(|tensor| self.shapes.get(&tensor)).cloned().unwrap_or_default())
+    }
+
+    /// A tensor that goes on the stack for its shape, with that stack.
+    fn whole<'s>(
+        &self,
+        deriver: &Deriver<'_>,
+        tensor: Option<TensorId>,
+        stacks: &'s mut Stacks,
+    ) -> Option<(TensorId, &'s mut Stack)> {
+        let tensor = tensor.filter(|tensor| self.shapes.contains_key(tensor))?;
+        Some((tensor, stacks.get_mut(&self.kind(deriver.dtype_of(tensor), Some(tensor)))?))
+    }
+
     fn uses(&self, deriver: &Deriver<'_>, steps: &[Step]) -> Uses {
         let mut uses = Uses::new();
         each_step(steps, &mut |step| {
@@ -410,11 +505,15 @@ impl Threader {
                 return;
             };
             if *routine == self.tape.push {
-                uses.extend(args.iter().map(|&arg| (deriver.ir().dtype(arg), true)));
+                uses.extend(args.iter().map(|&arg| {
+                    (self.kind(deriver.ir().dtype(arg), deriver.ir().as_whole(arg)), true)
+                }));
             } else if *routine == self.tape.pop {
-                results
-                    .iter()
-                    .for_each(|&result| _ = uses.entry(deriver.dtype_of(result)).or_insert(false));
+                results.iter().for_each(|&result| {
+                    _ = uses
+                        .entry(self.kind(deriver.dtype_of(result), Some(result)))
+                        .or_insert(false)
+                });
             } else if self.routines.contains(routine) {
                 uses.extend(self.passed.clone());
             }
@@ -449,11 +548,17 @@ impl Threader {
             match &mut step {
                 _ if uses.is_empty() => {}
                 Step::Call(call) if call.callee == Callee::Routine(self.tape.push) => {
-                    deriver.save(&call.args, stacks)?;
+                    match self.whole(deriver, deriver.ir().as_whole(call.args[0]), stacks) {
+                        Some((tensor, stack)) => deriver.save_whole(tensor, stack)?,
+                        None => deriver.save(&call.args, stacks)?,
+                    }
                     continue;
                 }
                 Step::Call(call) if call.callee == Callee::Routine(self.tape.pop) => {
-                    deriver.restore(&call.results, stacks)?;
+                    match self.whole(deriver, call.results.first().copied(), stacks) {
+                        Some((tensor, stack)) => deriver.restore_whole(tensor, stack),
+                        None => deriver.restore(&call.results, stacks)?,
+                    }
                     continue;
                 }
                 Step::Call(call) => {
@@ -469,7 +574,7 @@ impl Threader {
                 }
                 Step::Loop(header) => {
                     if !header.is_conditional {
-                        deriver.make_room_ahead(header, self.tape.push, stacks)?;
+                        deriver.make_room_ahead(header, self, stacks)?;
                     }
                     header.initial.extend(deriver.send(&uses, stacks));
                     header.carried.extend(deriver.receive(&uses, stacks));

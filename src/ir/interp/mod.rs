@@ -182,6 +182,7 @@ impl<'a> Machine<'a> {
         let results = match call.callee {
             Callee::Routine(routine) => self.routine(routine, args)?,
             Callee::Yield => self.suspend(call, &args)?,
+            Callee::Exchange(_) => return Err(error!(Internal, "the interpreter has no ranks")),
             Callee::Local => {
                 return Err(error!(Unsupported, "the interpreter has no task-local value"));
             }

@@ -1,4 +1,4 @@
-//! Transforms from IR to IR. [`transform`] is the whole list.
+//! Transforms from IR to IR. [`simplify`] and [`arrange`] are the whole list, and a program is sharded between the two.
 
 mod bands;
 mod cancel;
@@ -26,8 +26,8 @@ mod unroll;
 
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use prune::prune_block;
-pub(crate) use raise::raise_loops;
-pub(crate) use sparse::{asks_for_levels, may_be_sparse};
+pub(crate) use raise::{is_fallback, raise_loops};
+pub(crate) use sparse::{asks_for_levels, may_be_sparse, sparse_formats};
 
 use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Fold, Identity, Program, Reducer, Statement, Step, verify};
@@ -83,6 +83,8 @@ pub(crate) struct Freedom {
     pub checkpoints: bool,
     /// The program is for a device, whose caches and threads are not those that some transforms serve.
     pub is_for_device: bool,
+    /// The program will be sharded.
+    pub is_for_ranks: bool,
 }
 
 impl Default for Freedom {
@@ -93,6 +95,7 @@ impl Default for Freedom {
             withheld: 0,
             checkpoints: false,
             is_for_device: false,
+            is_for_ranks: false,
         }
     }
 }
@@ -141,11 +144,11 @@ impl Freedom {
     }
 }
 
-/// Leaves a program without calls, in which every tensor has its format and an unstored
-/// annihilator is an explicit branch.
-pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
-    type Pass = fn(&mut Program, Freedom) -> Result<()>;
-    const PASSES: &[(Pass, Option<Transform>)] = &[
+type Pass = (fn(&mut Program, Freedom) -> Result<()>, Option<Transform>);
+
+/// Leaves a program without calls, in the fewest and cheapest statements.
+pub(crate) fn simplify(program: &mut Program, freedom: Freedom) -> Result<()> {
+    const PASSES: &[Pass] = &[
         (prune::run, Some(Transform::Prune)),
         (known::run, Some(Transform::Reindex)),
         (reindex::simplify, Some(Transform::Reindex)),
@@ -165,6 +168,16 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
         (prune::run, Some(Transform::Prune)),
         (recompute::run, Some(Transform::Fuse)),
         (reindex::split, Some(Transform::Reindex)),
+    ];
+    if program.has_replaced_steps {
+        prune::run(program, freedom)?;
+    }
+    run_all(program, freedom, PASSES)
+}
+
+/// Fits a simplified program to the memory of one machine. Every tensor then has its format, and an unstored annihilator is an explicit branch.
+pub(crate) fn arrange(program: &mut Program, freedom: Freedom) -> Result<()> {
+    const PASSES: &[Pass] = &[
         (join::run, Some(Transform::Join)),
         (bands::run, Some(Transform::Join)),
         (interchange::run, Some(Transform::Interchange)),
@@ -172,10 +185,11 @@ pub(crate) fn transform(program: &mut Program, freedom: Freedom) -> Result<()> {
         (prune::run, Some(Transform::Prune)),
         (pack::run, Some(Transform::Pack)),
     ];
-    if program.has_replaced_steps {
-        prune::run(program, freedom)?;
-    }
-    for &(pass, optional) in PASSES {
+    run_all(program, freedom, PASSES)
+}
+
+fn run_all(program: &mut Program, freedom: Freedom, passes: &[Pass]) -> Result<()> {
+    for &(pass, optional) in passes {
         if optional.is_none_or(|transform| freedom.allows(transform)) {
             pass(program, freedom)?;
         }

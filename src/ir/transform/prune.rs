@@ -77,7 +77,7 @@ impl Needs<'_> {
             }
             _ => {
                 let operands = program.free(std::slice::from_ref(step), &[]);
-                let stays = matches!(step, Step::Call(call) if matches!(call.callee, Callee::Routine(_) | Callee::Yield));
+                let stays = matches!(step, Step::Call(call) if matches!(call.callee, Callee::Routine(_) | Callee::Yield | Callee::Exchange(_)));
                 (operands.into_iter().map(Operand::tensor).map(Node::Tensor).collect(), stays)
             }
         };

@@ -126,15 +126,34 @@ impl Fence {
     }
 }
 
+thread_local! {
+    /// The bytes that this thread has allocated and not freed, and the most that they have been.
+    static HELD: Cell<[isize; 2]> = const { Cell::new([0; 2]) };
+}
+
+fn count(bytes: isize) {
+    let [held, most] = HELD.get();
+    HELD.set([held.wrapping_add(bytes), most.max(held.wrapping_add(bytes))]);
+}
+
+/// The most that `body` adds to this thread's memory.
+pub fn most_allocated(body: impl FnOnce()) -> usize {
+    HELD.set([0; 2]);
+    body();
+    HELD.get()[1] as usize
+}
+
 // SAFETY: a slot has one owner at a time, and is aligned to a page, which is more than any type asks for.
 unsafe impl GlobalAlloc for Fence {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
         let fenced = SIDE.get().and_then(|side| self.take(layout, side));
         // SAFETY: the caller's promises are passed on.
         fenced.unwrap_or_else(|| unsafe { System.alloc(layout) })
     }
 
     unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
         let at = self.base.get().map_or(usize::MAX, |&base| address.addr().wrapping_sub(base));
         let Some(class) = self.classes.get(at / CLASS_BYTES) else {
             // SAFETY: the caller's promises are passed on.

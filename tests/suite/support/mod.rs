@@ -4,12 +4,14 @@ mod compare;
 mod data;
 mod devices;
 mod fence;
+mod ranks;
 mod suite;
 
 pub use compare::*;
 pub(crate) use data::*;
 pub use devices::*;
 pub use fence::*;
+pub use ranks::*;
 pub use suite::*;
 
 /// The seeds that `REDPOLL_SEEDS` names, or the first `count`.

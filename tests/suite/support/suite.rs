@@ -37,6 +37,8 @@ pub struct Suite {
     text: String,
     kernels: Vec<(&'static str, Kernel)>,
     how: Match,
+    /// What the kernel was made from, unless it is a derivative.
+    origin: Option<(Jit, Options)>,
 }
 
 impl Suite {
@@ -49,7 +51,8 @@ impl Suite {
     pub fn with(jit: &Jit, text: &str, how: Match, adjust: impl Fn(Options) -> Options) -> Suite {
         let all = super::device_configurations().unwrap_or_else(|| configurations().into());
         let kernel = |(name, options)| (name, jit.kernel_with(text, &adjust(options)).unwrap());
-        Suite { text: text.into(), kernels: all.into_iter().map(kernel).collect(), how }
+        let origin = Some((jit.clone(), adjust(Options::new())));
+        Suite { text: text.into(), kernels: all.into_iter().map(kernel).collect(), how, origin }
     }
 
     /// The same derivative of the kernel in every configuration.
@@ -60,6 +63,7 @@ impl Suite {
             text: format!("{:?}\n{}", kernels[0].1.outputs().collect::<Vec<_>>(), self.text),
             kernels,
             how: self.how,
+            origin: None,
         }
     }
 
@@ -68,13 +72,24 @@ impl Suite {
     }
 
     fn sampled(&self, tensors: &[View<'_>]) -> &[(&'static str, Kernel)] {
-        if super::is_sampled(&self.text, tensors) { &self.kernels } else { &[] }
+        if super::is_sampled(&self.text, tensors) && super::current_ranks().is_none() {
+            &self.kernels
+        } else {
+            &[]
+        }
     }
 
     /// Checks each configuration against the interpreter, and returns its first result. Each runs twice into the same
     /// outputs, and then between guard pages and on other numbers of threads, which must change no bit.
     #[track_caller]
     pub fn check(&self, inputs: &[View<'_>]) -> Result<Tensor> {
+        if let Some((ranks, (jit, options))) = super::current_ranks().zip(self.origin.as_ref()) {
+            let subject =
+                super::Subject { jit, text: &self.text, options: options.clone(), derive: &Ok };
+            return subject
+                .check(&ranks, inputs, None, self.how)
+                .map(|mut checked| checked.1.swap_remove(0));
+        }
         let arguments: Vec<&dyn Input> = inputs.iter().map(|input| input as _).collect();
         let mut expected = vec![Tensor::default(); self.kernel().outputs().len()];
         let verdict = self.kernel().interpret(&arguments[..], &mut expected[..]);

@@ -99,6 +99,24 @@ impl Derivation {
     }
 }
 
+impl Derivation {
+    /// Each new input and output of the derived kernel that has the shape of another argument, with that one.
+    pub fn counterparts(&self, outer: &Interface) -> Vec<(Name, Name)> {
+        use Derivative::*;
+        let (chosen, outputs) = (&self.chosen[..], &self.inner.outputs[..]);
+        let (seeded, derived) = match self.kind {
+            Grad | ValueAndGrad => (&[][..], chosen),
+            Vjp => (outputs, chosen),
+            Jvp => (chosen, outputs),
+            Hvp => (chosen, chosen),
+            Hessian | Jacobian | ForwardJacobian | ReverseJacobian => return Vec::new(),
+        };
+        let seeds = outer.inputs[self.inner.inputs.len()..].iter().zip(seeded);
+        let results = outer.outputs[outer.outputs.len() - derived.len()..].iter().zip(derived);
+        seeds.chain(results).map(|(new, old)| (new.clone(), old.clone())).collect()
+    }
+}
+
 impl Stager<'_> {
     /// The outputs of a kernel with these arguments. Its last derivation is the outermost.
     pub(in crate::front::stage) fn results(

@@ -34,8 +34,27 @@ impl<T: Kind> Array<T> {
             Some(dtype) => {
                 Node::failed(error!(Type, "the tensor holds {}, not {dtype}", tensor.dtype()))
             }
-            None => Node::leaf(Origin::Data(tensor.clone()), Some(known(tensor.shape()))),
+            None => Node::leaf(Origin::Data(tensor.clone(), None), Some(known(tensor.shape()))),
         })
+    }
+
+    /// Like [`thaw`](Self::thaw), for this [rank's](crate::manual::ranks) block of a tensor that is sharded along `axis`. The array is the
+    /// whole tensor, and `extent` is the name of its extent along that axis.
+    #[track_caller]
+    pub fn thaw_block(block: &Tensor, axis: usize, extent: &str) -> Array<T> {
+        let (whole, mut shape) = (Array::thaw(block), known(block.shape()));
+        match shape.get_mut(axis) {
+            _ if whole.0.check().is_err() => return whole,
+            Some(sharded) => *sharded = extent.into(),
+            None => {
+                return Array::of(Node::failed(error!(
+                    Extent,
+                    "the shape {:?} has no axis {axis}",
+                    block.shape()
+                )));
+            }
+        }
+        Array::of(Node::leaf(Origin::Data(block.clone(), Some(axis)), Some(shape)))
     }
 
     /// An input of a function that [`Jit::compile`](crate::Jit::compile) makes.

@@ -78,7 +78,7 @@ each_tuple!(tuple);
 /// What makes two nodes the same value.
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
-    Data([usize; 3]),
+    Data([usize; 3], Option<usize>),
     Other(Arc<str>, Vec<usize>),
 }
 
@@ -101,6 +101,8 @@ struct Lowering {
     places: String,
     /// The data that have become inputs, with their variables. A trace can have none.
     data: Option<Vec<(Tensor, Local)>>,
+    /// Those of them that are blocks, each with its axis.
+    blocks: Vec<(Name, usize)>,
 }
 
 impl Lowering {
@@ -135,7 +137,7 @@ impl Lowering {
                     || error!(Argument, "no placeholder among the inputs has an extent `{name}`");
                 return self.extents.get(name).copied().ok_or_else(unbound);
             }
-            Origin::Data(tensor) => Key::Data(tensor.addresses()),
+            Origin::Data(tensor, axis) => Key::Data(tensor.addresses(), *axis),
             Origin::Number(literal, dtype) => {
                 Key::Other(format!("{literal:?} {dtype:?}").into(), Vec::new())
             }
@@ -148,10 +150,13 @@ impl Lowering {
         }
         tape.place = node.place.clone();
         let handle = match (&node.origin, &mut self.data) {
-            (Origin::Data(tensor), Some(data)) => {
+            (Origin::Data(tensor, axis), Some(data)) => {
                 let (handle, local) = tape.variable(&format!("data.{}", data.len()));
-                data.push((tensor.clone(), local));
+                data.push((tensor.clone(), local.clone()));
                 self.structure.push_str("data;");
+                if let Some(axis) = *axis {
+                    self.add_block(&local, node.shape()?, axis, tape);
+                }
                 handle
             }
             (&Origin::Number(literal, dtype), _) => {
@@ -186,6 +191,22 @@ impl Lowering {
         let number = self.push(handle);
         self.distinct.insert(key, number);
         Ok(number)
+    }
+
+    /// Notes that some data are a block. They give their extent its value, unless something else has.
+    fn add_block(&mut self, data: &Local, shape: &[Extent], axis: usize, tape: &mut Tape) {
+        self.blocks.push((data.name.clone(), axis));
+        let _ = write!(self.structure, "{axis} {:?};", shape[axis]);
+        let Extent::Named(name) = &shape[axis] else { return };
+        if !self.extents.contains_key(name) {
+            let ((handle, local), mut extents) =
+                (tape.variable(name), vec![syntax::Extent::Any; shape.len()]);
+            extents[axis] = syntax::Extent::Binds(local);
+            let checked = Pattern::Name(tape.variable(&data.name).1, Mutability::Fixed);
+            tape.push(Statement::Let(checked, Type::Array(ElementType::Any, extents), data.term()));
+            let number = self.push(handle);
+            self.extents.insert(name.clone(), number);
+        }
     }
 
     fn call(&mut self, function: Arc<Unit>, operands: &[usize], tape: &mut Tape) -> Handle {
@@ -265,6 +286,8 @@ pub(crate) struct Graph {
     pub script: Script,
     pub names: Names,
     pub data: Vec<Tensor>,
+    /// The names of the data that are sharded, each with its axis.
+    pub blocks: Vec<(Name, usize)>,
     /// The same for graphs that have the same code.
     pub structure: String,
     /// The same for those of them whose errors also name the same lines.
@@ -355,6 +378,7 @@ impl Graph {
             script: Script { body, ..Script::default() },
             names,
             data,
+            blocks: lowering.blocks,
             structure: lowering.structure,
             places: lowering.places,
         })

@@ -16,7 +16,8 @@ pub(super) type Shape = Vec<Extent>;
 
 #[derive(Clone)]
 pub(super) enum Origin {
-    Data(Tensor),
+    /// With the axis along which it is one rank's block, if it is.
+    Data(Tensor, Option<usize>),
     Placeholder(Name, Option<DType>),
     Number(Literal, Option<DType>),
     /// The value of a name that placeholders give to an extent.

@@ -9,7 +9,8 @@ mod raiser;
 mod replace;
 
 use self::raiser::{Raiser, Update};
-use self::replace::{is_fallback, replace};
+pub(crate) use self::replace::is_fallback;
+use self::replace::replace;
 use super::{Freedom, each_body};
 use crate::error::Result;
 use crate::ir::{Expr, Flattener, Loop, Op, Program, Step};

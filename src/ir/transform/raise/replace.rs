@@ -105,7 +105,7 @@ pub(super) fn replace(
 }
 
 /// Whether a loop is one that [`replace`] has left, to run where its statements have not.
-pub(super) fn is_fallback(program: &Program, each: &Loop) -> bool {
+pub(crate) fn is_fallback(program: &Program, each: &Loop) -> bool {
     let start = &program.graph[each.range[0]];
     start.op == Op::If && start.args[1] == each.range[1]
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Planner, asks_for_levels};
 use crate::error::Result;
+use crate::exchange::Exchange;
 use crate::ir::{
     Block, Call, Callee, Expr, Extents, Operand, Program, Renamer, Routine, RoutineId, TensorId,
 };
@@ -180,6 +181,15 @@ impl Planner<'_> {
                     call.results.iter().zip(self.shared.results[&routine].clone())
                 {
                     like.into_iter().for_each(|like| self.take_type(result, like));
+                }
+            }
+            Callee::Exchange(Exchange::Plan) => {}
+            Callee::Exchange(_) => {
+                let like = call.results.first().copied();
+                for arg in &mut call.args {
+                    if !self.is_like(*arg, like) {
+                        self.conform(arg, like)?;
+                    }
                 }
             }
             Callee::Local => {

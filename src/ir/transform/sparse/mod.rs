@@ -42,6 +42,7 @@ use crate::ir::{
     Statement, Step, TensorData, TensorId,
 };
 use crate::limits::MAX_RETRACTIONS;
+use crate::tensor::{Format, Scalar};
 
 struct Planner<'a> {
     /// Its steps are those of the block being planned, so far.
@@ -85,6 +86,24 @@ struct Shared {
 pub(crate) fn may_be_sparse(program: &Program) -> bool {
     let asks = |data: &TensorData| result::asks_for_levels(&data.format, data.ty.rank());
     program.tensors.values().any(|data| data.ty.is_sparse() || asks(data))
+}
+
+/// The levels of each tensor that planning would make sparse, and its fill if that is a constant.
+pub(crate) fn sparse_formats(
+    program: &Program,
+    freedom: Freedom,
+) -> Result<FxHashMap<TensorId, (Format, Option<Scalar>)>> {
+    if !may_be_sparse(program) {
+        return Ok(FxHashMap::default());
+    }
+    let mut planned = program.clone();
+    run(&mut planned, freedom)?;
+    let format = |tensor| {
+        let data: &TensorData = &planned.tensors[tensor];
+        let storage = data.ty.storage.as_ref().filter(|storage| !storage.is_dense())?;
+        Some((tensor, (storage.outline(), data.fill.and_then(|fill| planned.as_const(fill)))))
+    };
+    Ok(program.tensors.keys().filter_map(format).collect())
 }
 
 pub(super) fn run(program: &mut Program, freedom: Freedom) -> Result<()> {
