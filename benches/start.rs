@@ -32,7 +32,7 @@ fn starts(c: &mut Criterion, name: &str, mut prepare: impl FnMut(&Jit) -> Result
 
 fn wave(c: &mut Criterion) {
     let jit = Jit::new().unwrap();
-    let mesh = mesh::Mesh::new(&jit, [200, 125]).unwrap();
+    let mesh = mesh::Mesh::new(&jit, [200, 125], &redpoll::Ranks::alone()).unwrap();
     let [mut p, mut u, mut v] =
         <[_; 3]>::try_from(jit.freeze(&scheme::exact(&mesh, 0.0)[..]).unwrap()).unwrap();
     starts(c, "start_wave", |jit| {

@@ -5,25 +5,28 @@
 //! ```text
 //! cargo run --release --example conjugate_gradients [FILE.mtx]
 //! ```
+//!
+//! With the feature `mpi` it runs under `mpirun`. Each rank reads the matrix, and keeps some of its rows.
 
-mod graph;
+pub mod graph;
+pub mod ranks;
 
-use redpoll::{Format, InOut, Jit, Options, Tensor};
+use ranks::World;
+use redpoll::{Format, InOut, Jit, Tensor};
 
-const LAPLACIAN: &str = "
+pub const LAPLACIAN: &str = "
     W[i,j] = G[i,j] + G[j,i]
     degree[i] += W[i,j]
     A[i,j] = -W[i,j]
     A[i,i] += degree[i] + 1";
 
-const START: &str = "
+pub const START: &str = "
     d[i] = A[i,i]
     r[i] += A[i,j] * (1 + j % 3)
     p[i] = r[i] / d[i]
-    rho += r[i] * p[i]
-    skew max= abs(A[i,j] - A[j,i])";
+    rho += r[i] * p[i]";
 
-const STEP: &str = "
+pub const STEP: &str = "
     q[i] += A[i,j] * p[j]
     curvature += p[i] * q[i]
     x[i] += rho / curvature * p[i]
@@ -33,26 +36,27 @@ const STEP: &str = "
     rho = next";
 
 fn run() -> graph::Result<()> {
-    let (jit, format) = (Jit::new()?, Format::csr());
-    let a = match graph::named(&format)? {
+    let (jit, world, format) = (Jit::new()?, World::join()?, Format::csr());
+    let whole = match graph::named(&format)? {
         Some(matrix) => matrix,
         None => jit.kernel(LAPLACIAN)?.eval(&graph::generated(&format)?)?,
     };
-    let [mut d, mut r, mut p] = [(); 3].map(|()| Tensor::default());
-    let (mut x, mut rho, mut skew) = (vec![0.0; a.shape()[0]], 0.0, 0.0);
-    let start = jit.kernel_with(START, &Options::new().outputs(["d", "r", "p", "rho", "skew"]))?;
-    start.run(&a, (&mut d, &mut r, &mut p, &mut rho, &mut skew))?;
-    if skew != 0.0 {
+    if jit.kernel("skew max= abs(A[i,j] - A[j,i])")?.eval(&whole)?.as_slice::<f64>()? != [0.0] {
         return Err("the matrix is not symmetric".into());
     }
+    let (unknowns, a) = (whole.shape()[0], whole.block(0, world.ranks.share_of_rows(&whole))?);
+    drop(whole);
 
-    let options = Options::new().inputs(["A", "d", "x", "r", "p", "rho"]).outputs([
-        "x",
-        "r",
-        "p",
-        "rho",
-        "curvature",
-    ]);
+    let [mut d, mut r, mut p] = [(); 3].map(|()| Tensor::default());
+    let (mut x, mut rho) = (vec![0.0; a.shape()[0]], 0.0);
+    let start =
+        jit.kernel_with(START, &world.options(&["A"], 0).outputs(["d", "r", "p", "rho"]))?;
+    start.run(&a, (&mut d, &mut r, &mut p, &mut rho))?;
+
+    let options = world
+        .options(&["A", "d", "x", "r", "p"], 0)
+        .inputs(["A", "d", "x", "r", "p", "rho"])
+        .outputs(["x", "r", "p", "rho", "curvature"]);
     let (step, goal, mut steps) = (jit.kernel_with(STEP, &options)?, 1e-26 * rho, 0);
     let mut curvature = 0.0;
     loop {
@@ -64,13 +68,17 @@ fn run() -> graph::Result<()> {
         match (curvature > 0.0 && rho >= 0.0, rho <= goal) {
             (false, _) => return Err("the matrix is not positive definite".into()),
             (_, true) => break,
-            _ if steps > 10 * x.len() => return Err("the iteration does not converge".into()),
+            _ if steps > 10 * unknowns => return Err("the iteration does not converge".into()),
             _ => {}
         }
     }
 
-    let error = jit.kernel("error max= abs(x[j] - (1 + j % 3))")?.eval(&x)?;
-    println!("{} unknowns, {steps} steps\nlargest error: {error}", x.len());
+    let error = jit
+        .kernel_with("error max= abs(x[j] - (1 + j % 3))", &world.options(&["x"], 0))?
+        .eval(&x)?;
+    if world.is_first() {
+        println!("{unknowns} unknowns, {steps} steps\nlargest error: {error}");
+    }
     Ok(())
 }
 

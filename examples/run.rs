@@ -4,6 +4,8 @@
 //! cargo run --release --example run -- 'y[i] += A[i,j] * x[j]' A=graph.mtx x=x.npy --out y=y.npy
 //! ```
 
+mod ranks;
+
 use std::error::Error;
 use std::io::Write;
 use std::process::ExitCode;
@@ -11,6 +13,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use clap::{CommandFactory, Parser, ValueEnum};
+use ranks::World;
 use redpoll::{
     Backend, Device, Format, InOut, Jit, Kernel, Literal, Options, Output, Stage, Tensor, io,
 };
@@ -49,6 +52,9 @@ struct Cli {
     /// Run on a device: opencl or cuda, or one of several, as in cuda:1
     #[arg(long, value_name = "DEVICE")]
     device: Option<Device>,
+    /// Under mpirun, give each rank an even block of this input along the axis. Rank 0 prints and writes the whole results
+    #[arg(long, value_name = "NAME=AXIS", value_parser = parsed::<usize>, conflicts_with_all = ["device", "time"])]
+    shard: Vec<(String, usize)>,
     /// Print the kernel at a stage of its compilation
     #[arg(long, value_name = "STAGE")]
     show: Vec<Shown>,
@@ -122,7 +128,7 @@ fn optional_pair(text: &str) -> Result<(String, Option<String>)> {
     }
 }
 
-fn parsed<T: FromStr<Err = redpoll::Error>>(text: &str) -> Result<(String, T)> {
+fn parsed<T: FromStr<Err: Error + Send + Sync + 'static>>(text: &str) -> Result<(String, T)> {
     let (name, value) = pair(text)?;
     Ok((name, value.parse()?))
 }
@@ -176,7 +182,12 @@ impl Cli {
 
     /// The options, and the files that the arguments name. Numbers become constants, unless
     /// a gradient is taken in them.
-    fn options(&self, jit: &Jit, text: &str) -> Result<(Options, Vec<(&str, Tensor)>)> {
+    fn options(
+        &self,
+        jit: &Jit,
+        text: &str,
+        world: Option<&World>,
+    ) -> Result<(Options, Vec<(&str, Tensor)>)> {
         let backend = if self.portable { Backend::Portable } else { Backend::Tuned };
         let mut options = Options::new()
             .backend(backend)
@@ -216,6 +227,19 @@ impl Cli {
                 options = options.format(name, format);
             }
         }
+        if let Some(World { ranks, .. }) = world {
+            options = self
+                .shard
+                .iter()
+                .fold(options.ranks(ranks), |options, (name, axis)| options.shard(name, *axis));
+            for (name, tensor) in &mut files {
+                if let Some(&(_, axis)) = self.shard.iter().rfind(|shard| shard.0 == *name)
+                    && let Some(&extent) = tensor.shape().get(axis)
+                {
+                    *tensor = tensor.block(axis, ranks.share(extent))?;
+                }
+            }
+        }
         Ok((options.outputs(outputs), files))
     }
 
@@ -228,7 +252,7 @@ impl Cli {
         }
     }
 
-    fn run(&self) -> Result<()> {
+    fn run(&self, world: Option<&World>) -> Result<()> {
         let text = match self.program.strip_prefix('@') {
             Some(path) => {
                 std::fs::read_to_string(path).map_err(|cause| format!("{path}: {cause}"))?
@@ -236,11 +260,14 @@ impl Cli {
             None => self.program.clone(),
         };
         let jit = Jit::new()?;
-        let (options, files) = self.options(&jit, &text)?;
+        let (options, files) = self.options(&jit, &text, world)?;
+        let is_first = world.is_none_or(World::is_first);
         let kernel = self.kernel(&jit, &text, &options)?;
         let mut words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         words.extend(self.pattern.iter().map(|pair| &*pair.1));
-        for (name, _) in self.arguments.iter().filter(|argument| !words.contains(&&*argument.0)) {
+        for (name, _) in
+            self.arguments.iter().filter(|argument| is_first && !words.contains(&&*argument.0))
+        {
             eprintln!("warning: the kernel does not use `{name}`");
         }
         let file = |name: &str| files.iter().find(|file| file.0 == name).map(|file| file.1.clone());
@@ -268,7 +295,7 @@ impl Cli {
         let fresh = call.clone();
 
         let mut stdout = std::io::stdout().lock();
-        for &stage in &self.show {
+        for &stage in self.show.iter().filter(|_| is_first) {
             writeln!(
                 stdout,
                 "{}",
@@ -276,6 +303,14 @@ impl Cli {
             )?;
         }
         call.with(|inputs, outputs| kernel.run(inputs, outputs))?;
+        for ((result, _), axis) in call.outputs.iter_mut().zip(kernel.sharded_axes()) {
+            if let Some((world, axis)) = world.zip(axis) {
+                *result = world.ranks.gather(result, axis)?.unwrap_or_default();
+            }
+        }
+        if !is_first {
+            return Ok(());
+        }
         let results = names
             .iter()
             .map(String::as_str)
@@ -345,6 +380,11 @@ fn times(
     })
 }
 
+/// Whether the other ranks know nothing of an error.
+fn is_local(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref::<redpoll::Error>().is_none_or(|error| error.rank().is_none())
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     for (at, (name, _)) in cli.arguments.iter().enumerate() {
@@ -358,7 +398,23 @@ fn main() -> ExitCode {
         .num_threads(cli.threads.map_or(0, usize::from))
         .use_current_thread()
         .build_global();
-    match pool.map_err(Into::into).and_then(|()| cli.run()) {
+    if !cli.shard.is_empty() && !cfg!(feature = "mpi") {
+        Cli::command()
+            .error(
+                clap::error::ErrorKind::ArgumentConflict,
+                "--shard needs a build with the feature `mpi`",
+            )
+            .exit();
+    }
+    let run = || -> Result<()> {
+        pool?;
+        let world = (!cli.shard.is_empty()).then(World::join).transpose()?;
+        let result = cli.run(world.as_ref());
+        // A rank that has failed alone, as on a file, must not wait for the others to end MPI.
+        std::mem::forget(world.filter(|_| result.as_ref().is_err_and(|error| is_local(&**error))));
+        result
+    };
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

@@ -23,8 +23,8 @@ pub(crate) enum Exchange {
     /// either `i64` with the rows first, or the columns of a matrix in CSR.
     ///
     /// Gives the start and the end of the interior, whose rows name only this rank's slabs. Then for each group: the extent of its window, the number of slabs that
-    /// this rank is asked for, and their positions in its block; and for each tensor of subscripts one of `u32`. That has positions in the block for
-    /// the interior, and slots for the other rows. The plan keeps these tensors.
+    /// this rank is asked for, and their positions in its block; and for each tensor of subscripts two of `u32`. The first has positions in the block for
+    /// the interior, and the second slots for the other rows. Both are 0 elsewhere, and where a subscript is out of range. The plan keeps these tensors.
     Plan,
     /// A site, that of a plan, a group, an axis, a block, and pairs of another axis and the one coordinate to take along it.
     Send,

@@ -15,7 +15,7 @@ use redpoll::{Backend, InOut, Jit, Options};
 /// 50,000 triangles.
 fn wave(c: &mut Criterion) {
     let (jit, mut group) = (Jit::new().unwrap(), c.benchmark_group("wave"));
-    let mesh = mesh::Mesh::new(&jit, [200, 125]).unwrap();
+    let mesh = mesh::Mesh::new(&jit, [200, 125], &redpoll::Ranks::alone()).unwrap();
     let (h, start, peer) =
         (mesh.step(), jit.freeze(&scheme::exact(&mesh, 0.0)[..]).unwrap(), peer::Peer::new(&mesh));
     let mut expected = [0, 1, 2].map(|at| peer::matrix(&start[at]));

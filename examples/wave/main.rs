@@ -5,12 +5,16 @@
 //! cargo run --release --example wave -- [CELLS [PICTURE.ppm]] [--device DEVICE]
 //! ```
 //!
+//! With the feature `mpi` it runs under `mpirun`, and each rank has some of the triangles.
+//!
 //! It solves on a grid of `CELLS` by `CELLS`, and on one half as fine. It fails unless the error falls
 //! at about the fourth order.
 
 #[path = "../device/mod.rs"]
 mod device;
 mod mesh;
+#[path = "../ranks/mod.rs"]
+mod ranks;
 mod scheme;
 
 use std::io::{IsTerminal, stderr};
@@ -19,38 +23,36 @@ use std::time::Instant;
 
 use device::Held;
 use mesh::Mesh;
+use ranks::World;
 use redpoll::array::Array;
-use redpoll::{Device, InOut, Jit, Options, Tensor};
+use redpoll::{Device, InOut, Jit, Tensor};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const END: f64 = 0.2;
 
-/// The pressure at the end, and its error as a root mean square.
-fn solve(jit: &Jit, device: Option<Device>, cells: usize) -> Result<(Array<f64>, f64)> {
-    let (mesh, start) = (Mesh::new(jit, [cells; 2])?, Instant::now());
-    let (step, count) = (
-        scheme::step(jit, &mesh, Options::new().device(device))?,
-        (END / mesh.step()).ceil() as usize,
-    );
+/// This rank's part of the pressure at the end, and the error as a root mean square.
+fn solve(jit: &Jit, world: &World, device: Option<Device>, cells: usize) -> Result<(Tensor, f64)> {
+    let (mesh, start) = (Mesh::new(jit, [cells; 2], &world.ranks)?, Instant::now());
+    let (fields, together) = (world.options(&["p", "u", "v"], 1), world.options(&[], 1));
+    let (step, count) =
+        (scheme::step(jit, &mesh, fields.device(device))?, (END / mesh.step()).ceil() as usize);
     let [p, u, v] = scheme::exact(&mesh, 0.0);
-    let [p, u, v] = jit.freeze((&p, &u, &v))?.map(|field| Held::new(device, field));
+    let [p, u, v] = jit.freeze_with((&p, &u, &v), &together)?.map(|field| Held::new(device, field));
     let (mut p, mut u, mut v) = (p?, u?, v?);
     for done in 0..count {
         step.run(END / count as f64, (InOut(p.output()), InOut(u.output()), InOut(v.output())))?;
-        if stderr().is_terminal() {
+        if world.is_first() && stderr().is_terminal() {
             eprint!("step {done} of {count}\r");
         }
     }
-    let pressure = Array::<f64>::thaw(&p.into_host()?);
-    let error = jit
-        .freeze(&(&pressure - &scheme::exact(&mesh, END)[0]).square().mean(..).sqrt())?
-        .to_vec::<f64>()?[0];
-    println!(
-        "{} triangles, {count} steps in {:.2?}: error {error:.2e}",
-        2 * cells * cells,
-        start.elapsed()
-    );
+    let pressure = p.into_host()?;
+    let miss = scheme::table::<f64>(&pressure) - &scheme::exact(&mesh, END)[0];
+    let error = jit.freeze_with(&miss.square().mean(..).sqrt(), &together)?.to_vec::<f64>()?[0];
+    if world.is_first() {
+        let (triangles, time) = (2 * cells * cells, start.elapsed());
+        println!("{triangles} triangles, {count} steps in {time:.2?}: error {error:.2e}");
+    }
     Ok((pressure, error))
 }
 
@@ -67,10 +69,11 @@ fn picture(jit: &Jit, pressure: &Array<f64>, cells: usize) -> Result<Vec<u8>> {
 }
 
 fn run(cells: usize, path: &str) -> Result<()> {
-    let (jit, device) = (Jit::new()?, device::chosen()?);
+    let (jit, world, device) = (Jit::new()?, World::join()?, device::chosen()?);
     let ((_, coarse), (pressure, fine)) =
-        (solve(&jit, device, cells / 2)?, solve(&jit, device, cells)?);
-    std::fs::write(path, picture(&jit, &pressure, cells)?)
+        (solve(&jit, &world, device, cells / 2)?, solve(&jit, &world, device, cells)?);
+    let Some(pressure) = world.ranks.gather(&pressure, 1)? else { return Ok(()) };
+    std::fs::write(path, picture(&jit, &Array::thaw(&pressure), cells)?)
         .map_err(|error| format!("{path}: {error}"))?;
     let order = (coarse / fine).ln() / (cells as f64 / (cells / 2) as f64).ln();
     println!("order of convergence: {order:.2}\npicture: {path}");

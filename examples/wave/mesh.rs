@@ -1,6 +1,8 @@
 //! Triangles on the periodic unit square, with ten nodes each, and the matrices of one triangle.
 
-use redpoll::{Jit, Result, Tensor};
+use std::ops::Range;
+
+use redpoll::{Jit, Ranks, Result, Tensor};
 
 pub const NODES: usize = 10;
 /// Three faces of four nodes.
@@ -48,7 +50,7 @@ const MATRICES: &str = "
     E[faces[4 * f + j], 4 * f + k] += edge[j,k] for f in 0..3;
     (Dr, Ds, solve(M, E))";
 
-/// Each table has one column for each triangle.
+/// Some of the triangles. Each table has one column for each.
 pub struct Mesh {
     cells: [usize; 2],
     /// The coordinates of the nodes.
@@ -66,36 +68,36 @@ pub struct Mesh {
 
 impl Mesh {
     /// Each cell of a grid is cut into a lower triangle and an upper one, which is the lower turned half round.
-    pub fn new(jit: &Jit, cells @ [columns, rows]: [usize; 2]) -> Result<Mesh> {
-        let (count, size) = (2 * columns * rows, cells.map(|cells| 1.0 / cells as f64));
+    pub fn new(jit: &Jit, cells @ [columns, rows]: [usize; 2], ranks: &Ranks) -> Result<Mesh> {
+        let (own, size) = (&ranks.share(2 * columns * rows), cells.map(|cells| 1.0 / cells as f64));
         let (cell, turn) = (
             |triangle: usize| [triangle / 2 % columns, triangle / 2 / columns],
             |triangle: usize| if triangle.is_multiple_of(2) { 1.0 } else { -1.0 },
         );
         fn table<T: redpoll::Element>(
             height: usize,
-            count: usize,
+            columns: &Range<usize>,
             entry: impl Fn(usize, usize) -> T,
         ) -> Result<Tensor> {
-            Tensor::new(
-                (0..height * count).map(|at| entry(at / count, at % count)).collect(),
-                &[height, count],
-            )
+            let count = columns.len();
+            let entries =
+                (0..height * count).map(|at| entry(at / count, columns.start + at % count));
+            Tensor::new(entries.collect(), &[height, count])
         }
         let point = |axis: usize| {
-            table(NODES, count, |number, triangle| {
+            table(NODES, own, |number, triangle| {
                 size[axis]
                     * ((cell(triangle)[axis] + triangle % 2) as f64
                         + turn(triangle) * node(number)[axis])
             })
         };
         let metric = |slope: f64| {
-            Tensor::new((0..count).map(|triangle| turn(triangle) * slope).collect(), &[count])
+            Tensor::new(own.clone().map(|triangle| turn(triangle) * slope).collect(), &[own.len()])
         };
         let outward = [[0.0, -size[0]], [size[1], size[0]], [-size[1], 0.0]];
         let length = |place: usize| f64::hypot(outward[place / 4][0], outward[place / 4][1]);
         let normal = |axis: usize| {
-            table(FACE_NODES, count, |place, triangle| {
+            table(FACE_NODES, own, |place, triangle| {
                 turn(triangle) * outward[place / 4][axis] / length(place)
             })
         };
@@ -115,7 +117,7 @@ impl Mesh {
         };
 
         let (at, faces) = (
-            table(NODES, 2, |number, axis| node(number)[axis])?,
+            table(NODES, &(0..2), |number, axis| node(number)[axis])?,
             (0..FACE_NODES).map(face_node).collect::<Vec<_>>(),
         );
         let [mut dr, mut ds, mut lift] = [(); 3].map(|()| Tensor::default());
@@ -125,10 +127,10 @@ impl Mesh {
             points: [point(0)?, point(1)?],
             metric: [metric(1.0 / size[0])?, metric(0.0)?, metric(0.0)?, metric(1.0 / size[1])?],
             normal: [normal(0)?, normal(1)?],
-            scale: table(FACE_NODES, count, |place, _| length(place) / (size[0] * size[1]))?,
+            scale: table(FACE_NODES, own, |place, _| length(place) / (size[0] * size[1]))?,
             opposite: [
-                table(FACE_NODES, count, |place, _| face_node(place ^ 3))?,
-                table(FACE_NODES, count, neighbour)?,
+                table(FACE_NODES, own, |place, _| face_node(place ^ 3))?,
+                table(FACE_NODES, own, neighbour)?,
             ],
             derivatives: [dr, ds],
             lift,

@@ -168,6 +168,17 @@ impl Extents {
         })
     }
 
+    /// Whether a subscript comes from a table of positions below `extent`.
+    pub fn is_tabled(&self, program: &Program, subscript: Expr, extent: Expr) -> bool {
+        let node = &program.graph[subscript];
+        let read = node
+            .args
+            .first()
+            .filter(|_| matches!(node.op, Op::Cast(_)))
+            .map(|&read| program.graph[read].op);
+        matches!(read, Some(Op::Read(table)) if program.tensors[table].bound.is_some_and(|bound| self.equal(program, bound, extent)))
+    }
+
     /// Whether one subscript of an access is proven to be in range.
     pub fn is_proven(
         &self,
@@ -183,6 +194,11 @@ impl Extents {
             let is_plain = |&at: &Expr| !program.graph[at].reads && !program.graph[at].can_fail;
             return program.graph[node.args[axis]].args.iter().all(is_plain)
                 && program.has_positions(vector, axis, pattern);
+        }
+        if node.op.accessed().is_some_and(|tensor| {
+            self.is_tabled(program, node.args[axis], program.tensors[tensor].shape[axis])
+        }) {
+            return true;
         }
         let both = node.op.accessed().zip(program.affine(node.args[axis]));
         both.is_some_and(|(tensor, affine)| {
@@ -290,7 +306,7 @@ impl Extents {
 
 impl Program {
     /// Whether an axis has an element for each position of `pattern`, and a spare one.
-    fn has_positions(&self, tensor: TensorId, axis: usize, pattern: TensorId) -> bool {
+    pub fn has_positions(&self, tensor: TensorId, axis: usize, pattern: TensorId) -> bool {
         let Linear { terms, constant } = self.linear(self.tensors[tensor].shape[axis]);
         matches!((&terms[..], constant), (&[(count, 1)], 1) if self.graph[count].op == Op::List(pattern, ListPart::Count))
     }

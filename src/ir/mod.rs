@@ -135,6 +135,8 @@ pub(crate) struct TensorData {
     pub repeats_others: bool,
     /// Whether it is the counter of a loop over the entries of one fibre.
     pub counts_entries: bool,
+    /// An extent that all its elements are below, if it is a table of positions. It is only compared.
+    pub bound: Option<Expr>,
     /// Why it has every element, for the error if that takes too much memory.
     pub why_dense: Option<Name>,
     /// Why it was not inlined, once that is decided.
@@ -187,6 +189,7 @@ impl TensorData {
             is_written_first: false,
             repeats_others: false,
             counts_entries: false,
+            bound: None,
             why_dense: None,
             stays: None,
         }

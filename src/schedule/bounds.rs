@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::nest::Setting;
 use super::{Bound, Bounds, Nest};
-use crate::ir::{Expr, Program, Statement, TensorId};
+use crate::ir::{Expr, Op, Program, Statement, TensorId};
 
 /// Whether every point makes an access. Only then can it be blamed before the loops run.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,14 +31,18 @@ pub(super) fn classify(
             || !node.indices.is_empty() && statement.tensors().any(|own| own == tensor)
     };
     let bounds = |tensor: TensorId, subscripts: &[Expr], certainty| -> Bounds {
-        let bound = |(&subscript, &extent)| match (program.affine(subscript), certainty) {
+        let is_listed = |axis, subscript: Expr| matches!(program.graph[subscript].op, Op::Position(pattern, _) if program.has_positions(tensor, axis, pattern));
+        let bound = |(axis, (&subscript, &extent))| match (program.affine(subscript), certainty) {
+            _ if is_listed(axis, subscript) || extents.is_tabled(program, subscript, extent) => {
+                Bound::Proven
+            }
             (Some(affine), _) if extents.in_range(program, statement, &affine, extent) => {
                 Bound::Proven
             }
             (Some(_), Certainty::Certain) if may_hoist(tensor, subscript) => Bound::Hoisted,
             _ => Bound::Each,
         };
-        subscripts.iter().zip(&program.tensors[tensor].shape).map(bound).collect()
+        subscripts.iter().zip(&program.tensors[tensor].shape).enumerate().map(bound).collect()
     };
     let certain = program
         .certain(statement.outputs().flat_map(|output| output.target).chain(statement.bodies()));

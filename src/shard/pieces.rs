@@ -360,6 +360,10 @@ impl Sharder<'_> {
         statement.set_outputs(outputs);
         for range in statement.ranges.iter_mut().filter(|range| range.index == pieces.frame.index) {
             [range.start, range.end] = rows;
+            // This changes nothing, and shows the later passes that the rows are within the block.
+            if rows != pieces.frame.rows {
+                range.end = self.prim(Prim::Min, rows[1], pieces.frame.rows[1]);
+            }
         }
         self.emit(Step::Define(statement));
     }

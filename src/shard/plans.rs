@@ -217,7 +217,13 @@ impl Sharder<'_> {
                     this.program.temporary("places".into(), DType::I64, shape),
                 ]);
                 for (shape, _) in shapes.by_ref().take(group.subscripts.len()) {
-                    results.push(this.program.temporary("slots".into(), DType::U32, shape.clone()));
+                    let bounds =
+                        [this.owned_length(group.cut, group.extent), this.program.value_of(slots)];
+                    for (name, bound) in ["positions", "slots"].into_iter().zip(bounds) {
+                        let table = this.program.temporary(name.into(), DType::U32, shape.clone());
+                        this.program.tensors[table].bound = Some(bound);
+                        results.push(table);
+                    }
                 }
             }
             let site = this.site(place, format!("the plan for {subject}"));
@@ -237,8 +243,8 @@ impl Sharder<'_> {
             let [slots, asked] = [next(), next()].map(|count| self.program.value_of(count));
             let (places, mut positions) = (next(), Vec::new());
             for (_, (inner, at, skips)) in sources.by_ref().take(group.subscripts.len()) {
-                let slots = next();
-                let inner = inner.unwrap_or_else(|| self.slot(slots, &at, place));
+                let (positions_in_block, slots) = (next(), next());
+                let inner = inner.unwrap_or_else(|| self.slot(positions_in_block, &at, place));
                 positions.push(Position { inner, slots, at, skips });
             }
             planned.push(PlannedGroup { slots, asked, places, positions });

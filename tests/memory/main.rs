@@ -197,7 +197,7 @@ fn a_warm_program_allocates_nothing() {
 #[test]
 fn a_warm_step_of_the_wave_example_allocates_nothing() {
     let jit = Jit::new().unwrap();
-    let mesh = mesh::Mesh::new(&jit, [20, 20]).unwrap();
+    let mesh = mesh::Mesh::new(&jit, [20, 20], &redpoll::Ranks::alone()).unwrap();
     let (step, [p, u, v]) = (
         scheme::step(&jit, &mesh, Options::new().parallel(false)).unwrap(),
         scheme::exact(&mesh, 0.0),

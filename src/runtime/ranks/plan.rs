@@ -9,9 +9,6 @@ use crate::error::{Result, error};
 use crate::tensor::{Indices, try_filled, try_push};
 use crate::watch::Watch;
 
-/// The slot of a subscript that is out of range.
-const NO_SLOT: u32 = u32::MAX;
-
 /// What the calls of one kernel on the same shapes have in common.
 #[derive(Default)]
 pub(crate) struct Plans {
@@ -134,6 +131,7 @@ pub(super) struct Group {
 
 /// The slots of one tensor of subscripts.
 pub(super) struct Table {
+    pub positions: Vec<u32>,
     pub slots: Vec<u32>,
     /// The positions at which the rows start, the interior starts and ends, and the rows end.
     marks: [usize; 4],
@@ -184,14 +182,15 @@ impl Plan {
                     return false;
                 }
                 let (slots, first) = (&table.slots, group.block.start);
-                subscripts
-                    .each(inner..outer, |at, name| holds &= name == first + slots[at] as usize);
+                subscripts.each(inner..outer, |at, name| {
+                    holds &= name == first + table.positions[at] as usize
+                });
                 for edge in [start..inner, outer..end] {
                     subscripts.each(edge, |at, name| {
-                        holds &= group
-                            .names
-                            .get(slots[at] as usize)
-                            .map_or(name >= group.extent, |&it| it == name)
+                        holds &= match group.names.get(slots[at] as usize) {
+                            _ if name >= group.extent => true,
+                            named => named == Some(&name),
+                        }
                     });
                 }
                 table.stamp = subscripts.stamp().filter(|_| holds);
@@ -286,24 +285,26 @@ impl Group {
             names.dedup();
         }
         names.shrink_to_fit();
-        if names.len().max(self.block.len()) >= NO_SLOT as usize {
+        if names.len().max(self.block.len()) > u32::MAX as usize {
             return Err(error!(
                 Limit,
-                "a rank's block or window has more than the limit of {NO_SLOT} slabs"
+                "a rank's block or window has more than the limit of {} slabs",
+                u32::MAX
             ));
         }
         for (subscripts, &marks) in all.iter().zip(&marks) {
-            let mut slots = try_filled::<u32>(subscripts.len())?;
-            subscripts
-                .each(marks[1]..marks[2], |at, name| slots[at] = (name - self.block.start) as u32);
+            let [positions, slots] = [(); 2].map(|()| try_filled::<u32>(subscripts.len()));
+            let (mut positions, mut slots) = (positions?, slots?);
+            subscripts.each(marks[1]..marks[2], |at, name| {
+                positions[at] = (name - self.block.start) as u32
+            });
             for edge in edges(&marks) {
                 subscripts.each(edge, |at, name| {
-                    let searched =
-                        || names.binary_search(&name).map_or(NO_SLOT, |slot| slot as u32);
+                    let searched = || names.binary_search(&name).map_or(0, |slot| slot as u32);
                     slots[at] = table.get(name).copied().unwrap_or_else(searched);
                 });
             }
-            self.tables.push(Table { slots, marks, stamp: subscripts.stamp() });
+            self.tables.push(Table { positions, slots, marks, stamp: subscripts.stamp() });
         }
         self.names = names;
         Ok(())

@@ -252,7 +252,11 @@ impl Step<'_> {
         let lent = groups.iter().flat_map(|group| {
             // A window is never empty, since a gap has the slot 0.
             let counts = [group.names.len().max(1), group.places.len()].map(|count| count as i64);
-            let tables = group.tables.iter().map(|table| table.slots.as_ptr().cast());
+            let tables = group
+                .tables
+                .iter()
+                .flat_map(|table| [&table.positions, &table.slots])
+                .map(|table| table.as_ptr().cast());
             counts
                 .into_iter()
                 .chain([group.places.as_ptr().cast()].into_iter().chain(tables).map(address))

@@ -103,6 +103,16 @@ impl Problem<'_> {
         let (program, written) = (self.program, self.statement.indices());
         let mut operands: Vec<Operand> = Vec::new();
         let mut numbers = FxHashMap::default();
+        let tabled = program
+            .accesses(self.statement.roots())
+            .into_iter()
+            .filter(|access| program.tensors[access.1].bound.is_some());
+        let position =
+            |(access, _): (Expr, _)| match program.graph[program.graph[access].args[0]].op {
+                Op::Position(tensor, _) => Some(tensor),
+                _ => None,
+            };
+        let positioned = Vec::from_iter(tabled.filter_map(position));
         for (access, tensor) in program.accesses(self.statement.bodies().chain([self.support])) {
             let Some(storage) = &program.tensors[tensor].ty.storage else { continue };
             let subscripts = program.level_subscripts(access);
@@ -114,8 +124,12 @@ impl Problem<'_> {
             if known.is_none() {
                 let entries: f64 =
                     (0..subscripts.len()).map(|at| LONG * density(levels[at], at)).product();
-                let each =
-                    if self.is_repeated && program.is_input(tensor) { HOISTED } else { TRANSPOSE };
+                let each = match () {
+                    // A copy has other positions.
+                    _ if positioned.contains(&tensor) => VAST,
+                    _ if self.is_repeated && program.is_input(tensor) => HOISTED,
+                    _ => TRANSPOSE,
+                };
                 operands.push(Operand { subscripts, levels, copy_cost: each * entries });
             }
         }
