@@ -19,8 +19,8 @@ pub(crate) enum Exchange {
     /// The first rank also owns all that come before, and the last all that come after.
     Block,
     /// A site; whether the rest is the same in every call on these shapes; whether to find an interior; the start and the end of
-    /// the rows; and the number of groups. Then for each group a cut, an extent, a count, and that many tensors of subscripts, which are
-    /// either `i64` with the rows first, or the columns of a matrix in CSR.
+    /// the rows; and the number of groups. Then for each group a cut, an extent, a count, and that many tensors of subscripts, each
+    /// after the axis of its rows. They are either `i64`, or the columns of a matrix in CSR.
     ///
     /// Gives the start and the end of the interior, whose rows name only this rank's slabs. Then for each group: the extent of its window, the number of slabs that
     /// this rank is asked for, and their positions in its block; and for each tensor of subscripts two of `u32`. The first has positions in the block for

@@ -37,7 +37,7 @@ impl Ghosts {
             wanted.push(rest.split_off(..rest.partition_point(|&name| name < end)).unwrap());
         }
         let peers = request::multiple_scope(wanted.len(), |scope, sends| {
-            let ranks = || (0..).map(|rank| world.process_at_rank(rank)).zip(&wanted);
+            let ranks = || (0..world.size()).map(|rank| world.process_at_rank(rank)).zip(&wanted);
             ranks().for_each(|(rank, names)| _ = sends.add(rank.immediate_send(scope, *names)));
             let asked = ranks().map(|(rank, names)| (names.len(), rank.receive_vec::<u64>().0));
             let peers = asked.map(|(count, names)| {
@@ -65,7 +65,9 @@ impl Ghosts {
         }
         let mut fields = fields.map(|field| &mut field[own..]);
         mpi::request::multiple_scope(self.peers.len(), |scope, sends| {
-            let ranks = || (0..).map(|rank| self.world.process_at_rank(rank)).zip(&self.peers);
+            let ranks = || {
+                (0..self.world.size()).map(|rank| self.world.process_at_rank(rank)).zip(&self.peers)
+            };
             for (rank, (.., buffer)) in ranks().filter(|it| !it.1.2.is_empty()) {
                 sends.add(rank.immediate_send(scope, &buffer[..]));
             }
@@ -163,8 +165,8 @@ impl Gradients {
     }
 }
 
-/// So many triangles go through a stage together, in vector lanes.
-const LANES: usize = 8;
+/// So many triangles go through a stage together, in the first-level cache.
+const LANES: usize = 40;
 type Lanes = [f64; LANES];
 type Fields = [Vec<f64>; 3];
 
@@ -183,19 +185,20 @@ pub struct Wave {
 }
 
 #[inline(always)]
-fn lanes(table: &[f64], at: usize) -> Lanes {
-    table[at..at + LANES].try_into().unwrap()
+fn lanes(table: &[f64], at: usize) -> &Lanes {
+    table[at..].first_chunk().unwrap()
 }
 
+/// One row of a matrix times some columns.
 #[inline(always)]
-fn times<const DEPTH: usize>(matrix: &[f64], columns: &[Lanes; DEPTH]) -> [Lanes; NODES] {
-    let mut product = [[0.0; LANES]; NODES];
-    for (depth, column) in columns.iter().enumerate() {
-        for (row, sum) in matrix[..NODES * DEPTH].chunks_exact(DEPTH).zip(&mut product) {
-            *sum = std::array::from_fn(|lane| row[depth].mul_add(column[lane], sum[lane]));
+fn times<const DEPTH: usize>(matrix: &[f64], row: usize, columns: [&Lanes; DEPTH]) -> Lanes {
+    let mut sum = [0.0; LANES];
+    for (factor, column) in matrix[row * DEPTH..][..DEPTH].iter().zip(columns) {
+        for lane in 0..LANES {
+            sum[lane] = factor.mul_add(column[lane], sum[lane]);
         }
     }
-    product
+    sum
 }
 
 impl Wave {
@@ -233,45 +236,45 @@ impl Wave {
         }
     }
 
+    /// Shows `take` the slope of each field at each node, for the triangles from `first`.
     #[inline(always)]
-    fn slopes(&self, stage: &Fields, first: usize) -> [[Lanes; NODES]; 3] {
-        use std::array::from_fn;
+    fn slopes(&self, stage: &Fields, first: usize, mut take: impl FnMut(usize, usize, &Lanes)) {
         let (count, [dr, ds, lift]) = (self.count, &self.matrices);
-        let own: [[Lanes; NODES]; 3] =
-            from_fn(|field| from_fn(|node| lanes(&stage[field], node * count + first)));
+        let own: [[&Lanes; NODES]; 3] = stage
+            .each_ref()
+            .map(|field| std::array::from_fn(|node| lanes(field, node * count + first)));
         let mut fluxes = [[[0.0; LANES]; FACE_NODES]; 3];
         for place in 0..FACE_NODES {
             let (at, node) = (place * count + first, face_node(place) as usize);
-            let ([nx, ny, scale], opposite) = (
-                self.faces.each_ref().map(|table| lanes(table, at)),
-                &self.opposite[at..at + LANES],
-            );
-            let [dp, du, dv]: [Lanes; 3] = from_fn(|field| {
-                from_fn(|lane| stage[field][opposite[lane] as usize] - own[field][node][lane])
-            });
-            let flux: Lanes = from_fn(|lane| {
-                0.5 * scale[lane] * (dp[lane] - nx[lane] * du[lane] - ny[lane] * dv[lane])
-            });
-            let along = |normal: Lanes| from_fn(|lane| -normal[lane] * flux[lane]);
-            [fluxes[0][place], fluxes[1][place], fluxes[2][place]] = [flux, along(nx), along(ny)];
-        }
-        let ([rx, ry, sx, sy], mut slopes) =
-            (self.metric.each_ref().map(|table| lanes(table, first)), [[[0.0; LANES]; NODES]; 3]);
-        slopes.iter_mut().zip(&fluxes).for_each(|(slope, flux)| *slope = times(lift, flux));
-        for (field, uses) in [&[(1, rx, sx), (2, ry, sy)][..], &[(0, rx, sx)], &[(0, ry, sy)]]
-            .into_iter()
-            .enumerate()
-        {
-            let (by_r, by_s) = (times(dr, &own[field]), times(ds, &own[field]));
-            for (slope, r, s) in uses {
-                for (node, sum) in slopes[*slope].iter_mut().enumerate() {
-                    *sum = from_fn(|lane| {
-                        sum[lane] - (r[lane] * by_r[node][lane] + s[lane] * by_s[node][lane])
-                    });
+            let [nx, ny, scale] = self.faces.each_ref().map(|table| lanes(table, at));
+            for (lane, &opposite) in self.opposite[at..at + LANES].iter().enumerate() {
+                // SAFETY: the opposite nodes have been renumbered to positions in the fields.
+                let jump = |field: usize| unsafe { stage[field].get_unchecked(opposite as usize) } - own[field][node][lane];
+                let flux = 0.5 * scale[lane] * (jump(0) - nx[lane] * jump(1) - ny[lane] * jump(2));
+                for (fluxes, factor) in fluxes.iter_mut().zip([1.0, -nx[lane], -ny[lane]]) {
+                    fluxes[place][lane] = factor * flux;
                 }
             }
         }
-        slopes
+        let [rx, ry, sx, sy] = self.metric.each_ref().map(|table| lanes(table, first));
+        for node in 0..NODES {
+            let mut slopes = [[0.0; LANES]; 3];
+            for field in 0..3 {
+                slopes[field] = times(lift, node, fluxes[field].each_ref());
+            }
+            for (field, uses) in [&[(1, rx, sx), (2, ry, sy)][..], &[(0, rx, sx)], &[(0, ry, sy)]]
+                .into_iter()
+                .enumerate()
+            {
+                let (by_r, by_s) = (times(dr, node, own[field]), times(ds, node, own[field]));
+                for &(slope, r, s) in uses {
+                    for lane in 0..LANES {
+                        slopes[slope][lane] -= r[lane] * by_r[lane] + s[lane] * by_s[lane];
+                    }
+                }
+            }
+            slopes.iter().enumerate().for_each(|(field, slope)| take(field, node, slope));
+        }
     }
 
     /// Gives the first element of the pressure.
@@ -283,21 +286,28 @@ impl Wave {
             let read = if number == 0 { &mut start } else { &mut stage };
             self.ghosts.exchange(read.each_mut(), NODES * self.count, &mut self.arrived);
             for first in (0..self.count).step_by(LANES) {
-                let slopes = self.slopes(if number == 0 { &start } else { &stage }, first);
-                for (field, slopes) in slopes.iter().enumerate() {
-                    for (node, slope) in slopes.iter().enumerate() {
+                self.slopes(
+                    if number == 0 { &start } else { &stage },
+                    first,
+                    |field, node, slope| {
                         let at = node * self.count + first;
-                        let ahead = |from: Lanes, by: f64| -> Lanes {
-                            std::array::from_fn(|lane| from[lane] + by * slope[lane])
-                        };
-                        let sum = lanes(if number == 0 { &start[field] } else { &next[field] }, at);
-                        next[field][at..at + LANES].copy_from_slice(&ahead(sum, weight / 6.0 * h));
-                        if reach > 0.0 {
-                            coming[field][at..at + LANES]
-                                .copy_from_slice(&ahead(lanes(&start[field], at), reach * h));
+                        let (from, sums) =
+                            (lanes(&start[field], at), &mut next[field][at..at + LANES]);
+                        if number == 0 {
+                            sums.copy_from_slice(from);
                         }
-                    }
-                }
+                        sums.iter_mut()
+                            .zip(slope)
+                            .for_each(|(sum, slope)| *sum += weight / 6.0 * h * slope);
+                        if reach > 0.0 {
+                            for ((coming, from), slope) in
+                                coming[field][at..at + LANES].iter_mut().zip(from).zip(slope)
+                            {
+                                *coming = from + reach * h * slope;
+                            }
+                        }
+                    },
+                );
             }
             std::mem::swap(&mut stage, &mut coming);
         }

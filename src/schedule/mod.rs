@@ -139,7 +139,10 @@ struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     fn block(&mut self, block: Block, mut extents: Extents) -> Body {
-        let mut tiler = tile::Tiler::default();
+        let mut tiler = match self.freedom.is_for_ranks {
+            true => tile::Tiler::looking_ahead(self.program, &block.steps),
+            false => tile::Tiler::default(),
+        };
         for step in block.steps {
             if !matches!(step, Step::Require(_) | Step::Define(_)) {
                 tiler.close(self.program);

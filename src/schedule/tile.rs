@@ -2,9 +2,11 @@
 //!
 //! Each nest keeps its own loops. What one writes is still in the cache when the next reads it,
 //! and a temporary that nothing else needs shrinks to one tile. Siblings, which only read the same
-//! operand, share a group too.
+//! operand, share a group too, and so do operands of one later statement.
 
-use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, TensorId};
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, Step, TensorId};
 use crate::schedule::{Action, LoopKind, Nest};
 use crate::target::tuning::MAX_GROUP;
 
@@ -15,9 +17,27 @@ pub(super) struct Tiler {
     group: Vec<Nest>,
     /// The ways to tile the group that are still possible. Each has an axis for each nest.
     tilings: Vec<Vec<usize>>,
+    /// For each matrix, the first statement that reads it.
+    readers: FxHashMap<TensorId, TensorId>,
 }
 
 impl Tiler {
+    /// For steps among which exchanges end the groups, so that what would have fed a new one is in memory.
+    pub fn looking_ahead(program: &Program, steps: &[Step]) -> Tiler {
+        let mut readers = FxHashMap::default();
+        for step in steps.iter().rev() {
+            if let Step::Define(statement) = step {
+                let operands = program.tensors_in(statement.roots()).into_iter();
+                readers.extend(
+                    operands
+                        .filter(|&it| program.tensors[it].ty.rank() > 1)
+                        .map(|it| (it, statement.tensor)),
+                );
+            }
+        }
+        Tiler { readers, ..Tiler::default() }
+    }
+
     /// Adds an action before the open group. If there is one, the action must need only scalars.
     pub fn push_early(&mut self, action: Action) {
         self.actions.push(action);
@@ -126,7 +146,10 @@ impl Tiler {
             return Vec::new();
         }
         let extent = |nest: &Nest, axis: usize| program.tensors[nest.tensor()].shape[axis];
-        let is_fed = !uses.is_empty();
+        let reader = self.readers.get(&nest.tensor());
+        let is_companion =
+            |member: &Nest| reader.is_some() && self.readers.get(&member.tensor()) == reader;
+        let is_fed = !uses.is_empty() || self.group.iter().any(is_companion);
         // Tiles that cut the rows of every result would each go through all of memory, in short pieces.
         let cuts_rows = |tiling: &[usize], axis: usize| {
             let has_outer_axis = |(member, &axis): (&Nest, &usize)| {

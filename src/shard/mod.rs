@@ -27,7 +27,7 @@ use crate::exchange::{Exchange, Manifest};
 use crate::front::stage::Signature;
 use crate::front::syntax::Name;
 use crate::ir::transform::{Freedom, sparse_formats};
-use crate::ir::{Call, Callee, Expr, IndexId, Op, Program, Step, TensorId};
+use crate::ir::{Argument, Call, Callee, Expr, IndexId, Op, Program, Step, TensorId, each_step};
 use crate::limits::with_stack;
 use crate::tensor::{DType, Format, Scalar};
 
@@ -50,6 +50,8 @@ struct Sharder<'a> {
     steady: FxHashSet<TensorId>,
     /// The levels that each tensor would have on one rank, if it is sparse, and its fill if that is a constant.
     sparse: FxHashMap<TensorId, (Format, Option<Scalar>)>,
+    /// The result of the last statement that reads each tensor, if nothing needs it afterwards.
+    last_readers: FxHashMap<TensorId, Option<TensorId>>,
     /// The indices of tensors of subscripts. Equal ones are then the same expression.
     axes: Vec<IndexId>,
     sites: Vec<String>,
@@ -67,6 +69,7 @@ pub(crate) fn shard(
 ) -> Result<Manifest> {
     let (sparse, steps) = (sparse_formats(program, freedom)?, std::mem::take(&mut program.steps));
     let mut sharder = Sharder {
+        last_readers: last_readers(program, &steps),
         count: program.int(0),
         steady: program.inputs.iter().map(|input| input.0).collect(),
         program,
@@ -93,6 +96,22 @@ pub(crate) fn shard(
         sharder.program.wholes = wholes;
     }
     Ok(Manifest { digest: 0, sites: sharder.sites, outputs })
+}
+
+fn last_readers(program: &Program, steps: &[Step]) -> FxHashMap<TensorId, Option<TensorId>> {
+    let (mut last, mut kept) = (FxHashMap::default(), program.outputs.clone());
+    each_step(steps, &mut |step| {
+        let reader = if let Step::Define(statement) = step { Some(statement.tensor) } else { None };
+        last.extend(
+            program.tensors_in(program.step_roots(step)).into_iter().map(|read| (read, reader)),
+        );
+        kept.extend(
+            program.tensors_in(step.blocks().iter().flat_map(|block| block.results.clone())),
+        );
+    });
+    let given = program.inputs.iter().filter(|input| matches!(input.1, Argument::Input(_)));
+    last.extend(kept.into_iter().chain(given.map(|input| input.0)).map(|tensor| (tensor, None)));
+    last
 }
 
 impl Sharder<'_> {

@@ -266,6 +266,7 @@ impl Sharder<'_> {
             };
             (&own.name, own.ty.dtype) == (&data.name, data.ty.dtype)
                 && !self.sparse.contains_key(&old)
+                && self.last_readers.get(&old) == Some(&Some(statement.tensor))
                 && accesses.iter().all(is_same)
                 && shape
                     .iter()

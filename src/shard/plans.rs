@@ -76,25 +76,22 @@ impl Sharder<'_> {
         made[0]
     }
 
-    /// The values of a subscript at all points, and where a point finds its own.
+    /// The values of a subscript at all points, the axis of their rows, and where a point finds its own.
     fn at_points(
         &mut self,
         statement: &Statement,
         frame: Option<(&Frame, &Redirects)>,
         subscript: Expr,
-    ) -> (TensorId, Args) {
-        let mut ranges = statement.ranges.clone();
-        let shared = frame.map(|frame| frame.0.index);
-        let indices = self.program.graph[subscript].indices.clone();
-        ranges.retain(|range| indices.contains(&range.index) && Some(range.index) != shared);
-        let (mut body, mut shape, mut at) = (subscript, Args::new(), Args::new());
+    ) -> (TensorId, usize, Args) {
+        let order = self.program.natural_axes(statement, subscript);
+        let mut ranges = Vec::from_iter(order.iter().map(|&index| statement.range(index)));
+        let (mut body, mut shape, mut at, mut row_axis) = (subscript, Args::new(), Args::new(), 0);
         match frame {
             Some((frame, aligned)) => {
                 body = self.localised(subscript, Some(frame), &aligned.unchecked());
-                ranges.insert(
-                    0,
-                    Range { index: frame.index, start: frame.rows[0], end: frame.rows[1] },
-                );
+                row_axis =
+                    order.iter().position(|&index| index == frame.index).expect("it has rows");
+                [ranges[row_axis].start, ranges[row_axis].end] = frame.rows;
             }
             None => {
                 (shape, at) = ([self.program.int(1)][..].into(), [self.program.int(0)][..].into())
@@ -110,7 +107,7 @@ impl Sharder<'_> {
         let body = self.program.substitute(body, |_, op| {
             moved.iter().find(|moved| op == Op::Index(moved.0)).map(|moved| moved.1)
         });
-        (self.subscripts(body, shape, &statement.place), at)
+        (self.subscripts(body, shape, &statement.place), row_axis, at)
     }
 
     /// The rows in which all lines stay in their blocks.
@@ -162,6 +159,7 @@ impl Sharder<'_> {
             is_steady &= self.is_steady(&head);
             args.extend(head);
             for (subscript, naming) in &group.subscripts {
+                let mut row_axis = 0;
                 let (source, shape, position) = match (naming, frame) {
                     (Naming::Line(line), Some((frame, _))) => {
                         let edges = [[rows[0], interior[0]], [interior[1], rows[1]]];
@@ -193,12 +191,13 @@ impl Sharder<'_> {
                         (matrix, Some(self.offset(count, 1)), (None, [at][..].into(), None))
                     }
                     _ => {
-                        let (source, at) = self.at_points(statement, frame, *subscript);
+                        let (source, at);
+                        (source, row_axis, at) = self.at_points(statement, frame, *subscript);
                         (source, None, (None, at, None))
                     }
                 };
                 is_steady &= shape.is_none() && self.steady.contains(&source);
-                args.push(self.program.value_of(source));
+                args.extend([self.number(row_axis), self.program.value_of(source)]);
                 let own = &self.program.tensors[source].shape;
                 sources.push((shape.map_or(own.clone(), |count| [count][..].into()), position));
             }

@@ -60,7 +60,7 @@ pub(crate) use entries::Entries;
 pub use format::{Format, Level};
 pub use indices::{IndexWidth, Indices, SparseIndex};
 pub(crate) use layout::{Coordinates, check_shape, element_count};
-pub(crate) use level::{Capabilities, EntryKind, HASH_FACTORS};
+pub(crate) use level::{Capabilities, EntryKind, HASH_FACTORS, bisect};
 pub use literal::Literal;
 pub use owned::Tensor;
 pub(crate) use part::{Cursor, Part};

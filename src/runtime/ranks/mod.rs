@@ -22,7 +22,7 @@ pub(crate) use self::plan::Plans;
 use self::post::Post;
 pub(super) use self::serve::serve;
 use crate::error::{Result, error};
-use crate::tensor::{Input, Tensor};
+use crate::tensor::{Format, Input, Tensor, bisect};
 
 /// The processes that run a kernel together. Clones are the same handle. See [the manual](crate::manual::ranks).
 ///
@@ -108,17 +108,20 @@ impl Ranks {
         cut(self.rank())..cut(self.rank() + 1)
     }
 
-    /// This rank's rows, if a whole matrix in CSR is cut into blocks with about as many entries. For any other tensor, it is the [`share`](Self::share) of axis 0.
+    /// This rank's rows, if a whole matrix in CSR is cut into blocks that take about as much work. For any other tensor, it is the [`share`](Self::share) of axis 0.
     pub fn share_of_rows(&self, matrix: &impl Input) -> Range<usize> {
+        /// What a row costs beside its entries, with its elements of a few vectors, in entries.
+        const ROW: usize = 8;
         let view = matrix.as_view();
         let rows = view.shape().first().copied().unwrap_or(0);
-        let cut = |rank| match rank {
-            0 => Some(0),
-            _ if rank == self.count() => Some(rows),
-            _ => view.quantile(rank, self.count()).filter(|_| view.outermost_axis() == 0),
+        let Some(starts) = view.indices().first().filter(|_| view.format() == Format::csr()) else {
+            return self.share(rows);
         };
-        let cuts = cut(self.rank()).zip(cut(self.rank() + 1));
-        cuts.map_or_else(|| self.share(rows), |(start, end)| start..end)
+        let work = |row: usize| starts.get(row) + ROW * row;
+        let own = self.share(work(rows));
+        let [start, end] =
+            [own.start, own.end].map(|before| bisect(0..rows, |row| work(row) < before));
+        start..end
     }
 
     /// Joins the blocks of all ranks, which must all call this, along an axis. Rank 0 gets the whole, and the others `None`.

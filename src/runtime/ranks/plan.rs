@@ -51,10 +51,10 @@ impl Plans {
 
 /// The coordinates that some rows name.
 pub(super) enum Subscripts<'a> {
-    /// Each row has `width` of them.
-    Dense { values: &'a [i64], width: usize },
-    /// The stamp is that of the pattern, and the rows start at the matrix's row `first`.
-    Columns { starts: &'a Indices<'a>, columns: &'a Indices<'a>, stamp: u64, first: i64 },
+    /// A row-major tensor whose axes are layers, `rows`, and the `width` subscripts of a row in one layer.
+    Dense { values: &'a [i64], rows: usize, width: usize },
+    /// The stamp is that of the pattern.
+    Columns { starts: &'a Indices<'a>, columns: &'a Indices<'a>, stamp: u64, rows: Range<i64> },
 }
 
 impl Subscripts<'_> {
@@ -66,32 +66,58 @@ impl Subscripts<'_> {
         }
     }
 
-    /// The first position of a row.
-    fn start(&self, row: usize) -> usize {
-        match *self {
-            Subscripts::Dense { values, width } => row.saturating_mul(width).min(values.len()),
-            Subscripts::Columns { starts, first, .. } => starts
-                .get(first.saturating_add_unsigned(row as u64).clamp(0, starts.len() as i64 - 1)
-                    as usize),
+    fn rows(&self) -> usize {
+        match self {
+            Subscripts::Dense { rows, .. } => *rows,
+            Subscripts::Columns { rows, .. } => rows.end.saturating_sub(rows.start).max(0) as usize,
         }
     }
 
-    /// Shows `visit` each of some positions, with its coordinate. A negative one is past every extent.
-    #[inline]
-    fn each(&self, positions: Range<usize>, mut visit: impl FnMut(usize, usize)) {
+    /// The first position of a row, in the first layer.
+    fn start(&self, row: usize) -> usize {
         match self {
-            Subscripts::Dense { values, .. } => positions
-                .clone()
-                .zip(&values[positions])
-                .for_each(|(at, &value)| visit(at, value as usize)),
+            Subscripts::Dense { width, .. } => row * width,
+            Subscripts::Columns { starts, rows, .. } => starts.get(
+                rows.start.saturating_add_unsigned(row as u64).clamp(0, starts.len() as i64 - 1)
+                    as usize,
+            ),
+        }
+    }
+
+    /// Shows `visit` each position in some rows, with its coordinate. A negative one is past every extent.
+    #[inline]
+    fn each(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
+        let (start, end) = (self.start(rows.start), self.start(rows.end));
+        match self {
+            Subscripts::Dense { values, rows, width } => {
+                for layer in (0..values.len()).step_by((rows * width).max(1)) {
+                    (layer + start..)
+                        .zip(&values[layer..][start..end])
+                        .for_each(|(at, &value)| visit(at, value as usize))
+                }
+            }
             Subscripts::Columns { columns, .. } => {
-                let mut at = positions.start;
-                columns.for_each(positions, |column| {
+                let mut at = start;
+                columns.for_each(start..end, |column| {
                     visit(at, column);
                     at += 1;
                 })
             }
         }
+    }
+
+    /// Likewise for the rows around an interior.
+    #[inline]
+    fn each_outside(&self, interior: &Range<usize>, mut visit: impl FnMut(usize, usize)) {
+        self.each(0..interior.start, &mut visit);
+        self.each(interior.end..self.rows(), visit);
+    }
+
+    /// The positions at which the rows start, an interior starts and ends, the rows end, and all end.
+    fn marks(&self, interior: &Range<usize>) -> [usize; 5] {
+        let [start, inner, outer, end] =
+            [0, interior.start, interior.end, self.rows()].map(|row| self.start(row));
+        [start, inner, outer, end, self.len()]
     }
 
     fn stamp(&self) -> Option<u64> {
@@ -100,8 +126,7 @@ impl Subscripts<'_> {
 }
 
 pub(super) struct Request<'a> {
-    /// The number of rows, if an interior is to be found among them.
-    pub rows: usize,
+    /// If so, all subscripts have as many rows.
     pub finds_interior: bool,
     /// All its scalars.
     pub key: Vec<i64>,
@@ -133,29 +158,22 @@ pub(super) struct Group {
 pub(super) struct Table {
     pub positions: Vec<u32>,
     pub slots: Vec<u32>,
-    /// The positions at which the rows start, the interior starts and ends, and the rows end.
-    marks: [usize; 4],
+    marks: [usize; 5],
     stamp: Option<u64>,
 }
 
 impl Request<'_> {
-    fn marks(&self, subscripts: &Subscripts<'_>, interior: &Range<usize>) -> [usize; 4] {
-        let end = if subscripts.stamp().is_some() { self.rows } else { usize::MAX };
-        [0, interior.start, interior.end, end].map(|row| subscripts.start(row))
-    }
-
     /// The longest run of rows that name only this rank's slabs.
     fn interior(&self, groups: &[Group]) -> Range<usize> {
         let (mut best, mut start) = (0..0, 0);
         if !self.finds_interior || groups.iter().any(|group| group.block.is_empty()) {
             return best;
         }
-        for row in 0..self.rows {
+        for row in 0..self.groups[0].2[0].rows() {
             let mut is_own = true;
             for ((.., all), group) in self.groups.iter().zip(groups) {
                 for subscripts in all {
-                    let positions = subscripts.start(row)..subscripts.start(row + 1);
-                    subscripts.each(positions, |_, name| is_own &= group.block.contains(&name));
+                    subscripts.each(row..row + 1, |_, name| is_own &= group.block.contains(&name));
                 }
             }
             if !is_own {
@@ -177,22 +195,17 @@ impl Plan {
                 if !holds || subscripts.stamp().is_some() && subscripts.stamp() == table.stamp {
                     continue;
                 }
-                let marks @ [start, inner, outer, end] = request.marks(subscripts, &self.interior);
-                if (marks, subscripts.len()) != (table.marks, table.slots.len()) {
+                if subscripts.marks(&self.interior) != table.marks {
                     return false;
                 }
-                let (slots, first) = (&table.slots, group.block.start);
-                subscripts.each(inner..outer, |at, name| {
+                let first = group.block.start;
+                subscripts.each(self.interior.clone(), |at, name| {
                     holds &= name == first + table.positions[at] as usize
                 });
-                for edge in [start..inner, outer..end] {
-                    subscripts.each(edge, |at, name| {
-                        holds &= match group.names.get(slots[at] as usize) {
-                            _ if name >= group.extent => true,
-                            named => named == Some(&name),
-                        }
-                    });
-                }
+                subscripts.each_outside(&self.interior, |at, name| {
+                    holds &= name >= group.extent
+                        || group.names.get(table.slots[at] as usize) == Some(&name)
+                });
                 table.stamp = subscripts.stamp().filter(|_| holds);
             }
         }
@@ -216,7 +229,7 @@ impl Plan {
         let (interior, mut asked) = (request.interior(&groups), vec![Vec::new(); count]);
         for (group, (cut, extent, all)) in groups.iter_mut().zip(&request.groups) {
             watch.check()?;
-            group.number(all, all.iter().map(|it| request.marks(it, &interior)).collect())?;
+            group.number(all, &interior)?;
             for (owner, words) in asked.iter_mut().enumerate() {
                 let block = plans.block(*cut, *extent, owner, count);
                 let [start, end] = [block.start, block.end]
@@ -257,18 +270,18 @@ impl Plan {
 
 impl Group {
     /// Lists the coordinates that the edges name, and gives each subscript its slot.
-    fn number(&mut self, all: &[Subscripts<'_>], marks: Vec<[usize; 4]>) -> Result<()> {
-        let edges = |&[start, inner, outer, end]: &[usize; 4]| [start..inner, outer..end];
+    fn number(&mut self, all: &[Subscripts<'_>], interior: &Range<usize>) -> Result<()> {
         let each_name = |visit: &mut dyn FnMut(usize)| {
-            for (subscripts, marks) in all.iter().zip(&marks) {
-                for edge in edges(marks) {
-                    subscripts.each(edge, |_, name| {
-                        (name < self.extent).then(|| visit(name)).unwrap_or(())
-                    });
-                }
+            for subscripts in all {
+                subscripts.each_outside(interior, |_, name| {
+                    if name < self.extent {
+                        visit(name)
+                    }
+                });
             }
         };
-        let named: usize = marks.iter().flat_map(edges).map(|edge| edge.len()).sum();
+        let mut named = 0;
+        each_name(&mut |_| named += 1);
         // Where that takes no more memory than the subscripts, a table of all coordinates spares a sort.
         let (mut names, mut table) = (Vec::new(), Vec::new());
         if self.extent <= named {
@@ -292,19 +305,22 @@ impl Group {
                 u32::MAX
             ));
         }
-        for (subscripts, &marks) in all.iter().zip(&marks) {
+        for subscripts in all {
             let [positions, slots] = [(); 2].map(|()| try_filled::<u32>(subscripts.len()));
             let (mut positions, mut slots) = (positions?, slots?);
-            subscripts.each(marks[1]..marks[2], |at, name| {
+            subscripts.each(interior.clone(), |at, name| {
                 positions[at] = (name - self.block.start) as u32
             });
-            for edge in edges(&marks) {
-                subscripts.each(edge, |at, name| {
-                    let searched = || names.binary_search(&name).map_or(0, |slot| slot as u32);
-                    slots[at] = table.get(name).copied().unwrap_or_else(searched);
-                });
-            }
-            self.tables.push(Table { positions, slots, marks, stamp: subscripts.stamp() });
+            subscripts.each_outside(interior, |at, name| {
+                let searched = || names.binary_search(&name).map_or(0, |slot| slot as u32);
+                slots[at] = table.get(name).copied().unwrap_or_else(searched);
+            });
+            self.tables.push(Table {
+                positions,
+                slots,
+                marks: subscripts.marks(interior),
+                stamp: subscripts.stamp(),
+            });
         }
         self.names = names;
         Ok(())

@@ -198,30 +198,34 @@ impl Step<'_> {
     }
 
     fn request<'v>(&self, views: &'v [View<'_>]) -> Result<Request<'v>> {
-        let (first, mut next) = (self.integer(3), 6);
+        let (rows, mut next) = (self.integer(3)..self.integer(4), 6);
         let (mut key, mut groups) =
             (Vec::from_iter((2..next).map(|at| self.integer(at))), Vec::new());
         for _ in 0..self.number(5) {
             let [class, scale, extent, count] = [0, 1, 2, 3].map(|at| self.integer(next + at));
-            let subscripts = |view: &'v View<'_>| match (view.indices(), view.stamp()) {
-                ([starts, columns], Some(stamp)) => {
-                    Ok(Subscripts::Columns { starts, columns, stamp, first })
-                }
-                _ => Ok(Subscripts::Dense {
-                    values: view.as_slice()?,
-                    width: view.shape()[1..].iter().product(),
-                }),
+            let subscripts = |at: usize| {
+                let (axis, view) = (self.number(at), &views[at + 1]);
+                Ok(match (view.indices(), view.stamp(), &view.shape()[axis..]) {
+                    ([starts, columns], Some(stamp), _) => {
+                        Subscripts::Columns { starts, columns, stamp, rows: rows.clone() }
+                    }
+                    (.., shape) => Subscripts::Dense {
+                        values: view.as_slice()?,
+                        rows: shape[0],
+                        width: shape[1..].iter().product(),
+                    },
+                })
             };
-            let all = views[next + 4..][..count as usize]
-                .iter()
+            let all = (next + 4..)
+                .step_by(2)
+                .take(count as usize)
                 .map(subscripts)
                 .collect::<Result<_>>()?;
             groups.push(([class, scale], extent as usize, all));
             key.extend([scale, extent]);
-            next += 4 + count as usize;
+            next += 4 + 2 * count as usize;
         }
-        let rows = self.integer(4).saturating_sub(first).max(0) as usize;
-        Ok(Request { rows, finds_interior: self.integer(2) == 1, key, groups })
+        Ok(Request { finds_interior: self.integer(2) == 1, key, groups })
     }
 
     fn plan(&self, Session { post, plans }: &mut Session, views: &[View<'_>]) -> Result<()> {

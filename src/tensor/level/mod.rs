@@ -122,7 +122,7 @@ impl Level {
 }
 
 /// The first number in `range` for which `before` is false, or its end.
-pub(super) fn bisect(mut range: Range<usize>, before: impl Fn(usize) -> bool) -> usize {
+pub(crate) fn bisect(mut range: Range<usize>, before: impl Fn(usize) -> bool) -> usize {
     while !range.is_empty() {
         let middle = range.start + range.len() / 2;
         if before(middle) { range.start = middle + 1 } else { range.end = middle }
