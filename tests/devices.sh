@@ -6,13 +6,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 nvrtc=$1 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
-built=$(cargo test --all-features --no-run 2>&1)
+built=$(cargo test --features full --no-run 2>&1)
 binary() { grep -o "[^(]*/deps/$1-[0-9a-f]*" <<<"$built"; }
 units=$(binary redpoll) suite=$(binary suite)
 
 # PoCL would compile each kernel again for each shape of its groups.
 export POCL_CACHE_DIR=$folder POCL_WORK_GROUP_SPECIALIZATION=0 REDPOLL_DEVICE=opencl
-LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 REDPOLL_SAMPLE=${REDPOLL_SAMPLE:-12} "$units" on_a_device
+LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 REDPOLL_SAMPLE=${REDPOLL_SAMPLE:-24} "$units" on_a_device
 unset REDPOLL_SAMPLE
 LD_LIBRARY_PATH=$nvrtc REDPOLL_NVRTC=1 "$suite" devices::
 

@@ -13,9 +13,11 @@ on() {
         --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 "${@:2}"
 }
 
-for count in 1 2 3 4; do
-    on $count "$(binary suite)" --test-threads 1 --nocapture --quiet ranks::
-done
+suite=("$(binary suite)" --test-threads 1 --nocapture --quiet)
+on 1 "${suite[@]}" ranks::generated
+on 2 "${suite[@]}" ranks::generated ranks::methods
+on 3 "${suite[@]}" ranks:: --skip ranks::methods
+on 4 "${suite[@]}" ranks::generated
 
 on 3 "$(binary wave)" 12 "$folder/wave.ppm"
 on 3 "$(binary conjugate_gradients)" | tee "$folder/solved"

@@ -19,7 +19,7 @@ DEVICE_BATCH = 10e-3
 
 def executable(root):
     flags = {"RUSTFLAGS": os.environ.get("RUSTFLAGS", "-C target-cpu=native")}
-    command = ["cargo", "bench", "--all-features", "--bench", "workloads", "--no-run", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "bench", "--features=full", "--bench", "workloads", "--no-run", "--message-format=json-render-diagnostics"]
     built = subprocess.run(command, cwd=root, env=os.environ | flags, stdout=subprocess.PIPE, check=True)
     messages = map(json.loads, built.stdout.splitlines())
     return next(own["executable"] for own in messages if own.get("target", {}).get("name") == "workloads")

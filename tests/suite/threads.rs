@@ -76,7 +76,7 @@ fn large_loops_use_the_callers_pool_and_small_ones_do_not() {
     let note = move |waits: bool| {
         seen.lock().unwrap().insert(std::thread::current().name().unwrap().to_owned());
         let start = Instant::now();
-        while waits && seen.lock().unwrap().len() < 2 && start.elapsed() < Duration::from_secs(30) {
+        while waits && seen.lock().unwrap().len() < 2 && start.elapsed() < Duration::from_secs(8) {
             std::thread::yield_now();
         }
         waits

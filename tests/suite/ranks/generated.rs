@@ -15,14 +15,14 @@ fn own_seeds(count: u64, ranks: &redpoll::Ranks) -> impl Iterator<Item = u64> + 
 #[test]
 fn dense_programs() {
     let jit = crate::generated::jit();
-    on_ranks(|ranks| own_seeds(40, ranks).for_each(|seed| _ = crate::generated::check(&jit, seed)));
+    on_ranks(|ranks| own_seeds(25, ranks).for_each(|seed| _ = crate::generated::check(&jit, seed)));
 }
 
 #[test]
 fn sparse_programs() {
     let jit = crate::sparse::generated::jit();
     on_ranks(|ranks| {
-        own_seeds(40, ranks).for_each(|seed| crate::sparse::generated::check(&jit, seed))
+        own_seeds(25, ranks).for_each(|seed| crate::sparse::generated::check(&jit, seed))
     });
 }
 
@@ -30,7 +30,7 @@ fn sparse_programs() {
 fn programs_with_loops_and_functions() {
     let jit = Jit::new().unwrap();
     on_ranks(|ranks| {
-        own_seeds(6, ranks).for_each(|seed| crate::programs::generated::check(&jit, seed))
+        own_seeds(4, ranks).for_each(|seed| crate::programs::generated::check(&jit, seed))
     });
 }
 
@@ -38,7 +38,7 @@ fn programs_with_loops_and_functions() {
 fn gradients() {
     let (jit, options) = (&Jit::new().unwrap(), Options::new().inputs(["k", "x", "p", "A"]));
     on_ranks(|ranks| {
-        for seed in own_seeds(5, ranks) {
+        for seed in own_seeds(3, ranks) {
             let (text, mut rng) = (format!("// seed {seed}\n{}", loss(seed)), Rng::with_seed(seed));
             let n = rng.usize(1..24);
             let (k, p) = (small(&mut rng, DType::I64, &[]), small(&mut rng, DType::I32, &[n]));

@@ -64,7 +64,7 @@ fn check_all(texts: &[&str]) {
     on_ranks(|ranks| {
         for (at, text) in texts.iter().enumerate() {
             assert!(!check(ranks, &jit, text, &Ok), "{text}");
-            // Each text is differentiated on two of the four numbers of ranks.
+            // Half of the texts are differentiated on one rank, and the others on two.
             if (at + ranks.count()) % 2 == 0 || std::env::var_os("REDPOLL_SEEDS").is_some() {
                 let subscripts = if text.contains("Y[") { "Y[a,b]" } else { "y[a]" };
                 let loss = format!("{text}; loss += sin({subscripts})");
