@@ -129,7 +129,8 @@ fn conjugate_gradients(jit: &Jit, world: &World, name: &str, whole: &Tensor) {
 /// The five-point Laplacian of a square.
 fn grid(side: usize) -> Tensor {
     let row = |at: usize| {
-        let sides = [(at % side > 0, 1), (at >= side, side)].into_iter().filter(|it| it.0);
+        let sides =
+            [(!at.is_multiple_of(side), 1), (at >= side, side)].into_iter().filter(|it| it.0);
         sides
             .flat_map(move |(_, step)| [([at, at - step], -1.0), ([at - step, at], -1.0)])
             .chain([([at, at], 4.0)])

@@ -77,9 +77,8 @@ impl ByHand {
                 )
                 .unwrap()
             };
-            let buffers = Vec::from_iter(
-                arrays.chain([bytes(&like.view()), &[0; 128]]).map(|array| buffer(array)),
-            );
+            let buffers =
+                Vec::from_iter(arrays.chain([bytes(&like.view()), &[0; 128]]).map(buffer));
             let ready = |(name, items, shape): Launch<&str>| {
                 let kernel = kernel::create_kernel(program, &CString::new(name).unwrap()).unwrap();
                 for (position, word) in

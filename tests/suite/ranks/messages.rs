@@ -71,7 +71,7 @@ fn a_sparse_product_sends_what_its_columns_name_and_keeps_its_plan() {
         let (x, own, others) = (share(ranks, N, |at| at as f64), ranks.share(N), ranks.count() - 1);
         for stride in [7, 50] {
             let columns = |row: usize| {
-                if row % 9 == 0 { vec![row, (row * stride + 1) % N] } else { vec![row] }
+                if row.is_multiple_of(9) { vec![row, (row * stride + 1) % N] } else { vec![row] }
             };
             let named = |reader: usize| {
                 let rows = N * reader / ranks.count()..N * (reader + 1) / ranks.count();

@@ -18,6 +18,7 @@ thread_local! {
 }
 
 #[cfg(feature = "mpi")]
+#[allow(unsafe_code)]
 fn world() -> Ranks {
     use redpoll::mpi::{self, topology::SimpleCommunicator};
 
@@ -39,23 +40,29 @@ fn world() -> Ranks {
     panic!("`REDPOLL_RANKS` needs the feature `mpi`")
 }
 
-/// Runs a test, in which every [`Suite`](super::Suite) is checked on the ranks.
-pub fn on_ranks(test: impl FnOnce(&Ranks)) {
+fn expected_ranks() -> Ranks {
     let expected = std::env::var("REDPOLL_RANKS").ok().map(|count| count.parse().unwrap());
     let ranks = expected.map_or_else(Ranks::alone, |_| world());
     assert_eq!(ranks.count(), expected.unwrap_or(1));
+    ranks
+}
+
+/// Runs a test, in which every [`Suite`](super::Suite) is checked on the ranks.
+pub fn on_ranks(test: impl FnOnce(&Ranks)) {
+    let ranks = expected_ranks();
     RANKS.set(Some(ranks.clone()));
     let result = catch_unwind(AssertUnwindSafe(|| test(&ranks)));
     RANKS.set(None);
     match result {
         // The other ranks would wait for this one.
-        Err(_) if expected.is_some() => std::process::abort(),
+        Err(_) if ranks.count() > 1 => std::process::abort(),
         result => result.unwrap_or_else(|payload| std::panic::resume_unwind(payload)),
     }
 }
 
 pub(super) fn current_ranks() -> Option<Ranks> {
-    let ranks = RANKS.take();
+    let ranks =
+        RANKS.take().or_else(|| std::env::var_os("REDPOLL_ALL_ON_RANKS").map(|_| expected_ranks()));
     RANKS.set(ranks.clone());
     ranks
 }
