@@ -47,7 +47,7 @@ fn solve(jit: &Jit, world: &World, device: Option<Device>, cells: usize) -> Resu
         }
     }
     let pressure = p.into_host()?;
-    let miss = scheme::table::<f64>(&pressure) - &scheme::exact(&mesh, END)[0];
+    let miss = scheme::table::<f64>(&mesh, &pressure) - &scheme::exact(&mesh, END)[0];
     let error = jit.freeze_with(&miss.square().mean(..).sqrt(), &together)?.to_vec::<f64>()?[0];
     if world.is_first() {
         let (triangles, time) = (2 * cells * cells, start.elapsed());

@@ -53,6 +53,8 @@ const MATRICES: &str = "
 /// Some of the triangles. Each table has one column for each.
 pub struct Mesh {
     cells: [usize; 2],
+    /// Whether it has all of them.
+    pub is_whole: bool,
     /// The coordinates of the nodes.
     pub points: [Tensor; 2],
     /// `dr/dx`, `dr/dy`, `ds/dx` and `ds/dy`, which are vectors.
@@ -124,6 +126,7 @@ impl Mesh {
         jit.kernel(MATRICES)?.run((&at, &STOPS, &faces), (&mut dr, &mut ds, &mut lift))?;
         Ok(Mesh {
             cells,
+            is_whole: ranks.count() == 1,
             points: [point(0)?, point(1)?],
             metric: [metric(1.0 / size[0])?, metric(0.0)?, metric(0.0)?, metric(1.0 / size[1])?],
             normal: [normal(0)?, normal(1)?],

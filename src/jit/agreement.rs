@@ -144,7 +144,12 @@ fn check_facts(reads: &[Read<'_>], all: &[Vec<Fact>]) -> Result<()> {
                 "rank 0 passes {}, but rank {rank} passes {}", first.description, other.description
             )
         } else if let Some(at) = pairs().position(|(a, b)| a.sample != b.sample) {
-            error!(Argument, "`{}` has other values on rank {rank} than on rank 0", reads[at].name)
+            let name = reads[at].name;
+            let error = error!(Argument, "`{name}` has other values on rank {rank} than on rank 0");
+            let help = format!(
+                "if each rank passes its own block, say so with `Options::shard({name:?}, axis)`, or `Array::thaw_block` for lazy arrays. The adjoint that `vjp` takes is sharded by the name of its output"
+            );
+            return Err(error.with_help(help).with_rank(rank));
         } else {
             continue;
         };
@@ -202,10 +207,11 @@ impl Kernel {
                 let sent = sent.get(site).copied().unwrap_or_default();
                 let (messages, bytes) =
                     (sent.messages + sent.planning_messages, sent.bytes + sent.planning_bytes);
-                text += &format!(
-                    "  {cargo}: {bytes} bytes in {messages} message{}\n",
-                    if messages == 1 { "" } else { "s" }
-                );
+                text += &match messages {
+                    0 => format!("  {cargo}: nothing in the last call\n"),
+                    1 => format!("  {cargo}: {bytes} bytes in 1 message\n"),
+                    _ => format!("  {cargo}: {bytes} bytes in {messages} messages\n"),
+                };
             }
             text + if manifest.sites.is_empty() { "  nothing\n" } else { "" }
         })

@@ -49,7 +49,7 @@ impl Jit {
         let wrapped = Some(Wrapped { placeholders: names.inputs.len() - data.len(), data }.into());
         let options = blocks
             .iter()
-            .fold(options.clone(), |options, (name, axis)| options.with_block(name, *axis));
+            .try_fold(options.clone(), |options, (name, axis)| options.with_block(name, *axis))?;
         let program = options.graph_program(Script { script, names }, &structure)?;
         Ok(Kernel { wrapped, ..Kernel::new(Handle::new(&self.cache, program)) })
     }

@@ -191,9 +191,11 @@ impl Options {
         self
     }
 
-    /// Without ranks, a block is the whole.
-    pub(super) fn with_block(self, name: &str, axis: usize) -> Options {
-        if self.ranks.is_some() { self.shard(name, axis) } else { self }
+    pub(super) fn with_block(self, name: &str, axis: usize) -> Result<Options> {
+        match self.ranks {
+        Some(_) => Ok(self.shard(name, axis)),
+        None => Err(error!(Argument, "an array wraps one rank's block, but the options have no ranks").with_help("pass `Options::ranks` to `freeze_with` or `compile_with`, or wrap the block with `Array::thaw` to compute on it alone")),
+    }
     }
 
     pub(super) fn program(&self, origin: Origin<'_>, caps: Caps) -> Result<Program> {
@@ -319,6 +321,11 @@ impl Options {
             let is_near = |given: &&Name| strsim::osa_distance(name, given) <= name.len() / 3;
             let help = match inputs.iter().chain(constants).find(is_near) {
                 Some(meant) => format!("did you mean `{meant}`?"),
+                None if outputs.contains(name) => {
+                    format!(
+                        "give `{name}` a value on every path, or if it is passed as `InOut`, list it in `Options::inputs` too"
+                    )
+                }
                 None => format!(
                     "a variable needs a value on every path and ends with its block; an operator as a value is `@{name}`"
                 ),

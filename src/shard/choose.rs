@@ -5,7 +5,7 @@ use super::layout::Layout;
 use super::{Placement, Sharder};
 use crate::error::Result;
 use crate::ir::dependence::Scalars;
-use crate::ir::{Base, Expr, IndexId, Linear, Op, Range, Reducer, Statement, Step};
+use crate::ir::{Base, Expr, IndexId, Linear, Op, Range, Reducer, Statement, Step, TensorId};
 use crate::schedule::write_apart;
 use crate::world::Prim;
 
@@ -46,6 +46,9 @@ impl Lead {
 
 impl Sharder<'_> {
     pub(super) fn statement(&mut self, mut statement: Statement) -> Result<()> {
+        if let Some(steps) = self.on_usual_gaps(&statement) {
+            return steps.into_iter().try_for_each(|step| self.step(step));
+        }
         let Some(sharing) = self.choose(&mut statement)? else { return self.replicate(statement) };
         // A block has no fixed border, so the scheduler could not do this.
         let extents = self.extents().clone();
@@ -79,7 +82,7 @@ impl Sharder<'_> {
         statement.scan() != Some(index) && !self.program.is_dependent(statement.range(index))
     }
 
-    fn is_written_along(&self, statement: &Statement, index: IndexId) -> bool {
+    pub(super) fn is_written_along(&self, statement: &Statement, index: IndexId) -> bool {
         let mut subscripts = statement.outputs().flat_map(|output| output.target);
         subscripts.any(|subscript| self.program.graph[subscript].indices.contains(&index))
     }
@@ -145,7 +148,10 @@ impl Sharder<'_> {
         let (_, Placement::Along(axis)) = self.pins.iter().rfind(|pin| pin.0 == data.name)? else {
             return None;
         };
-        let extent = *data.shape.get(*axis)?;
+        // An argument's name may also be that of a function's variable, or of a part of a lazy operation.
+        let is_argument = |input: &(TensorId, _)| self.program.tensors[input.0].name == data.name;
+        let extent =
+            *data.shape.get(*axis).filter(|_| !self.program.inputs.iter().any(is_argument))?;
         Some(Layout { axis: *axis, cut: self.cut_for(extent, like) })
     }
 

@@ -1,6 +1,6 @@
 //! Shards branches and loops, and gives one layout to what crosses their edges.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Sharder;
 use super::layout::Layout;
@@ -8,13 +8,23 @@ use crate::error::{Place, Result};
 use crate::exchange::Exchange;
 use crate::ir::transform::is_fallback;
 use crate::ir::{
-    Block, Branch, Call, Callee, Expr, Loop, Op, Operand, Statement, Step, TensorId, each_step,
+    Args, Block, Branch, Call, Callee, Expr, Loop, Op, Operand, Renamer, Statement, Step, TensorId,
+    each_step,
 };
 use crate::tensor::TensorType;
 use crate::world::Prim;
 
 /// A loop that may never end looks for a failure on another rank once in so many iterations.
 const PROBED_ITERATIONS: i64 = 1 << 12;
+
+/// What stands for a sharded tensor that a branch or a loop gives.
+struct Joined {
+    block: TensorId,
+    /// The shape of the whole, if only the tensor itself knew that.
+    outline: Option<Args>,
+    /// The scalar that must be given beside the block, if that holds for the sharded axis.
+    extent: Option<TensorId>,
+}
 
 impl Sharder<'_> {
     /// Shards the steps of a block in the scope that is open.
@@ -62,8 +72,8 @@ impl Sharder<'_> {
         for (arm, scope) in branch.arms.iter_mut().zip(scopes) {
             self.scopes.push(scope);
             for &at in &opaque {
-                let both = self.program.as_whole(arm.results[at]).zip(layouts[at]);
-                arm.results.extend(both.map(|(tensor, it)| self.whole_shape(tensor)[it.axis]));
+                let extent = layouts[at].map(|layout| self.sharded_extent(arm.results[at], layout));
+                arm.results.extend(extent);
             }
             for (result, &layout) in arm.results.iter_mut().zip(&layouts) {
                 self.conform(result, layout, &Place::Unknown)?;
@@ -75,20 +85,9 @@ impl Sharder<'_> {
         let mut outlines = Vec::new();
         for (at, layout) in layouts.into_iter().enumerate() {
             let (tensor, Some(layout)) = (branch.results[at], layout) else { continue };
-            let (mut whole, shape) = (self.whole_shape(tensor), self.block_shape(tensor, layout));
-            let block = self.block_like(tensor, shape);
-            let axes =
-                Vec::from_iter((0..whole.len()).filter(|&axis| self.is_opaque(tensor, axis)));
-            for &axis in &axes {
-                whole[axis] = self.program.operand_value(Operand::Extent(block, axis));
-                self.program.tensors[block].shape[axis] = whole[axis];
-            }
-            if opaque.contains(&at) {
-                let extent = self.integer("extent");
-                whole[layout.axis] = self.program.value_of(extent);
-                branch.results.push(extent);
-            }
-            outlines.extend((!axes.is_empty()).then_some((tensor, whole)));
+            let Joined { block, outline, extent } = self.joined_block(tensor, layout);
+            branch.results.extend(extent);
+            outlines.extend(outline.map(|shape| (tensor, shape)));
             self.set_split(tensor, layout, block);
             branch.results[at] = block;
         }
@@ -105,8 +104,27 @@ impl Sharder<'_> {
             let mut shape = self.whole_shape(carried).into_iter().enumerate();
             shape.find_map(|(axis, extent)| Some(Layout { axis, cut: self.near_cut(extent)? }))
         };
-        let layout = self.layout(self.program.as_whole(initial)?).or_else(near);
-        layout.filter(|layout| !self.is_opaque(carried, layout.axis))
+        self.layout(self.program.as_whole(initial)?).or_else(near)
+    }
+
+    fn joined_block(&mut self, tensor: TensorId, layout: Layout) -> Joined {
+        let (mut whole, shape) = (self.whole_shape(tensor), self.block_shape(tensor, layout));
+        let block = self.block_like(tensor, shape);
+        let axes = Vec::from_iter((0..whole.len()).filter(|&axis| self.is_opaque(tensor, axis)));
+        for &axis in &axes {
+            whole[axis] = self.program.operand_value(Operand::Extent(block, axis));
+            self.program.tensors[block].shape[axis] = whole[axis];
+        }
+        let extent = axes.contains(&layout.axis).then(|| self.integer("extent"));
+        if let Some(extent) = extent {
+            whole[layout.axis] = self.program.value_of(extent);
+        }
+        Joined { block, outline: (!axes.is_empty()).then_some(whole), extent }
+    }
+
+    /// The extent of a whole tensor along the axis of a layout.
+    fn sharded_extent(&self, value: Expr, layout: Layout) -> Expr {
+        self.whole_shape(self.program.as_whole(value).expect("it has a layout"))[layout.axis]
     }
 
     pub(super) fn repeat(&mut self, mut each: Loop) -> Result<()> {
@@ -115,34 +133,65 @@ impl Sharder<'_> {
             let probe = self.probe(&each);
             each.body.steps.push(probe);
         }
-        if !is_spare && self.is_serial(&each) {
+        if !is_spare && self.is_serial(&each, &mut FxHashMap::default()) {
             let mut step = Step::Loop(each);
             self.use_wholes(&mut step, "a loop goes through it element by element", &place)?;
             self.emit(step);
             return Ok(());
         }
-        let mut layouts = Vec::new();
-        for (&carried, initial) in each.carried.iter().zip(&mut each.initial) {
-            let layout = self.carried_layout(carried, *initial);
-            self.conform(initial, layout, &place)?;
-            if let Some(layout) = layout {
+        let (mut layouts, mut resized, mut renamer) = (Vec::new(), Vec::new(), Renamer::default());
+        for at in 0..each.carried.len() {
+            let (carried, initial) = (each.carried[at], each.initial[at]);
+            let layout = self.carried_layout(carried, initial);
+            self.conform(&mut each.initial[at], layout, &place)?;
+            layouts.push(layout);
+            let Some(layout) = layout else { continue };
+            let Some(Joined { block, outline: Some(shape), extent: Some(extent) }) =
+                self.is_opaque(carried, layout.axis).then(|| self.joined_block(carried, layout))
+            else {
                 let shape = self.block_shape(carried, layout);
                 self.set_split(carried, layout, carried);
                 let data = &mut self.program.tensors[carried];
                 (data.ty, data.shape) = (TensorType::row_major(data.ty.dtype, shape.len()), shape);
+                continue;
+            };
+            // The loop carries the extent too. The tensor itself is defined after the loop, and another like it in the body.
+            each.carried[at] = block;
+            each.carried.push(extent);
+            each.initial.push(self.sharded_extent(initial, layout));
+            let inner = self.block_like(carried, self.whole_shape(carried));
+            for axis in
+                Vec::from_iter((0..shape.len()).filter(|&axis| self.is_opaque(carried, axis)))
+            {
+                self.program.tensors[inner].shape[axis] =
+                    self.program.operand_value(Operand::Extent(inner, axis));
             }
-            layouts.push(layout);
+            renamer.alias(self.program, carried, inner);
+            [carried, inner].into_iter().for_each(|tensor| self.set_split(tensor, layout, block));
+            resized.push((at, layout, [carried, inner], shape));
+        }
+        if !resized.is_empty() {
+            self.rename_in_block(&mut each.body, &mut renamer);
         }
         self.open(!is_spare);
         let depth = self.depth();
         self.depths.extend(each.carried.iter().chain([&each.counter]).map(|&own| (own, depth)));
+        for (.., [_, inner], shape) in &resized {
+            self.exchange(depth, Exchange::Shape, shape, &[*inner], &Place::Unknown);
+        }
         self.inside(&mut each.body)?;
+        for &(at, layout, ..) in &resized {
+            each.body.results.push(self.sharded_extent(each.body.results[at], layout));
+        }
         for (result, layout) in each.body.results.iter_mut().zip(layouts) {
             self.conform(result, layout, &place)?;
         }
         each.body.steps = self.close().steps;
         self.retire_cuts();
         self.emit(Step::Loop(each));
+        for (.., [carried, _], shape) in resized {
+            self.exchange(depth - 1, Exchange::Shape, &shape, &[carried], &Place::Unknown);
+        }
         Ok(())
     }
 
@@ -160,7 +209,13 @@ impl Sharder<'_> {
     }
 
     /// Whether each rank should run all of a loop, because no iteration has work to share, or one would gather a sparse tensor for a single row.
-    fn is_serial(&self, each: &Loop) -> bool {
+    /// `axes` has the sharded axes of what the loops around it carry.
+    fn is_serial(&self, each: &Loop, axes: &mut FxHashMap<TensorId, usize>) -> bool {
+        for (&carried, &initial) in each.carried.iter().zip(&each.initial) {
+            let axis =
+                self.program.as_whole(initial).and_then(|initial| self.sharded_axis(initial, axes));
+            axes.extend(axis.map(|axis| (carried, axis)));
+        }
         let mut varying = FxHashSet::from_iter(each.carried.iter().copied().chain([each.counter]));
         let (mut blocks, mut is_wide) = (vec![&each.body], false);
         each_step(&each.body.steps, &mut |step| {
@@ -175,10 +230,10 @@ impl Sharder<'_> {
             for step in &block.steps {
                 match step {
                     Step::Define(statement) if self.walks_sparse(statement, varies) => return true,
-                    Step::Define(statement) => is_wide |= self.is_wide(statement, varies),
+                    Step::Define(statement) => is_wide |= self.is_wide(statement, varies, axes),
                     Step::Branch(branch) => blocks.extend(&branch.arms),
                     Step::Loop(inner) if !is_wide && !is_fallback(self.program, inner) => {
-                        is_wide = !crate::limits::with_stack(|| self.is_serial(inner))
+                        is_wide = !crate::limits::with_stack(|| self.is_serial(inner, axes))
                     }
                     _ => {}
                 }
@@ -204,13 +259,26 @@ impl Sharder<'_> {
             })
     }
 
+    fn sharded_axis(
+        &self,
+        tensor: TensorId,
+        carried: &FxHashMap<TensorId, usize>,
+    ) -> Option<usize> {
+        self.layout(tensor).map(|layout| layout.axis).or(carried.get(&tensor).copied())
+    }
+
     /// Whether a statement goes along much of a sharded axis.
-    fn is_wide(&self, statement: &Statement, varies: impl Fn(Expr) -> bool) -> bool {
+    fn is_wide(
+        &self,
+        statement: &Statement,
+        varies: impl Fn(Expr) -> bool,
+        axes: &FxHashMap<TensorId, usize>,
+    ) -> bool {
         let accesses = self.program.accesses(statement.roots());
         statement.ranges.iter().any(|&range| {
             let subscripts = |&(access, tensor): &(Expr, TensorId)| {
-                self.layout(tensor).is_some_and(|layout| {
-                    let subscript = self.program.graph[access].args[layout.axis];
+                self.sharded_axis(tensor, axes).is_some_and(|axis| {
+                    let subscript = self.program.graph[access].args[axis];
                     self.program.graph[subscript].indices.contains(&range.index)
                 })
             };

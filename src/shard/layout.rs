@@ -6,7 +6,9 @@ use super::cuts::CutId;
 use super::scope::Recipe;
 use crate::error::{Place, Result};
 use crate::exchange::Exchange;
-use crate::ir::{Args, Base, Linear, Op, Outside, Renamer, Statement, Step, TensorData, TensorId};
+use crate::ir::{
+    Args, Base, Block, Linear, Op, Outside, Renamer, Statement, Step, TensorData, TensorId,
+};
 use crate::limits::with_stack;
 use crate::tensor::{Format, TensorType};
 
@@ -20,7 +22,7 @@ pub(super) struct Layout {
 #[derive(Clone)]
 pub(super) struct Split {
     pub layout: Layout,
-    /// The tensor that has this rank's part. What a loop carries is its own block.
+    /// The tensor that has this rank's part. What a loop carries at one length is its own block.
     pub block: TensorId,
     /// That of the whole.
     pub shape: Args,
@@ -186,11 +188,15 @@ impl Sharder<'_> {
             _ => {}
         }
         for block in step.blocks_mut() {
-            with_stack(|| {
-                block.steps.iter_mut().for_each(|inner| self.rename_operands(inner, renamer))
-            });
-            block.results.iter_mut().for_each(|root| *root = renamer.expr(self.program, *root));
+            self.rename_in_block(block, renamer);
         }
+    }
+
+    pub(super) fn rename_in_block(&mut self, block: &mut Block, renamer: &mut Renamer) {
+        with_stack(|| {
+            block.steps.iter_mut().for_each(|inner| self.rename_operands(inner, renamer))
+        });
+        block.results.iter_mut().for_each(|root| *root = renamer.expr(self.program, *root));
     }
 
     /// Gives a tensor that stands for another the format that this has on one rank. A rank's own entries might suggest another.

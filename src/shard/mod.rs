@@ -14,6 +14,7 @@ mod partials;
 mod pieces;
 mod plans;
 mod scope;
+mod usual;
 mod windows;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -54,6 +55,8 @@ struct Sharder<'a> {
     last_readers: FxHashMap<TensorId, Option<TensorId>>,
     /// The indices of tensors of subscripts. Equal ones are then the same expression.
     axes: Vec<IndexId>,
+    /// The results of the statements that stand behind a search for unusual data.
+    unusual: FxHashSet<TensorId>,
     sites: Vec<String>,
     has_gathered: bool,
     /// The number of ranks.
@@ -83,6 +86,7 @@ pub(crate) fn shard(
         definitions: FxHashMap::default(),
         sparse,
         axes: Vec::new(),
+        unusual: FxHashSet::default(),
         sites: Vec::new(),
         has_gathered: false,
     };

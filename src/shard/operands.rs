@@ -90,7 +90,7 @@ impl Sharder<'_> {
     }
 
     /// Whether the block of a tensor is certain to be in CSR, with a constant fill.
-    fn is_by_rows(&self, tensor: TensorId) -> bool {
+    pub(super) fn is_by_rows(&self, tensor: TensorId) -> bool {
         let block = &self.program.tensors[self.splits[&tensor].block];
         let is_csr = |format: &Format| {
             format.has_levels() && format.storage(2).is_ok_and(|it| it.outline() == Format::csr())

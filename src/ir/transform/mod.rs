@@ -27,7 +27,7 @@ mod unroll;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use prune::prune_block;
 pub(crate) use raise::{is_fallback, raise_loops};
-pub(crate) use sparse::{asks_for_levels, may_be_sparse, sparse_formats};
+pub(crate) use sparse::{asks_for_levels, may_be_sparse, sparse_formats, usual_value};
 
 use crate::error::Result;
 use crate::ir::{Block, Expr, Extents, Fold, Identity, Program, Reducer, Statement, Step, verify};

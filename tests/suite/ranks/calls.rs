@@ -85,6 +85,8 @@ fn lazy_arrays_take_blocks() {
         assert!(text.contains("the halo of") && !text.contains("gathered"), "{text}");
         let mean = jit.freeze_with(&(&weights + Array::ones(["n"])).mean(..), &options).unwrap();
         assert_eq!(mean.as_slice::<f64>().unwrap(), [6.5]);
+        let error = jit.freeze(&weights.mean(..)).unwrap_err();
+        assert!(error.message().contains("the options have no ranks"), "{error}");
     });
 }
 

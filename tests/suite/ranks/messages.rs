@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redpoll::{InOut, Jit, Limits, Ranks, Tensor};
+use redpoll::{InOut, Jit, Limits, Options, Ranks, Tensor};
 
 use super::{by_rows, rows_of, share};
 use crate::support::{most_allocated, on_ranks};
@@ -39,12 +39,12 @@ fn a_stencil_step_sends_only_its_halos() {
                 [messages, messages * 50 * 8, 0]
             );
             let (text, bytes) = (kernel.explain((), InOut(&mut u)).unwrap(), messages * 50 * 8);
-            assert!(
-                text.contains(&format!(
-                    "line 1: the halo of `u`: {bytes} bytes in {messages} message"
-                )),
-                "{text}"
-            );
+            let sent = if messages == 0 {
+                "nothing".into()
+            } else {
+                format!("{bytes} bytes in {messages} message")
+            };
+            assert!(text.contains(&format!("line 1: the halo of `u`: {sent}")), "{text}");
         }
     });
 }
@@ -54,7 +54,7 @@ fn a_history_sends_one_step_of_its_halo() {
     on_ranks(|ranks| {
         let text =
             "for t in 1..len(U) { U[t,i] = U[t-1,i] + pad(U[t-1,i-1], 0) + pad(U[t-1,i+1], 0) }";
-        let options = redpoll::Options::new().ranks(ranks).shard("U", 1);
+        let options = Options::new().ranks(ranks).shard("U", 1);
         let (kernel, columns) =
             (Jit::new().unwrap().kernel_with(text, &options).unwrap(), ranks.share(90).len());
         let mut u = Tensor::new(vec![1.0; 30 * columns], &[30, columns]).unwrap();
@@ -97,6 +97,59 @@ fn a_sparse_product_sends_what_its_columns_name_and_keeps_its_plan() {
                 assert_eq!(y, share(ranks, N, |row| columns(row).iter().sum::<usize>() as f64));
             }
         }
+    });
+}
+
+#[test]
+fn a_divisor_is_gathered_only_if_it_has_a_zero() {
+    const N: usize = 120;
+    on_ranks(|ranks| {
+        let a = rows_of(ranks.share(N), N, |row| vec![row, (row + 1) % N]);
+        for text in [
+            "y[i] += A[i,j] * x[j] / d[j]",
+            "y[j] += A[i,j] * x[i] / d[i]",
+            "y[i] += A[i,j] / sqrt(d[i] * d[j]) * x[j]",
+        ] {
+            let options = ["A", "x", "d"]
+                .iter()
+                .fold(Options::new().ranks(ranks).inputs(["A", "x", "d"]), |all, name| {
+                    all.shard(name, 0)
+                });
+            let kernel = Jit::new().unwrap().kernel_with(text, &options).unwrap();
+            let (x, mut y) = (share(ranks, N, |_| 6.0), Vec::<f64>::new());
+            let d = share(ranks, N, |_| 4.0);
+            let [_, bytes, _] = sent_by(ranks, || kernel.run((&a, &x, &d), &mut y).unwrap());
+            assert_eq!(y, share(ranks, N, |_| 3.0), "{text}");
+            assert!(bytes <= 16 + 16 * ranks.count(), "{text}: {bytes}");
+            // Every row has a gap or an entry that is divided by this.
+            let d = share(ranks, N, |at| if at == N / 2 { 0.0 } else { 4.0 });
+            kernel.run((&a, &x, &d), &mut y).unwrap();
+            assert!(
+                y.len() == x.len() && y.iter().all(|value| !value.is_finite()),
+                "{text}: {y:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_short_loop_sends_what_its_statement_would() {
+    on_ranks(|ranks| {
+        let text = "let mut v = u; for i in 1..len(u)-1 { v[i] = u[i-1] + u[i+1] }; v";
+        let (kernel, u) =
+            (by_rows(&Jit::new().unwrap(), ranks, text, &["u"]), share(ranks, 20, |_| 1.0));
+        let [messages, bytes, _] = sent_by(ranks, || drop(kernel.eval(&u).unwrap()));
+        assert_eq!([messages, bytes], [neighbours(ranks), 8 * neighbours(ranks)]);
+    });
+}
+
+#[test]
+fn a_variable_is_not_sharded_for_having_an_arguments_name() {
+    on_ranks(|ranks| {
+        let text = "fn squares(a) { let y[j] = a[j] * a[j]; y }; s += y[i]; q = squares(w * s)";
+        let kernel = by_rows(&Jit::new().unwrap(), ranks, text, &["y"]);
+        let squares = kernel.eval((&share(ranks, 10, |_| 1.0), &[1.0, 2.0])).unwrap();
+        assert_eq!(squares.as_slice::<f64>().unwrap(), [100.0, 400.0]);
     });
 }
 

@@ -124,6 +124,21 @@ fn loops_and_reductions() {
 }
 
 #[test]
+fn a_loop_may_change_the_length_of_what_it_carries() {
+    let jit = Jit::new().unwrap();
+    on_ranks(|ranks| {
+        for text in [
+            "let mut y = x; for t in 0..k { let v[i] = sin(pad(y[i-1], 0) + pad(y[i+1], 0)) for i in 0..20*k; y = v }; s += y[i] * i",
+            "let mut Y = U; for t in 0..3 { let W[i,j] = Y[i+1,j] * sin(Y[i,j+1]); Y = W }; s += Y[i,j] * (i + len(Y))",
+        ] {
+            assert!(!check(ranks, &jit, text, &Ok), "{text}");
+            // Its tape holds whole tensors.
+            assert!(check(ranks, &jit, text, &|kernel| kernel.grad(["x", "U"])), "{text}");
+        }
+    });
+}
+
+#[test]
 fn reducers_meet_the_ranks_in_order() {
     let jit = Jit::new().unwrap();
     jit.define("fn later(a, b) = if b != 0 { b } else { a }; fn first(a, b) = a").unwrap();

@@ -352,3 +352,14 @@ fn a_huge_row_gives_one_threads_result() {
     assert_eq!(alone, shared);
     assert!(shared.iter().zip(sums).all(|(got, sum)| (got - sum).abs() <= 1e-11 * sum));
 }
+
+#[test]
+fn a_join_by_a_condition_is_as_sparse_as_its_parts() {
+    let (jit, n) = (Jit::new().unwrap(), 1 << 20);
+    let part = |at| Tensor::from_entries(&[n, n], &Format::csr(), [(at, 2.0)]).unwrap();
+    let text =
+        "R[i,j] = if i < len(S) { S[i,j] } else { T[i-len(S),j] } for i in 0..len(S) + len(T)";
+    let joined = jit.kernel(text).unwrap().eval((&part([1, 5]), &part([3, 7]))).unwrap();
+    let entries = [([1, 5], 2.0), ([n + 3, 7], 2.0)];
+    assert!(joined == Tensor::from_entries(&[2 * n, n], &Format::csr(), entries).unwrap());
+}

@@ -44,7 +44,7 @@ pub(crate) fn raise_loops(
             if let Some(raised) = Raiser::new(program, freedom).raise(header, None)
                 && !may_visit_gaps(program, &raised)
             {
-                replace(program, header.clone(), raised, is_repeated, steps);
+                replace(program, header.clone(), raised, is_repeated, freedom, steps);
                 continue;
             }
         }

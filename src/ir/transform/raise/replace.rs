@@ -2,6 +2,7 @@
 
 use super::raiser::Update;
 use crate::error::Place;
+use crate::ir::transform::Freedom;
 use crate::ir::{Base, Block, Branch, Expr, Loop, Op, Program, Range, Statement, Step, TensorId};
 use crate::limits::MAX_EXTENT;
 use crate::target::tuning::RAISED_POINTS;
@@ -15,6 +16,7 @@ pub(super) fn replace(
     mut header: Loop,
     updates: Vec<Update>,
     is_repeated: bool,
+    freedom: Freedom,
     steps: &mut Vec<Step>,
 ) {
     let mut ranges: Vec<Range> = Vec::new();
@@ -29,7 +31,7 @@ pub(super) fn replace(
         && ranges.iter().all(|range| {
             program.as_int(range.end).is_none_or(|end| (end as f64) < RAISED_POINTS[1])
         });
-    let test = worthwhile(program, &ranges, &updates);
+    let test = worthwhile(program, &ranges, &updates, freedom);
 
     if !is_certain && program.as_const(test).is_some_and(Scalar::is_zero) {
         return steps.push(Step::Loop(header));
@@ -111,7 +113,12 @@ pub(crate) fn is_fallback(program: &Program, each: &Loop) -> bool {
 }
 
 /// Whether the number of points is among [`RAISED_POINTS`], and every bound is one that a range may have.
-fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Expr {
+fn worthwhile(
+    program: &mut Program,
+    ranges: &[Range],
+    updates: &[Update],
+    freedom: Freedom,
+) -> Expr {
     let float = |program: &mut Program, value: f64| program.constant(Scalar::F64(value));
     let (zero, limit) = (float(program, 0.0), float(program, MAX_EXTENT as f64));
     let mut tests = vec![program.prim(Prim::Lt, &[ranges[0].start, ranges[0].end])];
@@ -132,6 +139,9 @@ fn worthwhile(program: &mut Program, ranges: &[Range], updates: &[Update]) -> Ex
     }
     let (points, [least, most]) =
         (points.unwrap_or(zero), RAISED_POINTS.map(|bound| float(program, bound)));
+    // On ranks, each iteration of a loop may cost an exchange.
+    let least =
+        if freedom.is_for_ranks && program.as_const(points).is_none() { zero } else { least };
     tests.extend([[least, points], [points, most]].map(|sides| program.prim(Prim::Le, &sides)));
     tests.into_iter().reduce(|a, b| program.prim(Prim::And, &[a, b])).unwrap_or(zero)
 }

@@ -34,6 +34,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::order::{Problem, ordered_axes};
 pub(crate) use self::result::asks_for_levels;
 use self::skip::{Skipper, Skips};
+pub(crate) use self::usual::usual_value;
 use super::Freedom;
 use super::entries::{Definitions, Reordered, Site, Spread, Timing};
 use crate::error::Result;
@@ -457,7 +458,12 @@ impl<'a> Planner<'a> {
         };
         let is_sparse = match format.has_levels() {
             true => result::asks_for_levels(&format, rank),
-            false => fill.is_some() && self.infers_sparse(&statement, support),
+            false => {
+                fill.is_some() && {
+                    let entries = self.without_failures(&statement, support);
+                    self.infers_sparse(&statement, entries)
+                }
+            }
         };
         if is_sparse && (fill.is_none() || wanted.is_some_and(|wanted| fill != Some(wanted))) {
             // It is computed in the form that suits it, and then copied.

@@ -15,6 +15,27 @@ pub(crate) fn asks_for_levels(format: &Format, rank: usize) -> bool {
 }
 
 impl Planner<'_> {
+    /// A support without the points at which a read of a sparse tensor is out of range. They are visited, but give no entry.
+    pub(super) fn without_failures(&mut self, statement: &Statement, support: Expr) -> Expr {
+        let reads = self.program.accesses([statement.body]);
+        self.program.rewrite(support, |program, old, args| {
+            (program.as_prim(old) == Some(Prim::Or)).then_some(())?;
+            let [stored, test] = [0, 1].map(|side| &program.graph[args[side]]);
+            let Op::Stored(tensor, _) = stored.op else { return None };
+            let is_read = |&(access, _): &(Expr, TensorId)| {
+                program.graph[access].op == Op::Read(tensor)
+                    && program.graph[access].args == stored.args
+            };
+            let is_outside = |(&at, &extent): (&Expr, &Expr)| match test.op {
+                Op::Prim(Prim::Lt) => test.args[0] == at && program.as_int(test.args[1]) == Some(0),
+                Op::Prim(Prim::Le) => test.args[..] == [extent, at],
+                _ => false,
+            };
+            let mut axes = stored.args.iter().zip(&program.tensors[tensor].shape);
+            (reads.iter().any(is_read) && axes.any(is_outside)).then_some(args[0])
+        })
+    }
+
     /// A result is sparse if it is its fill wherever its operands store nothing. The exception is
     /// what a matrix leaves along one axis, such as a product with a dense vector, which is dense
     /// where that is affordable.

@@ -9,6 +9,23 @@ use crate::ir::{Expr, Extents, IndexId, Op, Outside, Program, Sparsity, Statemen
 use crate::tensor::{DType, Format, Scalar};
 use crate::world::Prim;
 
+/// The usual value of a harmless expression, and tests of which one holds wherever it has another. Looking for
+/// those must cost less than visiting every point, so no test may have as many indices as `limit`.
+pub(crate) fn usual_value(
+    program: &mut Program,
+    gap: Expr,
+    limit: usize,
+) -> Option<(Expr, Vec<Expr>)> {
+    let (first, second) = (sample(program, gap, 3.0)?, sample(program, gap, 7.0)?);
+    first.same_number(second).then_some(())?;
+    let value = program.constant(first.as_fill());
+    let tests = match program.graph[gap].indices.len() < limit {
+        true => vec![program.prim(Prim::Ne, &[gap, value])],
+        false => spans::exceptions(program, gap, first)?,
+    };
+    Some((value, tests))
+}
+
 /// A statement whose gaps are given their usual values.
 pub(super) struct Usual<'a> {
     pub statement: &'a Statement,
@@ -18,16 +35,9 @@ pub(super) struct Usual<'a> {
 }
 
 impl Usual<'_> {
-    /// The usual value of a harmless expression, and a formula that holds wherever it has another. Looking for
-    /// those must cost less than visiting every point, so no test may have as many indices as `limit`.
+    /// The [usual value](usual_value) of an expression, and a formula that holds wherever it has another.
     pub fn of(&self, program: &mut Program, gap: Expr, limit: usize) -> Option<[Expr; 2]> {
-        let (first, second) = (sample(program, gap, 3.0)?, sample(program, gap, 7.0)?);
-        first.same_number(second).then_some(())?;
-        let value = program.constant(first.as_fill());
-        let tests = match program.graph[gap].indices.len() < limit {
-            true => vec![program.prim(Prim::Ne, &[gap, value])],
-            false => spans::exceptions(program, gap, first)?,
-        };
+        let (value, tests) = usual_value(program, gap, limit)?;
         let never = program.truth(false);
         let unusual = tests.into_iter().fold(never, |all, test| {
             let atom = self.atom(program, test);
