@@ -33,7 +33,7 @@ use crate::error::Place;
 use crate::ir::TensorId;
 use crate::ir::resume::{Machine, Ports, Segment};
 use crate::ir::transform::{Freedom, Transform};
-use crate::ir::{Argument, Base, Block, Extents, Op, Program, Statement, Step};
+use crate::ir::{Argument, Base, Block, Callee, Extents, Op, Program, Statement, Step};
 use crate::target::Target;
 use crate::target::device::DeviceTarget;
 use crate::tensor::{Key, Passing};
@@ -184,15 +184,16 @@ impl Scheduler<'_> {
                 }
                 Step::Call(call) => {
                     if let Some(&result) = call.results.first() {
-                        self.stays(
-                            &call.place,
-                            result,
-                            if call.callee.is_foreign() {
-                                Obstacle::Library
-                            } else {
-                                Obstacle::Recursion
-                            },
-                        );
+                        let obstacle = match call.callee {
+                            Callee::Library(factorisation) => {
+                                Obstacle::Native(factorisation.name().into())
+                            }
+                            Callee::TensorFn(function) => {
+                                Obstacle::Native(self.program.tensor_fns[function].name.clone())
+                            }
+                            _ => Obstacle::Recursion,
+                        };
+                        self.stays(&call.place, result, obstacle);
                     }
                     let needs_memory = |result: &&TensorId| {
                         call.callee.fills_results() && self.program.tensors[**result].ty.rank() > 0
@@ -270,13 +271,14 @@ impl Scheduler<'_> {
             };
             return actions.into_iter().for_each(|action| tiler.push_early(action));
         }
+        // Only the first result of a statement may take the memory of something that a group still reads.
+        let is_fresh = |tensor| match self.buffers.get(tensor) {
+            Some(Buffer::Output(at)) => !self.in_outs.contains(&Argument::Output(at)),
+            _ => !setting.is_in_place(tensor),
+        };
+        let fuses =
+            self.freedom.allows(Transform::Tile) && statement.tensors().skip(1).all(is_fresh);
         let nests = nest::nests(program, statement, setting);
-        tiler.push_statement(
-            program,
-            extents,
-            nests,
-            replaces,
-            self.freedom.allows(Transform::Tile),
-        );
+        tiler.push_statement(program, extents, nests, replaces, fuses);
     }
 }

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Expr, Extents, IndexId, Op, Program, Range, Step, TensorId};
-use crate::schedule::{Action, LoopKind, Nest};
+use crate::schedule::{Action, LoopKind, Nest, Write};
 use crate::target::tuning::MAX_GROUP;
 
 /// Collects actions in order. The last statements form a group that the next may still join.
@@ -101,7 +101,7 @@ impl Tiler {
     }
 
     fn member(&self, tensor: TensorId) -> Option<usize> {
-        self.group.iter().position(|nest| nest.tensor() == tensor)
+        self.group.iter().position(|nest| nest.writes.iter().any(|write| write.tensor == tensor))
     }
 
     fn reads_group(&self, program: &Program, roots: impl IntoIterator<Item = Expr>) -> bool {
@@ -225,9 +225,11 @@ fn tile_axes(program: &Program, nest: &Nest) -> Vec<usize> {
             .post_order(nest.roots())
             .into_iter()
             .any(|expr| program.as_whole(expr).is_some());
-    if program.tensors[nest.tensor()].tag.is_some()
+    let stands_alone = |write: &Write| {
+        program.tensors[write.tensor].tag.is_some() || write.target[..] != *nest.target()
+    };
+    if nest.writes.iter().any(stands_alone)
         || nest.needs_points
-        || nest.writes.len() > 1
         || nest.box_depth > 0
         || nest.has_copies
         || nest.product.is_some()

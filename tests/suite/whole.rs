@@ -230,3 +230,21 @@ fn an_element_that_was_just_stored_is_not_loaded_again() {
     assert!(!body.contains("f64 = load"), "{lowered}");
     agrees_at_every_size(text, &[&[0]]);
 }
+
+#[test]
+fn a_search_for_the_nearest_point_holds_one_tile_of_the_distances() {
+    let search = "S[i,j] += square(Q[i,k] - P[j,k]); (d[i], at[i]) argmin= (S[i,j], j)";
+    for last in [
+        "y[i] = at[i]",
+        "y[i] = d[i] + at[i]",
+        "y[i] = d[i] + at[len(at)-1-i]",
+        "Y[i,j] = S[i,j] * at[i]",
+    ] {
+        let text = format!("{search}; {last}");
+        agrees_at_every_size(&text, &[&[0, 3], &[0, 3]]);
+        let loops = shown(&text, &Options::new(), Stage::Storage, &inputs(&[&[300, 5], &[200, 5]]));
+        let is_tile =
+            |line: &str| line.contains("S.") && line.contains("is stored one tile at a time");
+        assert!(loops.lines().any(is_tile), "{loops}");
+    }
+}

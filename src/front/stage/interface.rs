@@ -178,7 +178,10 @@ impl Stager<'_> {
                     "a name that is unused, only called, or only in subscripts is no input \
                      unless `Options::inputs` lists it",
                 ),
-                _ => error,
+                _ => match names.iter().find(|name| matches!(&name[..], "i" | "j")) {
+                 Some(name) => error.with_help(format!("`{name}` is an input because it is used outside any statement or loop that has it as an index")),
+                 None => error,
+                },
             }
         })?;
         let inputs = names.into_iter().zip(&signature.inputs).zip((0..).map(Argument::Input));

@@ -69,7 +69,6 @@ pub(crate) struct HostSteps {
 #[derive(Clone)]
 pub(crate) enum Obstacle {
     Native(Name),
-    Library,
     SparseResult,
     Conversion,
     Brief,
@@ -86,7 +85,6 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Obstacle::Native(name) => write!(f, "`{name}` is written in Rust"),
-            Obstacle::Library => f.write_str("it is written in Rust"),
             Obstacle::SparseResult => f.write_str("the host assembles sparse results"),
             Obstacle::Conversion => f.write_str("it is converted to another format; an input that has that format already needs no such step"),
 Obstacle::Brief => f.write_str("it goes by single elements, unless it is short beside its tensors"),

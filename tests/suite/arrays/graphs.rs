@@ -209,3 +209,14 @@ fn ndarray_views_go_in_and_out_without_a_copy() {
     let outer = copy.eval(&View::try_from(a.slice(s![.., ..;2])).unwrap()).unwrap();
     assert_eq!(outer.to_vec::<i32>().unwrap(), [1, 3, 4, 6]);
 }
+
+#[test]
+fn a_placeholder_mixes_names_and_numbers_in_a_tuple() {
+    let x = Array::<f64>::placeholder("x", ("n", 2));
+    let kernel = Jit::new().unwrap().compile(&x, &x.sum(1)).unwrap();
+    let eval = |shape: &[usize]| kernel.eval(&tensor(&[1.0, 2.0, 3.0, 4.0], shape));
+    assert_eq!(eval(&[2, 2]).unwrap().to_vec::<f64>().unwrap(), [3.0, 7.0]);
+    assert_eq!(eval(&[1, 4]).unwrap_err().kind(), ErrorKind::Extent);
+    let error = Array::<f64>::placeholder("x", ["n", "2"]).shape().unwrap_err();
+    assert!(error.help().unwrap().contains("write a tuple"), "{error}");
+}

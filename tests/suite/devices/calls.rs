@@ -72,7 +72,7 @@ fn what_the_device_cannot_run_is_on_the_host_and_explained() {
     let report = kernel.explain((&x, &a), (&mut s, &mut z)).unwrap();
     for line in [
         "line 2: `z`, because `twice` is written in Rust",
-        "because it is written in Rust",
+        "because `solve` is written in Rust",
         "`S`, because the host assembles",
         "line 5: the loop",
         "`x` to the host",

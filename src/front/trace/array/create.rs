@@ -4,7 +4,7 @@ use super::elementwise::map;
 use super::extents::with_extents;
 use super::node::{Node, Origin, Written};
 use super::shape::{indices, known};
-use super::{Array, Extent, Operand, Shape};
+use super::{Array, Extent, Operand, PlaceholderShape, Shape};
 use crate::error::{error, list};
 use crate::front::trace::{Dyn, Kind};
 use crate::limits::MAX_EXTENT;
@@ -39,7 +39,7 @@ impl<T: Kind> Array<T> {
     }
 
     /// Like [`thaw`](Self::thaw), for this [rank's](crate::manual::ranks) block of a tensor that is sharded along `axis`. The array is the
-    /// whole tensor, and `extent` is the name of its extent along that axis.
+    /// whole tensor, and `extent` is the name of its extent along that axis. Computing it needs [`Options::ranks`](crate::Options::ranks).
     #[track_caller]
     pub fn thaw_block(block: &Tensor, axis: usize, extent: &str) -> Array<T> {
         let (whole, mut shape) = (Array::thaw(block), known(block.shape()));
@@ -59,21 +59,22 @@ impl<T: Kind> Array<T> {
 
     /// An input of a function that [`Jit::compile`](crate::Jit::compile) makes.
     #[track_caller]
-    pub fn placeholder(name: &str, shape: impl IntoIterator<Item = impl Into<Extent>>) -> Array<T> {
-        let shape: Vec<Extent> = shape.into_iter().map(Into::into).collect();
-        Array::of(
-            match shape
-                .iter()
-                .filter_map(Extent::known)
-                .find(|&extent| extent as u64 > MAX_EXTENT as u64)
-            {
-                Some(extent) => Node::failed(error!(
-                    Limit,
-                    "the extent {extent} is above the limit of {MAX_EXTENT}"
-                )),
-                None => Node::leaf(Origin::Placeholder(name.into(), T::KNOWN), Some(shape)),
-            },
-        )
+    pub fn placeholder<Form>(name: &str, shape: impl PlaceholderShape<Form>) -> Array<T> {
+        let checked = |extent: Extent| match &extent {
+            &Extent::Known(extent) if extent as u64 > MAX_EXTENT as u64 => {
+                Err(error!(Limit, "the extent {extent} is above the limit of {MAX_EXTENT}"))
+            }
+            Extent::Named(name) if name.parse::<i64>().is_ok() => {
+                Err(error!(Argument, "an extent cannot have the name \"{name}\"")
+                    .with_help("to mix names and numbers, write a tuple such as `(\"n\", 3)`"))
+            }
+            _ => Ok(extent),
+        };
+        let shape = shape.into_extents().and_then(|shape| shape.into_iter().map(checked).collect());
+        Array::of(match shape {
+            Ok(shape) => Node::leaf(Origin::Placeholder(name.into(), T::KNOWN), Some(shape)),
+            Err(error) => Node::failed(error),
+        })
     }
 
     /// An array whose elements are all `value`.

@@ -14,6 +14,19 @@ pub trait Shape<N = usize>: ExtentList<N> {}
 
 impl<N, S: ExtentList<N>> Shape<N> for S {}
 
+/// The shape of a placeholder: a tuple of names and numbers such as `("n", 3)`, or any sequence of names, of numbers or of [`Extent`]s.
+/// `Form` only tells the two apart.
+pub trait PlaceholderShape<Form> {
+    #[doc(hidden)]
+    fn into_extents(self) -> Result<Vec<Extent>>;
+}
+
+impl<I: IntoIterator<Item: Into<Extent>>> PlaceholderShape<Vec<Extent>> for I {
+    fn into_extents(self) -> Result<Vec<Extent>> {
+        Ok(self.into_iter().map(Into::into).collect())
+    }
+}
+
 pub trait ExtentList<N> {
     fn extents(&self) -> Result<Vec<Extent>>;
 }
@@ -75,6 +88,12 @@ macro_rules! tuple {
         impl<N, $($type: Side),*> ExtentList<N> for ($($type,)*) {
             fn extents(&self) -> Result<Vec<Extent>> {
                 Ok(vec![$(self.$field.extent()?),*])
+            }
+        }
+
+        impl<$($type: Side),*> PlaceholderShape<()> for ($($type,)*) {
+            fn into_extents(self) -> Result<Vec<Extent>> {
+                ExtentList::<usize>::extents(&self)
             }
         }
     };
