@@ -1,4 +1,4 @@
-#![doc = include_str!("../README.md")]
+#![doc = include_str!(concat!(env!("OUT_DIR"), "/readme.md"))]
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
@@ -83,38 +83,16 @@ pub use tensor::{
 };
 pub use world::{Arg, Case, Cause, Change, Failure, NativeFn, Property, TensorFn, WorldId};
 
-/// The manual. Its examples run as tests.
+/// The manual. Its examples run as tests. The pages on [lazy arrays](mod@array) and [tracing](trace) are with their modules.
 pub mod manual {
-    #[doc = include_str!("../docs/tutorial.md")]
-    pub mod tutorial {}
-    #[doc = include_str!("../docs/language.md")]
-    pub mod language {}
-    #[doc = include_str!("../docs/programs.md")]
-    pub mod programs {}
-    #[doc = include_str!("../docs/library.md")]
-    pub mod library {}
-    #[doc = include_str!("../docs/calling.md")]
-    pub mod calling {}
-    #[doc = include_str!("../docs/formats.md")]
-    pub mod formats {}
-    #[doc = include_str!("../docs/algorithms.md")]
-    pub mod algorithms {}
-    #[doc = include_str!("../docs/derivatives.md")]
-    pub mod derivatives {}
-    #[doc = include_str!("../docs/tasks.md")]
-    pub mod tasks {}
-    #[doc = include_str!("../docs/devices.md")]
-    pub mod devices {}
-    #[doc = include_str!("../docs/ranks.md")]
-    pub mod ranks {}
-    #[doc = include_str!("../docs/operators.md")]
-    pub mod operators {}
-    #[doc = include_str!("../docs/worlds.md")]
-    pub mod worlds {}
-    #[doc = include_str!("../docs/overlays.md")]
-    pub mod overlays {}
-    #[doc = include_str!("../docs/embedding.md")]
-    pub mod embedding {}
-    #[doc = include_str!("../docs/limits.md")]
-    pub mod limits {}
+    macro_rules! pages {
+        ($($page:ident)*) => {$(
+            #[doc = include_str!(concat!(env!("OUT_DIR"), "/", stringify!($page), ".md"))]
+            pub mod $page {}
+        )*};
+    }
+
+    pages!(tutorial recipes numpy language programs library calling formats algorithms derivatives);
+    pages!(tasks devices ranks operators overlays worlds embedding limits performance);
+    pages!(architecture extending testing changelog);
 }

@@ -12,8 +12,13 @@ use crate::error::{Error, Result};
 use crate::tensor::{Descriptor, Sink, Source};
 use crate::watch::Watch;
 
-/// A function of the ordinary convention.
-pub(super) type Entry = unsafe extern "C" fn(*mut Context, usize, usize, usize) -> u32;
+super::convention::in_convention! {
+    [
+        /// A function of the ordinary convention.
+        pub(super) type Entry =
+    ]
+    fn(*mut Context, usize, usize, usize) -> u32;
+}
 
 /// The status of a host function that failed outside any site, and left its error in the context.
 pub(super) const HOST_FAILURE: u32 = u32::MAX;

@@ -12,8 +12,6 @@ use crate::backend::cpu::{Isa, Object};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::front::stage::Signature;
 
-const PAGE: usize = 4096;
-
 pub(crate) struct Executable {
     pub signature: Signature,
     pub manifest: Option<Arc<crate::exchange::Manifest>>,
@@ -60,7 +58,7 @@ impl Executable {
         };
         let table = object.imports.iter().map(address).collect();
         let entry = ptr::with_exposed_provenance(function(object.functions.len() - 1));
-        // SAFETY: both emitters give every function this signature, in the host's convention.
+        // SAFETY: both emitters give every function this signature, in the one convention.
         let entry = unsafe { mem::transmute::<*const (), Entry>(entry) };
         let Object { bytes, imports, sites, frame, frame_bytes, image, manifest, .. } = object;
         let program = device
@@ -90,7 +88,7 @@ impl Executable {
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
-        self.code_bytes.next_multiple_of(PAGE)
+        self.code_bytes.next_multiple_of(region::page::size())
             + size_of_val(&self.sites[..])
             + size_of_val(&self.imports[..])
             + size_of::<Self>()

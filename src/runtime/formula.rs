@@ -13,15 +13,13 @@ use crate::tensor::Bits;
 /// A register that the code reads only if there is an argument for it.
 type Register = MaybeUninit<f64>;
 
-/// A function of the formula convention.
-type WordEntry = unsafe extern "C" fn(
-    *mut Context,
-    MaybeUninit<*const u64>,
-    Register,
-    Register,
-    Register,
-    Register,
-) -> f64;
+super::convention::in_convention! {
+    [
+        /// A function of the formula convention.
+        type WordEntry =
+    ]
+    fn(*mut Context, MaybeUninit<*const u64>, Register, Register, Register, Register) -> f64;
+}
 
 /// The bits of some arguments. Nothing else may implement it.
 pub trait WordArray: Copy {

@@ -17,10 +17,12 @@ use crate::world::Native;
 pub(super) fn address(host: Host) -> usize {
     macro_rules! entry {
         ($function:expr) => {{
-            unsafe extern "C" fn entry(context: *mut Context, words: *mut usize) -> u32 {
-                // SAFETY: generated code passes its own context, and the words that `Host` lists.
-                unsafe {
-                    guarded(super::frame::opened(context), |context| ($function)(context, words))
+            super::convention::in_convention! {
+                [] fn entry(context: *mut Context, words: *mut usize) -> u32 {
+                    // SAFETY: generated code passes its own context, and the words that `Host` lists.
+                    unsafe {
+                        guarded(super::frame::opened(context), |context| ($function)(context, words))
+                    }
                 }
             }
             (entry as *const ()).expose_provenance()
@@ -104,7 +106,9 @@ pub(super) fn address(host: Host) -> usize {
 }
 
 /// Turns an error or a panic into a status, since nothing may unwind through generated code.
-#[inline]
+// On Windows the handler stays in a frame of the system's own convention, which its unwinder knows.
+#[cfg_attr(windows, inline(never))]
+#[cfg_attr(not(windows), inline)]
 pub(super) fn guarded(
     context: &mut Context,
     body: impl FnOnce(&mut Context) -> Result<u32>,

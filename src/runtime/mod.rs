@@ -7,11 +7,11 @@
 mod arena;
 mod call;
 mod context;
+mod convention;
 #[cfg_attr(not(any(feature = "cuda", feature = "opencl")), allow(dead_code))]
 mod device;
 mod entering;
 mod executable;
-
 mod formula;
 mod frame;
 mod helpers;

@@ -218,7 +218,7 @@ fn a_short_axis_has_no_loop() {
 }
 
 /// Results alone would not show that one of these has stopped being applied.
-#[cfg(all(unix, target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn wide_loops_stream_prefetch_and_gather() {
     if !(is_x86_feature_detected!("avx2")

@@ -168,7 +168,7 @@ fn output_is_deterministic() {
     }
 }
 
-#[cfg(all(target_arch = "x86_64", unix))]
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn only_the_tuned_back_end_is_wide() {
     let is_wide = is_x86_feature_detected!("avx2")

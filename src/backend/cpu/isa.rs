@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use cranelift_codegen::isa::{Builder, OwnedTargetIsa};
+use cranelift_codegen::isa::{Builder, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 
 use crate::backend::cpu::machine::{Emitter, Unit};
@@ -58,6 +58,15 @@ impl Isa {
         Isa::new(builder.map_err(|cause| unsupported(&cause))?, Backend::Portable)
     }
 
+    /// That of all generated code, as `runtime::convention` has it.
+    pub fn convention(&self) -> CallConv {
+        if self.cranelift.name() == "x64" {
+            CallConv::SystemV
+        } else {
+            self.cranelift.default_call_conv()
+        }
+    }
+
     fn new(builder: Builder, backend: Backend) -> Result<Isa> {
         let mut flags = settings::builder();
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
@@ -87,9 +96,7 @@ impl Isa {
                 .iter()
                 .any(|flag| flag.name == name && flag.as_bool() == Some(true))
         };
-        // The wide emitter follows the System V calling convention.
         let is_wide = backend == Backend::Tuned
-            && cfg!(unix)
             && scalar.fma
             && has("has_avx2")
             && has("has_bmi2")

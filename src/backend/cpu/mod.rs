@@ -1,5 +1,5 @@
 //! The CPU back end. It [translates](translate) the loop IR to [`machine`] IR, and emits that through Cranelift,
-//! or where there are 256-bit vectors through its own [`x86`] emitter.
+//! or where there are 256-bit vectors through its own `x86` emitter.
 //!
 //! A kernel's functions end up in one block of position-independent code with no relocations.
 
@@ -7,6 +7,7 @@ mod cranelift;
 mod isa;
 pub(crate) mod machine;
 mod translate;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::fmt::Write;
@@ -80,7 +81,10 @@ pub(crate) fn emit(source: &loops::Module, isa: &Isa) -> Result<Object> {
         crate::watch::poll()?;
         let Emitted { start, frame_bytes } = match function.unit.emitter {
             Emitter::Cranelift => cranelift::emit(function, isa, &mut object.bytes)?,
+            #[cfg(target_arch = "x86_64")]
             Emitter::Wide => x86::emit(function, &mut object.bytes)?,
+            #[cfg(not(target_arch = "x86_64"))]
+            Emitter::Wide => unreachable!("only x86-64 has it"),
         };
         // A chain of calls between two checks of the stack passes through no function twice.
         object.frame_bytes += frame_bytes + CALL_BYTES;
@@ -108,7 +112,10 @@ pub(crate) fn assembly_text(source: &loops::Module, isa: &Isa) -> Result<String>
     for (name, function) in &translated(source, isa)?.functions {
         let listing = match function.unit.emitter {
             Emitter::Cranelift => cranelift::listing(function, isa)?,
+            #[cfg(target_arch = "x86_64")]
             Emitter::Wide => x86::listing(function)?,
+            #[cfg(not(target_arch = "x86_64"))]
+            Emitter::Wide => unreachable!("only x86-64 has it"),
         };
         let _ = writeln!(text, "; {name}, by {:?}\n{listing}", function.unit.emitter);
     }

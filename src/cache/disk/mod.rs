@@ -88,8 +88,11 @@ impl File<'_> {
         // The folder may have been swapped since it was checked.
         trust::exposure(&file.metadata().ok()?).is_none().then_some(())?;
         file.read_to_end(&mut bytes).ok()?;
-        // Pruning goes by this time.
-        let _ = file.set_modified(SystemTime::now());
+        // Pruning goes by this time. Windows sets it only in a file that is open for writing.
+        let _ = fs::File::options()
+            .write(true)
+            .open(self.path())
+            .and_then(|file| file.set_modified(SystemTime::now()));
         let (checksum, body) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
         (blake3::keyed_hash(self.name.as_bytes(), body) == *checksum).then_some(())?;
         postcard::from_bytes::<Record<'_>>(body).ok()?.restore(world)

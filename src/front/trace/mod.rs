@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../docs/tracing.md")]
+#![doc = include_str!(concat!(env!("OUT_DIR"), "/tracing.md"))]
 // The sealed traits speak of the syntax tree, which no user can name.
 #![allow(private_interfaces)]
 

@@ -44,16 +44,20 @@ pub(super) struct Session<'a> {
     pub traffic: Option<Traffic>,
 }
 
-/// The entry of a kernel that has a device.
-///
+crate::runtime::convention::in_convention! {
+    [
+        /// The entry of a kernel that has a device.
+        pub(in crate::runtime)
+    ]
+    fn enter(context: *mut Context, inputs: usize, outputs: usize, program: usize) -> u32 {
+        // SAFETY: an entry gets what that asks for.
+        unsafe { run(context, inputs, outputs, program) }
+    }
+}
+
 /// # Safety
 /// As for the entry of any kernel, and `program` is the address of its [`Program`].
-pub(in crate::runtime) unsafe extern "C" fn enter(
-    context: *mut Context,
-    inputs: usize,
-    outputs: usize,
-    program: usize,
-) -> u32 {
+unsafe fn run(context: *mut Context, inputs: usize, outputs: usize, program: usize) -> u32 {
     // SAFETY: as the caller promises.
     let (program, watch) =
         unsafe { (&*ptr::with_exposed_provenance::<Program>(program), (*context).limits().0) };
@@ -100,7 +104,7 @@ pub(in crate::runtime) unsafe fn serve(
     context: &mut Context,
     words: *mut usize,
 ) -> Result<u32> {
-    // SAFETY: as the caller promises. The session waits in `enter`.
+    // SAFETY: as the caller promises. The session waits in `run`.
     unsafe {
         let (session, rest) =
             (&mut *ptr::with_exposed_provenance_mut::<Session<'_>>(*words), words.add(1));

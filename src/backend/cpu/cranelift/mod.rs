@@ -57,7 +57,7 @@ fn compile<T>(
 }
 
 fn signature(isa: &Isa, params: impl Iterator<Item = Type>, result: Type) -> ir::Signature {
-    let mut signature = ir::Signature::new(isa.cranelift.default_call_conv());
+    let mut signature = ir::Signature::new(isa.convention());
     signature.params.extend(params.map(|param| AbiParam::new(operation::type_of(param))));
     signature.returns.push(AbiParam::new(operation::type_of(result)));
     signature

@@ -11,10 +11,7 @@ use crate::error::{Error, Result, error};
 /// Intel's Skylake and its descendants cache no decoded code around a jump that crosses or ends at a
 /// boundary of 32 bytes, so a loop with one is decoded anew in each iteration.
 static HAS_JUMP_ERRATUM: LazyLock<bool> = LazyLock::new(|| {
-    #[cfg(target_arch = "x86_64")]
     let signature = std::arch::x86_64::__cpuid(1).eax;
-    #[cfg(not(target_arch = "x86_64"))]
-    let signature = 0u32;
     let (family, model) = (signature >> 8 & 0xf, signature >> 12 & 0xf0 | signature >> 4 & 0xf);
     family == 6 && matches!(model, 0x4e | 0x55 | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6)
 });

@@ -32,6 +32,7 @@ use crate::error::Result;
 
 const PARAMETERS: [Register; 4] = [RDI, RSI, RDX, RCX];
 const CALLEE_SAVED: [Register; 6] = [RBX, R12, R13, R14, R15, RBP];
+/// The smallest page of x86-64.
 const PAGE: usize = 4096;
 const LOOP_ALIGNMENT: usize = 16;
 

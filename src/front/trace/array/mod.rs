@@ -1,4 +1,4 @@
-#![doc = include_str!("../../../../docs/arrays.md")]
+#![doc = include_str!(concat!(env!("OUT_DIR"), "/arrays.md"))]
 
 mod contract;
 mod create;
@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use derivative::Points;
 pub use elementwise::Operand;
-pub use extents::Shape;
+pub use extents::{PlaceholderShape, Shape};
 pub use graph::Arrays;
 pub(crate) use graph::Graph;
 pub use index::{Slice, Slices};

@@ -1,6 +1,8 @@
 //! The build script. It names this build, so that no other runs the code that this one has stored:
 //! generated code depends on the crate's source and on how the compiler lays out its types, and two
-//! commits can have one version number.
+//! commits can have one version number. It also prepares the [manual].
+
+mod manual;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -30,9 +32,9 @@ fn main() -> io::Result<()> {
         .stdout
         .hash(&mut hasher);
     ["TARGET", "CARGO_ENCODED_RUSTFLAGS", "CARGO_CFG_FEATURE"].map(env::var_os).hash(&mut hasher);
-    println!(
-        "cargo::rerun-if-changed=src\ncargo::rustc-env=REDPOLL_BUILD={:016x}",
-        hasher.finish()
-    );
-    Ok(())
+    println!("cargo::rustc-env=REDPOLL_BUILD={:016x}", hasher.finish());
+    for path in ["src", "docs", "README.md", "CHANGELOG.md"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    manual::copy(Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")))
 }
