@@ -270,7 +270,12 @@ impl Prim {
     }
 
     fn eval_float(self, a: f64, b: f64) -> f64 {
+        // MinGW's own lose most of their digits at some arguments. Those of other platforms round better than `libm`'s.
+        const IS_MINGW: bool = cfg!(all(windows, target_env = "gnu"));
         match self {
+            Pow if IS_MINGW => libm::pow(a, b),
+            Sin if IS_MINGW => libm::sin(a),
+            Cos if IS_MINGW => libm::cos(a),
             Add => a + b,
             Sub => a - b,
             Mul => a * b,

@@ -21,6 +21,13 @@ fn allowed_ulps(expression: &str, single: bool) -> f64 {
 
 type Reference = fn(f64, f64) -> f64;
 
+/// Its `sin`, `cos` and `pow` are too rough to be a reference.
+const IS_MINGW: bool = cfg!(all(windows, target_env = "gnu"));
+
+fn pow(x: f64, y: f64) -> f64 {
+    if IS_MINGW { libm::pow(x, y) } else { x.powf(y) }
+}
+
 const FUNCTIONS: &[(&str, Reference)] = &[
     ("exp(x[i])", |x, _| x.exp()),
     ("exp2(x[i])", |x, _| x.exp2()),
@@ -29,8 +36,8 @@ const FUNCTIONS: &[(&str, Reference)] = &[
     ("log2(x[i])", |x, _| x.log2()),
     ("log10(x[i])", |x, _| x.log10()),
     ("log1p(x[i])", |x, _| x.ln_1p()),
-    ("sin(x[i])", |x, _| x.sin()),
-    ("cos(x[i])", |x, _| x.cos()),
+    ("sin(x[i])", |x, _| if IS_MINGW { libm::sin(x) } else { x.sin() }),
+    ("cos(x[i])", |x, _| if IS_MINGW { libm::cos(x) } else { x.cos() }),
     ("tan(x[i])", |x, _| x.tan()),
     ("asin(x[i])", |x, _| x.asin()),
     ("acos(x[i])", |x, _| x.acos()),
@@ -47,14 +54,14 @@ const FUNCTIONS: &[(&str, Reference)] = &[
     ("erf(x[i])", |x, _| libm::erf(x)),
     ("erfc(x[i])", |x, _| libm::erfc(x)),
     ("lgamma(x[i])", |x, _| libm::lgamma(x)),
-    ("pow(x[i], z[i])", f64::powf),
-    ("pow(x[i], 3)", |x, _| x.powf(3.0)),
-    ("pow(x[i], 4)", |x, _| x.powf(4.0)),
-    ("pow(x[i], -2)", |x, _| x.powf(-2.0)),
-    ("pow(x[i], 0.5)", |x, _| x.powf(0.5)),
-    ("pow(x[i], 1.5)", |x, _| x.powf(1.5)),
-    ("pow(x[i], -0.5)", |x, _| x.powf(-0.5)),
-    ("pow(x[i], -1.5)", |x, _| x.powf(-1.5)),
+    ("pow(x[i], z[i])", pow),
+    ("pow(x[i], 3)", |x, _| pow(x, 3.0)),
+    ("pow(x[i], 4)", |x, _| pow(x, 4.0)),
+    ("pow(x[i], -2)", |x, _| pow(x, -2.0)),
+    ("pow(x[i], 0.5)", |x, _| pow(x, 0.5)),
+    ("pow(x[i], 1.5)", |x, _| pow(x, 1.5)),
+    ("pow(x[i], -0.5)", |x, _| pow(x, -0.5)),
+    ("pow(x[i], -1.5)", |x, _| pow(x, -1.5)),
 ];
 
 /// Any bits, special values, moderate sizes, the ends of `exp`'s range, and the neighbours of 1 and of the
