@@ -323,3 +323,14 @@ fn formulas_take_any_scalars() {
     assert_eq!(jit.formula::<(), f32>("1 / 4.0").unwrap().call(()).unwrap(), 0.25);
     assert_eq!(jit.formula::<f64, f64>("x > 0").unwrap_err().kind(), ErrorKind::Type);
 }
+
+#[test]
+fn a_report_names_a_sparse_arguments_format() {
+    let jit = Jit::new().unwrap();
+    jit.define("fn scale(x) = 2 * x").unwrap();
+    let a = redpoll::View::csr([1, 2], &[0u32, 1], &[1u32], &[3.0]).unwrap();
+    jit.kernel("s += scale(A[i,j])").unwrap().eval(&a).unwrap();
+    jit.redefine("fn scale(x) = 3 * x").unwrap();
+    let report = jit.refresh().to_string();
+    assert!(report.contains("for (f64[csr"), "{report}");
+}

@@ -56,8 +56,15 @@ impl Signature {
 impl std::fmt::Display for Signature {
     /// The types of the arguments that are read.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let read = self.inputs.iter().chain(self.outputs.iter().filter(|key| key.is_in_out()));
-        f.write_str(&list(read.map(|key| key.tensor_type())))
+        let inputs = self.inputs.iter().enumerate().map(|(at, key)| (Argument::Input(at), key));
+        let outputs = self.outputs.iter().enumerate().map(|(at, key)| (Argument::Output(at), key));
+        let read = inputs.chain(outputs.filter(|output| output.1.is_in_out()));
+        f.write_str(&list(read.map(|(argument, key)| {
+            match self.sparse.iter().find(|sparse| sparse.0 == argument) {
+                Some((_, ty)) => TensorType::sparse(key.dtype(), ty.storage.clone()),
+                None => key.tensor_type(),
+            }
+        })))
     }
 }
 
