@@ -83,11 +83,13 @@ fn argument(rng: &mut Rng, single: bool) -> f64 {
 /// An exponent that keeps most powers finite.
 fn exponent(rng: &mut Rng, x: f64, single: bool) -> f64 {
     let spread = (rng.f64() * 2.0 - 1.0) * if single { 105.0 } else { 750.0 } / x.abs().ln();
-    match rng.u8(..4) {
+    let exponent = match rng.u8(..4) {
         0 => argument(rng, single),
         1 => spread.round(),
         _ => spread,
-    }
+    };
+    // Beyond this, `libm`'s `pow` is hundreds of ULP off near 1.
+    if IS_MINGW && exponent.is_finite() { exponent.clamp(-2e9, 2e9) } else { exponent }
 }
 
 fn ulps(actual: f64, exact: f64, single: bool) -> f64 {
