@@ -186,8 +186,8 @@ impl Stager<'_> {
                      unless `Options::inputs` lists it",
                 ),
                 _ => match names.iter().find(|name| matches!(&name[..], "i" | "j")) {
-                 Some(name) => error.with_help(format!("`{name}` is an input because it is used outside any statement or loop that has it as an index")),
-                 None => error,
+                    Some(name) => error.with_help(format!("`{name}` is an input because it is used outside any statement or loop that has it as an index")),
+                    None => error,
                 },
             }
         })?;
