@@ -266,7 +266,9 @@ impl Order<'_> {
             && let Some(index) = sharing.next()
         {
             let (rows, vectors) = fit.tile(vector, Rows::Free);
-            return (vec![(index, rows)], vectors);
+            // A tile with more rows than the axis has would never run.
+            let length = program.known_length(statement.range(index)).filter(|&length| length > 1);
+            return (vec![(index, length.map_or(rows, |length| length.min(rows)))], vectors);
         }
         // A short reduction has no chains to overlap, and its scalar operands are better off with the registers.
         let depth = program.known_points(self.inner.iter().map(|&index| statement.range(index)));

@@ -1,7 +1,7 @@
 //! Code that is fitted to shapes: when it is compiled, and that it computes what the interpreter does.
 
 use fastrand::Rng;
-use redpoll::{DType, Format, Jit, Options, Stage, Tensor, View, ViewMut};
+use redpoll::{Backend, DType, Format, Jit, Options, Stage, Tensor, View, ViewMut};
 
 use crate::support::{Laid, Match, Suite, filled, seeds, small};
 
@@ -214,6 +214,7 @@ fn a_short_axis_has_no_loop() {
             .count()
     };
     assert_eq!(loops(Options::new()), 1);
+    assert_eq!(loops(Options::new().backend(Backend::Portable)), 1);
     assert!(loops(Options::new().specialize(false)) > 2);
 }
 
