@@ -1,6 +1,6 @@
 //! Faults that fuzzing and trials have found.
 
-use redpoll::{Batch, Cancel, ErrorKind, Jit, Limits, Stage, Tensor};
+use redpoll::{Batch, Cancel, DType, ErrorKind, Jit, Limits, Settings, Stage, Tensor};
 
 use crate::support::*;
 
@@ -81,5 +81,20 @@ fn a_closure_that_captures_a_tensor_may_first_appear_in_an_inner_loop() {
         let result =
             suite.run(&[&Tensor::new(vec![2i64], &[]).unwrap(), &vector(&vec![3i64; length])]);
         assert_eq!(result.unwrap().as_slice::<i64>().unwrap(), [5]);
+    }
+}
+
+#[test]
+fn the_limit_on_size_may_cut_a_block_that_was_expanded_before() {
+    let text =
+        "g[2 * n] += { let mut w = X[n,c] as f32; while w > 1 { w = w / 2 }; w } * w[c] as f32
+        g[2 * n] += X[n,c] * w[c] as f32";
+    let inputs = [&[9, 9][..], &[9]].map(|shape| Tensor::zeros(DType::F64, shape).unwrap());
+    let compile = |size| {
+        let kernel = Jit::new_with(&Settings::new().size(size))?.kernel(text)?;
+        kernel.compile(&inputs[..], &mut Tensor::default())
+    };
+    for error in (1..).map_while(|size| compile(size).err()) {
+        assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
     }
 }

@@ -209,7 +209,11 @@ impl Expander<'_> {
         let is_let = |inst: &Inst| matches!(inst, Inst::Let(_));
         for run in block.insts.chunk_by(|a, b| is_let(a) && is_let(b)) {
             match &run[0] {
-                _ if self.b.is_full() => break,
+                // What is left out may still have forms from an earlier expansion, whose scope is closed.
+                _ if self.b.is_full() => {
+                    (self.first_forms, self.other_forms) = Default::default();
+                    break;
+                }
                 Inst::Let(_) => self.operations(run),
                 Inst::Step(step) => self.step(step),
             }
