@@ -2,6 +2,7 @@
 
 use redpoll::{DType, ErrorKind, Format, InOut, Jit, Result, Tensor, View, io};
 
+use crate::PRODUCTS_KEEP_BUFFERS;
 use crate::counting::{LARGE, RATION};
 
 const N: usize = LARGE + 1000;
@@ -90,6 +91,7 @@ fn calling() {
         matrix("coo"),
         Tensor::from_entries(&[N, 1 << 30], &Format::dcsr(), entries()).unwrap(),
     );
+    let product = "M[i,j] = sin(i + j) for i in 0..200, j in 0..200; C[i,j] += M[i,k] * M[k,j]";
     for text in [
         "t[i] = sin(x[i]); s += t[i]; y[i] = t[i] / s",
         "c[i] += x[i] scan i",
@@ -101,9 +103,11 @@ fn calling() {
         "t += A[i,j] * A[i,k] * A[k,j] for i in 0..3",
         "C[i,j] = A[i * 5 % len(x), j * 3 % len(x)] for i in 0..len(x), j in 0..len(x)",
         "M[i,j] = (i == j) as f64 for i in 0..120, j in 0..120; solve(M, M)",
-        "M[i,j] = sin(i + j) for i in 0..200, j in 0..200; C[i,j] += M[i,k] * M[k,j]",
         "grad(|mut s| { for k in 0..len(x) { s = sin(s) }; s })(x[0])",
-    ] {
+    ]
+    .into_iter()
+    .chain(PRODUCTS_KEEP_BUFFERS.then_some(product))
+    {
         let (kernel, inputs) = (
             jit.kernel_with(text, &redpoll::Options::new().inputs(["x", "A", "B", "T"])).unwrap(),
             (&x, &a, &b, &thin),
