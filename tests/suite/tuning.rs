@@ -36,7 +36,10 @@ fn the_tensor_and_loop_stages_print() {
     );
     let stages =
         [Stage::Typed, Stage::Transformed, Stage::Loops].map(|stage| show(stage, text, &[2, 1]));
-    insta::assert_snapshot!(format!("{}\n{plain}", stages.join("\n")));
+    // A tile has a row for every four vector registers, and other processors have twice as many as x86-64.
+    let rows = if cfg!(target_arch = "x86_64") { "jam 4" } else { "jam 8" };
+    let stages = stages.join("\n").replace(rows, "jam ROWS");
+    insta::assert_snapshot!(format!("{stages}\n{plain}"));
 }
 
 #[test]
