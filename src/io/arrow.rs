@@ -19,18 +19,22 @@ pub(super) struct Table {
     schema: SchemaRef,
     version: MetadataVersion,
     batches: Vec<(Block, Buffer)>,
+    is_compressed: bool,
 }
 
-/// Runs a part of the crate, which panics on some damage.
+/// Runs a part of the crate, which does not promise that damage gives an error and no panic.
 fn decoded<T>(decode: impl FnOnce() -> Result<T, crate::Failure>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(decode))
         .map_err(|payload| Error::from_panic(ErrorKind::Malformed, "decoding the file", payload))?;
     result.map_err(|cause| Error::caused_by(ErrorKind::Malformed, cause))
 }
 
-/// The header of a block, after its marker and its length.
-fn batch(block: &[u8]) -> Option<arrow_ipc::RecordBatch<'_>> {
-    arrow_ipc::root_as_message(block.get(8..)?).ok()?.header_as_record_batch()
+/// The header of a block. It follows a marker, which old files lack, and a length.
+///
+/// The decoder would panic on a block that is too short for these, and would skip one that has no header.
+fn header(block: &[u8]) -> Option<arrow_ipc::RecordBatch<'_>> {
+    let message = block.strip_prefix(&[0xff; 4]).unwrap_or(block).get(4..)?;
+    arrow_ipc::root_as_message(message).ok()?.header_as_record_batch()
 }
 
 impl Table {
@@ -44,7 +48,7 @@ impl Table {
                 .checked_sub(read_footer_length(*trailer).map_err(|_| cut_off)?)
                 .ok_or(cut_off)?;
             let footer = root_as_footer(&rest[footer..]).map_err(|_| cut_off)?;
-            let (mut batches, mut end) = (Vec::new(), 0);
+            let (mut batches, mut end, mut is_compressed) = (Vec::new(), 0, false);
             for block in footer.recordBatches().iter().flatten() {
                 let [start, head, body] =
                     [block.offset(), block.metaDataLength().into(), block.bodyLength()]
@@ -57,7 +61,10 @@ impl Table {
                     )
                     .into());
                 }
-                batches.push((*block, file.slice_with_length(start, len)));
+                let bytes = file.slice_with_length(start, len);
+                let damaged = || format!("the header of batch {} is damaged", batches.len());
+                is_compressed |= header(&bytes).ok_or_else(damaged)?.compression().is_some();
+                batches.push((*block, bytes));
                 end = start + len;
             }
             let schema = footer
@@ -68,20 +75,23 @@ impl Table {
                 schema: Arc::new(arrow_ipc::convert::try_fb_to_schema(schema)?),
                 version: footer.version(),
                 batches,
+                is_compressed,
             })
         })
     }
 
     fn column(&self, position: usize, part: &str) -> Result<Tensor> {
         let dtype = crate::arrow::dtype(self.schema.field(position).data_type())?;
+        if self.is_compressed {
+            let help =
+                "write it without compression, in `pyarrow` with `compression=\"uncompressed\"`";
+            return Err(error!(Unsupported, "the file is compressed").with_help(help));
+        }
         let decoder =
             FileDecoder::new(self.schema.clone(), self.version).with_projection(vec![position]);
         let mut chunks: Vec<ArrayRef> =
             vec![new_empty_array(self.schema.field(position).data_type())];
         for (block, bytes) in &self.batches {
-            if batch(bytes).is_some_and(|batch| batch.compression().is_some()) {
-                return Err(error!(Unsupported, "the file is compressed").with_help("write it without compression, in `pyarrow` with `compression=\"uncompressed\"`"));
-            }
             chunks.extend(
                 decoded(|| Ok(decoder.read_record_batch(block, bytes)?))?
                     .map(|batch| batch.column(0).clone()),

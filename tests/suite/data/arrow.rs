@@ -1,8 +1,13 @@
-//! Arrow's arrays, at every offset in their bitmaps.
+//! Arrow's arrays, at every offset in their bitmaps, and its files.
 
-use arrow_array::{Array, BooleanArray, Int16Array, StringArray};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BooleanArray, Int16Array, RecordBatch, StringArray};
+use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
+use arrow_ipc::{Block, MetadataVersion};
 use fastrand::Rng;
 use redpoll::arrow::{valid, values};
+use redpoll::io::Archive;
 use redpoll::{ErrorKind, Tensor};
 
 use super::jit;
@@ -65,4 +70,49 @@ fn nothing_is_copied_and_tasks_take_them_too() {
         jit.kernel("!ok").unwrap().eval(&valid(&names as &dyn Array)).unwrap(),
         vector(&[false, true])
     );
+}
+
+/// A file with two batches of two rows, and where each batch lies.
+fn file_of_two_batches(options: IpcWriteOptions) -> (Vec<u8>, Vec<Block>) {
+    let column: ArrayRef = Arc::new(Int16Array::from(vec![1, 2]));
+    let batch = RecordBatch::try_from_iter([("x", column)]).unwrap();
+    let mut writer =
+        FileWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+    (0..2).for_each(|_| writer.write(&batch).unwrap());
+    let file = writer.into_inner().unwrap();
+    let (rest, trailer) = file.split_last_chunk().unwrap();
+    let start = rest.len() - arrow_ipc::reader::read_footer_length(*trailer).unwrap();
+    let footer = arrow_ipc::root_as_footer(&rest[start..]).unwrap();
+    let blocks = footer.recordBatches().unwrap().iter().copied().collect();
+    (file, blocks)
+}
+
+#[test]
+fn a_damaged_batch_is_named_and_never_skipped() {
+    let load = |file: Vec<u8>| Archive::from_arrow(file)?.load("x");
+    for is_old in [false, true] {
+        let version = if is_old { MetadataVersion::V4 } else { MetadataVersion::V5 };
+        let (file, blocks) =
+            file_of_two_batches(IpcWriteOptions::try_new(8, is_old, version).unwrap());
+        assert_eq!(load(file.clone()).unwrap(), vector(&[1i16, 2, 1, 2]));
+
+        let block = blocks[1];
+        let in_footer =
+            file.windows(size_of::<Block>()).position(|bytes| bytes == block.0).unwrap();
+        for len in 0..12 {
+            let mut damaged = file.clone();
+            damaged[in_footer..][..size_of::<Block>()]
+                .copy_from_slice(&Block::new(block.offset(), len, 0).0);
+            let error = load(damaged).unwrap_err().to_string();
+            assert!(error.contains("the header of batch 1 is damaged"), "{len} bytes: {error}");
+        }
+        for at in (block.offset() as usize..).take(block.metaDataLength() as usize) {
+            let mut damaged = file.clone();
+            damaged[at] = 0;
+            match load(damaged) {
+                Ok(column) => assert_eq!(column.view().shape(), [4], "byte {at}"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Malformed, "byte {at}: {error}"),
+            }
+        }
+    }
 }
